@@ -1,0 +1,117 @@
+#include "apps/io.hpp"
+
+#include <utf8proc.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <system_error>
+
+#include "aprhost/sdk/error.hpp"
+#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/text.hpp"
+
+namespace aprhost::app {
+namespace {
+
+using sdk::Status;
+
+constexpr size_t kMaxTextBytes = size_t{1} << 30;
+
+[[noreturn]] void fail_from_errno(std::string_view subject) {
+  const int code = errno;
+  sdk::fail(code == ENOENT ? Status::kNotFound : Status::kIoError, subject, ": ",
+            std::generic_category().message(code));
+}
+
+std::string subject_of(const std::string& path) { return path == "-" ? "standard input" : path; }
+
+size_t character_count(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+}  // namespace
+
+std::string read_text(const std::string& path) {
+  const auto close = [](FILE* opened) { return opened == stdin ? 0 : std::fclose(opened); };
+  const std::unique_ptr<FILE, decltype(close)> file(path == "-" ? stdin : std::fopen(path.c_str(), "rb"));
+  if (!file) fail_from_errno(subject_of(path));
+  std::string text;
+  char buffer[1 << 16];
+  while (const size_t count = std::fread(buffer, 1, sizeof buffer, file.get())) {
+    text.append(buffer, count);
+    if (text.size() > kMaxTextBytes) {
+      sdk::fail(Status::kBadArgument, subject_of(path), " is longer than the limit of ",
+                format_bytes(kMaxTextBytes));
+    }
+  }
+  if (std::ferror(file.get()) != 0) fail_from_errno(subject_of(path));
+  require_utf8(subject_of(path), text);
+  text.erase(0, text.size() - sdk::without_bom(text).size());
+  return text;
+}
+
+sdk::Json read_json(const std::string& path) {
+  const std::string text = read_text(path);
+  return sdk::with_subject(subject_of(path), [&] { return sdk::parse_json(text); });
+}
+
+void require_utf8(std::string_view subject, std::string_view text) {
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  for (size_t offset = 0; offset < text.size();) {
+    utf8proc_int32_t character = 0;
+    const auto length =
+        bytes[offset] < 0x80 ? 1 : utf8proc_iterate(bytes + offset, text.size() - offset, &character);
+    if (length < 0)
+      sdk::fail(Status::kBadArgument, subject, " is not UTF-8 at byte ", offset, "; save it as UTF-8");
+    offset += length;
+  }
+}
+
+void print(std::string_view text) {
+  if (text.empty()) return;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail_from_errno("standard output");
+  }
+}
+
+void print_json(const sdk::Json& document) {
+  print(document.dump(-1, ' ', false, sdk::Json::error_handler_t::replace) + '\n');
+}
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i + 1 < row.size(); ++i)
+      widths[i] = std::max(widths[i], character_count(sdk::printable(row[i])));
+  }
+  std::string out;
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string cell = sdk::printable(row[i]);
+      out += cell;
+      if (i + 1 < row.size()) out.append(widths[i] - character_count(cell) + 2, ' ');
+    }
+    out.erase(out.find_last_not_of(' ') + 1);
+    out += '\n';
+  }
+  print(out);
+}
+
+std::string format_bytes(uint64_t byte_count) {
+  if (byte_count < 1024) return sdk::concat(byte_count, " B");
+  constexpr std::string_view kPrefixes = "KMGTPE";
+  double amount = byte_count / 1024.0;
+  size_t prefix = 0;
+  for (; amount >= 1024; amount /= 1024) ++prefix;
+  return sdk::concat(format_fixed(amount, 1), ' ', kPrefixes[prefix], "iB");
+}
+
+std::string format_fixed(double value, int decimals) {
+  char text[64];
+  std::snprintf(text, sizeof text, "%.*f", decimals, value);
+  return text;
+}
+
+}  // namespace aprhost::app

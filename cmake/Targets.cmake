@@ -1,0 +1,17 @@
+# Adds each folder with a CMakeLists.txt directly below the given ones, so a new plugin is only new files.
+function(aprhost_add_subdirectories)
+  foreach(parent IN LISTS ARGN)
+    file(GLOB lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${parent}/*/CMakeLists.txt)
+    foreach(list IN LISTS lists)
+      cmake_path(GET list PARENT_PATH folder)
+      add_subdirectory(${folder})
+    endforeach()
+  endforeach()
+endfunction()
+
+# A static library whose headers are included by their path from the top of the tree.
+function(aprhost_add_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PUBLIC aprhost::sdk)
+endfunction()

@@ -1,0 +1,11 @@
+aprhost_add_library(aprhost_core
+  backend.cpp
+  graph_builder.cpp
+  host.cpp
+  loader.cpp
+  model_file.cpp
+  plugin_manifest.cpp
+  registry.cpp
+  toml_file.cpp)
+target_link_libraries(aprhost_core PRIVATE Boost::filesystem spdlog::spdlog tomlplusplus::tomlplusplus
+                                           ${CMAKE_DL_LIBS})

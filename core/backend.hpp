@@ -1,0 +1,67 @@
+// The host's side of a backend plugin.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "aprhost/sdk/backend.hpp"
+#include "core/registry.hpp"
+
+namespace aprhost::core {
+
+// A ragged batch, built one sequence at a time. It keeps its memory when it is cleared.
+class Batch {
+ public:
+  void clear();
+  // Adds `tokens` from `first_position` on; the last `output_count` of them want logits. `pages` is
+  // borrowed until the batch has been stepped.
+  void add(std::span<const int32_t> tokens, uint32_t first_position, std::span<const uint32_t> pages,
+           uint32_t output_count);
+
+  size_t row_count() const { return tokens_.size(); }
+  size_t output_count() const { return output_rows_.size(); }
+  aprh_batch to_abi() const;
+
+ private:
+  std::vector<int32_t> tokens_;
+  std::vector<uint32_t> positions_;
+  std::vector<uint32_t> sequences_;
+  std::vector<aprh_page_table> page_tables_;
+  std::vector<uint32_t> output_rows_;
+};
+
+// A graph compiled on one device. One thread at a time.
+class Program {
+ public:
+  // `name` is a backend's id, or "id:device". Throws kBackendUnavailable if it cannot be opened.
+  // `limits.struct_size` is filled in here.
+  Program(const Registry& registry, std::string_view name, sdk::Graph graph, aprh_limits limits);
+
+  const std::string& backend_id() const { return backend_id_; }
+  const std::string& device_description() const { return device_description_; }
+  const aprh_limits& limits() const { return limits_; }
+  uint32_t vocabulary_size() const { return graph_.graph().vocabulary_size(); }
+
+  // Both check the batch against the limits first, so that backends can trust it.
+  // logits: [output_count, vocabulary]
+  void step(const Batch& batch, std::span<float> logits);
+  // top: [output_count, top_count]
+  void step(const Batch& batch, uint32_t top_count, std::span<aprh_candidate> top);
+
+ private:
+  void check(const aprh_batch& batch) const;
+  void step(const Batch& batch, const aprh_output& output);
+
+  sdk::AbiGraph graph_;
+  aprh_limits limits_;
+  uint64_t token_limit_;
+  std::string backend_id_;
+  std::string device_description_;
+  const aprh_backend_api* api_ = nullptr;
+  std::unique_ptr<aprh_backend, void (*)(aprh_backend*)> backend_{nullptr, nullptr};
+  std::unique_ptr<aprh_program, void (*)(aprh_program*)> program_{nullptr, nullptr};
+};
+
+}  // namespace aprhost::core

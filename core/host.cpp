@@ -1,0 +1,44 @@
+#include "core/host.hpp"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include "aprhost/sdk/boundary.hpp"
+#include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/text.hpp"
+
+namespace aprhost::core {
+namespace {
+
+// Never destroyed, because a plugin's threads may log while the process exits.
+spdlog::logger& logger() {
+  static spdlog::logger* const instance = [] {
+    auto* made = new spdlog::logger("aprhost", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    made->set_pattern("%v");
+    return made;
+  }();
+  return *instance;
+}
+
+void write(uint32_t level, aprh_str message) {
+  const std::string line =
+      (level == APRH_LOG_WARNING ? "warning: " : "") + sdk::printable(sdk::view(message), "\n");
+  logger().log(level == APRH_LOG_DEBUG ? spdlog::level::debug : spdlog::level::info,
+               spdlog::string_view_t(line));
+}
+
+constexpr aprh_log_api kLog = {sizeof(aprh_log_api), 0, write};
+
+const void* query(aprh_str id) { return sdk::view(id) == APRH_LOG_ID ? &kLog : nullptr; }
+
+constexpr aprh_host kHost = {sizeof(aprh_host), APRH_ABI_VERSION, query};
+
+}  // namespace
+
+const aprh_host& host() { return kHost; }
+
+void connect_log() { sdk::set_log(&kLog); }
+
+void set_verbose(bool verbose) { logger().set_level(verbose ? spdlog::level::debug : spdlog::level::info); }
+
+}  // namespace aprhost::core

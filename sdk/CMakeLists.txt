@@ -1,0 +1,23 @@
+add_library(aprhost_sdk STATIC
+  src/backend.cpp
+  src/container.cpp
+  src/decode.cpp
+  src/error.cpp
+  src/graph.cpp
+  src/interpreter.cpp
+  src/log.cpp
+  src/mapped_file.cpp
+  src/metadata.cpp
+  src/tensor.cpp
+  src/tensor_type.cpp
+  src/text.cpp
+  src/threads.cpp)
+add_library(aprhost::sdk ALIAS aprhost_sdk)
+target_include_directories(aprhost_sdk PUBLIC include)
+target_compile_features(aprhost_sdk PUBLIC cxx_std_20)
+target_link_libraries(aprhost_sdk PUBLIC Threads::Threads)
+set_source_files_properties(src/decode.cpp src/interpreter.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+add_library(aprhost_sdk_json STATIC src/json.cpp)
+add_library(aprhost::sdk_json ALIAS aprhost_sdk_json)
+target_link_libraries(aprhost_sdk_json PUBLIC aprhost_sdk nlohmann_json::nlohmann_json)

@@ -1,0 +1,34 @@
+// A plain interpreter of the graph: float32 values and cache, sums in double. It defines what is right, and
+// a backend may override `multiply` and inherit the rest. Its results are always reproducible.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "aprhost/sdk/backend.hpp"
+
+namespace aprhost::sdk {
+
+class Interpreter : public Program {
+ public:
+  Interpreter(Graph graph, const aprh_limits& limits);
+
+  void step(const aprh_batch& batch, const aprh_output& output) override;
+
+ protected:
+  // x: [rows, inputs], weight: [outputs, inputs] -> y: [rows, outputs]
+  virtual void multiply(const Tensor& weight, std::span<const float> x, std::span<float> y);
+
+ private:
+  void evaluate(size_t index, const aprh_batch& batch);
+  void attend(size_t index, const aprh_batch& batch);
+
+  Graph graph_;
+  unsigned thread_count_;
+  std::vector<size_t> last_use_;            // By node: the last node that reads it.
+  std::vector<std::vector<float>> values_;  // By node: [rows, width], until its last use.
+  // By node and page: [kPageTokens, key then value], made when first written.
+  std::vector<std::vector<std::vector<float>>> caches_;
+};
+
+}  // namespace aprhost::sdk

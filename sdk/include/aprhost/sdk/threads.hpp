@@ -1,0 +1,16 @@
+// Threads for work that is coarse enough to start its own.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace aprhost::sdk {
+
+// The processors that this process may keep busy: its affinity mask, capped by its cgroup's quota.
+unsigned available_threads();
+
+// Calls `body` once for each index below `count`, on up to `thread_count` threads, the caller's among them.
+// If calls throw, the rest are skipped and the first exception is thrown again here.
+void parallel_for(uint64_t count, unsigned thread_count, const std::function<void(uint64_t index)>& body);
+
+}  // namespace aprhost::sdk

@@ -1,0 +1,88 @@
+#include "aprhost/sdk/json.hpp"
+
+#include <unordered_map>
+#include <vector>
+
+#include "aprhost/sdk/error.hpp"
+
+namespace aprhost::sdk {
+namespace {
+
+// The library's own builder searches an ordered object for every key that it adds, which is quadratic, and
+// has no limit on nesting.
+class Builder final : public nlohmann::json_sax<Json> {
+ public:
+  explicit Builder(Json& result) : result_(result) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string&) override { return add(value); }
+  bool string(std::string& value) override { return add(std::move(value)); }
+  bool binary(binary_t&) override { return false; }
+  bool start_object(size_t) override { return open(); }
+  bool start_array(size_t) override { return open(); }
+
+  bool key(std::string& name) override {
+    open_.back().keys.push_back(std::move(name));
+    return true;
+  }
+
+  bool end_array() override {
+    Json array(std::move(open_.back().values));
+    open_.pop_back();
+    return add(std::move(array));
+  }
+
+  bool end_object() override {
+    Level& level = open_.back();
+    Json::object_t members;
+    members.reserve(level.keys.size());
+    std::unordered_map<std::string_view, Json*> seen;
+    for (size_t i = 0; i < level.keys.size(); ++i) {
+      Json*& slot = seen[level.keys[i]];
+      if (slot == nullptr) slot = &members.emplace_back(level.keys[i], nullptr).second;
+      *slot = std::move(level.values[i]);
+    }
+    open_.pop_back();
+    return add(std::move(members));
+  }
+
+  bool parse_error(size_t, const std::string&, const Json::exception& error) override {
+    const std::string_view message = error.what();  // "[json.exception.parse_error.101] parse error at ..."
+    fail(Status::kMalformed, "not valid JSON: ", message.substr(message.find(' ') + 1, 240));
+  }
+
+ private:
+  struct Level {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool open() {
+    if (open_.size() == kMaxJsonDepth)
+      fail(Status::kMalformed, "JSON is nested deeper than ", kMaxJsonDepth, " levels");
+    open_.emplace_back();
+    return true;
+  }
+
+  bool add(Json value) {
+    (open_.empty() ? result_ : open_.back().values.emplace_back()) = std::move(value);
+    return true;
+  }
+
+  Json& result_;
+  std::vector<Level> open_;
+};
+
+}  // namespace
+
+Json parse_json(std::string_view text) {
+  Json result;
+  Builder builder(result);
+  Json::sax_parse(text, &builder);
+  return result;
+}
+
+}  // namespace aprhost::sdk

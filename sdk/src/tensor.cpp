@@ -1,0 +1,150 @@
+#include "aprhost/sdk/tensor.hpp"
+
+#include <algorithm>
+#include <cassert>
+
+#include "aprhost/sdk/boundary.hpp"
+#include "aprhost/sdk/mapped_file.hpp"
+
+namespace aprhost::sdk {
+namespace {
+
+void check_shape(std::string_view name, const TensorType& type, const Shape& shape) {
+  if (shape.size() > Tensor::kMaxRank) {
+    fail(Status::kMalformed, "tensor '", name, "' has ", shape.size(), " dimensions; the limit is ",
+         Tensor::kMaxRank);
+  }
+  uint64_t product = 1;
+  for (const uint64_t extent : shape) {
+    if (extent > Tensor::kMaxValues / product) {
+      fail(Status::kMalformed, "tensor '", name, "' has the impossible shape ", to_string(shape));
+    }
+    product *= std::max<uint64_t>(extent, 1);
+  }
+  if ((shape.empty() ? 1 : shape.back()) % type.block_values != 0) {
+    fail(Status::kMalformed, "tensor '", name, "' has shape ", to_string(shape), ", but rows of ", type.name,
+         " need a multiple of ", type.block_values, " values");
+  }
+}
+
+}  // namespace
+
+std::string to_string(const Shape& shape) { return concat('[', join(shape), ']'); }
+
+Tensor::Tensor(std::string name, const TensorType& type, Shape shape, TensorSource source)
+    : name_(std::move(name)),
+      type_(&type),
+      shape_(std::move(shape)),
+      row_count_(1),
+      source_(std::make_shared<TensorSource>(std::move(source))) {
+  check_shape(name_, type, shape_);
+  for (size_t i = 0; i + 1 < shape_.size(); ++i) row_count_ *= shape_[i];
+}
+
+Tensor Tensor::mapped(std::string name, const TensorType& type, Shape shape,
+                      const std::shared_ptr<const MappedFile>& file, uint64_t offset) {
+  Tensor tensor(std::move(name), type, std::move(shape), {});
+  const uint64_t present = file->size() - std::min(offset, file->size());
+  if (offset > file->size() || tensor.byte_count() > present) {
+    fail(Status::kMalformed, "truncated: tensor '", tensor.name(), "' needs ", tensor.byte_count(),
+         " bytes at offset ", offset, ", but the file has only ", present, " there (", file->size(),
+         " in all)");
+  }
+  tensor.source_ = std::make_shared<TensorSource>(TensorSource{
+      .data = reinterpret_cast<const std::byte*>(file->content().data()) + offset,
+      .evict = [file, offset, row_bytes = tensor.row_bytes()](
+                   uint64_t first,
+                   uint64_t count) { file->evict(offset + first * row_bytes, count * row_bytes); },
+      .owner = file});
+  return tensor;
+}
+
+Tensor Tensor::owned(std::string name, const TensorType& type, Shape shape, std::vector<std::byte> bytes) {
+  const auto owner = std::make_shared<std::vector<std::byte>>(std::move(bytes));
+  Tensor tensor(std::move(name), type, std::move(shape), {.data = owner->data(), .owner = owner});
+  assert(tensor.byte_count() == owner->size());
+  return tensor;
+}
+
+Tensor Tensor::from_floats(std::string name, Shape shape, std::span<const float> values) {
+  const auto bytes = std::as_bytes(values);
+  return owned(std::move(name), tensor_type("f32"), std::move(shape), {bytes.begin(), bytes.end()});
+}
+
+Tensor Tensor::from_abi(const aprh_tensor& tensor, std::shared_ptr<const void> owner) {
+  TensorSource source{.data = static_cast<const std::byte*>(tensor.data), .owner = std::move(owner)};
+  source.read = [&tensor](uint64_t first, uint64_t count, std::byte* out) {
+    call(tensor.read, tensor.context, first, count, out);
+  };
+  if (tensor.evict != nullptr) {
+    source.evict = [&tensor](uint64_t first, uint64_t count) { tensor.evict(tensor.context, first, count); };
+  }
+  return {std::string(view(tensor.name)), tensor_type(view(tensor.type)),
+          Shape(tensor.shape, tensor.shape + tensor.rank), std::move(source)};
+}
+
+Tensor Tensor::renamed(std::string name) const {
+  Tensor copy = *this;
+  copy.name_ = std::move(name);
+  return copy;
+}
+
+const std::byte* Tensor::rows(uint64_t first_row, uint64_t count, std::vector<std::byte>& scratch) const {
+  if (data() != nullptr) return data() + first_row * row_bytes();
+  scratch.resize(count * row_bytes());
+  read(first_row, count, scratch.data());
+  return scratch.data();
+}
+
+void Tensor::read(uint64_t first_row, uint64_t count, std::byte* out) const {
+  assert(first_row + count <= row_count_);
+  if (data() != nullptr) {
+    std::copy_n(data() + first_row * row_bytes(), count * row_bytes(), out);
+  } else if (count * row_bytes() != 0) {
+    source_->read(first_row, count, out);
+  }
+}
+
+void Tensor::decode(uint64_t first_row, std::span<float> out) const {
+  if (type_->decode == nullptr) {
+    fail(Status::kCannotLoad, "tensor '", name_, "' has type ", type_->name, ", which cannot be decoded");
+  }
+  if (out.empty()) return;
+  std::vector<std::byte> scratch;
+  type_->decode(rows(first_row, out.size() / row_values(), scratch), out);
+}
+
+std::vector<float> Tensor::decode() const {
+  std::vector<float> values(value_count());
+  decode(0, values);
+  return values;
+}
+
+void Tensor::evict(uint64_t first_row, uint64_t count) const {
+  if (source_->evict) source_->evict(first_row, count);
+}
+
+aprh_tensor Tensor::to_abi() const {
+  return {
+      .struct_size = sizeof(aprh_tensor),
+      .rank = static_cast<uint32_t>(shape_.size()),
+      .shape = shape_.data(),
+      .name = sdk::to_abi(name_),
+      .type = sdk::to_abi(type_->name),
+      .data = data(),
+      .context = const_cast<Tensor*>(this),
+      .read =
+          [](void* self, uint64_t first, uint64_t count, void* out, aprh_error* error) {
+            return guard(error,
+                         [&] { unwrap<Tensor>(self).read(first, count, static_cast<std::byte*>(out)); });
+          },
+      .evict = [](void* self, uint64_t first, uint64_t count) { unwrap<Tensor>(self).evict(first, count); },
+  };
+}
+
+AbiTensors::AbiTensors(std::span<const Tensor> tensors) {
+  for (const Tensor& tensor : tensors) tensors_.push_back(tensor.to_abi());
+  for (const aprh_tensor& tensor : tensors_) pointers_.push_back(&tensor);
+}
+
+}  // namespace aprhost::sdk

@@ -1,0 +1,78 @@
+#include "aprhost/sdk/threads.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <fstream>
+#include <thread>
+#include <vector>
+
+#include "cpu_quota.hpp"
+
+namespace aprhost::sdk {
+namespace {
+
+// Version 2 has "QUOTA PERIOD" in one file and version 1 has two files. No quota is "max" or -1.
+std::optional<unsigned> quota_in(const std::string& folder, bool version_2) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (version_2) {
+    std::ifstream(folder + "/cpu.max") >> quota >> period;
+  } else {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return std::max<int64_t>(quota / period, 1);
+}
+
+}  // namespace
+
+std::optional<unsigned> cpu_quota(const std::string& root) {
+  std::optional<unsigned> least;
+  std::ifstream groups(root + "/proc/self/cgroup");
+  // Each line is "ID:CONTROLLERS:PATH". Every group on the path may have a quota.
+  for (std::string id, controllers, path;
+       getline(groups, id, ':') && getline(groups, controllers, ':') && getline(groups, path);) {
+    const bool version_2 = controllers.empty();
+    if (!version_2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    const std::string mount = root + (version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
+    path += '/';
+    for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1)) {
+      if (const auto quota = quota_in(mount + path.substr(0, end), version_2)) {
+        least = std::min(*quota, least.value_or(*quota));
+      }
+    }
+  }
+  return least;
+}
+
+unsigned available_threads() {
+  cpu_set_t allowed;
+  const unsigned count = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                             ? CPU_COUNT(&allowed)
+                             : std::max(std::thread::hardware_concurrency(), 1U);
+  return std::min(count, cpu_quota("").value_or(count));
+}
+
+void parallel_for(uint64_t count, unsigned thread_count, const std::function<void(uint64_t)>& body) {
+  std::atomic<uint64_t> next = 0;
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure;
+  const auto work = [&] {
+    try {
+      for (uint64_t index = next++; index < count && !failed; index = next++) body(index);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    for (uint64_t i = 1; i < std::min<uint64_t>(thread_count, count); ++i) helpers.emplace_back(work);
+    work();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace aprhost::sdk

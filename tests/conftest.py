@@ -1,0 +1,78 @@
+"""Fixtures for the tests that drive the built program. APRHOST_BUILD names the build folder."""
+
+import lzma
+import os
+from pathlib import Path
+
+import pytest
+from support.program import Program
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def build():
+    return Path(os.environ.get("APRHOST_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def aprhost(build):
+    return Program(build)
+
+
+@pytest.fixture(scope="session")
+def test_data(tmp_path_factory):
+    """Gives the path of a file or folder in APRHOST_TEST_DATA. NAME is unpacked if only NAME.xz exists."""
+    if "APRHOST_TEST_DATA" not in os.environ:
+        pytest.skip("APRHOST_TEST_DATA is not set")
+    root = Path(os.environ["APRHOST_TEST_DATA"])
+    unpacked = tmp_path_factory.mktemp("data")
+
+    def find(name):
+        if (root / name).exists():
+            return root / name
+        path = unpacked / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(lzma.decompress((root / f"{name}.xz").read_bytes()))
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """Gives the folder of a real model, downloaded by huggingface_hub. Skips if the hub refuses it."""
+    import huggingface_hub
+
+    def download(repository, weights=True):
+        patterns = ["*.json", "*.txt", "*.model", "*.jinja"] + ["model.safetensors"] * weights
+        try:
+            return Path(
+                huggingface_hub.snapshot_download(repository, allow_patterns=patterns, ignore_patterns="*/*")
+            )
+        except (
+            huggingface_hub.errors.HfHubHTTPError,
+            huggingface_hub.errors.LocalEntryNotFoundError,
+        ) as error:
+            pytest.skip(f"the hub does not serve {repository}: {error}")
+
+    return download
+
+
+@pytest.fixture(scope="session")
+def smollm2(hub_model):
+    return hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def gpt2(hub_model):
+    return hub_model("openai-community/gpt2")
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """A llama.cpp source tree that was built in its build/ folder. For tests marked slow."""
+    if "LLAMA_CPP" not in os.environ:
+        pytest.skip("LLAMA_CPP is not set")
+    return Path(os.environ["LLAMA_CPP"])

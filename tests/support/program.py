@@ -1,0 +1,33 @@
+"""Runs the built program."""
+
+import json
+import os
+import subprocess
+
+
+class Program:
+    def __init__(self, build):
+        self.path = build / "bin" / "aprhost"
+
+    def __call__(self, *arguments, status=0, stdin=b"", env=None):
+        """Checks the exit code. `stdout` and `stderr` of the result are text, with line ends untouched."""
+        result = subprocess.run(
+            [self.path, *map(str, arguments)],
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            capture_output=True,
+            # A sanitizer's finding must not pass for one of the program's own exit codes.
+            env={**os.environ, "ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99", **(env or {})},
+            check=False,
+        )
+        result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode(errors="replace")
+        assert result.returncode == status, f"exit {result.returncode}: {result.stderr}"
+        return result
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def refusal(self, *arguments, status, **options):
+        """The message of a run that must fail with `status` and print no result."""
+        result = self(*arguments, status=status, **options)
+        assert result.stdout == ""
+        return result.stderr
