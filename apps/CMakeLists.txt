@@ -1,14 +1,12 @@
-file(GLOB commands CONFIGURE_DEPENDS commands/*.cpp)
-add_executable(aprhost
-  command.cpp
-  command_line.cpp
-  help.cpp
-  io.cpp
-  main.cpp
-  ${commands})
+file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp)
+add_executable(aprhost ${sources})
+# Each folder of libs/ makes one library, aprhost_<folder>.
+file(GLOB libraries CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/libs/*/CMakeLists.txt)
+list(TRANSFORM libraries REPLACE ".*/([^/]+)/CMakeLists.txt$" "aprhost_\\1")
 target_link_libraries(aprhost PRIVATE
   aprhost::sdk_json
   aprhost_core
+  ${libraries}
   Boost::program_options
   PkgConfig::utf8proc)
 target_compile_definitions(aprhost PRIVATE APRHOST_VERSION="${PROJECT_VERSION}")

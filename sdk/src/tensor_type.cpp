@@ -50,6 +50,8 @@ constexpr TensorType kTypes[] = {
     {"tq1_0", 256, 54},
     {"tq2_0", 256, 66},
     {"mxfp4", 32, 17},
+    {"nvfp4", 64, 36},
+    {"q1_0", 128, 18},
 };
 
 }  // namespace

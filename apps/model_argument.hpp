@@ -1,0 +1,19 @@
+// The MODEL operand that most commands take.
+#pragma once
+
+#include "apps/command.hpp"
+#include "core/model_file.hpp"
+
+namespace aprhost::app {
+
+// Which files of a repository on the hub a command needs.
+enum class Need { kWeights, kTokenizerOnly };
+
+// The options that go with any model.
+Options model_options();
+
+// Opens a path, or an hf:// reference after downloading what is not cached.
+core::ModelFile open_model(const Invocation& invocation, const std::string& operand,
+                           Need need = Need::kWeights);
+
+}  // namespace aprhost::app

@@ -1,0 +1,35 @@
+// All that a model brings for turning text into tokens and back.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/model_file.hpp"
+#include "core/tokenizer.hpp"
+
+namespace aprhost::tokenizer {
+
+// What the model manifest says of the network. Empty where there is only a vocabulary.
+struct NetworkFacts {
+  std::string architecture;
+  std::vector<std::pair<std::string, uint64_t>> sizes;
+  std::optional<uint64_t> embedding_rows;
+};
+
+struct Vocabulary {
+  // Derives the model manifest, has it checked, and opens the one plugin that matches it. Without
+  // `manifest_path`, a manifest file beside the model is used if there is one.
+  static Vocabulary load(const core::Registry& registry, const core::ModelFile& file,
+                         const NetworkFacts& network, const std::optional<std::string>& manifest_path);
+
+  core::Tokenizer tokenizer;
+  std::string fingerprint;                            // Equal where two models' ids mean the same.
+  std::map<std::string, std::string> chat_templates;  // Jinja by name: "default", "tool_use", ...
+  std::map<std::string, std::string> special_tokens;  // Text by a template's name for it: "bos_token", ...
+  std::vector<core::Token> stop_tokens;               // Every id that ends a reply.
+};
+
+}  // namespace aprhost::tokenizer
