@@ -1,0 +1,211 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "aprhost/sdk/boundary.hpp"
+#include "aprhost/sdk/mapped_file.hpp"
+#include "plugins/formats/gguf/gguf.hpp"
+#include "plugins/formats/shared/cursor.hpp"
+#include "plugins/formats/shared/layout.hpp"
+
+namespace aprhost::formats {
+namespace {
+
+using sdk::concat;
+using sdk::fail;
+using sdk::Status;
+
+constexpr uint64_t kMaxKeys = 1 << 16;
+constexpr uint64_t kMaxNameBytes = 65535;
+constexpr uint64_t kMaxElements = 1 << 23;  // Strings and arrays inside arrays: each costs memory.
+constexpr int kMaxArrayDepth = 16;
+
+// What the metadata points into.
+struct Storage {
+  std::shared_ptr<const sdk::MappedFile> file;
+  std::vector<std::vector<aprh_str>> texts;
+  std::vector<std::vector<aprh_value>> arrays;
+};
+
+struct TensorEntry {
+  std::string_view name;
+  sdk::Shape shape;
+  const sdk::TensorType* type;
+  uint64_t offset;
+};
+
+// One file, which may be one shard of a model.
+class Reader {
+ public:
+  explicit Reader(const std::shared_ptr<const sdk::MappedFile>& file)
+      : storage_(std::make_shared<Storage>(Storage{file})), cursor_(file->content()) {}
+
+  sdk::Container read() {
+    read_version();
+    const auto tensor_count = cursor_.read<uint64_t>();
+    const auto key_count = cursor_.read<uint64_t>();
+    require_at_most("tensors", tensor_count, kMaxTensors);
+    require_at_most("metadata keys", key_count, kMaxKeys);
+
+    sdk::Container container{.dialect = std::string(sdk::kGgufDialect), .metadata = read_metadata(key_count)};
+    std::vector<TensorEntry> entries;
+    for (uint64_t i = 0; i < tensor_count; ++i) {
+      const std::string_view name = sdk::with_subject("the tensor table", [&] { return read_name(); });
+      entries.push_back(sdk::with_subject(concat("tensor '", name, "'"), [&] { return read_entry(name); }));
+    }
+
+    const uint64_t alignment = Gguf::alignment(container.metadata);
+    const uint64_t data_offset = round_up(cursor_.offset(), alignment);
+    for (TensorEntry& entry : entries) {
+      if (entry.offset % alignment != 0 || entry.offset > UINT64_MAX - data_offset) {
+        fail(Status::kMalformed, "tensor '", entry.name, "' has the impossible offset ", entry.offset,
+             " (the alignment is ", alignment, ")");
+      }
+      container.tensors.push_back(sdk::Tensor::mapped(std::string(entry.name), *entry.type,
+                                                      std::move(entry.shape), storage_->file,
+                                                      data_offset + entry.offset));
+    }
+    require_no_overlap(container.tensors);
+    return container;
+  }
+
+ private:
+  void read_version() {
+    require_no_lfs_pointer(storage_->file->content());
+    const std::string_view magic = cursor_.take(4);
+    if (magic != "GGUF") {
+      fail(Status::kMalformed,
+           magic.ends_with("gg") ? "this is a GGML file, the format before GGUF" : "this is not a GGUF file");
+    }
+    const auto version = cursor_.read<uint32_t>();
+    if (version != 0 && (version & 0xFFFF) == 0) {
+      fail(Status::kMalformed, "this GGUF file is big-endian; only little-endian ones can be read");
+    }
+    if (version != 2 && version != 3) {
+      fail(Status::kMalformed, "this is GGUF version ", version, "; versions 2 and 3 can be read");
+    }
+  }
+
+  std::string_view read_text() { return cursor_.take(cursor_.read<uint64_t>()); }
+
+  std::string_view read_name() {
+    const std::string_view name = read_text();
+    require_at_most("bytes in a name", name.size(), kMaxNameBytes);
+    return name;
+  }
+
+  sdk::Metadata read_metadata(uint64_t key_count) {
+    sdk::Metadata metadata;
+    std::unordered_set<std::string_view> seen;
+    for (uint64_t i = 0; i < key_count; ++i) {
+      const std::string_view key = sdk::with_subject("the metadata", [&] { return read_name(); });
+      if (!seen.insert(key).second) fail(Status::kMalformed, "there are two metadata keys named '", key, "'");
+      const aprh_value value = sdk::with_subject(concat("metadata key '", key, "'"),
+                                                 [&] { return read_value(cursor_.read<uint32_t>()); });
+      metadata.append(std::string(key), sdk::Value(value, storage_));
+    }
+    return metadata;
+  }
+
+  // GGUF's value type ids are the container's.
+  aprh_value read_value(uint32_t type) {
+    if (type == APRH_VALUE_ARRAY) return read_array(1);
+    if (type != APRH_VALUE_STRING) return {type, 0, 1, read_numbers(type, 1)};
+    const std::string_view text = read_text();
+    return {type, 0, text.size(), text.data()};
+  }
+
+  const void* read_numbers(uint32_t type, uint64_t count) {
+    const std::string_view bytes = cursor_.take(count, sdk::value_type_bytes(type));
+    if (type == APRH_VALUE_BOOL && bytes.find_first_not_of("\0\1", 0, 2) != std::string_view::npos) {
+      fail(Status::kMalformed, "a bool is neither 0 nor 1");
+    }
+    return bytes.data();
+  }
+
+  aprh_value read_array(int depth) {
+    require_at_most("levels of arrays", depth, kMaxArrayDepth);
+    const auto type = cursor_.read<uint32_t>();
+    const auto count = cursor_.read<uint64_t>();
+    if (sdk::value_type_bytes(type) != 0) return {APRH_VALUE_ARRAY, type, count, read_numbers(type, count)};
+
+    cursor_.require(count, sizeof(uint64_t));
+    require_at_most("strings and arrays inside arrays", element_count_ += count, kMaxElements);
+    if (type == APRH_VALUE_STRING) {
+      std::vector<aprh_str>& texts = storage_->texts.emplace_back(count);
+      for (aprh_str& text : texts) text = sdk::to_abi(read_text());
+      return {APRH_VALUE_ARRAY, type, count, texts.data()};
+    }
+    std::vector<aprh_value> arrays(count);
+    for (aprh_value& array : arrays) array = read_array(depth + 1);
+    return {APRH_VALUE_ARRAY, type, count, storage_->arrays.emplace_back(std::move(arrays)).data()};
+  }
+
+  TensorEntry read_entry(std::string_view name) {
+    const auto rank = cursor_.read<uint32_t>();
+    require_at_most("dimensions", rank, Gguf::kMaxRank);
+    sdk::Shape shape(rank);
+    for (uint32_t i = rank; i-- > 0;) {
+      shape[i] = cursor_.read<uint64_t>();
+      if (shape[i] == 0) fail(Status::kMalformed, "a dimension is zero");
+    }
+    const sdk::TensorType& type = Gguf::type_of(cursor_.read<uint32_t>());
+    return {name, std::move(shape), &type, cursor_.read<uint64_t>()};
+  }
+
+  std::shared_ptr<Storage> storage_;
+  Cursor cursor_;
+  uint64_t element_count_ = 0;
+};
+
+// "-00002-of-00003.gguf"
+std::string shard_suffix(int64_t index, int64_t count) {
+  const auto five_digits = [](int64_t number) { return concat(100000 + number).substr(1); };
+  return concat('-', five_digits(index + 1), "-of-", five_digits(count), ".gguf");
+}
+
+void add_other_shards(sdk::Container& model, const std::string& first_path, int64_t count) {
+  require_at_most("shards", count, 99999);
+  const std::string suffix = shard_suffix(0, count);
+  if (const int64_t index = model.metadata.integer("split.no").value_or(0); index != 0) {
+    fail(Status::kMalformed, "this is not the first of the model's ", count,
+         " shards; name the file that ends in ", suffix);
+  }
+  if (!first_path.ends_with(suffix)) {
+    fail(Status::kMalformed, "this is the first of ", count,
+         " shards; to find the others, its name must end in ", suffix);
+  }
+  for (int64_t index = 1; index < count; ++index) {
+    const std::string path =
+        first_path.substr(0, first_path.size() - suffix.size()) + shard_suffix(index, count);
+    const auto file = sdk::with_subject(concat("shard ", index + 1, " of ", count),
+                                        [&] { return sdk::MappedFile::open(path); });
+    sdk::with_subject(path, [&] {
+      const sdk::Container shard = Reader(file).read();
+      if (shard.metadata.integer("split.no") != index || shard.metadata.integer("split.count") != count) {
+        fail(Status::kMalformed, "its metadata does not say that it is shard ", index + 1, " of ", count);
+      }
+      model.tensors.insert(model.tensors.end(), shard.tensors.begin(), shard.tensors.end());
+      require_at_most("tensors", model.tensors.size(), kMaxTensors);
+    });
+  }
+  const std::optional<int64_t> expected = model.metadata.integer("split.tensors.count");
+  if (expected && *expected != std::ssize(model.tensors)) {
+    fail(Status::kMalformed, "the shards hold ", model.tensors.size(), " tensors; split.tensors.count is ",
+         *expected);
+  }
+}
+
+}  // namespace
+
+sdk::Container Gguf::open(const std::string& path) {
+  sdk::Container model = Reader(sdk::MappedFile::open(path)).read();
+  if (const int64_t count = model.metadata.integer("split.count").value_or(1); count > 1) {
+    add_other_shards(model, path, count);
+  }
+  // These describe the files, not the model.
+  for (const char* key : {"split.no", "split.count", "split.tensors.count"}) model.metadata.erase(key);
+  require_unique_names(model.tensors);
+  return model;
+}
+
+}  // namespace aprhost::formats

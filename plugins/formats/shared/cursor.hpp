@@ -1,0 +1,46 @@
+// Reads little-endian fields one after another, and never past the end.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+#include "aprhost/sdk/error.hpp"
+
+namespace aprhost::formats {
+
+class Cursor {
+ public:
+  explicit Cursor(std::string_view bytes, uint64_t offset = 0) : bytes_(bytes) { take(offset); }
+
+  uint64_t offset() const { return offset_; }
+
+  // Throws unless `count` items of `item_bytes` each are left.
+  void require(uint64_t count, uint64_t item_bytes) const {
+    if (count > (bytes_.size() - offset_) / item_bytes) {
+      sdk::fail(sdk::Status::kMalformed, "truncated: needs ", count,
+                item_bytes == 1 ? "" : sdk::concat(" times ", item_bytes), " bytes at offset ", offset_,
+                ", but there are only ", bytes_.size() - offset_);
+    }
+  }
+
+  std::string_view take(uint64_t count, uint64_t item_bytes = 1) {
+    require(count, item_bytes);
+    const std::string_view taken(bytes_.data() + offset_, count * item_bytes);
+    offset_ += taken.size();
+    return taken;
+  }
+
+  template <class Number>
+  Number read() {
+    Number number;
+    std::memcpy(&number, take(sizeof number).data(), sizeof number);
+    return number;
+  }
+
+ private:
+  std::string_view bytes_;
+  uint64_t offset_ = 0;
+};
+
+}  // namespace aprhost::formats
