@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include "apps/compute.hpp"
+#include "apps/io.hpp"
+#include "apps/model_argument.hpp"
+#include "aprhost/sdk/json.hpp"
+#include "libs/engine/engine.hpp"
+
+namespace aprhost::app {
+namespace {
+
+// Runs the same work on every sequence at once. Each has its own random tokens in the cache first.
+class Bench {
+ public:
+  Bench(core::Program& program, uint32_t depth)
+      : engine_(program),
+        vocabulary_size_(program.vocabulary_size()),
+        prefixes_(program.limits().max_sequences) {
+    for (std::vector<int32_t>& prefix : prefixes_) extend(prefix, depth);
+    run(1, 2);  // Fills the cache, and brings in the weights.
+  }
+
+  // The tokens per second that go through the model, for prompts of `prompt_tokens` fresh tokens and replies
+  // of `new_tokens`.
+  double run(uint32_t prompt_tokens, uint32_t new_tokens) {
+    uint64_t token_count = 0;
+    for (std::vector<int32_t> prompt : prefixes_) {
+      extend(prompt, prompt_tokens);
+      token_count += prompt.size() + new_tokens - 1;
+      engine_.submit(
+          {.prompt = std::move(prompt),
+           .max_tokens = new_tokens,
+           .on_token = [](int32_t) { return true; },
+           .on_finish =
+               [&](const engine::Outcome& outcome) { token_count -= outcome.cached_prompt_tokens; }});
+    }
+    const auto start = std::chrono::steady_clock::now();
+    while (engine_.step()) {
+    }
+    return token_count / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+ private:
+  void extend(std::vector<int32_t>& tokens, uint32_t count) {
+    for (uint32_t i = 0; i < count; ++i) tokens.push_back(random_() % vocabulary_size_);
+  }
+
+  engine::Engine engine_;
+  uint32_t vocabulary_size_;
+  std::vector<std::vector<int32_t>> prefixes_;
+  std::mt19937 random_;
+};
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+sdk::Status bench(const Invocation& invocation) {
+  constexpr uint64_t kMost = model::Settings::kMaxSize;
+  const uint32_t prompt_tokens = invocation.count("prompt-tokens", 0, kMost).value_or(512);
+  const uint32_t new_tokens = invocation.count("new-tokens", 0, kMost).value_or(128);
+  const uint32_t depth = invocation.count("depth", 0, kMost).value_or(0);
+  const uint32_t parallel = invocation.count("parallel", 1, 256).value_or(1);
+  const uint32_t repetitions = invocation.count("repetitions", 1, 1000).value_or(3);
+  const engine::BackendChoice choice = backend_choice(invocation);
+  const auto network = model::Network::load(open_model(invocation, invocation.operands()[0]));
+  const auto program = compile(
+      invocation, network, choice,
+      {.context_tokens = depth + std::max({prompt_tokens, new_tokens, 2U}) + 1, .sequence_count = parallel});
+
+  Bench bench(*program, depth);
+  sdk::Json report = {{"backend", program->backend_id()},
+                      {"device", program->device_description()},
+                      {"prompt_tokens", prompt_tokens},
+                      {"new_tokens", new_tokens},
+                      {"depth", depth},
+                      {"parallel", parallel}};
+  std::vector<std::vector<std::string>> table = {{"work", "tokens", "tokens/s", "slowest", "fastest"}};
+  const auto measure = [&](const std::string& name, uint32_t prompt, uint32_t reply) {
+    report[name + "_tokens_per_second"] = nullptr;
+    if (prompt == 0 || reply == 0) return;
+    std::vector<double> rates(repetitions);
+    for (double& rate : rates) rate = bench.run(prompt, reply);
+    report[name + "_tokens_per_second"] = median(rates);
+    report[name + "_samples"] = rates;
+    table.push_back({name, sdk::concat(parallel, " x ", prompt * reply), format_fixed(median(rates), 1),
+                     format_fixed(std::ranges::min(rates), 1), format_fixed(std::ranges::max(rates), 1)});
+  };
+  measure("prefill", prompt_tokens, 1);
+  measure("decode", 1, new_tokens);
+  invocation.has("json") ? print_json(report) : print_table(table);
+  return sdk::Status::kOk;
+}
+
+const Registration kBench([] {
+  return Command{
+      "bench",
+      {"MODEL"},
+      "Measure the speed of prompts and of generation",
+      Options{{"prompt-tokens", "N", "the length of the prompt; 0 leaves it out (512)"},
+              {"new-tokens", "N", "the tokens to generate; 0 leaves them out (128)"},
+              {"depth", "N", "tokens that are in the cache before either (0)"},
+              {"parallel", "N", "sequences at once; rates are for all together (1)"},
+              {"repetitions", "N", "runs to take the median of (3)"},
+              {"json", "", "print JSON"}} +
+          compute_options() + model_options(),
+      {"aprhost bench model.gguf", "aprhost bench model.gguf --prompt-tokens 0 --depth 4096 --json"},
+      bench};
+});
+
+}  // namespace
+}  // namespace aprhost::app

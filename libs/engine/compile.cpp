@@ -1,0 +1,67 @@
+#include "libs/engine/compile.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "aprhost/sdk/log.hpp"
+
+namespace aprhost::engine {
+namespace {
+
+using sdk::Status;
+
+// Enough rows to reuse each weight many times, and few enough for a step's values to stay in the cache.
+constexpr uint64_t kChunkRows = 512;
+
+aprh_limits limits_for(const BackendChoice& choice, const Workload& workload) {
+  const uint32_t sequences = workload.sequence_count;
+  const uint32_t outputs = sequences * workload.outputs_per_sequence;
+  const uint32_t rows = std::min(kChunkRows, uint64_t{workload.context_tokens} * sequences);
+  return {.max_rows = std::max(rows, outputs),
+          .max_outputs = outputs,
+          .max_sequences = sequences,
+          .max_positions = workload.context_tokens,
+          .page_count = sequences * ((workload.context_tokens + sdk::kPageTokens - 1) / sdk::kPageTokens),
+          .thread_count = choice.thread_count,
+          .reproducible = choice.reproducible};
+}
+
+std::vector<std::string> candidates(const core::Registry& registry, const BackendChoice& choice) {
+  if (!choice.name.empty()) return {choice.name};
+  std::vector<const core::PluginManifest*> plugins = registry.of_kind("backend");
+  std::ranges::stable_sort(plugins, std::greater(), &core::PluginManifest::priority);
+  std::vector<std::string> names;
+  for (const core::PluginManifest* plugin : plugins) {
+    if (plugin->priority && !(choice.gpu_only && plugin->id == "cpu")) names.push_back(plugin->id);
+  }
+  if (names.empty()) {
+    sdk::fail(choice.gpu_only ? Status::kBackendUnavailable : Status::kCannotLoad, "there is no ",
+              choice.gpu_only ? "GPU" : "default", " backend (", registry.describe_installed("backend"), ")");
+  }
+  return names;
+}
+
+}  // namespace
+
+std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk::Graph& graph,
+                                       const BackendChoice& choice, const Workload& workload) {
+  const std::vector<std::string> names = candidates(registry, choice);
+  for (auto name = names.begin();; ++name) {
+    try {
+      auto program = std::make_unique<core::Program>(registry, *name, graph, limits_for(choice, workload));
+      sdk::inform("backend: ", *name, " (", program->device_description(), ")");
+      return program;
+    } catch (const sdk::Error& error) {
+      if (name + 1 == names.end()) throw;
+      sdk::inform(error.what());
+    }
+  }
+}
+
+std::vector<uint32_t> pages_of(const core::Program& program, uint32_t sequence) {
+  std::vector<uint32_t> pages(program.limits().page_count / program.limits().max_sequences);
+  std::iota(pages.begin(), pages.end(), sequence * pages.size());
+  return pages;
+}
+
+}  // namespace aprhost::engine

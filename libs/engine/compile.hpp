@@ -1,0 +1,32 @@
+// Chooses a backend, and compiles a graph on it for a given amount of work.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/backend.hpp"
+
+namespace aprhost::engine {
+
+struct BackendChoice {
+  std::string name;       // "cpu", "vulkan:1"; empty for the best one that can run the model.
+  bool gpu_only = false;  // Without a name, do not fall back to the CPU.
+  uint32_t thread_count = 0;
+  bool reproducible = false;
+};
+
+struct Workload {
+  uint32_t context_tokens;  // Of each sequence.
+  uint32_t sequence_count = 1;
+  uint32_t outputs_per_sequence = 1;  // Rows of logits in one step.
+};
+
+// Logs the choice, and why a better backend was passed over. A named backend never falls back.
+std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk::Graph& graph,
+                                       const BackendChoice& choice, const Workload& workload);
+
+// The pages that belong to one of the sequences of such a program.
+std::vector<uint32_t> pages_of(const core::Program& program, uint32_t sequence);
+
+}  // namespace aprhost::engine

@@ -1,0 +1,110 @@
+#include "libs/engine/sampler.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+#include "aprhost/sdk/backend.hpp"
+
+namespace aprhost::engine {
+namespace {
+
+// Selecting more than this in the backend would cost more than handing over all logits.
+constexpr uint32_t kMaxCandidates = 256;
+
+// exp(x) for x <= 0, within 1e-5 of its value; zero below 2^-100. Unlike std::exp, a loop of it vectorises.
+float exp_of_negative(float x) {
+  const float exponent = std::max(x * std::numbers::log2e_v<float>, -101.0F);
+  const auto whole = static_cast<int32_t>(exponent - 0.5F);
+  const float r = (exponent - static_cast<float>(whole)) * std::numbers::ln2_v<float>;
+  const float series = 1 + r * (1 + r * (1.0F / 2 + r * (1.0F / 6 + r * (1.0F / 24 + r * (1.0F / 120)))));
+  return whole < -100 ? 0 : series * std::bit_cast<float>((whole + 127) << 23);
+}
+
+void require_finite(const aprh_candidate& best) {
+  if (!std::isfinite(best.logit)) {
+    sdk::fail(sdk::Status::kInferenceFailed, "the model gave the logit ", best.logit, " for token ",
+              best.token, "; its weights may be damaged");
+  }
+}
+
+}  // namespace
+
+Sampler::Sampler(const Sampling& sampling, uint32_t vocabulary_size)
+    : sampling_(sampling),
+      kept_count_(sampling.temperature == 0 ? 1 : std::min(sampling.top_k, vocabulary_size)),
+      random_(sampling.seed),
+      best_(std::max(kept_count_, 1U)) {}
+
+uint32_t Sampler::candidates_needed() const {
+  return sampling_.repeat_penalty == 1 && kept_count_ <= kMaxCandidates ? kept_count_ : 0;
+}
+
+int32_t Sampler::sample(std::span<float> logits, std::span<const int32_t> history) {
+  if (sampling_.repeat_penalty != 1) penalise(logits, history);
+  sdk::select_top(logits, best_);
+  return kept_count_ != 0 ? sample(best_) : sample_from_all(logits);
+}
+
+int32_t Sampler::sample(std::span<const aprh_candidate> best) {
+  require_finite(best.front());
+  if (kept_count_ == 1) return best.front().token;
+  pool_.clear();
+  double total = 0;
+  for (const aprh_candidate& candidate : best.first(kept_count_)) {
+    pool_.push_back(
+        {candidate.token, exp_of_negative((candidate.logit - best.front().logit) / sampling_.temperature)});
+    total += pool_.back().weight;
+  }
+  return draw(total);
+}
+
+void Sampler::penalise(std::span<float> logits, std::span<const int32_t> history) {
+  const auto window = history.last(std::min<size_t>(history.size(), sampling_.repeat_window));
+  recent_.assign(window.begin(), window.end());
+  std::ranges::sort(recent_);
+  recent_.erase(std::unique(recent_.begin(), recent_.end()), recent_.end());
+  for (const int32_t token : recent_) {
+    float& logit = logits[token];
+    logit = logit > 0 ? logit / sampling_.repeat_penalty : logit * sampling_.repeat_penalty;
+  }
+}
+
+int32_t Sampler::sample_from_all(std::span<float> logits) {
+  require_finite(best_.front());
+  const float peak = best_.front().logit;
+  const float temperature = sampling_.temperature;
+  for (float& value : logits) value = exp_of_negative((value - peak) / temperature);
+  double total = 0;
+  for (const float weight : logits) total += weight;
+
+  // The tokens below this weight together hold less than top-p leaves out, so only the rest need sorting.
+  const double negligible = total * (1 - sampling_.top_p) / logits.size();
+  const auto least = std::max<float>(negligible, sampling_.min_p);
+  pool_.clear();
+  for (size_t token = 0; token < logits.size(); ++token) {
+    if (logits[token] >= least) pool_.push_back({static_cast<int32_t>(token), logits[token]});
+  }
+  if (sampling_.top_p < 1) std::ranges::stable_sort(pool_, std::greater(), &Weighted::weight);
+  return draw(total);
+}
+
+int32_t Sampler::draw(double total_weight) {
+  double kept_weight = 0;
+  size_t kept = 0;
+  do {
+    kept_weight += pool_[kept++].weight;
+  } while (kept < pool_.size() && pool_[kept].weight >= sampling_.min_p &&
+           (sampling_.top_p == 1 || kept_weight < sampling_.top_p * total_weight));
+
+  const double target = kept_weight * static_cast<double>(random_() >> 11) * 0x1p-53;
+  double below = 0;
+  for (size_t i = 0; i + 1 < kept; ++i) {
+    below += pool_[i].weight;
+    if (below > target) return pool_[i].token;
+  }
+  return pool_[kept - 1].token;
+}
+
+}  // namespace aprhost::engine

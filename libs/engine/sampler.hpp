@@ -1,0 +1,57 @@
+// Picks the next token. The steps and their order are those of transformers: repetition penalty,
+// temperature, top-k, top-p, min-p.
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "aprhost/abi/backend.h"
+
+namespace aprhost::engine {
+
+struct Sampling {
+  float temperature = 0;  // Zero is greedy.
+  uint32_t top_k = 0;     // Zero keeps all.
+  float top_p = 1;
+  float min_p = 0;
+  float repeat_penalty = 1;
+  uint32_t repeat_window = 64;  // The last tokens, the prompt's too, that the penalty applies to.
+  uint64_t seed = 0;
+};
+
+// Draws one random number for each token, so a seed gives the same reply by either `sample`. Both throw
+// kInferenceFailed if a logit is NaN or the best one is infinite.
+class Sampler {
+ public:
+  Sampler(const Sampling& sampling, uint32_t vocabulary_size);
+
+  // How many of the best logits decide the token; zero if all are needed.
+  uint32_t candidates_needed() const;
+
+  // Overwrites `logits`.
+  int32_t sample(std::span<float> logits, std::span<const int32_t> history);
+  // `best` holds at least candidates_needed(), best first.
+  int32_t sample(std::span<const aprh_candidate> best);
+
+ private:
+  struct Weighted {
+    int32_t token;
+    float weight;  // Relative to the best token's.
+  };
+
+  void penalise(std::span<float> logits, std::span<const int32_t> history);
+  int32_t sample_from_all(std::span<float> logits);
+  // Applies top-p and min-p to `pool_`, which is sorted if top-p is set, and draws from the rest.
+  int32_t draw(double total_weight);
+
+  Sampling sampling_;
+  uint32_t kept_count_;  // By top-k; zero for all.
+  std::mt19937_64 random_;
+  std::vector<int32_t> recent_;
+  std::vector<aprh_candidate> best_;
+  std::vector<Weighted> pool_;
+};
+
+}  // namespace aprhost::engine

@@ -1,0 +1,10 @@
+aprhost_add_library(aprhost_model
+  architecture.cpp
+  decoder.cpp
+  facts.cpp
+  gguf_settings.cpp
+  huggingface_settings.cpp
+  network.cpp
+  settings.cpp
+  views.cpp)
+target_link_libraries(aprhost_model PUBLIC aprhost_core PRIVATE aprhost::sdk_json)
