@@ -1,5 +1,6 @@
 """Fixtures for the tests that drive the built program. APRHOST_BUILD names the build folder."""
 
+import functools
 import lzma
 import os
 from pathlib import Path
@@ -76,3 +77,12 @@ def llama_cpp():
     if "LLAMA_CPP" not in os.environ:
         pytest.skip("LLAMA_CPP is not set")
     return Path(os.environ["LLAMA_CPP"])
+
+
+@pytest.fixture(scope="session")
+def seeded(tmp_path_factory):
+    """Gives the Seeded model of an architecture: "llama", "qwen2" or "gpt2"."""
+    from support.seeded import Seeded
+
+    root = tmp_path_factory.mktemp("seeded")
+    return functools.cache(lambda architecture: Seeded(architecture, root))
