@@ -21,7 +21,7 @@ uint64_t table_rows(const sdk::Graph& graph, sdk::Op op) {
 
 void require_within(std::string_view what, uint64_t count, uint64_t limit) {
   if (count > limit)
-    fail(Status::kInferenceFailed, "a batch needs ", count, ' ', what, "; the limit is ", limit);
+    fail(Status::kInferenceFailed, "a call needs ", count, ' ', what, "; the limit is ", limit);
 }
 
 }  // namespace
@@ -55,6 +55,19 @@ aprh_batch Batch::to_abi() const {
           .output_rows = output_rows_.data(),
           .sequence_count = static_cast<uint32_t>(page_tables_.size()),
           .output_count = static_cast<uint32_t>(output_rows_.size())};
+}
+
+std::vector<sdk::Device> list_devices(const PluginManifest& backend) {
+  const auto& api = Registry::load<aprh_backend_api>(backend, APRH_BACKEND_ID);
+  if (api.list_devices == nullptr) return {sdk::Device()};
+  std::vector<sdk::Device> devices;
+  aprh_device_sink sink = {&devices, [](void* context, const aprh_device* device) {
+                             sdk::unwrap<std::vector<sdk::Device>>(context).push_back(
+                                 {device->kind, std::string(sdk::view(device->name)),
+                                  std::string(sdk::view(device->description)), device->memory_bytes});
+                           }};
+  sdk::call(api.list_devices, &sink);
+  return devices;
 }
 
 Program::Program(const Registry& registry, std::string_view name, sdk::Graph graph, aprh_limits limits)
@@ -103,6 +116,30 @@ void Program::step(const Batch& batch, const aprh_output& output) {
   const aprh_batch abi = batch.to_abi();
   check(abi);
   if (abi.row_count != 0) sdk::call(api_->step, program_.get(), &abi, &output);
+}
+
+std::vector<float> Program::read_page(uint32_t page, uint32_t token_count) {
+  if (api_->read_page == nullptr) fail(Status::kFailed, "it cannot hand out its cache");
+  std::vector<float> values(page_values(page, token_count));
+  sdk::call(api_->read_page, program_.get(), page, token_count, values.data());
+  return values;
+}
+
+void Program::write_page(uint32_t page, uint32_t token_count, std::span<const float> values) {
+  if (api_->write_page == nullptr) fail(Status::kFailed, "it cannot take in a cache");
+  if (values.size() != page_values(page, token_count))
+    fail(Status::kFailed, "the page is from another graph");
+  sdk::call(api_->write_page, program_.get(), page, token_count, values.data());
+}
+
+size_t Program::page_values(uint32_t page, uint32_t token_count) const {
+  require_within("pages", page + uint64_t{1}, limits_.page_count);
+  require_within("positions of a page", token_count, sdk::kPageTokens);
+  size_t count = 0;
+  for (const sdk::Node& node : graph().nodes) {
+    if (node.op == sdk::Op::kAttention) count += size_t{2} * token_count * graph().input_width(node, 1);
+  }
+  return count;
 }
 
 void Program::check(const aprh_batch& batch) const {

@@ -32,6 +32,9 @@ class Batch {
   std::vector<uint32_t> output_rows_;
 };
 
+// A backend's devices, the best first. Throws if it cannot be loaded or has none.
+std::vector<sdk::Device> list_devices(const PluginManifest& backend);
+
 // A graph compiled on one device. One thread at a time.
 class Program {
  public:
@@ -41,6 +44,7 @@ class Program {
 
   const std::string& backend_id() const { return backend_id_; }
   const std::string& device_description() const { return device_description_; }
+  const sdk::Graph& graph() const { return graph_.graph(); }
   const aprh_limits& limits() const { return limits_; }
   uint32_t vocabulary_size() const { return graph_.graph().vocabulary_size(); }
 
@@ -50,7 +54,13 @@ class Program {
   // top: [output_count, top_count]
   void step(const Batch& batch, uint32_t top_count, std::span<aprh_candidate> top);
 
+  // A page's first positions, in the neutral layout of aprhost/abi/backend.h. Both throw if the backend
+  // cannot do it.
+  std::vector<float> read_page(uint32_t page, uint32_t token_count);
+  void write_page(uint32_t page, uint32_t token_count, std::span<const float> values);
+
  private:
+  size_t page_values(uint32_t page, uint32_t token_count) const;
   void check(const aprh_batch& batch) const;
   void step(const Batch& batch, const aprh_output& output);
 

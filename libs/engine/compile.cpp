@@ -26,17 +26,32 @@ aprh_limits limits_for(const BackendChoice& choice, const Workload& workload) {
           .reproducible = choice.reproducible};
 }
 
-std::vector<std::string> candidates(const core::Registry& registry, const BackendChoice& choice) {
+// The devices to try, in order. Adds to `reasons` why others are left out.
+std::vector<std::string> candidates(const core::Registry& registry, const BackendChoice& choice,
+                                    std::vector<std::string>& reasons) {
   if (!choice.name.empty()) return {choice.name};
   std::vector<const core::PluginManifest*> plugins = registry.of_kind("backend");
   std::ranges::stable_sort(plugins, std::greater(), &core::PluginManifest::priority);
   std::vector<std::string> names;
   for (const core::PluginManifest* plugin : plugins) {
-    if (plugin->priority && !(choice.gpu_only && plugin->id == "cpu")) names.push_back(plugin->id);
+    if (!plugin->priority) continue;
+    try {
+      for (const sdk::Device& device : core::list_devices(*plugin)) {
+        const std::string name = device.name.empty() ? plugin->id : sdk::concat(plugin->id, ':', device.name);
+        if (device.kind == APRH_DEVICE_SOFTWARE) {
+          reasons.push_back(sdk::concat(name, " is a software device"));
+        } else if (device.kind == APRH_DEVICE_GPU || !choice.gpu_only) {
+          names.push_back(name);
+        }
+      }
+    } catch (const sdk::Error& error) {
+      reasons.push_back(sdk::concat(plugin->id, ": ", error.what()));
+    }
   }
   if (names.empty()) {
+    reasons.push_back(registry.describe_installed("backend"));
     sdk::fail(choice.gpu_only ? Status::kBackendUnavailable : Status::kCannotLoad, "there is no ",
-              choice.gpu_only ? "GPU" : "default", " backend (", registry.describe_installed("backend"), ")");
+              choice.gpu_only ? "GPU" : "default backend", " (", sdk::join(reasons, "; "), ")");
   }
   return names;
 }
@@ -45,15 +60,17 @@ std::vector<std::string> candidates(const core::Registry& registry, const Backen
 
 std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk::Graph& graph,
                                        const BackendChoice& choice, const Workload& workload) {
-  const std::vector<std::string> names = candidates(registry, choice);
+  std::vector<std::string> reasons;
+  const std::vector<std::string> names = candidates(registry, choice, reasons);
   for (auto name = names.begin();; ++name) {
     try {
       auto program = std::make_unique<core::Program>(registry, *name, graph, limits_for(choice, workload));
-      sdk::inform("backend: ", *name, " (", program->device_description(), ")");
+      sdk::inform("backend: ", *name, " (", program->device_description(), ")",
+                  reasons.empty() ? "" : "; passed over: ", sdk::join(reasons, "; "));
       return program;
     } catch (const sdk::Error& error) {
       if (name + 1 == names.end()) throw;
-      sdk::inform(error.what());
+      reasons.emplace_back(error.what());
     }
   }
 }

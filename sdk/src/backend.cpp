@@ -13,6 +13,20 @@ bool better(const aprh_candidate& a, const aprh_candidate& b) {
 
 }  // namespace
 
+void Program::read_page(uint32_t, uint32_t, float*) { fail(Status::kFailed, "it cannot hand out its cache"); }
+
+void Program::write_page(uint32_t, uint32_t, const float*) {
+  fail(Status::kFailed, "it cannot take in a cache");
+}
+
+void append(aprh_device_sink* sink, std::span<const Device> devices) {
+  for (const Device& device : devices) {
+    const aprh_device abi = {sizeof abi, device.kind, to_abi(device.name), to_abi(device.description),
+                             device.memory_bytes};
+    sink->append(sink->context, &abi);
+  }
+}
+
 void select_top(std::span<const float> logits, std::span<aprh_candidate> top) {
   const auto candidate = [&](size_t i) { return aprh_candidate{static_cast<int32_t>(i), logits[i]}; };
   for (size_t i = 0; i < top.size(); ++i) top[i] = candidate(i);

@@ -175,18 +175,19 @@ void Interpreter::attend(size_t index, const aprh_batch& batch) {
   const size_t head_size = node.head_size;
   const size_t kv_width = graph_.input_width(node, 1);
   const size_t heads_per_key = node.width / kv_width;
-  const auto page = [&](size_t row, size_t position) -> std::vector<float>& {
-    return caches_[index][batch.page_tables[batch.sequences[row]].pages[position / kPageTokens]];
+  const size_t values_offset = kPageTokens * kv_width;
+  const auto page_of = [&](size_t row, size_t position) {
+    return batch.page_tables[batch.sequences[row]].pages[position / kPageTokens];
   };
   const auto slot = [&](size_t row, size_t position) {
-    return &page(row, position).at(position % kPageTokens * 2 * kv_width);
+    return &caches_[index][page_of(row, position)].at(position % kPageTokens * kv_width);
   };
 
   for (size_t row = 0; row < batch.row_count; ++row) {
-    page(row, batch.positions[row]).resize(2 * kv_width * kPageTokens);
+    cache_page(index, page_of(row, batch.positions[row]));
     float* stored = slot(row, batch.positions[row]);
     std::copy_n(&values_[node.inputs[1]][row * kv_width], kv_width, stored);
-    std::copy_n(&values_[node.inputs[2]][row * kv_width], kv_width, stored + kv_width);
+    std::copy_n(&values_[node.inputs[2]][row * kv_width], kv_width, stored + values_offset);
   }
 
   parallel_for(batch.row_count, thread_count_, [&](uint64_t row) {
@@ -202,13 +203,41 @@ void Interpreter::attend(size_t index, const aprh_batch& batch) {
       std::vector<double> mix(head_size);
       for (size_t p = 0; p < scores.size(); ++p) {
         const double share = std::exp(scores[p] - peak);
-        const float* value = slot(row, p) + kv_width + key_offset;
+        const float* value = slot(row, p) + values_offset + key_offset;
         for (size_t i = 0; i < head_size; ++i) mix[i] += share * value[i];
         total += share;
       }
       for (size_t i = 0; i < head_size; ++i) values_[index][offset + i] = mix[i] / total;
     }
   });
+}
+
+std::span<float> Interpreter::cache_page(size_t index, uint32_t page) {
+  std::vector<float>& stored = caches_[index][page];
+  stored.resize(size_t{2} * kPageTokens * graph_.input_width(graph_.nodes[index], 1));
+  return stored;
+}
+
+void Interpreter::read_page(uint32_t page, uint32_t token_count, float* out) {
+  for (size_t index = 0; index < caches_.size(); ++index) {
+    if (caches_[index].empty()) continue;
+    const std::span<float> stored = cache_page(index, page);
+    const size_t half = stored.size() / 2;
+    for (const size_t start : {size_t{0}, half})
+      out = std::copy_n(&stored[start], half / kPageTokens * token_count, out);
+  }
+}
+
+void Interpreter::write_page(uint32_t page, uint32_t token_count, const float* in) {
+  for (size_t index = 0; index < caches_.size(); ++index) {
+    if (caches_[index].empty()) continue;
+    const std::span<float> stored = cache_page(index, page);
+    const size_t half = stored.size() / 2;
+    const size_t count = half / kPageTokens * token_count;
+    std::copy_n(in, count, stored.data());
+    std::copy_n(in + count, count, &stored[half]);
+    in += 2 * count;
+  }
 }
 
 }  // namespace aprhost::sdk

@@ -67,6 +67,26 @@ typedef struct aprh_output {
   aprh_candidate* top;
 } aprh_output;
 
+enum {
+  APRH_DEVICE_CPU = 0,
+  APRH_DEVICE_GPU = 1,
+  APRH_DEVICE_SOFTWARE = 2 /* A GPU's interface on the CPU. It is used only when asked for. */
+};
+
+typedef struct aprh_device {
+  uint32_t struct_size;
+  uint32_t kind;
+  aprh_str name; /* What `open` takes: "0", "1". */
+  aprh_str description;
+  uint64_t memory_bytes; /* Zero if it has no memory of its own. */
+} aprh_device;
+
+/* `append` copies the device. */
+typedef struct aprh_device_sink {
+  void* context;
+  void (*append)(void* context, const aprh_device* device);
+} aprh_device_sink;
+
 typedef struct aprh_backend_api {
   uint32_t struct_size;
   uint32_t reserved; /* Zero. */
@@ -84,6 +104,17 @@ typedef struct aprh_backend_api {
   /* Returns when `output` is filled. [one thread at a time per program] */
   aprh_status (*step)(aprh_program* program, const aprh_batch* batch, const aprh_output* output,
                       aprh_error* error);
+  /* Lists the devices, the best first, or fails with APRH_BACKEND_UNAVAILABLE and the reason why there are
+   * none. If null, there is one CPU device with the empty name. [thread-safe] */
+  aprh_status (*list_devices)(aprh_device_sink* devices, aprh_error* error);
+  /* These move the cache between backends. The neutral layout of a page's first `token_count` positions is,
+   * for each attention node in the graph's order, its keys and then its values, each [token_count, width of
+   * k] as the node received them. If either is null or fails, the host replays the tokens instead.
+   * [one thread at a time per program] */
+  aprh_status (*read_page)(aprh_program* program, uint32_t page, uint32_t token_count, float* out,
+                           aprh_error* error);
+  aprh_status (*write_page)(aprh_program* program, uint32_t page, uint32_t token_count, const float* in,
+                            aprh_error* error);
 } aprh_backend_api;
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "aprhost/abi/backend.h"
 #include "aprhost/sdk/boundary.hpp"
@@ -17,7 +18,20 @@ class Program {
  public:
   virtual ~Program() = default;
   virtual void step(const aprh_batch& batch, const aprh_output& output) = 0;
+
+  // The cache in its neutral layout. Unless both are overridden, a swap replays the tokens.
+  virtual void read_page(uint32_t page, uint32_t token_count, float* out);
+  virtual void write_page(uint32_t page, uint32_t token_count, const float* in);
 };
+
+struct Device {
+  uint32_t kind = APRH_DEVICE_CPU;
+  std::string name;
+  std::string description;
+  uint64_t memory_bytes = 0;
+};
+
+void append(aprh_device_sink* sink, std::span<const Device> devices);
 
 // Fills `top` with the best of one row's logits, in the order that aprh_output asks for.
 void select_top(std::span<const float> logits, std::span<aprh_candidate> top);
@@ -27,6 +41,7 @@ void select_top(std::span<const float> logits, std::span<aprh_candidate> top);
 //   explicit Backend(std::string_view device);
 //   std::string description() const;
 //   std::unique_ptr<Program> compile(Graph graph, const aprh_limits& limits);
+//   static std::vector<Device> devices();  // Optional.
 template <class Backend>
 const aprh_backend_api* backend_api() {
   static constexpr aprh_backend_api kApi = {
@@ -53,6 +68,24 @@ const aprh_backend_api* backend_api() {
       .step =
           [](aprh_program* program, const aprh_batch* batch, const aprh_output* output, aprh_error* error) {
             return guard(error, [&] { unwrap<Program>(program).step(*batch, *output); });
+          },
+      .list_devices =
+          [](aprh_device_sink* sink, aprh_error* error) {
+            return guard(error, [&] {
+              if constexpr (requires { Backend::devices(); }) {
+                append(sink, Backend::devices());
+              } else {
+                append(sink, std::vector<Device>(1));
+              }
+            });
+          },
+      .read_page =
+          [](aprh_program* program, uint32_t page, uint32_t token_count, float* out, aprh_error* error) {
+            return guard(error, [&] { unwrap<Program>(program).read_page(page, token_count, out); });
+          },
+      .write_page =
+          [](aprh_program* program, uint32_t page, uint32_t token_count, const float* in, aprh_error* error) {
+            return guard(error, [&] { unwrap<Program>(program).write_page(page, token_count, in); });
           },
   };
   return &kApi;
