@@ -1,0 +1,22 @@
+# The kernels and their selection are a library, so that tests and benchmarks can call them too.
+aprhost_add_library(aprhost_cpu_kernels isa.cpp pack.cpp unpack.cpp)
+set_source_files_properties(pack.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(unpack.cpp attention.cpp row_operations.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+# One instruction set: its folder's files, with its flags. Kernels are optimised in every build type.
+function(aprhost_add_cpu_isa folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  target_sources(aprhost_cpu_kernels PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${ARGN}")
+endfunction()
+
+aprhost_add_cpu_isa(scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  aprhost_add_cpu_isa(avx2 -mavx2 -mfma -mf16c)
+endif()
+
+aprhost_add_plugin(aprhost_cpu ID cpu KIND backend PRIORITY 10
+  DESCRIPTION "Threads and vector kernels, chosen for the processor at run time"
+  SOURCES attention.cpp cpu.cpp memory.cpp multiply.cpp plan.cpp program.cpp row_operations.cpp thread_pool.cpp
+          weights.cpp)
+target_link_libraries(aprhost_cpu PRIVATE aprhost_cpu_kernels)

@@ -1,0 +1,140 @@
+// A block of a panel as vectors. Each line is two vectors: half 0 has rows 0 to 7, and half 1 the rest.
+#pragma once
+
+#include "aprhost/sdk/blocks.hpp"
+#include "plugins/backends/cpu/avx2/inputs.hpp"
+
+namespace aprhost::cpu::avx2 {
+
+// Moves `bits` bits of each byte from bit `from` to bit `to`, and clears the others.
+[[gnu::always_inline]] inline __m256i move_bits(const std::byte* vector, size_t bits, size_t from,
+                                                size_t to) {
+  __m256i bytes = _mm256_load_si256(reinterpret_cast<const __m256i*>(vector));
+  if (from > to) bytes = _mm256_srli_epi16(bytes, static_cast<int>(from - to));
+  if (from < to) bytes = _mm256_slli_epi16(bytes, static_cast<int>(to - from));
+  return bits == 8 ? bytes : bytes & _mm256_set1_epi8(static_cast<char>(((1 << bits) - 1) << to));
+}
+
+template <size_t kLowBits, size_t kHighBits, size_t kHighOffset>
+[[gnu::always_inline]] inline __m256i read_quad(const std::byte* planes, size_t quad, size_t half) {
+  planes += half * sizeof(__m256i);
+  const __m256i low = move_bits(planes + quad * kLowBits / 8 * kLineBytes, kLowBits, quad * kLowBits % 8, 0);
+  if constexpr (kHighBits == 0) return low;
+  return low | move_bits(planes + kHighOffset + quad * kHighBits / 8 * kLineBytes, kHighBits,
+                         quad * kHighBits % 8, kLowBits);
+}
+
+// A block's scales, in the form in which they are multiplied.
+template <Form kForm>
+class Scales {
+ public:
+  [[gnu::always_inline]] void read(const std::byte* block) {
+#pragma GCC unroll 2
+    for (size_t half = 0; half < 2; ++half) {
+      floats_[0][half] = Avx2::load_f16(block + half * sizeof(__m128i));
+      if constexpr (kLayout.has_minimum)
+        floats_[1][half] = Avx2::load_f16(block + kMinimumOffset + half * sizeof(__m128i));
+      if constexpr (kGroups > 1) read_groups(block + kLayout.groups_offset, half);
+    }
+  }
+
+  __m256 scale(size_t half) const { return floats_[0][half]; }
+  __m256 minimum(size_t half) const { return floats_[1][half]; }
+  // For a wide form: the scale times the group's s.
+  __m256 group_scale(size_t group, size_t half) const {
+    return floats_[kGroups > 1 ? kFactors + group : 0][half];
+  }
+  // The group's s in both int16 of each lane.
+  __m256i s(size_t group, size_t half) const { return _mm256_castps_si256(floats_[kFactors + group][half]); }
+  // The m of groups 2 * pair and 2 * pair + 1, as int16.
+  __m256i m(size_t pair, size_t half) const { return s(kGroups + pair, half); }
+
+ private:
+  static constexpr Layout kLayout = kLayouts[kForm];
+  static constexpr size_t kGroups = kLayout.group_count;
+  static constexpr size_t kFactors = kLayout.has_minimum ? 2 : 1;
+
+  // Two bytes of each lane as int16.
+  [[gnu::always_inline]] static __m256i widen(__m256i quad, int first, int second) {
+    constexpr bool kIsSigned = kLayout.group_bits == 8;
+    const int lane = static_cast<int>(kIsSigned ? 0x00800080U | first << 8 | second << 24
+                                                : 0x80008000U | first | second << 16);
+    const __m256i order = _mm256_add_epi8(
+        _mm256_set1_epi32(lane),
+        _mm256_setr_epi32(0, 0x04040404, 0x08080808, 0x0C0C0C0C, 0, 0x04040404, 0x08080808, 0x0C0C0C0C));
+    const __m256i words = _mm256_shuffle_epi8(quad, order);
+    return kIsSigned ? _mm256_srai_epi16(words, 8) : words;
+  }
+
+  [[gnu::always_inline]] void read_groups(const std::byte* planes, size_t half) {
+    constexpr Planes kPlanes = kLayout.groups;
+    constexpr auto kRead = read_quad<kPlanes.low_bits, kPlanes.high_bits, kPlanes.high_offset>;
+#pragma GCC unroll 16
+    for (size_t g = 0; g < kGroups; ++g) {
+      const __m256i s = widen(kRead(planes, g / 4, half), g % 4, g % 4);
+      floats_[kFactors + g][half] = kIsWide<kForm>
+                                        ? scale(half) * _mm256_cvtepi32_ps(_mm256_srai_epi32(s, 16))
+                                        : _mm256_castsi256_ps(s);
+      if constexpr (kLayout.has_minimum) {
+        if (g % 2 != 0) continue;
+        floats_[kFactors + kGroups + g / 2][half] =
+            _mm256_castsi256_ps(widen(kRead(planes, (kGroups + g) / 4, half), g % 4, g % 4 + 1));
+      }
+    }
+  }
+
+  __m256 floats_[kFactors + (kGroups == 1 ? 0 : kLayout.has_minimum ? kGroups * 3 / 2 : kGroups)][2];
+};
+
+// A step is what one broadcast of activations is multiplied with: a quad, or for a wide form half of one.
+template <Form kForm>
+constexpr size_t kSliceSteps = kIsWide<kForm> ? 2 * kSliceQuads : kSliceQuads;
+
+// Decodes the weights as they are asked for.
+template <Form kForm>
+struct PackedBlock {
+  [[gnu::always_inline]] explicit PackedBlock(const std::byte* block)
+      : slices(block + kLayouts[kForm].slices_offset) {
+    scales.read(block);
+  }
+
+  [[gnu::always_inline]] __m256i weights(size_t slice, size_t step, size_t half) const {
+    constexpr Planes kPlanes = kLayouts[kForm].slice;
+    __m256i quad = read_quad<kPlanes.low_bits, kPlanes.high_bits, kPlanes.high_offset>(
+        slices + slice * kPlanes.bytes, kIsWide<kForm> ? step / 2 : step, half);
+    if constexpr (kLayouts[kForm].has_table) {
+      const __m128i levels = _mm_loadu_si128(reinterpret_cast<const __m128i*>(sdk::kIq4Levels));
+      quad = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(levels), quad);
+    }
+    if constexpr (!kIsWide<kForm>) return quad;
+    return step % 2 == 0 ? _mm256_slli_epi16(quad, 8) : quad & _mm256_set1_epi16(-256);
+  }
+
+  Scales<kForm> scales;
+  const std::byte* slices;
+};
+
+// Holds them decoded, for many rows of activations.
+template <Form kForm>
+struct StagedBlock {
+  static constexpr size_t kSlices = kLayouts[kForm].block_values / kSliceValues;
+
+  void read(const std::byte* block) {
+    const PackedBlock<kForm> packed(block);
+    scales.read(block);
+    for (size_t slice = 0; slice < kSlices; ++slice) {
+#pragma GCC unroll 32
+      for (size_t i = 0; i < 2 * kSliceSteps<kForm>; ++i)
+        vectors[slice][i] = packed.weights(slice, i / 2, i % 2);
+    }
+  }
+
+  [[gnu::always_inline]] __m256i weights(size_t slice, size_t step, size_t half) const {
+    return vectors[slice][2 * step + half];
+  }
+
+  Scales<kForm> scales;
+  __m256i vectors[kSlices][2 * kSliceSteps<kForm>];
+};
+
+}  // namespace aprhost::cpu::avx2

@@ -1,0 +1,37 @@
+// The plugin's entry point.
+#include <cstdlib>
+
+#include "aprhost/sdk/plugin.hpp"
+#include "plugins/backends/cpu/isa.hpp"
+#include "plugins/backends/cpu/program.hpp"
+
+namespace aprhost::cpu {
+namespace {
+
+const Isa& isa_to_use() {
+  constexpr const char* kVariable = "APRHOST_CPU_ISA";
+  const char* cap = std::getenv(kVariable);
+  return *sdk::with_subject(kVariable,
+                            [&] { return &choose_isa(Features::detect(), cap != nullptr ? cap : ""); });
+}
+
+class Backend {
+ public:
+  explicit Backend(std::string_view device) : isa_(isa_to_use()) {
+    if (!device.empty()) sdk::fail(sdk::Status::kBackendUnavailable, "there is no device '", device, "'");
+  }
+
+  std::string description() const { return std::string(isa_.name); }
+
+  std::unique_ptr<sdk::Program> compile(sdk::Graph graph, const aprh_limits& limits) const {
+    return std::make_unique<Program>(std::move(graph), limits, isa_.kernels());
+  }
+
+ private:
+  const Isa& isa_;
+};
+
+}  // namespace
+}  // namespace aprhost::cpu
+
+APRH_PLUGIN(APRH_BACKEND_ID, aprhost::sdk::backend_api<aprhost::cpu::Backend>())

@@ -1,0 +1,21 @@
+// The part of a kernel table that follows from a vector class; see vectors.hpp.
+#pragma once
+
+#include "plugins/backends/cpu/generic/attention.hpp"
+#include "plugins/backends/cpu/generic/rows.hpp"
+
+namespace aprhost::cpu::generic {
+
+// Leaves the quantized forms empty.
+template <class V>
+Kernels float_kernels() {
+  constexpr size_t kInputBytes = kSliceValues * sizeof(float);
+  Kernels kernels = {
+      .combine = combine<V>, .normalize = normalize<V>, .narrow = narrow<V>, .attend = attend<V>};
+  kernels.matrix[kF32] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kF32>};
+  kernels.matrix[kF16] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kF16>};
+  kernels.matrix[kBf16] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kBf16>};
+  return kernels;
+}
+
+}  // namespace aprhost::cpu::generic

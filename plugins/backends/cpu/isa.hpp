@@ -1,0 +1,38 @@
+// Choosing an instruction set. Built with the baseline's flags.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "plugins/backends/cpu/kernels.hpp"
+
+namespace aprhost::cpu {
+
+// What the processor and the operating system report. Zero where it does not apply.
+struct Features {
+  uint32_t leaf1_ecx = 0;  // CPUID
+  uint32_t leaf7_ebx = 0;
+  uint32_t leaf7_ecx = 0;
+  uint32_t leaf7_edx = 0;
+  uint64_t xcr0 = 0;   // The register state that the system saves.
+  uint64_t hwcap = 0;  // AT_HWCAP on Arm.
+
+  static Features detect();
+  bool includes(const Features& needed) const;
+};
+
+struct Isa {
+  std::string_view name;
+  std::string_view fallback;  // The next best.
+  Features needs;             // Every extension that its files are compiled with.
+  Kernels (*kernels)();       // Null if this build lacks it.
+  bool (*enable)();           // If set: asks the system for permission, and tells if it was given.
+};
+
+// The best of each architecture first.
+std::span<const Isa> instruction_sets();
+
+// The best that `features` allow, and no better than `cap` unless that is empty. Throws for an unknown cap.
+const Isa& choose_isa(const Features& features, std::string_view cap);
+
+}  // namespace aprhost::cpu

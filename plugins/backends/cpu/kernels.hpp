@@ -1,0 +1,104 @@
+// What an instruction set provides. Data only.
+//
+// Each instruction set has a folder, a namespace and compiler flags of its own. Its files share no inline
+// function or template instance with any other file, not even from std::, because the linker could keep its
+// copy for everyone. The templates in generic/ are safe: their argument is a type of that namespace.
+//
+// Kernels neither allocate, throw nor keep state; they may take 256 KiB of stack. Each result depends only on
+// its own row of activations, to the bit: not on how many rows, panels or queries came in the same call. A
+// NaN among a row's activations makes that row's results NaN.
+#pragma once
+
+#include "plugins/backends/cpu/layout.hpp"
+
+namespace aprhost::cpu {
+
+// The most rows of activations in one Product.
+constexpr size_t kBlockRows = 128;
+// This many rows of prepared inputs after a Product's last can be read. They hold anything.
+constexpr size_t kSpareRows = 32;
+
+// out[row][16 * panel + i] = row i of the panel . inputs[row]
+struct Product {
+  const std::byte* panels;  // Aligned to 32 bytes. The next call will most likely read what follows them.
+  size_t panel_bytes;
+  size_t panel_count;
+  size_t block_count;       // In one panel.
+  const std::byte* inputs;  // From `prepare`; each row is aligned to 64 bytes.
+  size_t input_stride;      // In bytes.
+  size_t row_count;         // 1 to kBlockRows.
+  float* out;               // Each row is aligned to 64 bytes.
+  size_t out_stride;        // In floats, as are all strides of float arrays.
+};
+
+// The kernels for one Form. How activations are rounded and laid out is their own affair.
+struct MatrixKernels {
+  size_t input_block_bytes;  // What `prepare` writes for each block of the depth.
+  // Converts one row of `depth` activations. Only for a float form can its last block be partial.
+  void (*prepare)(const float* x, size_t depth, std::byte* input);
+  void (*multiply)(const Product& product);
+};
+
+// Rows of floats. Each can be read up to a multiple of 16 values; what lies past its width is arbitrary.
+struct Operand {
+  const float* data;  // Null if it is absent.
+  size_t stride;      // Zero repeats one row.
+};
+
+enum class Activation : uint8_t { kNone, kSilu, kGeluTanh };
+
+// out = activation(x + bias) * (factor + factor_bias) + addend
+struct Combination {
+  Operand x;
+  const float* bias;
+  Activation activation;
+  Operand factor;
+  const float* factor_bias;
+  Operand addend;
+  size_t row_count;
+  size_t width;
+  float* out;  // Exactly `width` values of each row are written.
+  size_t out_stride;
+};
+
+struct Norm {
+  const float* scale;
+  const float* bias;  // Null for an RMS norm; else the mean is subtracted too.
+  size_t width;
+  float epsilon;
+};
+
+// Attention of some queries to one head of one chunk. For each query, with s its scores:
+//
+//   peak = max(s),  total = sum(exp(s - peak)),  mix = sum(exp(s - peak) * value)
+struct Chunk {
+  const float* queries;     // Already scaled.
+  const uint32_t* lengths;  // The positions that each query sees: 1 to kChunkPositions, ascending.
+  size_t query_count;
+  size_t head_size;
+  size_t stride;  // Of `queries` and `partials`: `head_size` rounded up to 16, plus 16.
+  // Positions past a query's length may hold NaNs. Pages past the longest must not be read.
+  const uint16_t* pages[kChunkPages];
+  const uint16_t* next_pages[kChunkPages];  // Worth prefetching.
+  float* partials;                          // Each row starts with the mix and ends with peak and total.
+};
+
+struct Kernels {
+  MatrixKernels matrix[kFormCount];
+  void (*combine)(const Combination& combination);
+  // Reads `x`, the scale and the bias as an Operand, and writes exactly `width` values.
+  void (*normalize)(const Norm& norm, const float* x, float* out);
+  // To f16: finite values saturate and NaNs stay. Reads and writes up to a multiple of 16 values.
+  void (*narrow)(const float* x, size_t count, uint16_t* out);
+  void (*attend)(const Chunk& chunk);
+};
+
+// Each may be called only on a processor that has its instruction set.
+namespace scalar {
+Kernels kernels();
+}
+namespace avx2 {
+Kernels kernels();
+}
+
+}  // namespace aprhost::cpu

@@ -1,0 +1,151 @@
+// How weights, keys and values lie in memory. Data only, so that code for any instruction set can include it.
+//
+// A matrix is cut into panels of 16 rows, the last padded with zeros. Within a panel the rows are
+// interleaved so that a vector lane is an output: activations are broadcast, and nothing is summed across
+// lanes. A panel is its blocks, one after another.
+//
+// Float forms. The depth is padded with zeros to whole blocks of 32.
+//
+//   f32, f16   [depth][16 rows]
+//   bf16       [depth / 2][16 rows][2]
+//
+// Quantized forms. A *quad* is four consecutive values of each row, a byte each: [16 rows][4], which is one
+// 64-byte line. Quads of fewer than 8 bits share lines (see Planes). A block holds, in this order:
+//
+//   scale      f16[16 rows]
+//   minimum    f16[16 rows], if `has_minimum`
+//   groups     if `group_count` > 1: the quads of each group's s, then, if `has_minimum`, those of its m
+//   slices     one for each 32 values: 8 quads of codes
+//
+// A value is scale * s * level + minimum * m, where s and m are 1 in a block of one group. The level is
+// kIq4Levels[code] if `has_table`, else code - offset. Codes and s of 8 bits are signed, all others unsigned.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace aprhost::cpu {
+
+constexpr size_t kPanelRows = 16;
+constexpr size_t kLineBytes = 64;
+constexpr size_t kSliceValues = 32;
+constexpr size_t kSliceQuads = 8;
+
+// A run of quads with `low_bits` + `high_bits` bits a value: the lines with the low bits, then those with the
+// high bits. In a plane of b bits, quad i is in line i / (8 / b), from bit i % (8 / b) * b of each byte.
+struct Planes {
+  size_t low_bits;     // 2, 4 or 8.
+  size_t high_bits;    // 0, 1 or 2.
+  size_t high_offset;  // In bytes.
+  size_t bytes;
+};
+
+enum Form : uint8_t {
+  kF32,
+  kF16,
+  kBf16,
+  kQ40,
+  kQ41,
+  kQ50,
+  kQ51,
+  kQ80,
+  kIq4Nl,
+  kQ2K,
+  kQ3K,
+  kQ4K,
+  kQ5K,
+  kQ6K,
+  kIq4Xs,
+  kFormCount,
+};
+
+struct Layout {
+  const char* type;  // The tensor type that is packed in this form.
+  size_t bits;
+  size_t block_values = kSliceValues;
+  size_t group_count = 1;
+  size_t group_bits = 0;
+  int offset = 0;
+  bool has_minimum = false;
+  bool has_table = false;
+
+  // These follow from the above.
+  Planes groups = {};
+  Planes slice = {};
+  size_t groups_offset = 0;
+  size_t slices_offset = 0;
+  size_t block_bytes = 0;
+};
+
+constexpr size_t kMinimumOffset = kPanelRows * sizeof(uint16_t);
+
+static constexpr Planes planes_of(size_t bits, size_t quad_count) {
+  const size_t low = bits & 8 ? 8 : bits & 4 ? 4 : bits & 2;
+  return {low, bits - low, quad_count * low * kLineBytes / 8, quad_count * bits * kLineBytes / 8};
+}
+
+static constexpr Layout completed(Layout layout) {
+  const size_t factors = layout.has_minimum ? 2 : 1;
+  if (layout.bits <= 8) {
+    layout.groups = planes_of(layout.group_bits, layout.group_count / 4 * factors);
+    layout.slice = planes_of(layout.bits, kSliceQuads);
+    layout.groups_offset = kMinimumOffset * factors;
+    layout.slices_offset = layout.groups_offset + layout.groups.bytes;
+  }
+  layout.block_bytes = layout.slices_offset + layout.block_values * layout.bits * kPanelRows / 8;
+  return layout;
+}
+
+// In the order of Form.
+constexpr Layout kLayouts[kFormCount] = {
+    completed({.type = "f32", .bits = 32}),
+    completed({.type = "f16", .bits = 16}),
+    completed({.type = "bf16", .bits = 16}),
+    completed({.type = "q4_0", .bits = 4, .offset = 8}),
+    completed({.type = "q4_1", .bits = 4, .has_minimum = true}),
+    completed({.type = "q5_0", .bits = 5, .offset = 16}),
+    completed({.type = "q5_1", .bits = 5, .has_minimum = true}),
+    completed({.type = "q8_0", .bits = 8}),
+    completed({.type = "iq4_nl", .bits = 4, .has_table = true}),
+    completed({.type = "q2_k",
+               .bits = 2,
+               .block_values = 256,
+               .group_count = 16,
+               .group_bits = 4,
+               .has_minimum = true}),
+    completed(
+        {.type = "q3_k", .bits = 3, .block_values = 256, .group_count = 16, .group_bits = 8, .offset = 4}),
+    completed({.type = "q4_k",
+               .bits = 4,
+               .block_values = 256,
+               .group_count = 8,
+               .group_bits = 6,
+               .has_minimum = true}),
+    completed({.type = "q5_k",
+               .bits = 5,
+               .block_values = 256,
+               .group_count = 8,
+               .group_bits = 6,
+               .has_minimum = true}),
+    completed(
+        {.type = "q6_k", .bits = 6, .block_values = 256, .group_count = 16, .group_bits = 8, .offset = 32}),
+    completed({.type = "iq4_xs",
+               .bits = 4,
+               .block_values = 256,
+               .group_count = 8,
+               .group_bits = 8,
+               .has_table = true}),
+};
+
+// One head's share of a page of the cache is f16 panels, so that attention is two matrix products:
+//
+//   keys     [4 panels][head_size][16 positions]
+//   values   [head_size / 16, rounded up][64 positions][16 elements]
+constexpr size_t kPagePositions = 64;
+
+// Attention takes its softmax over fixed chunks of the context and merges them in order. So the chunks can go
+// to different threads, or to one, with the same result.
+constexpr size_t kChunkPages = 4;
+constexpr size_t kChunkPositions = kChunkPages * kPagePositions;
+
+}  // namespace aprhost::cpu

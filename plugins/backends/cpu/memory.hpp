@@ -1,0 +1,32 @@
+// Large blocks of memory, straight from the operating system.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+
+namespace aprhost::cpu {
+
+constexpr size_t round_up(size_t value, size_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+constexpr size_t divide_up(size_t value, size_t divisor) { return (value + divisor - 1) / divisor; }
+
+// Zeros, in huge pages where the system has them. A page takes memory only once it is touched.
+class Memory {
+ public:
+  Memory() = default;
+  // `purpose` goes into the error.
+  Memory(size_t bytes, std::string_view purpose);
+
+  template <class Element = std::byte>
+  Element* at(size_t index = 0) const {
+    return static_cast<Element*>(data_) + index;
+  }
+
+ private:
+  std::shared_ptr<void> mapping_;
+  void* data_ = nullptr;
+};
+
+}  // namespace aprhost::cpu

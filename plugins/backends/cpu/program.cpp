@@ -1,0 +1,105 @@
+#include "plugins/backends/cpu/program.hpp"
+
+#include <algorithm>
+
+#include "aprhost/sdk/threads.hpp"
+
+namespace aprhost::cpu {
+namespace {
+
+// A single row's logits are searched by all threads if no more than this many of the best are wanted.
+constexpr size_t kMostFinalists = 128;
+
+std::unique_ptr<Operation> make_operation(const Stage& stage, Context& context) {
+  switch (stage.kind) {
+    case Stage::Kind::kMultiply: return make_multiply(stage, context);
+    case Stage::Kind::kStore: return make_store(stage, context);
+    case Stage::Kind::kAttend: return make_attend(stage, context);
+    default: return make_row_operation(stage, context);
+  }
+}
+
+}  // namespace
+
+Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& kernels)
+    : graph_(std::move(graph)),
+      plan_(graph_),
+      thread_count_(limits.thread_count != 0 ? limits.thread_count : sdk::available_threads()),
+      weights_(graph_, thread_count_),
+      pool_(thread_count_),
+      context_{graph_, limits, kernels, weights_, pool_},
+      tokens_(limits.max_outputs),
+      positions_(limits.max_outputs),
+      sequences_(limits.max_outputs),
+      finalists_(thread_count_ * kMostFinalists),
+      finalist_logits_(finalists_.size()) {
+  for (const Stage& stage : plan_.stages) operations_.push_back(make_operation(stage, context_));
+  allocate();
+}
+
+void Program::allocate() {
+  const aprh_limits& limits = context_.limits;
+  Needs& needs = context_.needs;
+  needs.thread_scratch_bytes = round_up(needs.thread_scratch_bytes, 4096);
+  context_.shared_scratch = Memory(needs.shared_scratch_bytes, "scratch");
+  context_.thread_scratch = Memory(needs.thread_scratch_bytes * thread_count_, "scratch");
+  context_.cache = Memory(needs.page_halves * sizeof(uint16_t) * limits.page_count, "the cache");
+  values_ = Memory(plan_.floats_per_row * sizeof(float) * limits.max_rows, "activations");
+  logits_ = Memory(sizeof(float) * graph_.vocabulary_size() * limits.max_outputs, "logits");
+  for (size_t value = 0; value < plan_.widths.size(); ++value) {
+    context_.values.push_back(
+        {values_.at<float>(plan_.offsets[value] * limits.max_rows), stride_of(plan_.widths[value])});
+  }
+}
+
+void Program::step(const aprh_batch& batch, const aprh_output& output) {
+  context_.rows = {batch.row_count, batch.tokens, batch.positions, batch.sequences, batch.page_tables};
+  context_.values[plan_.logits] = {output.top_count == 0 ? output.logits : logits_.at<float>(),
+                                   graph_.vocabulary_size()};
+  for (size_t index = 0; index < plan_.first_output_stage; ++index) operations_[index]->run();
+  if (batch.output_count == 0) return;
+  if (batch.output_count != batch.row_count) keep_output_rows(batch);
+  for (size_t index = plan_.first_output_stage; index < operations_.size(); ++index)
+    operations_[index]->run();
+  if (output.top_count != 0) select_top(output);
+}
+
+void Program::keep_output_rows(const aprh_batch& batch) {
+  for (size_t i = 0; i < batch.output_count; ++i) {
+    const size_t row = batch.output_rows[i];
+    tokens_[i] = batch.tokens[row];
+    positions_[i] = batch.positions[row];
+    sequences_[i] = batch.sequences[row];
+    if (row == i) continue;
+    for (const ValueId value : plan_.carried) {
+      std::copy_n(context_.values[value].row(row), plan_.widths[value], context_.values[value].row(i));
+    }
+  }
+  context_.rows = {batch.output_count, tokens_.data(), positions_.data(), sequences_.data(),
+                   batch.page_tables};
+}
+
+void Program::select_top(const aprh_output& output) {
+  const size_t width = graph_.vocabulary_size();
+  const size_t count = output.top_count;
+  const size_t parts = std::min<size_t>(thread_count_, width / (16 * kMostFinalists));
+  if (context_.rows.count > 1 || count > kMostFinalists || parts <= 1) {
+    pool_.run(context_.rows.count, {}, [&](size_t row, size_t, unsigned) {
+      sdk::select_top({logits_.at<float>(row * width), width}, {output.top + row * count, count});
+    });
+    return;
+  }
+  const auto start = [&](size_t part) { return width * part / parts; };
+  pool_.run(parts, {}, [&](size_t part, size_t, unsigned) {
+    sdk::select_top({logits_.at<float>(start(part)), start(part + 1) - start(part)},
+                    {&finalists_[part * count], count});
+  });
+  // Equal logits are in the order of their tokens here too.
+  for (size_t i = 0; i < parts * count; ++i) finalist_logits_[i] = finalists_[i].logit;
+  sdk::select_top({finalist_logits_.data(), parts * count}, {output.top, count});
+  for (aprh_candidate& best : std::span(output.top, count)) {
+    best.token = static_cast<int32_t>(start(best.token / count)) + finalists_[best.token].token;
+  }
+}
+
+}  // namespace aprhost::cpu

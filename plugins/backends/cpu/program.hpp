@@ -1,0 +1,39 @@
+// A compiled graph.
+#pragma once
+
+#include "aprhost/sdk/backend.hpp"
+#include "plugins/backends/cpu/operation.hpp"
+
+namespace aprhost::cpu {
+
+// Always reproducible: a row's result depends on neither the batch nor the threads, to the bit.
+class Program : public sdk::Program {
+ public:
+  Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& kernels);
+
+  void step(const aprh_batch& batch, const aprh_output& output) override;
+
+ private:
+  void allocate();
+  void keep_output_rows(const aprh_batch& batch);
+  void select_top(const aprh_output& output);
+
+  sdk::Graph graph_;
+  Plan plan_;
+  unsigned thread_count_;
+  Weights weights_;
+  ThreadPool pool_;
+  Context context_;
+  std::vector<std::unique_ptr<Operation>> operations_;
+  Memory values_;
+  Memory logits_;  // Unless they go straight to the host.
+  // Of the rows that want logits.
+  std::vector<int32_t> tokens_;
+  std::vector<uint32_t> positions_;
+  std::vector<uint32_t> sequences_;
+  // The best of each thread's part of one row.
+  std::vector<aprh_candidate> finalists_;
+  std::vector<float> finalist_logits_;
+};
+
+}  // namespace aprhost::cpu

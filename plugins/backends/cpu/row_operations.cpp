@@ -1,0 +1,100 @@
+// The stages that take one row at a time.
+#include <algorithm>
+#include <cmath>
+
+#include "plugins/backends/cpu/operation.hpp"
+#include "plugins/backends/cpu/unpack.hpp"
+
+namespace aprhost::cpu {
+namespace {
+
+using sdk::Op;
+
+class RowOperation : public Operation {
+ public:
+  RowOperation(const Stage& stage, const Context& context)
+      : stage_(stage), node_(*stage.node), context_(context) {}
+
+  void run() override {
+    context_.pool.run(context_.rows.count, row_grain(node_.width), [&](size_t begin, size_t end, unsigned) {
+      for (size_t row = begin; row < end; ++row) compute(row, context_.values[stage_.outputs[0]].row(row));
+    });
+  }
+
+ private:
+  const float* input(size_t index, size_t row) const {
+    return context_.values[stage_.inputs[index]].row(row);
+  }
+
+  void compute(size_t row, float* out) const {
+    switch (stage_.kind) {
+      case Stage::Kind::kLookup: return look_up(row, out);
+      case Stage::Kind::kNorm:
+        return context_.kernels.normalize(norm_of(node_, context_.weights), input(0, row), out);
+      case Stage::Kind::kAngles: return tabulate(row, out);
+      case Stage::Kind::kRope:
+        for (size_t i = 0; i < node_.width; i += node_.head_size)
+          rotate(input(0, row) + i, input(1, row), node_.head_size, 1, out + i);
+        return;
+      default: return combine(row, out);
+    }
+  }
+
+  // A packed table is read there: the file's pages would make it resident twice.
+  void look_up(size_t row, float* out) const {
+    const size_t entry = node_.op == Op::kEmbed ? context_.rows.tokens[row] : context_.rows.positions[row];
+    const Matrix& matrix = context_.weights.matrix(node_);
+    if (matrix.panel_count == 0) return context_.graph.weight(node_, 0).decode(entry, {out, node_.width});
+    unpack_row(matrix.form, matrix.panels + entry / kPanelRows * matrix.panel_bytes, entry % kPanelRows,
+               node_.width, out);
+  }
+
+  void tabulate(size_t row, float* out) const {
+    const float* frequencies = context_.weights.vector(node_, 0);
+    const size_t half = node_.head_size / 2;
+    for (size_t i = 0; i < half; ++i) {
+      const float angle = static_cast<float>(context_.rows.positions[row]) * frequencies[i];
+      out[i] = std::cos(angle);
+      out[half + i] = std::sin(angle);
+    }
+  }
+
+  void combine(size_t row, float* out) const {
+    Combination combination = {.x = {input(0, row)}, .row_count = 1, .width = node_.width, .out = out};
+    if (node_.op == Op::kAdd) combination.addend = {input(1, row)};
+    if (node_.op == Op::kMul) combination.factor = {input(1, row)};
+    if (node_.op == Op::kSilu) combination.activation = Activation::kSilu;
+    if (node_.op == Op::kGeluTanh) combination.activation = Activation::kGeluTanh;
+    context_.kernels.combine(combination);
+  }
+
+  const Stage& stage_;
+  const sdk::Node& node_;
+  const Context& context_;
+};
+
+}  // namespace
+
+std::unique_ptr<Operation> make_row_operation(const Stage& stage, Context& context) {
+  return std::make_unique<RowOperation>(stage, context);
+}
+
+Norm norm_of(const sdk::Node& node, const Weights& weights) {
+  return {weights.vector(node, 0), weights.vector(node, 1), node.width, node.epsilon};
+}
+
+void rotate(const float* __restrict x, const float* __restrict angles, size_t head_size, float gain,
+            float* __restrict out) {
+  if (angles == nullptr) {
+    for (size_t i = 0; i < head_size; ++i) out[i] = x[i] * gain;
+    return;
+  }
+  const size_t half = head_size / 2;
+  for (size_t i = 0; i < half; ++i) out[i] = (x[i] * angles[i] - x[half + i] * angles[half + i]) * gain;
+  for (size_t i = 0; i < half; ++i)
+    out[half + i] = (x[i] * angles[half + i] + x[half + i] * angles[i]) * gain;
+}
+
+ThreadPool::Grain row_grain(size_t width) { return {divide_up(4096, width), divide_up(1 << 16, width)}; }
+
+}  // namespace aprhost::cpu

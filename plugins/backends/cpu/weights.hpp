@@ -1,0 +1,41 @@
+// A graph's weights in the form in which the kernels read them.
+#pragma once
+
+#include <vector>
+
+#include "aprhost/sdk/graph.hpp"
+#include "plugins/backends/cpu/layout.hpp"
+#include "plugins/backends/cpu/memory.hpp"
+
+namespace aprhost::cpu {
+
+struct Matrix {
+  Form form = kF32;
+  size_t panel_count = 0;  // Zero if the tensor is not packed.
+  size_t block_count = 0;  // In one panel.
+  size_t panel_bytes = 0;
+  std::byte* panels = nullptr;
+};
+
+// Immutable once it is made. The mapped pages of what was packed are released, so each weight is resident
+// once.
+class Weights {
+ public:
+  Weights(const sdk::Graph& graph, unsigned thread_count);
+
+  // Every matmul's weight is packed. A table is too, if its rows would have to be made on demand.
+  const Matrix& matrix(const sdk::Node& node) const { return matrices_[node.weights[0]]; }
+  // A weight of rank 1, padded as an Operand; null if the node has no such weight.
+  const float* vector(const sdk::Node& node, size_t index) const {
+    return index < node.weights.size() ? vectors_[node.weights[index]].data() : nullptr;
+  }
+
+ private:
+  void pack(const sdk::Graph& graph, unsigned thread_count);
+
+  Memory memory_;
+  std::vector<Matrix> matrices_;  // By the index of the weight, as are the vectors.
+  std::vector<std::vector<float>> vectors_;
+};
+
+}  // namespace aprhost::cpu
