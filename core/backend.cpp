@@ -57,6 +57,15 @@ aprh_batch Batch::to_abi() const {
           .output_count = static_cast<uint32_t>(output_rows_.size())};
 }
 
+const PluginManifest& find_backend(const Registry& registry, std::string_view name) {
+  const std::string_view id = name.substr(0, name.find(':'));
+  for (const PluginManifest* plugin : registry.of_kind("backend")) {
+    if (plugin->id == id) return *plugin;
+  }
+  fail(Status::kBackendUnavailable, "there is no backend '", id, "' (",
+       registry.describe_installed("backend"), ")");
+}
+
 std::vector<sdk::Device> list_devices(const PluginManifest& backend) {
   const auto& api = Registry::load<aprh_backend_api>(backend, APRH_BACKEND_ID);
   if (api.list_devices == nullptr) return {sdk::Device()};
@@ -79,14 +88,9 @@ Program::Program(const Registry& registry, std::string_view name, sdk::Graph gra
   limits_.max_positions =
       std::min<uint64_t>(limits_.max_positions, table_rows(graph_.graph(), sdk::Op::kEmbedPosition));
 
-  const std::vector<const PluginManifest*> plugins = registry.of_kind("backend");
-  const auto plugin = std::ranges::find(plugins, backend_id_, &PluginManifest::id);
-  if (plugin == plugins.end()) {
-    fail(Status::kBackendUnavailable, "there is no backend '", backend_id_, "' (",
-         registry.describe_installed("backend"), ")");
-  }
+  const PluginManifest& plugin = find_backend(registry, name);
   try {
-    api_ = &Registry::load<aprh_backend_api>(**plugin, APRH_BACKEND_ID);
+    api_ = &Registry::load<aprh_backend_api>(plugin, APRH_BACKEND_ID);
     const std::string_view device = name.substr(std::min(backend_id_.size() + 1, name.size()));
     aprh_text_sink description = sdk::sink_into(device_description_);
     aprh_backend* backend = nullptr;

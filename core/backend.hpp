@@ -32,6 +32,9 @@ class Batch {
   std::vector<uint32_t> output_rows_;
 };
 
+// The plugin for "id" or "id:device". Throws kBackendUnavailable if there is none.
+const PluginManifest& find_backend(const Registry& registry, std::string_view name);
+
 // A backend's devices, the best first. Throws if it cannot be loaded or has none.
 std::vector<sdk::Device> list_devices(const PluginManifest& backend);
 

@@ -86,3 +86,31 @@ def seeded(tmp_path_factory):
 
     root = tmp_path_factory.mktemp("seeded")
     return functools.cache(lambda architecture: Seeded(architecture, root))
+
+
+@pytest.fixture(scope="session")
+def peer_gguf(llama_cpp, request, seeded, tmp_path_factory):
+    """Gives the GGUF that llama.cpp's tools make of "smollm2", "gpt2" or the seeded "qwen2", in a mix."""
+    from support.llama_cpp import convert, quantize
+
+    root = tmp_path_factory.mktemp("peer")
+
+    @functools.cache
+    def make(name, mix):
+        path = root / f"{name}-{mix}.gguf"
+        if mix != "F32":
+            return quantize(llama_cpp, make(name, "F32"), path, mix)
+        # The converter refuses the seeded model's vocabulary, which it has never seen.
+        return (
+            seeded(name).gguf if name == "qwen2" else convert(llama_cpp, request.getfixturevalue(name), path)
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def peer_logits(llama_cpp):
+    """Gives llama.cpp's logits for (path, ids, stepwise)."""
+    from support.llama_cpp import logits
+
+    return functools.partial(logits, llama_cpp)

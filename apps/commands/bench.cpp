@@ -14,10 +14,8 @@ namespace {
 // Runs the same work on every sequence at once. Each has its own random tokens in the cache first.
 class Bench {
  public:
-  Bench(core::Program& program, uint32_t depth)
-      : engine_(program),
-        vocabulary_size_(program.vocabulary_size()),
-        prefixes_(program.limits().max_sequences) {
+  Bench(std::unique_ptr<core::Program> program, uint32_t depth)
+      : engine_(std::move(program)), prefixes_(engine_.program().limits().max_sequences) {
     for (std::vector<int32_t>& prefix : prefixes_) extend(prefix, depth);
     run(1, 2);  // Fills the cache, and brings in the weights.
   }
@@ -44,11 +42,10 @@ class Bench {
 
  private:
   void extend(std::vector<int32_t>& tokens, uint32_t count) {
-    for (uint32_t i = 0; i < count; ++i) tokens.push_back(random_() % vocabulary_size_);
+    for (uint32_t i = 0; i < count; ++i) tokens.push_back(random_() % engine_.program().vocabulary_size());
   }
 
   engine::Engine engine_;
-  uint32_t vocabulary_size_;
   std::vector<std::vector<int32_t>> prefixes_;
   std::mt19937 random_;
 };
@@ -67,11 +64,10 @@ sdk::Status bench(const Invocation& invocation) {
   const uint32_t repetitions = invocation.count("repetitions", 1, 1000).value_or(3);
   const engine::BackendChoice choice = backend_choice(invocation);
   const auto network = model::Network::load(open_model(invocation, invocation.operands()[0]));
-  const auto program = compile(
+  auto program = compile(
       invocation, network, choice,
       {.context_tokens = depth + std::max({prompt_tokens, new_tokens, 2U}) + 1, .sequence_count = parallel});
 
-  Bench bench(*program, depth);
   sdk::Json report = {{"backend", program->backend_id()},
                       {"device", program->device_description()},
                       {"prompt_tokens", prompt_tokens},
@@ -79,6 +75,7 @@ sdk::Status bench(const Invocation& invocation) {
                       {"depth", depth},
                       {"parallel", parallel}};
   std::vector<std::vector<std::string>> table = {{"work", "tokens", "tokens/s", "slowest", "fastest"}};
+  Bench bench(std::move(program), depth);
   const auto measure = [&](const std::string& name, uint32_t prompt, uint32_t reply) {
     report[name + "_tokens_per_second"] = nullptr;
     if (prompt == 0 || reply == 0) return;

@@ -2,6 +2,7 @@
 #include "apps/io.hpp"
 #include "apps/model_argument.hpp"
 #include "apps/npy.hpp"
+#include "apps/swaps.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "libs/engine/score.hpp"
 
@@ -33,16 +34,28 @@ Status trace(const Invocation& invocation) {
   if (!ids_path || !logits_path)
     sdk::fail(Status::kBadArgument, "trace needs --ids FILE and --logits OUT.npy");
   const engine::BackendChoice choice = backend_choice(invocation);
+  SwapPlan swaps(invocation);
   const auto network = model::Network::load(open_model(invocation, invocation.operands()[0]));
   const std::vector<int32_t> ids = read_ids(*ids_path, network.settings.vocabulary_size);
 
   const auto positions = static_cast<uint32_t>(ids.size());
   NpyWriter writer(*logits_path, {positions, network.settings.vocabulary_size});
-  const auto program =
+  auto program =
       compile(invocation, network, choice,
               {.context_tokens = positions,
                .outputs_per_sequence = invocation.has("stepwise") ? 1 : std::min(positions, kRowsPerStep)});
-  engine::score(*program, ids, [&](std::span<const float> logits) { writer.append(logits); });
+  for (size_t done = 0; done < ids.size();) {
+    const auto until_swap = std::span(ids).first(std::min(swaps.next_due(), ids.size()));
+    engine::score(*program, until_swap, done, [&](std::span<const float> logits) { writer.append(logits); });
+    done = until_swap.size();
+    if (done == ids.size()) break;
+    swaps.perform_next(*program, [&](std::unique_ptr<core::Program> next, engine::Transfer transfer) {
+      engine::SwapReport report;
+      engine::transfer_cache(*program, *next, until_swap, engine::pages_of(*program, 0), transfer, report);
+      program = std::move(next);
+      return report;
+    });
+  }
   writer.finish();
   if (invocation.has("json")) {
     print_json({{"positions", positions},
@@ -60,7 +73,7 @@ const Registration kTrace([] {
                          {"logits", "OUT.npy", "receives float32 [positions, vocabulary]"},
                          {"stepwise", "", "feed the tokens one at a time, as in generation"},
                          {"json", "", "print the shape and the backend"}} +
-                     compute_options() + model_options(),
+                     compute_options() + swap_options() + model_options(),
                  {"aprhost trace model.gguf --ids ids.json --logits logits.npy --backend reference"},
                  trace};
 });

@@ -15,23 +15,23 @@ void require_room(size_t prompt_tokens, size_t context_tokens) {
   }
 }
 
-Engine::Engine(core::Program& program, std::unique_ptr<Drafter> drafter)
-    : program_(program), slots_(program.limits().max_sequences), drafter_(std::move(drafter)) {
-  for (size_t i = 0; i < slots_.size(); ++i) slots_[i].pages = pages_of(program, i);
+Engine::Engine(std::unique_ptr<core::Program> program, std::unique_ptr<Drafter> drafter)
+    : program_(std::move(program)), slots_(program_->limits().max_sequences), drafter_(std::move(drafter)) {
+  for (size_t i = 0; i < slots_.size(); ++i) slots_[i].pages = pages_of(*program_, i);
 }
 
 Engine::RequestId Engine::submit(Request request) {
-  require_room(request.prompt.size(), program_.limits().max_positions);
+  require_room(request.prompt.size(), program_->limits().max_positions);
   for (const int32_t token : request.prompt) {
-    if (static_cast<uint32_t>(token) >= program_.vocabulary_size()) {
+    if (static_cast<uint32_t>(token) >= program_->vocabulary_size()) {
       sdk::fail(sdk::Status::kBadArgument, "token id ", token, " is outside the vocabulary of ",
-                program_.vocabulary_size());
+                program_->vocabulary_size());
     }
   }
   if (request.max_tokens == 0) {
     request.on_finish({Finish::kMaxTokens});
   } else {
-    Sampler sampler(request.sampling, program_.vocabulary_size());
+    Sampler sampler(request.sampling, program_->vocabulary_size());
     waiting_.push_back({next_id_, std::move(request), std::move(sampler)});
   }
   return next_id_++;
@@ -78,6 +78,17 @@ bool Engine::step() {
   return true;
 }
 
+SwapReport Engine::swap(std::unique_ptr<core::Program> next, Transfer transfer) {
+  SwapReport report;
+  for (const Slot& slot : slots_) {
+    transfer_cache(*program_, *next, std::span(slot.tokens).first(slot.cached_count), slot.pages, transfer,
+                   report);
+  }
+  program_ = std::move(next);
+  budget_ = {};
+  return report;
+}
+
 // Gives each waiting request the free slot that holds most of its prompt.
 void Engine::admit() {
   for (; !waiting_.empty(); waiting_.pop_front()) {
@@ -110,7 +121,7 @@ void Engine::schedule() {
   // Replies under way go first, so that a long prompt does not stall them; then the oldest prompt.
   std::ranges::sort(scheduled_, {},
                     [](const Scheduled& item) { return std::pair(item.row_count > 1, item.slot->job->id); });
-  size_t room = program_.limits().max_rows;
+  size_t room = program_->limits().max_rows;
   for (Scheduled& item : scheduled_) {
     item.wants_logits = item.row_count <= room;
     item.row_count = std::min(item.row_count, room);
@@ -121,9 +132,9 @@ void Engine::schedule() {
 bool Engine::propose(Slot& slot) {
   const Request& request = slot.job->request;
   const size_t end =
-      std::min<size_t>(program_.limits().max_positions, request.prompt.size() + request.max_tokens);
+      std::min<size_t>(program_->limits().max_positions, request.prompt.size() + request.max_tokens);
   const size_t most =
-      std::min<size_t>({kMaxDraftTokens, program_.limits().max_outputs - 1, end - slot.tokens.size() - 1});
+      std::min<size_t>({kMaxDraftTokens, program_->limits().max_outputs - 1, end - slot.tokens.size() - 1});
   draft_.push_back(slot.tokens.back());
   drafter_->propose(slot.tokens, most, draft_);
   slot.job->outcome.drafted_tokens += draft_.size() - 1;
@@ -146,10 +157,10 @@ void Engine::run_batch() {
   }
   if (top_count_ != 0) {
     top_.resize(batch_.output_count() * top_count_);
-    program_.step(batch_, top_count_, top_);
+    program_->step(batch_, top_count_, top_);
   } else {
-    logits_.resize(std::max(logits_.size(), batch_.output_count() * program_.vocabulary_size()));
-    program_.step(batch_, logits_);
+    logits_.resize(std::max(logits_.size(), batch_.output_count() * program_->vocabulary_size()));
+    program_->step(batch_, logits_);
   }
 }
 
@@ -157,7 +168,7 @@ void Engine::run_batch() {
 // it would be without a draft, so the distribution, and even a seed's reply, stay the same.
 size_t Engine::advance(Slot& slot, size_t first_output) {
   Job& job = *slot.job;
-  const size_t vocabulary = program_.vocabulary_size();
+  const size_t vocabulary = program_->vocabulary_size();
   for (size_t count = 1;; ++count) {
     const size_t output = first_output + count - 1;
     const int32_t token =
@@ -180,7 +191,7 @@ std::optional<Finish> Engine::emit(Slot& slot, int32_t token) {
   slot.tokens.push_back(token);
   if (!request.on_token(token)) return Finish::kDeclined;
   if (slot.tokens.size() - request.prompt.size() == request.max_tokens) return Finish::kMaxTokens;
-  if (slot.tokens.size() == program_.limits().max_positions) return Finish::kContextFull;
+  if (slot.tokens.size() == program_->limits().max_positions) return Finish::kContextFull;
   return std::nullopt;
 }
 

@@ -11,6 +11,7 @@
 #include "libs/engine/draft_budget.hpp"
 #include "libs/engine/drafter.hpp"
 #include "libs/engine/sampler.hpp"
+#include "libs/engine/swap.hpp"
 
 namespace aprhost::engine {
 
@@ -41,9 +42,9 @@ class Engine {
  public:
   using RequestId = uint64_t;
 
-  // `program` comes from engine::compile and outlives the engine. A drafter works while only one sequence
+  // `program` comes from engine::compile. A drafter works while only one sequence
   // runs, and needs room for kMaxDraftTokens + 1 outputs.
-  explicit Engine(core::Program& program, std::unique_ptr<Drafter> drafter = nullptr);
+  explicit Engine(std::unique_ptr<core::Program> program, std::unique_ptr<Drafter> drafter = nullptr);
 
   // Requests start in order, as many at once as the program has sequences.
   RequestId submit(Request request);
@@ -52,6 +53,11 @@ class Engine {
   // Runs one batch: a token for each reply under way, then as much of the prompts as fits. False if there
   // was nothing to do.
   bool step();
+
+  // Goes on with `next`, which has the same graph and limits, and frees the old program. If this throws, the
+  // old one keeps running.
+  SwapReport swap(std::unique_ptr<core::Program> next, Transfer transfer = Transfer::kMove);
+  const core::Program& program() const { return *program_; }
 
  private:
   struct Job {
@@ -83,7 +89,7 @@ class Engine {
   std::optional<Finish> emit(Slot& slot, int32_t token);
   static void finish(Slot& slot, Finish finish);
 
-  core::Program& program_;
+  std::unique_ptr<core::Program> program_;
   std::vector<Slot> slots_;
   std::deque<Job> waiting_;
   RequestId next_id_ = 1;

@@ -8,9 +8,9 @@
 
 namespace aprhost::engine {
 
-// Feeds the tokens in steps of as many rows as the program can give logits for, and hands each step's
-// logits, [rows, vocabulary], to `receive`.
-void score(core::Program& program, std::span<const int32_t> tokens,
+// Feeds the tokens after the first `cached_count` in steps of as many rows as the program can give logits
+// for, and hands each step's logits, [rows, vocabulary], to `receive`.
+void score(core::Program& program, std::span<const int32_t> tokens, size_t cached_count,
            const std::function<void(std::span<const float> logits)>& receive);
 
 }  // namespace aprhost::engine

@@ -1,0 +1,43 @@
+#include "apps/swaps.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/text.hpp"
+
+namespace aprhost::app {
+
+Options swap_options() {
+  return {{"swap-backend", "NAME@N", "go on on another backend after N tokens; repeatable", true},
+          {"swap-replay", "", "at a swap, compute the cache again instead of moving it"}};
+}
+
+SwapPlan::SwapPlan(const Invocation& invocation)
+    : registry_(invocation.registry()),
+      transfer_(invocation.has("swap-replay") ? engine::Transfer::kReplay : engine::Transfer::kMove) {
+  for (const std::string& text : invocation.texts("swap-backend")) {
+    const size_t at = text.rfind('@');
+    Entry entry{sdk::lower_case(text.substr(0, at))};
+    const char* end = text.data() + text.size();
+    const auto [stop, problem] = std::from_chars(text.data() + (at + 1), end, entry.after_tokens);
+    if (at == std::string::npos || problem != std::errc() || stop != end) {
+      sdk::fail(sdk::Status::kBadArgument, "--swap-backend needs NAME@N, such as cpu@8, not '", text, "'");
+    }
+    core::find_backend(registry_, entry.backend);
+    pending_.push_back(std::move(entry));
+  }
+  std::ranges::stable_sort(pending_, {}, &Entry::after_tokens);
+}
+
+void SwapPlan::perform_next(const core::Program& current, const Swap& swap) {
+  const std::string backend = std::move(pending_.front().backend);
+  pending_.pop_front();
+  auto next = std::make_unique<core::Program>(registry_, backend, current.graph(), current.limits());
+  const std::string description = next->device_description();
+  const engine::SwapReport report = swap(std::move(next), transfer_);
+  sdk::inform("swapped to ", backend, " (", description, "): ", report.moved_tokens, " tokens moved, ",
+              report.replayed_tokens, " replayed");
+}
+
+}  // namespace aprhost::app

@@ -1,0 +1,282 @@
+#include "libs/engine/engine.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "core/graph_builder.hpp"
+#include "libs/engine/compile.hpp"
+#include "libs/engine/score.hpp"
+#include "tests/support/support.hpp"
+
+namespace aprhost::engine {
+namespace {
+
+using Tokens = std::vector<int32_t>;
+
+constexpr uint32_t kVocabulary = 50;
+constexpr uint32_t kWidth = 32;
+
+// One attention layer, whose every output depends on the whole sequence.
+sdk::Graph make_graph(uint32_t seed) {
+  std::mt19937 random(seed);
+  const auto matrix = [&](const char* name, uint64_t rows, float gain) {
+    std::vector<float> values(rows * kWidth);
+    for (float& value : values) value = std::normal_distribution<float>(0, gain)(random);
+    return sdk::Tensor::from_floats(name, {rows, kWidth}, values);
+  };
+  const auto frequencies =
+      sdk::Tensor::from_floats("frequencies", {8}, std::vector{1.F, .5F, .2F, .1F, .05F, .02F, .01F, .005F});
+  core::GraphBuilder g;
+  const core::Value x = g.embed(matrix("table", kVocabulary, 1));
+  const core::Value q = g.rope(g.matmul(x, matrix("q", kWidth, 0.3F)), frequencies, 16);
+  const core::Value k = g.rope(g.matmul(x, matrix("k", kWidth, 0.3F)), frequencies, 16);
+  const core::Value v = g.matmul(x, matrix("v", kWidth, 0.5F));
+  g.matmul(g.add(x, g.attention(q, k, v, 16, 0.25F)), matrix("output", kVocabulary, 0.2F));
+  return std::move(g).finish();
+}
+
+Tokens random_tokens(size_t count, uint32_t seed) {
+  std::mt19937 random(seed);
+  Tokens tokens(count);
+  for (int32_t& token : tokens) token = random() % kVocabulary;
+  return tokens;
+}
+
+struct Reply {
+  Tokens tokens;
+  std::optional<Outcome> outcome;
+};
+
+Engine::RequestId submit(Engine& engine, Request request, Reply& reply) {
+  request.on_token = [&](int32_t token) {
+    reply.tokens.push_back(token);
+    return true;
+  };
+  request.on_finish = [&](const Outcome& outcome) { reply.outcome = outcome; };
+  return engine.submit(std::move(request));
+}
+
+void drain(Engine& engine) {
+  while (engine.step()) {
+  }
+}
+
+Reply run(Engine& engine, const Request& request) {
+  Reply reply;
+  submit(engine, request, reply);
+  drain(engine);
+  return reply;
+}
+
+// Knows the reply, and spoils every fifth guess.
+class ScriptedDrafter : public Drafter {
+ public:
+  explicit ScriptedDrafter(Tokens script) : script_(std::move(script)) {}
+  void start(std::span<const int32_t>) override {}
+  void propose(std::span<const int32_t> tokens, size_t most, Tokens& draft) override {
+    for (size_t i = tokens.size(); i < tokens.size() + most; ++i)
+      draft.push_back((script_.at(i) + (i % 5 == 0)) % kVocabulary);
+  }
+
+ private:
+  Tokens script_;
+};
+
+class EngineOn : public testing::TestWithParam<std::string> {
+ protected:
+  std::unique_ptr<core::Program> program(const Workload& workload, uint32_t seed = 1) const {
+    return compile(test::registry(), make_graph(seed),
+                   {.name = GetParam(), .thread_count = 1, .reproducible = true}, workload);
+  }
+
+  Reply alone(const Request& request, uint32_t context = 700) const {
+    Engine engine(program({context}));
+    return run(engine, request);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Backends, EngineOn, testing::Values("reference", "cpu"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(EngineOn, AGreedyReplyFollowsTheLogitsOfItsOwnText) {
+  Tokens text = random_tokens(60, 1);
+  const Tokens reply = alone({.prompt = text, .max_tokens = 12}).tokens;
+  text.insert(text.end(), reply.begin(), reply.end());
+  Tokens best;
+  score(*program({.context_tokens = 72, .outputs_per_sequence = 72}), text,
+        [&](std::span<const float> logits) {
+          for (size_t row = 59; row < 71; ++row) {
+            const auto values = logits.subspan(row * kVocabulary, kVocabulary);
+            best.push_back(std::ranges::max_element(values) - values.begin());
+          }
+        });
+  EXPECT_EQ(reply, best);
+}
+
+TEST_P(EngineOn, RepliesInABatchEqualRepliesAlone) {
+  const Sampling samplings[] = {{}, {.temperature = 1, .top_k = 8, .seed = 1}, {.temperature = 1, .seed = 2}};
+  std::vector<Request> requests;
+  for (const size_t length : {3, 530, 1, 64, 129, 65, 7}) {
+    requests.push_back({random_tokens(length, length), static_cast<uint32_t>(5 + length % 11),
+                        samplings[requests.size() % 3]});
+  }
+  Engine engine(program({.context_tokens = 600, .sequence_count = 3}));
+  std::vector<Reply> replies(requests.size());
+  for (size_t i = 0; i < requests.size(); ++i) submit(engine, requests[i], replies[i]);
+  drain(engine);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    EXPECT_EQ(replies[i].tokens.size(), requests[i].max_tokens);
+    EXPECT_EQ(replies[i].tokens, alone(requests[i]).tokens) << "request " << i;
+  }
+}
+
+TEST_P(EngineOn, APromptThatBeginsAlikeKeepsTheCache) {
+  Engine engine(program({200}));
+  Request request{.prompt = random_tokens(100, 1), .max_tokens = 8};
+  const Reply first = run(engine, request);
+  const Reply again = run(engine, request);
+  EXPECT_EQ(again.outcome->cached_prompt_tokens, 99);
+  EXPECT_EQ(again.tokens, first.tokens);
+
+  request.prompt[70] = (request.prompt[70] + 1) % kVocabulary;
+  const Reply forked = run(engine, request);
+  EXPECT_EQ(forked.outcome->cached_prompt_tokens, 70);
+  EXPECT_EQ(forked.tokens, alone(request).tokens);
+}
+
+TEST_P(EngineOn, SaysWhyAReplyEnded) {
+  Request request{.prompt = random_tokens(10, 1), .max_tokens = 6};
+  const Reply whole = alone(request);
+  EXPECT_EQ(whole.outcome->finish, Finish::kMaxTokens);
+  const Reply cramped = alone(request, 13);
+  EXPECT_EQ(cramped.outcome->finish, Finish::kContextFull);
+  EXPECT_EQ(cramped.tokens.size(), 3);
+  EXPECT_EQ(test::error_of([&] { alone(request, 10); }),
+            "8: the prompt has 10 tokens, which leaves no room for a reply in a context of 10");
+
+  request.stop_tokens = {kVocabulary + 1, whole.tokens[4]};
+  const Reply stopped = alone(request);
+  EXPECT_EQ(stopped.outcome->finish, Finish::kStopToken);
+  EXPECT_EQ(stopped.tokens, Tokens(whole.tokens.begin(), std::ranges::find(whole.tokens, whole.tokens[4])));
+}
+
+TEST_P(EngineOn, CancellingFreesTheSequence) {
+  Engine engine(program({100}));
+  const Request request{.prompt = random_tokens(5, 1), .max_tokens = 20};
+  Reply running;
+  Reply waiting;
+  Reply last;
+  const auto running_id = submit(engine, request, running);
+  const auto waiting_id = submit(engine, request, waiting);
+  submit(engine, request, last);
+  engine.step();
+  engine.cancel(waiting_id);
+  engine.cancel(running_id);
+  drain(engine);
+  EXPECT_EQ(running.outcome->finish, Finish::kCancelled);
+  EXPECT_EQ(running.tokens.size(), 1);
+  EXPECT_EQ(waiting.outcome->finish, Finish::kCancelled);
+  EXPECT_EQ(last.tokens, alone(request).tokens);
+}
+
+TEST_P(EngineOn, DraftsNeverChangeTheReply) {
+  const Workload wide{.context_tokens = 150, .outputs_per_sequence = kMaxDraftTokens + 1};
+  for (const Sampling& sampling :
+       {Sampling{}, Sampling{.temperature = 0.7F, .repeat_penalty = 1.2F, .seed = 5}}) {
+    const Request request{.prompt = random_tokens(50, 1), .max_tokens = 200, .sampling = sampling};
+    const Tokens expected = alone(request, 150).tokens;
+    Tokens script = request.prompt;
+    script.insert(script.end(), expected.begin(), expected.end());
+
+    Engine scripted(program(wide), std::make_unique<ScriptedDrafter>(script));
+    const Reply reply = run(scripted, request);
+    EXPECT_EQ(reply.tokens, expected);
+    EXPECT_GT(reply.outcome->accepted_tokens, 0);
+    EXPECT_GT(reply.outcome->drafted_tokens, reply.outcome->accepted_tokens);
+
+    Engine looking_up(program(wide), lookup_drafter());
+    EXPECT_EQ(run(looking_up, request).tokens, expected);
+    Engine with_model(program(wide), model_drafter(program({120}, 2), kVocabulary - 5));
+    EXPECT_EQ(run(with_model, request).tokens, expected);
+  }
+}
+
+TEST_P(EngineOn, AModelDraftsItsOwnGreedyReply) {
+  const auto drafter = model_drafter(program({100}), kVocabulary);
+  size_t guess_count = 0;
+  Tokens text = random_tokens(20, 1);
+  drafter->start(text);
+  for (const int32_t next : random_tokens(40, 2)) {
+    Tokens draft;
+    drafter->propose(text, 3, draft);
+    EXPECT_EQ(draft, alone({.prompt = text, .max_tokens = static_cast<uint32_t>(draft.size())}).tokens);
+    guess_count += draft.size();
+    text.push_back(next);
+  }
+  EXPECT_GT(guess_count, 10);
+}
+
+TEST_P(EngineOn, ASwapCarriesEverySequenceOn) {
+  const Workload workload{.context_tokens = 200, .sequence_count = 2};
+  const Request requests[] = {{random_tokens(130, 1), 12, {.temperature = 1, .seed = 1}},
+                              {random_tokens(60, 2), 12}};
+  for (const Transfer transfer : {Transfer::kMove, Transfer::kReplay}) {
+    Engine engine(program(workload));
+    Reply replies[2];
+    for (const int i : {0, 1}) submit(engine, requests[i], replies[i]);
+    for (int i = 0; i < 5; ++i) engine.step();
+    const SwapReport report = engine.swap(program(workload), transfer);
+    EXPECT_EQ(report.moved_tokens, transfer == Transfer::kMove ? 134 + 64 : 0);
+    EXPECT_EQ(report.replayed_tokens, transfer == Transfer::kMove ? 0 : 134 + 64);
+    drain(engine);
+    for (const int i : {0, 1}) EXPECT_EQ(replies[i].tokens, alone(requests[i]).tokens);
+  }
+}
+
+TEST_P(EngineOn, ASwapThatFailsHalfwayLeavesTheOldBackendRunning) {
+  const Request request{.prompt = random_tokens(130, 1), .max_tokens = 12};
+  Engine engine(program({200}));
+  Reply reply;
+  submit(engine, request, reply);
+  engine.step();
+  EXPECT_NE(test::error_of([&] { engine.swap(program({100})); }), "no error");
+  drain(engine);
+  EXPECT_EQ(reply.tokens, alone(request).tokens);
+}
+
+Tokens look_up(const Tokens& text, size_t most) {
+  const auto drafter = lookup_drafter();
+  drafter->start(std::span(text).first(2));
+  Tokens draft;
+  drafter->propose(text, most, draft);
+  return draft;
+}
+
+TEST(LookupDrafter, ContinuesTheLongestEarlierMatch) {
+  EXPECT_EQ(look_up({1, 2, 3, 4, 5, 9, 2, 3}, 8), Tokens());
+  EXPECT_EQ(look_up({1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 2, 3, 4, 30, 1, 2, 3, 4}, 8), Tokens({5, 6, 7, 8}));
+  EXPECT_EQ(look_up({1, 2, 3, 4, 5, 6, 1, 2, 3}, 2), Tokens({4, 5}));
+  EXPECT_EQ(look_up({1, 2, 1, 2, 1, 2, 1}, 8), Tokens({2, 1, 2, 1, 2}));
+}
+
+// The time for 10,000 tokens, where a plain step takes 1 and a step with a draft takes 2.
+double simulated_time(size_t tokens_per_draft) {
+  DraftBudget budget;
+  double time = 0;
+  for (size_t tokens = 0; tokens < 10000;) {
+    const bool drafts = budget.allows_a_draft();
+    drafts ? budget.record_draft(2, tokens_per_draft) : budget.record_plain(1);
+    time += drafts ? 2 : 1;
+    tokens += drafts ? tokens_per_draft : 1;
+  }
+  return time;
+}
+
+TEST(DraftBudget, BadGuessesCostUnderThreePercentAndGoodOnesGoOn) {
+  EXPECT_LT(simulated_time(1), 10300);
+  EXPECT_LT(simulated_time(8), 2510);
+}
+
+}  // namespace
+}  // namespace aprhost::engine
