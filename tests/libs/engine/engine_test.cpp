@@ -104,7 +104,7 @@ TEST_P(EngineOn, AGreedyReplyFollowsTheLogitsOfItsOwnText) {
   const Tokens reply = alone({.prompt = text, .max_tokens = 12}).tokens;
   text.insert(text.end(), reply.begin(), reply.end());
   Tokens best;
-  score(*program({.context_tokens = 72, .outputs_per_sequence = 72}), text,
+  score(*program({.context_tokens = 72, .outputs_per_sequence = 72}), text, 0,
         [&](std::span<const float> logits) {
           for (size_t row = 59; row < 71; ++row) {
             const auto values = logits.subspan(row * kVocabulary, kVocabulary);
