@@ -1,0 +1,51 @@
+#include "libs/chat/chat_template.hpp"
+
+#include "aprhost/sdk/text.hpp"
+
+namespace aprhost::chat {
+namespace {
+
+using jinja::Value;
+
+std::string choose(const ChatTemplate::Named& sources, bool has_tools) {
+  if (has_tools && sources.contains("tool_use")) return "tool_use";
+  if (sources.contains("default")) return "default";
+  if (sources.empty()) sdk::fail(sdk::Status::kBadArgument, "the model has no chat template");
+  std::vector<std::string> names;
+  for (const auto& source : sources) names.push_back(source.first);
+  sdk::fail(sdk::Status::kCannotLoad, "the model has no default chat template, only: ", sdk::join(names));
+}
+
+std::string describe(const std::string& name) {
+  return name == "default" ? "chat template" : sdk::concat("chat template '", name, "'");
+}
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(const Named& sources, const Named& special_tokens, bool has_tools)
+    : subject_(describe(choose(sources, has_tools))), template_(sdk::with_subject(subject_, [&] {
+        return jinja::Template(sdk::without_bom(sources.at(choose(sources, has_tools))));
+      })) {
+  for (const auto& [name, text] : special_tokens) defaults_.set(Value::of_text(name), Value::of_text(text));
+  defaults_.set(Value::of_text("documents"), Value());
+  defaults_.set(Value::of_text("add_generation_prompt"), Value::of_boolean(true));
+}
+
+jinja::Text ChatTemplate::render(const Conversation& conversation) const {
+  jinja::Dict variables = defaults_;
+  for (const auto& [name, value] : conversation.variables().entries()) variables.set(name, value);
+  variables.set(Value::of_text("messages"), Value::of_items(conversation.messages()));
+  variables.set(Value::of_text("tools"), conversation.tools());
+  return sdk::with_subject(subject_, [&] { return template_.render(variables); });
+}
+
+std::vector<std::string> ChatTemplate::unread(const Conversation& conversation) const {
+  std::vector<std::string> names;
+  if (conversation.tools().truthy() && !template_.mentions("tools")) names.emplace_back("tools");
+  for (const auto& variable : conversation.variables().entries()) {
+    if (!template_.mentions(variable.first.bytes())) names.emplace_back(variable.first.bytes());
+  }
+  return names;
+}
+
+}  // namespace aprhost::chat

@@ -1,0 +1,196 @@
+#include "libs/chat/conversation.hpp"
+
+#include <algorithm>
+
+#include "aprhost/sdk/json.hpp"
+
+namespace aprhost::chat {
+namespace {
+
+using core::Origin;
+using jinja::Dict;
+using jinja::Value;
+using sdk::Json;
+
+// A role becomes template text, and some templates build a token from it, so it cannot be just any word.
+constexpr std::string_view kRoles[] = {"system", "developer", "user",   "assistant",
+                                       "tool",   "function",  "ipython"};
+
+template <class... Parts>
+[[noreturn]] void malformed(const Parts&... parts) {
+  sdk::fail(sdk::Status::kMalformed, parts...);
+}
+
+const Json& require(const Json& value, Json::value_t type, std::string_view name) {
+  if (value.type() != type)
+    malformed(name, " must be a JSON ", Json(type).type_name(), ", not ", value.type_name());
+  return value;
+}
+
+// Null for a member that is missing.
+const Json& member(const Json& object, const std::string& name) {
+  static const Json null;
+  const auto found = object.find(name);
+  return found == object.end() ? null : *found;
+}
+
+const std::string& text_member(const Json& object, const std::string& name) {
+  const Json& value = member(object, name);
+  if (value.is_null()) malformed("'", name, "' is missing");
+  return require(value, Json::value_t::string, "'" + name + "'").get_ref<const std::string&>();
+}
+
+// Runs `visit` on each of an array of objects. An error names the item.
+template <class Visit>
+void for_each_object(const Json& array, std::string_view name, const Visit& visit) {
+  require(array, Json::value_t::array, sdk::concat("'", name, "'"));
+  for (size_t i = 0; i < array.size(); ++i) {
+    const std::string place = sdk::concat(name, '[', i, ']');
+    require(array[i], Json::value_t::object, place);
+    sdk::with_subject(place, [&] { visit(array[i]); });
+  }
+}
+
+Value key(std::string_view name) { return Value::of_text(name); }
+
+// Text parts are joined: given a list, most templates fail, print its repr, or leave the text out.
+Value read_content(const Json& content, Origin origin) {
+  if (content.is_string()) return to_value(content, origin);
+  if (!content.is_array()) {
+    malformed("'content' must be a string, an array of text parts or null, not ", content.type_name());
+  }
+  jinja::Text text;
+  for_each_object(content, "content", [&](const Json& part) {
+    const std::string& type = text_member(part, "type");
+    if (type != "text") malformed("only parts of type 'text' are supported, not '", type, "'");
+    text.append(text_member(part, "text"), origin);
+  });
+  return Value::of_text(std::move(text));
+}
+
+// OpenAI's clients send the arguments as JSON in a string, which a template would encode a second time.
+Value read_function_call(const Json& function, Origin origin) {
+  text_member(function, "name");
+  Json arguments = member(function, "arguments");
+  if (arguments.is_string() && !arguments.get_ref<const std::string&>().empty()) {
+    arguments =
+        sdk::with_subject("'arguments'", [&] { return sdk::parse_json(text_member(function, "arguments")); });
+  } else if (arguments.is_string() || arguments.is_null()) {
+    arguments = Json::object();
+  }
+  Dict out = to_value(function, origin).dict();
+  out.set(key("arguments"), to_value(require(arguments, Json::value_t::object, "'arguments'"), origin));
+  return Value::of_dict(std::move(out));
+}
+
+Value read_tool_calls(const Json& calls, Origin origin) {
+  jinja::Values out;
+  for_each_object(calls, "tool_calls", [&](const Json& call) {
+    if (!call.contains("function")) return out.push_back(read_function_call(call, origin));
+    Dict wrapper = to_value(call, origin).dict();
+    wrapper.set(
+        key("function"),
+        read_function_call(require(member(call, "function"), Json::value_t::object, "'function'"), origin));
+    out.push_back(Value::of_dict(std::move(wrapper)));
+  });
+  return Value::of_items(std::move(out));
+}
+
+// As transformers does, this drops null members and offers reasoning under each name that templates read.
+Value read_message(const Json& message) {
+  const std::string& role = text_member(message, "role");
+  if (std::find(std::begin(kRoles), std::end(kRoles), role) == std::end(kRoles)) {
+    malformed("the role '", role.substr(0, 80), "' is not one of ", sdk::join(kRoles));
+  }
+  const Origin origin = role == "assistant" ? Origin::kAssistant : Origin::kMessage;
+  if (role != "assistant" && member(message, "content").is_null()) malformed("'content' is missing");
+
+  std::optional<Value> reasoning;
+  for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
+    if (!reasoning && !member(message, name).is_null()) reasoning = to_value(member(message, name), origin);
+  }
+  Dict out;
+  if (reasoning) out.set(key("thinking"), *reasoning);
+  for (const auto& [name, value] : message.get_ref<const Json::object_t&>()) {
+    if (value.is_null()) continue;
+    out.set(Value::of_text(name, origin), name == "role"         ? Value::of_text(role)
+                                          : name == "content"    ? read_content(value, origin)
+                                          : name == "tool_calls" ? read_tool_calls(value, origin)
+                                                                 : to_value(value, origin));
+  }
+  if (reasoning) out.set(key("reasoning_content"), *reasoning);
+  return Value::of_dict(std::move(out));
+}
+
+}  // namespace
+
+Value to_value(const Json& json, Origin origin) {
+  if (json.is_string()) return Value::of_text(json.get_ref<const std::string&>(), origin);
+  if (json.is_boolean()) return Value::of_boolean(json.get<bool>());
+  if (json.is_number_unsigned()) return Value::of_unsigned(json.get<uint64_t>());
+  if (json.is_number_integer()) return Value::of_integer(json.get<int64_t>());
+  if (json.is_number_float()) return Value::of_float(json.get<double>());
+  if (json.is_array()) {
+    jinja::Values items;
+    for (const Json& item : json) items.push_back(to_value(item, origin));
+    return Value::of_items(std::move(items));
+  }
+  if (!json.is_object()) return {};
+  Dict entries;
+  for (const auto& [name, item] : json.get_ref<const Json::object_t&>()) {
+    entries.set(Value::of_text(name, origin), to_value(item, origin));
+  }
+  return Value::of_dict(std::move(entries));
+}
+
+Conversation Conversation::from_json(const Json& request) {
+  Conversation conversation;
+  const Json& messages = request.is_array() ? request : member(request, "messages");
+  if (messages.is_null()) malformed("expected a JSON object with 'messages'");
+  for_each_object(messages, "messages",
+                  [&](const Json& message) { conversation.messages_.push_back(read_message(message)); });
+  if (messages.empty()) malformed("'messages' is empty");
+
+  if (const Json& tools = member(request, "tools"); !tools.is_null()) {
+    for_each_object(tools, "tools", [](const Json& tool) {
+      if (tool.contains("function")) {
+        text_member(require(member(tool, "function"), Json::value_t::object, "'function'"), "name");
+      }
+    });
+    conversation.tools_ = to_value(tools, Origin::kMessage);
+  }
+  if (const Json& documents = member(request, "documents"); !documents.is_null()) {
+    for_each_object(documents, "documents", [](const Json&) {});
+    conversation.set_variable("documents", documents);
+  }
+  if (const Json& wanted = member(request, "add_generation_prompt"); !wanted.is_null()) {
+    conversation.set_variable("add_generation_prompt",
+                              require(wanted, Json::value_t::boolean, "'add_generation_prompt'"));
+  }
+  if (const Json& variables = member(request, "chat_template_kwargs"); !variables.is_null()) {
+    require(variables, Json::value_t::object, "'chat_template_kwargs'");
+    for (const auto& [name, value] : variables.get_ref<const Json::object_t&>())
+      conversation.set_variable(name, value);
+  }
+  return conversation;
+}
+
+void Conversation::add_message(const Json& message) {
+  const std::string place = sdk::concat("messages[", messages_.size(), ']');
+  require(message, Json::value_t::object, place);
+  messages_.push_back(sdk::with_subject(place, [&] { return read_message(message); }));
+}
+
+void Conversation::add_text(std::string_view role, std::string_view text) {
+  add_message({{"role", role}, {"content", text}});
+}
+
+void Conversation::set_variable(std::string_view name, const Json& value) {
+  if (name == "messages" || name == "tools") {
+    sdk::fail(sdk::Status::kBadArgument, "'", name,
+              "' belongs to the conversation, so it is not a template variable");
+  }
+  variables_.set(key(name), to_value(value, Origin::kMessage));
+}
+
+}  // namespace aprhost::chat

@@ -1,0 +1,38 @@
+// What a chat template is given: messages, tools and variables, each string marked with whose text it is.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string_view>
+
+#include "libs/chat/jinja/value.hpp"
+
+namespace aprhost::chat {
+
+// Copies share the strings. JSON of the wrong shape throws kMalformed, naming the place: "messages[2]: ...".
+class Conversation {
+ public:
+  // An OpenAI-style request: `messages`, and optionally `tools`, `documents`, `chat_template_kwargs` and
+  // `add_generation_prompt`; other members are the caller's. An array is taken as the messages.
+  static Conversation from_json(const nlohmann::ordered_json& request);
+
+  void add_message(const nlohmann::ordered_json& message);
+  // `text` must be UTF-8.
+  void add_text(std::string_view role, std::string_view text);
+  // Throws kBadArgument for "messages" and "tools", which are checked on their own way in.
+  void set_variable(std::string_view name, const nlohmann::ordered_json& value);
+
+  const jinja::Values& messages() const { return messages_; }
+  // None, unless there are tools.
+  const jinja::Value& tools() const { return tools_; }
+  const jinja::Dict& variables() const { return variables_; }
+
+ private:
+  jinja::Values messages_;
+  jinja::Value tools_;
+  jinja::Dict variables_;
+};
+
+// Every string in it, keys too, gets the origin.
+jinja::Value to_value(const nlohmann::ordered_json& json, core::Origin origin);
+
+}  // namespace aprhost::chat

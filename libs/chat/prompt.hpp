@@ -1,0 +1,26 @@
+// From a conversation or plain text to the tokens that a model starts from.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "libs/chat/conversation.hpp"
+#include "libs/tokenizer/vocabulary.hpp"
+
+namespace aprhost::chat {
+
+struct Prompt {
+  std::string text;
+  std::vector<core::Token> tokens;
+  std::vector<core::TextSpan> spans;  // The parts of `text` that are not the template's.
+  std::vector<std::string> unread;    // See ChatTemplate::unread.
+};
+
+// Through the model's chat template, which alone decides whether there is a BOS. Thread-safe.
+Prompt chat_prompt(const tokenizer::Vocabulary& vocabulary, const Conversation& conversation);
+
+// Without a template. The tokenizer adds its BOS, unless the text starts with one. With kTemplate as the
+// origin, special tokens written in the text are parsed.
+Prompt plain_prompt(const tokenizer::Vocabulary& vocabulary, std::string text, core::Origin origin);
+
+}  // namespace aprhost::chat
