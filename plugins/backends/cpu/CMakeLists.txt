@@ -17,6 +17,6 @@ endif()
 
 aprhost_add_plugin(aprhost_cpu ID cpu KIND backend PRIORITY 10
   DESCRIPTION "Threads and vector kernels, chosen for the processor at run time"
-  SOURCES attention.cpp cpu.cpp memory.cpp multiply.cpp plan.cpp program.cpp row_operations.cpp thread_pool.cpp
+  SOURCES attention.cpp cpu.cpp memory.cpp multiply.cpp program.cpp row_operations.cpp thread_pool.cpp
           weights.cpp)
-target_link_libraries(aprhost_cpu PRIVATE aprhost_cpu_kernels)
+target_link_libraries(aprhost_cpu PRIVATE aprhost_backends_shared aprhost_cpu_kernels)

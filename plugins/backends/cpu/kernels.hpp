@@ -10,6 +10,7 @@
 #pragma once
 
 #include "plugins/backends/cpu/layout.hpp"
+#include "plugins/backends/shared/activation.hpp"
 
 namespace aprhost::cpu {
 
@@ -45,7 +46,7 @@ struct Operand {
   size_t stride;      // Zero repeats one row.
 };
 
-enum class Activation : uint8_t { kNone, kSilu, kGeluTanh };
+using backends::Activation;
 
 // out = activation(x + bias) * (factor + factor_bias) + addend
 struct Combination {

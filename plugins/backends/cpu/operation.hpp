@@ -5,11 +5,21 @@
 #include <vector>
 
 #include "aprhost/abi/backend.h"
-#include "plugins/backends/cpu/plan.hpp"
+#include "plugins/backends/cpu/kernels.hpp"
 #include "plugins/backends/cpu/thread_pool.hpp"
 #include "plugins/backends/cpu/weights.hpp"
+#include "plugins/backends/shared/plan.hpp"
 
 namespace aprhost::cpu {
+
+using backends::kNoValue;
+using backends::Plan;
+using backends::Projection;
+using backends::Stage;
+using backends::ValueId;
+
+// One more line than an Operand needs keeps the rows of a column out of each other's cache sets.
+constexpr size_t stride_of(size_t width) { return ((width + kPanelRows - 1) / kPanelRows | 1) * kPanelRows; }
 
 // The rows in flight. Those of one sequence are adjacent and ascend.
 struct Rows {

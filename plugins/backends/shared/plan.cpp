@@ -1,10 +1,10 @@
-#include "plugins/backends/cpu/plan.hpp"
+#include "plugins/backends/shared/plan.hpp"
 
 #include <algorithm>
 #include <map>
 #include <optional>
 
-namespace aprhost::cpu {
+namespace aprhost::backends {
 namespace {
 
 using sdk::Node;
@@ -58,7 +58,8 @@ class Fuser {
         found->addend = other;
         return found;
       }
-      if (is_private(other, Op::kMatmul) && node(other).inputs[0] == found->main->inputs[0]) {
+      if (is_private(other, Op::kMatmul) && node(other).inputs[0] == found->main->inputs[0] &&
+          &graph_.weight(node(other), 0).type() == &graph_.weight(*found->main, 0).type()) {
         found->factor = &node(other);
         return found;
       }
@@ -169,7 +170,7 @@ class Fuser {
 
 }  // namespace
 
-Plan::Plan(const sdk::Graph& graph) : logits(graph.nodes.size() - 1) {
+Plan::Plan(const sdk::Graph& graph, size_t (*stride_of)(size_t width)) : logits(graph.nodes.size() - 1) {
   Fuser fuser(graph);
   stages = fuser.take_stages();
   widths = fuser.take_widths();
@@ -185,25 +186,24 @@ Plan::Plan(const sdk::Graph& graph) : logits(graph.nodes.size() - 1) {
 
   offsets.resize(widths.size());
   std::vector<ValueId> live;
-  std::multimap<size_t, size_t> vacant;  // Offsets, by stride.
+  std::multimap<size_t, size_t> vacant;  // Offsets, by width.
   for (size_t index = 0; index < stages.size(); ++index) {
     if (index == first_output_stage) carried = live;
     for (const ValueId value : stages[index].outputs) {
       if (value == logits) continue;
-      const size_t stride = stride_of(widths[value]);
-      if (const auto found = vacant.find(stride); found != vacant.end()) {
+      if (const auto found = vacant.find(widths[value]); found != vacant.end()) {
         offsets[value] = vacant.extract(found).mapped();
       } else {
         offsets[value] = floats_per_row;
-        floats_per_row += stride;
+        floats_per_row += stride_of(widths[value]);
       }
       live.push_back(value);
     }
     for (const ValueId value : live) {
-      if (last_use[value] == index) vacant.emplace(stride_of(widths[value]), offsets[value]);
+      if (last_use[value] == index) vacant.emplace(widths[value], offsets[value]);
     }
     std::erase_if(live, [&](ValueId value) { return last_use[value] == index; });
   }
 }
 
-}  // namespace aprhost::cpu
+}  // namespace aprhost::backends

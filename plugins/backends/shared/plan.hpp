@@ -4,15 +4,16 @@
 #include <vector>
 
 #include "aprhost/sdk/graph.hpp"
-#include "plugins/backends/cpu/kernels.hpp"
+#include "plugins/backends/shared/activation.hpp"
 
-namespace aprhost::cpu {
+namespace aprhost::backends {
 
 // A node's result has the node's index. Tables of RoPE angles come after those.
 using ValueId = uint32_t;
 constexpr ValueId kNoValue = UINT32_MAX;
 
-// out = activation(main x) * (factor x) + addend, where `main` and `factor` are matmuls.
+// out = activation(main x) * (factor x) + addend, where `main` and `factor` are matmuls whose weights
+// have one type.
 struct Projection {
   const sdk::Node* main = nullptr;
   Activation activation = Activation::kNone;
@@ -42,7 +43,9 @@ struct Stage {
 
 // Points into the graph.
 struct Plan {
-  explicit Plan(const sdk::Graph& graph);
+  // `stride_of` gives the floats between the rows of a value. Only values of one width share memory, so what
+  // lies between the width and the stride stays as it was first set.
+  Plan(const sdk::Graph& graph, size_t (*stride_of)(size_t width));
 
   std::vector<Stage> stages;
   std::vector<size_t> widths;   // Of each value.
@@ -54,7 +57,4 @@ struct Plan {
   std::vector<ValueId> carried;  // What is made before that stage and needed in it or after it.
 };
 
-// One more line than an Operand needs keeps the rows of a column out of each other's cache sets.
-constexpr size_t stride_of(size_t width) { return ((width + kPanelRows - 1) / kPanelRows | 1) * kPanelRows; }
-
-}  // namespace aprhost::cpu
+}  // namespace aprhost::backends
