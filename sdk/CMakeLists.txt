@@ -8,6 +8,7 @@ add_library(aprhost_sdk STATIC
   src/log.cpp
   src/mapped_file.cpp
   src/metadata.cpp
+  src/packed_metadata.cpp
   src/tensor.cpp
   src/tensor_type.cpp
   src/text.cpp
@@ -21,3 +22,7 @@ set_source_files_properties(src/decode.cpp src/interpreter.cpp PROPERTIES COMPIL
 add_library(aprhost_sdk_json STATIC src/json.cpp)
 add_library(aprhost::sdk_json ALIAS aprhost_sdk_json)
 target_link_libraries(aprhost_sdk_json PUBLIC aprhost_sdk nlohmann_json::nlohmann_json)
+
+add_library(aprhost_sdk_entries STATIC src/entries.cpp)
+add_library(aprhost::sdk_entries ALIAS aprhost_sdk_entries)
+target_link_libraries(aprhost_sdk_entries PUBLIC aprhost_sdk PRIVATE OpenSSL::Crypto PkgConfig::xxHash ZLIB::ZLIB)

@@ -30,6 +30,13 @@ bool Gguf::recognises(const std::string&, std::string_view head) noexcept {
          head.starts_with("tjgg");
 }
 
+std::optional<uint32_t> Gguf::id_of(std::string_view name) noexcept {
+  for (const TypeId& type : kTypeIds) {
+    if (type.name == name) return type.id;
+  }
+  return std::nullopt;
+}
+
 const sdk::TensorType& Gguf::type_of(uint32_t id) {
   for (const TypeId& type : kTypeIds) {
     if (type.id == id) return sdk::tensor_type(type.name);

@@ -1,30 +1,17 @@
-#include <algorithm>
-#include <unordered_set>
-
-#include "aprhost/sdk/boundary.hpp"
+#include "aprhost/sdk/cursor.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
+#include "aprhost/sdk/packed_metadata.hpp"
 #include "plugins/formats/gguf/gguf.hpp"
-#include "plugins/formats/shared/cursor.hpp"
 #include "plugins/formats/shared/layout.hpp"
 
 namespace aprhost::formats {
 namespace {
 
 using sdk::concat;
+using sdk::Cursor;
 using sdk::fail;
+using sdk::require_at_most;
 using sdk::Status;
-
-constexpr uint64_t kMaxKeys = 1 << 16;
-constexpr uint64_t kMaxNameBytes = 65535;
-constexpr uint64_t kMaxElements = 1 << 23;  // Strings and arrays inside arrays: each costs memory.
-constexpr int kMaxArrayDepth = 16;
-
-// What the metadata points into.
-struct Storage {
-  std::shared_ptr<const sdk::MappedFile> file;
-  std::vector<std::vector<aprh_str>> texts;
-  std::vector<std::vector<aprh_value>> arrays;
-};
 
 struct TensorEntry {
   std::string_view name;
@@ -37,19 +24,20 @@ struct TensorEntry {
 class Reader {
  public:
   explicit Reader(const std::shared_ptr<const sdk::MappedFile>& file)
-      : storage_(std::make_shared<Storage>(Storage{file})), cursor_(file->content()) {}
+      : file_(file), cursor_(file->content()) {}
 
   sdk::Container read() {
     read_version();
     const auto tensor_count = cursor_.read<uint64_t>();
     const auto key_count = cursor_.read<uint64_t>();
     require_at_most("tensors", tensor_count, kMaxTensors);
-    require_at_most("metadata keys", key_count, kMaxKeys);
 
-    sdk::Container container{.dialect = std::string(sdk::kGgufDialect), .metadata = read_metadata(key_count)};
+    sdk::Container container{.dialect = std::string(sdk::kGgufDialect),
+                             .metadata = sdk::unpack_metadata(cursor_, key_count, file_)};
     std::vector<TensorEntry> entries;
     for (uint64_t i = 0; i < tensor_count; ++i) {
-      const std::string_view name = sdk::with_subject("the tensor table", [&] { return read_name(); });
+      const std::string_view name =
+          sdk::with_subject("the tensor table", [&] { return sdk::unpack_name(cursor_); });
       entries.push_back(sdk::with_subject(concat("tensor '", name, "'"), [&] { return read_entry(name); }));
     }
 
@@ -60,9 +48,8 @@ class Reader {
         fail(Status::kMalformed, "tensor '", entry.name, "' has the impossible offset ", entry.offset,
              " (the alignment is ", alignment, ")");
       }
-      container.tensors.push_back(sdk::Tensor::mapped(std::string(entry.name), *entry.type,
-                                                      std::move(entry.shape), storage_->file,
-                                                      data_offset + entry.offset));
+      container.tensors.push_back(sdk::Tensor::mapped(
+          std::string(entry.name), *entry.type, std::move(entry.shape), file_, data_offset + entry.offset));
     }
     require_no_overlap(container.tensors);
     return container;
@@ -70,7 +57,7 @@ class Reader {
 
  private:
   void read_version() {
-    require_no_lfs_pointer(storage_->file->content());
+    require_no_lfs_pointer(file_->content());
     const std::string_view magic = cursor_.take(4);
     if (magic != "GGUF") {
       fail(Status::kMalformed,
@@ -85,61 +72,6 @@ class Reader {
     }
   }
 
-  std::string_view read_text() { return cursor_.take(cursor_.read<uint64_t>()); }
-
-  std::string_view read_name() {
-    const std::string_view name = read_text();
-    require_at_most("bytes in a name", name.size(), kMaxNameBytes);
-    return name;
-  }
-
-  sdk::Metadata read_metadata(uint64_t key_count) {
-    sdk::Metadata metadata;
-    std::unordered_set<std::string_view> seen;
-    for (uint64_t i = 0; i < key_count; ++i) {
-      const std::string_view key = sdk::with_subject("the metadata", [&] { return read_name(); });
-      if (!seen.insert(key).second) fail(Status::kMalformed, "there are two metadata keys named '", key, "'");
-      const aprh_value value = sdk::with_subject(concat("metadata key '", key, "'"),
-                                                 [&] { return read_value(cursor_.read<uint32_t>()); });
-      metadata.append(std::string(key), sdk::Value(value, storage_));
-    }
-    return metadata;
-  }
-
-  // GGUF's value type ids are the container's.
-  aprh_value read_value(uint32_t type) {
-    if (type == APRH_VALUE_ARRAY) return read_array(1);
-    if (type != APRH_VALUE_STRING) return {type, 0, 1, read_numbers(type, 1)};
-    const std::string_view text = read_text();
-    return {type, 0, text.size(), text.data()};
-  }
-
-  const void* read_numbers(uint32_t type, uint64_t count) {
-    const std::string_view bytes = cursor_.take(count, sdk::value_type_bytes(type));
-    if (type == APRH_VALUE_BOOL && bytes.find_first_not_of("\0\1", 0, 2) != std::string_view::npos) {
-      fail(Status::kMalformed, "a bool is neither 0 nor 1");
-    }
-    return bytes.data();
-  }
-
-  aprh_value read_array(int depth) {
-    require_at_most("levels of arrays", depth, kMaxArrayDepth);
-    const auto type = cursor_.read<uint32_t>();
-    const auto count = cursor_.read<uint64_t>();
-    if (sdk::value_type_bytes(type) != 0) return {APRH_VALUE_ARRAY, type, count, read_numbers(type, count)};
-
-    cursor_.require(count, sizeof(uint64_t));
-    require_at_most("strings and arrays inside arrays", element_count_ += count, kMaxElements);
-    if (type == APRH_VALUE_STRING) {
-      std::vector<aprh_str>& texts = storage_->texts.emplace_back(count);
-      for (aprh_str& text : texts) text = sdk::to_abi(read_text());
-      return {APRH_VALUE_ARRAY, type, count, texts.data()};
-    }
-    std::vector<aprh_value> arrays(count);
-    for (aprh_value& array : arrays) array = read_array(depth + 1);
-    return {APRH_VALUE_ARRAY, type, count, storage_->arrays.emplace_back(std::move(arrays)).data()};
-  }
-
   TensorEntry read_entry(std::string_view name) {
     const auto rank = cursor_.read<uint32_t>();
     require_at_most("dimensions", rank, Gguf::kMaxRank);
@@ -152,9 +84,8 @@ class Reader {
     return {name, std::move(shape), &type, cursor_.read<uint64_t>()};
   }
 
-  std::shared_ptr<Storage> storage_;
+  std::shared_ptr<const sdk::MappedFile> file_;
   Cursor cursor_;
-  uint64_t element_count_ = 0;
 };
 
 // "-00002-of-00003.gguf"

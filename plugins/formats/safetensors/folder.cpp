@@ -29,10 +29,6 @@ constexpr std::string_view kAssetNames[] = {"config.json",
                                             "chat_template.jinja",
                                             "chat_template.json"};
 
-bool is_asset(std::string_view name) {
-  return std::ranges::count(kAssetNames, name) != 0 || name.ends_with(".tiktoken");
-}
-
 bool is_pickle(std::string_view name) {
   return (name.starts_with("pytorch_model") && name.ends_with(".bin")) || name.ends_with(".pth") ||
          name.ends_with(".pt") || name.ends_with(".ckpt");
@@ -90,6 +86,10 @@ bool is_folder(const std::string& path) {
 
 }  // namespace
 
+bool SafeTensors::is_asset(std::string_view name) {
+  return std::ranges::count(kAssetNames, name) != 0 || name.ends_with(".tiktoken");
+}
+
 bool SafeTensors::recognises(const std::string& path, std::string_view head) noexcept {
   if (!is_folder(path)) {
     const std::string_view text = sdk::without_bom(head);
@@ -110,6 +110,9 @@ bool SafeTensors::recognises(const std::string& path, std::string_view head) noe
 sdk::Container SafeTensors::open(const std::string& path) {
   const bool whole_folder = is_folder(path);
   sdk::Container model = whole_folder ? read_folder(path) : read_file_or_index(path);
+  unstow(model);
+  if (!model.assets.empty()) return model;  // A file that brings its own may lie beside another model's.
+
   fs::path folder = whole_folder ? fs::path(path) : fs::path(path).parent_path();
   if (folder.empty()) folder = ".";
   for (const std::string& name : names_in(folder, is_asset)) {

@@ -3,17 +3,19 @@
 #include <map>
 #include <unordered_set>
 
+#include "aprhost/sdk/cursor.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "plugins/formats/safetensors/safetensors.hpp"
-#include "plugins/formats/shared/cursor.hpp"
 #include "plugins/formats/shared/layout.hpp"
 
 namespace aprhost::formats {
 namespace {
 
 using sdk::concat;
+using sdk::Cursor;
 using sdk::fail;
 using sdk::Json;
+using sdk::require_at_most;
 using sdk::Status;
 
 struct TensorEntry {

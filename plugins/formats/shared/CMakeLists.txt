@@ -1,1 +1,1 @@
-aprhost_add_library(aprhost_formats_shared layout.cpp)
+aprhost_add_library(aprhost_formats_shared layout.cpp tensor_writer.cpp)

@@ -12,10 +12,6 @@ using sdk::fail;
 using sdk::Status;
 using sdk::Tensor;
 
-void require_at_most(std::string_view what, uint64_t count, uint64_t limit) {
-  if (count > limit) fail(Status::kMalformed, "there are ", count, ' ', what, "; the limit is ", limit);
-}
-
 void require_unique_names(std::span<const Tensor> tensors) {
   std::unordered_set<std::string_view> seen;
   for (const Tensor& tensor : tensors) {

@@ -14,7 +14,6 @@ constexpr uint64_t kMaxTensors = uint64_t{1} << 20;
 constexpr uint64_t round_up(uint64_t value, uint64_t step) { return (value + step - 1) / step * step; }
 
 // Each throws kMalformed.
-void require_at_most(std::string_view what, uint64_t count, uint64_t limit);
 void require_unique_names(std::span<const sdk::Tensor> tensors);
 // For the mapped tensors of one file.
 void require_no_overlap(std::span<const sdk::Tensor> tensors);

@@ -9,10 +9,74 @@
 
 namespace aprhost::sdk {
 
+// Where a writer's bytes go; see aprh_format_output.
+class Output {
+ public:
+  explicit Output(const aprh_format_output& output) : output_(&output) {}
+
+  bool is_folder() const { return output_->is_folder != 0; }
+
+  void write(std::string_view file, uint64_t offset, std::string_view bytes) const {
+    call(output_->write, output_->context, to_abi(file), offset, to_abi(bytes));
+  }
+
+  Metadata final_metadata() const {
+    const aprh_entry* entries = nullptr;
+    uint64_t count = 0;
+    call(output_->final_metadata, output_->context, &entries, &count);
+    return Metadata::from_abi({entries, count});
+  }
+
+ private:
+  const aprh_format_output* output_;
+};
+
+namespace detail {
+
+template <class Format>
+constexpr aprh_format_writer kFormatWriter = {
+    .struct_size = sizeof(aprh_format_writer),
+    .extension = to_abi(Format::kExtension),
+    .dialects = to_abi(Format::kDialects),
+    .file_readers = to_abi(Format::kFileReaders),
+    .folder_readers = to_abi(Format::kFolderReaders),
+    .is_portable = [](aprh_str type) -> uint32_t { return Format::is_portable(view(type)); },
+    .write =
+        [](const aprh_container* container, const aprh_format_output* output, aprh_error* error) {
+          return guard(error, [&] { Format::write(Container::from_abi(*container), Output(*output)); });
+        },
+};
+
+template <class Format>
+constexpr const aprh_format_writer* format_writer() {
+  if constexpr (requires { &Format::write; }) return &kFormatWriter<Format>;
+  return nullptr;
+}
+
+template <class Format>
+constexpr decltype(aprh_format_api::check) format_check() {
+  if constexpr (requires { &Format::check; }) {
+    return [](aprh_str path, uint32_t* checked, aprh_error* error) {
+      return guard(error, [&] { *checked = Format::check(std::string(view(path))); });
+    };
+  }
+  return nullptr;
+}
+
+}  // namespace detail
+
 // The table for a class with:
 //
 //   static bool recognises(const std::string& path, std::string_view head) noexcept;
 //   static Container open(const std::string& path);
+//
+// and, if it has checksums or can write:
+//
+//   static bool check(const std::string& path);
+//
+//   static constexpr std::string_view kExtension, kDialects, kFileReaders, kFolderReaders;
+//   static bool is_portable(std::string_view type) noexcept;
+//   static void write(Container container, const Output& output);
 //
 // The host puts the path in front of the messages of `open`.
 template <class Format>
@@ -31,6 +95,8 @@ const aprh_format_api* format_api() {
             });
           },
       .close = [](aprh_format_file* file) { delete &unwrap<AbiContainer>(file); },
+      .check = detail::format_check<Format>(),
+      .writer = detail::format_writer<Format>(),
   };
   return &kApi;
 }

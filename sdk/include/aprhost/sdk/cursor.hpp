@@ -1,13 +1,14 @@
-// Reads little-endian fields one after another, and never past the end.
+// Little-endian fields, one after another. Reading never passes the end.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
+#include <string>
 #include <string_view>
 
 #include "aprhost/sdk/error.hpp"
 
-namespace aprhost::formats {
+namespace aprhost::sdk {
 
 class Cursor {
  public:
@@ -18,9 +19,9 @@ class Cursor {
   // Throws unless `count` items of `item_bytes` each are left.
   void require(uint64_t count, uint64_t item_bytes) const {
     if (count > (bytes_.size() - offset_) / item_bytes) {
-      sdk::fail(sdk::Status::kMalformed, "truncated: needs ", count,
-                item_bytes == 1 ? "" : sdk::concat(" times ", item_bytes), " bytes at offset ", offset_,
-                ", but there are only ", bytes_.size() - offset_);
+      fail(Status::kMalformed, "truncated: needs ", count,
+           item_bytes == 1 ? "" : concat(" times ", item_bytes), " bytes at offset ", offset_,
+           ", but there are only ", bytes_.size() - offset_);
     }
   }
 
@@ -43,4 +44,14 @@ class Cursor {
   uint64_t offset_ = 0;
 };
 
-}  // namespace aprhost::formats
+template <class Number>
+void put(std::string& out, Number number) {
+  out.append(reinterpret_cast<const char*>(&number), sizeof number);
+}
+
+// Throws kMalformed for a count from a file that passes its limit.
+inline void require_at_most(std::string_view what, uint64_t count, uint64_t limit) {
+  if (count > limit) fail(Status::kMalformed, "there are ", count, ' ', what, "; the limit is ", limit);
+}
+
+}  // namespace aprhost::sdk

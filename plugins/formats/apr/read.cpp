@@ -1,0 +1,181 @@
+#include <algorithm>
+
+#include "aprhost/sdk/cursor.hpp"
+#include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/threads.hpp"
+#include "plugins/formats/apr/apr.hpp"
+#include "plugins/formats/apr/exact.hpp"
+#include "plugins/formats/apr/header.hpp"
+#include "plugins/formats/apr/keys.hpp"
+#include "plugins/formats/apr/types.hpp"
+#include "plugins/formats/shared/layout.hpp"
+
+namespace aprhost::formats {
+namespace apr {
+namespace {
+
+using sdk::fail;
+using sdk::Status;
+
+constexpr uint64_t kMaxMetadataBytes = 100'000'000;
+
+IndexEntry read_entry(sdk::Cursor& cursor) {
+  IndexEntry entry{std::string(cursor.take(cursor.read<uint16_t>())), cursor.read<uint8_t>()};
+  entry.shape.resize(cursor.read<uint8_t>());
+  for (uint64_t& extent : entry.shape) extent = cursor.read<uint64_t>();
+  entry.offset = cursor.read<uint64_t>();
+  entry.byte_count = cursor.read<uint64_t>();
+  return entry;
+}
+
+// The entries in the order of their data, each inside the file.
+std::vector<IndexEntry> read_index(std::string_view file, const Header& header) {
+  sdk::require_at_most("tensors", header.tensor_count, kMaxTensors);
+  sdk::Cursor cursor(file.substr(0, header.data_offset), header.index_offset);
+  std::vector<IndexEntry> entries;
+  sdk::with_subject("the tensor index", [&] {
+    for (uint32_t i = 0; i < header.tensor_count; ++i) entries.push_back(read_entry(cursor));
+  });
+  std::ranges::stable_sort(entries, {}, &IndexEntry::offset);
+  for (const IndexEntry& entry : entries) {
+    const uint64_t data_bytes = file.size() - header.data_offset;
+    const uint64_t present = data_bytes - std::min(entry.offset, data_bytes);
+    if (entry.offset > data_bytes || entry.byte_count > present) {
+      fail(Status::kMalformed, "truncated: tensor '", entry.name, "' needs ", entry.byte_count,
+           " bytes at offset ", entry.offset, " of the data, but the file has only ", present, " there (",
+           file.size(), " in all)");
+    }
+  }
+  return entries;
+}
+
+// Some files end with the last tensor's padding.
+bool has_footer(std::string_view file, const Header& header, const std::vector<IndexEntry>& entries) {
+  uint64_t end = header.data_offset;
+  for (const IndexEntry& entry : entries) {
+    end = std::max(end, header.data_offset + entry.offset + round_up(entry.byte_count, kAlignment));
+  }
+  if (file.size() != end && file.size() != end + 4) {
+    fail(Status::kMalformed, file.size() < end + 4 ? "truncated: " : "", "the file has ", file.size(),
+         " bytes, but its tensors and checksum end at ", end + 4);
+  }
+  return file.size() != end;
+}
+
+// A tied output matrix is absent, has no bytes, shares the embedding's, or is a copy. The container keeps
+// only the copy, under the name of the dialect.
+void resolve_head(std::vector<IndexEntry>& entries) {
+  const auto head = std::ranges::find(entries, kHeadName, &IndexEntry::name);
+  const auto embedding = std::ranges::find_if(entries, is_embedding, &IndexEntry::name);
+  if (head == entries.end() || embedding == entries.end()) return;
+  const bool shared = head->offset == embedding->offset && head->byte_count == embedding->byte_count &&
+                      head->type_id == embedding->type_id;
+  if (head->shape == embedding->shape && (head->byte_count == 0 || shared)) {
+    entries.erase(head);
+  } else if (embedding->name == "token_embd.weight") {
+    head->name = "output.weight";
+  }
+}
+
+// Tokens of the form that upstream's reader takes for special when the file has no types.
+int32_t type_by_form(std::string_view token, bool has_scores) {
+  constexpr int32_t kNormal = 1, kUnknown = 2, kControl = 3, kByte = 6;
+  if (token == "<unk>") return kUnknown;
+  if (token == "<s>" || token == "</s>" ||
+      (token.size() > 4 && token.starts_with("<|") && token.ends_with("|>"))) {
+    return kControl;
+  }
+  return has_scores && token.size() == 6 && token.starts_with("<0x") && token.ends_with('>') ? kByte
+                                                                                             : kNormal;
+}
+
+// Applies upstream's rules for what its importers leave out.
+void complete(sdk::Container& container) {
+  sdk::Metadata& metadata = container.metadata;
+  const auto tokens = metadata.texts("tokenizer.ggml.tokens");
+  if (!tokens) return;
+  const bool has_merges = metadata.find("tokenizer.ggml.merges") != nullptr;
+  if (metadata.find("tokenizer.ggml.model") == nullptr) {
+    metadata.append("tokenizer.ggml.model", sdk::Value::of_text(has_merges ? "gpt2" : "llama"));
+  }
+  if (metadata.find("tokenizer.ggml.token_type") == nullptr) {
+    sdk::warn(
+        "the file does not mark its special tokens; those that look like <|this|>, <s> or </s> are taken as "
+        "such");
+    std::vector<int32_t> types;
+    for (const aprh_str token : *tokens) types.push_back(type_by_form(sdk::view(token), !has_merges));
+    metadata.append("tokenizer.ggml.token_type", sdk::Value::of_numbers(types));
+  }
+}
+
+// Upstream has defaults of its own for these, by architecture.
+void warn_of_missing_settings(const sdk::Json& keys, const sdk::Container& container) {
+  const bool rotates = container.find_tensor("blk.0.attn_q.weight") != nullptr ||
+                       container.find_tensor("model.layers.0.self_attn.q_proj.weight") != nullptr;
+  if (rotates && keys.value("rope_theta", sdk::Json()).is_null()) {
+    sdk::warn("the file does not state rope_theta; 10000 is used");
+  }
+}
+
+}  // namespace
+}  // namespace apr
+
+sdk::Container Apr::open(const std::string& path) {
+  using namespace apr;
+  const auto file = sdk::MappedFile::open(path);
+  const Header header = Header::read(file->content());
+  std::vector<IndexEntry> entries = read_index(file->content(), header);
+  const bool footer = has_footer(file->content(), header, entries);
+  const sdk::Json keys = sdk::with_subject("the metadata", [&] {
+    sdk::require_at_most("bytes", header.metadata_bytes, kMaxMetadataBytes);
+    return sdk::parse_json(file->content().substr(header.metadata_offset, header.metadata_bytes));
+  });
+  if (!footer && keys.contains(kExactKey))
+    fail(Status::kMalformed, "truncated: the checksum at the end is missing");
+
+  resolve_head(entries);
+  // Only a file from before Q4_K got its present id has it under the old one.
+  const bool old_q4_k = keys.contains("model_type") && keys["model_type"] == "transformer_lm_q4k" &&
+                        std::ranges::count(entries, 12, &IndexEntry::type_id) == 0;
+  std::vector<sdk::Tensor> tensors;
+  std::vector<sdk::Tensor> extents;
+  for (const IndexEntry& entry : entries) {
+    tensors.push_back(read_tensor(entry, file, header.data_offset, old_q4_k));
+    extents.push_back(sdk::Tensor::mapped(entry.name, sdk::tensor_type("u8"), {entry.byte_count}, file,
+                                          header.data_offset + entry.offset));
+  }
+  require_unique_names(tensors);
+  require_no_overlap(extents);
+
+  sdk::Container container = from_keys(keys, std::move(tensors));
+  if (!apply_exact_entry(container)) {
+    complete(container);
+    warn_of_missing_settings(keys, container);
+  }
+  return container;
+}
+
+bool Apr::check(const std::string& path) {
+  using namespace apr;
+  constexpr uint64_t kPieceBytes = 16 << 20;
+  const auto file = sdk::MappedFile::open(path);
+  const Header header = Header::read(file->content());
+  if (!has_footer(file->content(), header, read_index(file->content(), header))) return false;
+
+  const std::string_view covered = file->content().substr(0, file->size() - 4);
+  const auto piece = [&](uint64_t i) { return covered.substr(i * kPieceBytes, kPieceBytes); };
+  std::vector<uint32_t> checksums(round_up(covered.size(), kPieceBytes) / kPieceBytes);
+  sdk::parallel_for(checksums.size(), sdk::available_threads(), [&](uint64_t i) {
+    checksums[i] = checksum(piece(i));
+    file->evict(i * kPieceBytes, piece(i).size());
+  });
+  uint32_t whole = 0;
+  for (size_t i = 0; i < checksums.size(); ++i)
+    whole = combine_checksums(whole, checksums[i], piece(i).size());
+  if (whole != sdk::Cursor(file->content(), covered.size()).read<uint32_t>()) {
+    fail(Status::kCheckFailed, "the file does not match the CRC-32 at its end: it is damaged");
+  }
+  return true;
+}
+
+}  // namespace aprhost::formats
