@@ -1,0 +1,12 @@
+# Programs for docs/performance.md. compare.py runs memory_bandwidth.
+
+find_package(benchmark REQUIRED)
+
+add_executable(kernel_benchmarks kernels.cpp ../plugins/backends/cpu/memory.cpp)
+target_link_libraries(kernel_benchmarks PRIVATE aprhost_cpu_kernels benchmark::benchmark)
+
+add_executable(memory_bandwidth bandwidth.cpp ../plugins/backends/cpu/memory.cpp)
+target_include_directories(memory_bandwidth PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(memory_bandwidth PRIVATE aprhost::sdk)
+
+set_target_properties(kernel_benchmarks memory_bandwidth PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

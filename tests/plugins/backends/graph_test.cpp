@@ -1,0 +1,228 @@
+// The ops on rows, whole graphs, batches and outputs.
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "tests/plugins/backends/suite.hpp"
+
+namespace aprhost::test {
+namespace {
+
+using core::GraphBuilder;
+using core::Value;
+
+double peak_of(const Floats& values) {
+  const auto [low, high] = std::ranges::minmax(values);
+  return std::max(-low, high);
+}
+
+// One op on 5 rows of values up to `size`. Its error may be `errors` float errors of the largest result.
+void expect_op(const std::string& backend, uint32_t width, float size, double errors,
+               const std::function<void(GraphBuilder&, Value)>& op) {
+  GraphBuilder g;
+  op(g, g.embed(Random(width).tensor({5, width}, size).renamed("x")));
+  const sdk::Graph graph = std::move(g).finish();
+  const Floats expected = Runner("reference", graph, {}).count_to(5);
+  EXPECT_TRUE(
+      is_within(Runner(backend, graph, {}).count_to(5), expected, errors * kFloatError * peak_of(expected)))
+      << graph.nodes.back().name << " of width " << width << " and size " << size;
+}
+
+TEST_P(EveryBackend, RowOpsMatchReference) {
+  Random random(1);
+  for (const uint32_t width : {3, 16, 77, 1000}) {
+    const sdk::Tensor scale = random.tensor({width});
+    const sdk::Tensor bias = random.tensor({width});
+    const sdk::Tensor other = random.tensor({5, width});
+    for (const float size : {1e-3F, 6.0F, 200.0F, 1e5F, 1e30F}) {
+      expect_op(backend(), width, size, 0, [&](auto& g, Value x) { g.add(x, g.embed_position(other)); });
+      expect_op(backend(), width, size, 0, [&](auto& g, Value x) { g.mul(x, g.embed(other)); });
+      expect_op(backend(), width, size, 8, [&](auto& g, Value x) { g.silu(x); });
+      expect_op(backend(), width, size, 8, [&](auto& g, Value x) { g.gelu_tanh(x); });
+      expect_op(backend(), width, size, width + 8, [&](auto& g, Value x) { g.rms_norm(x, scale, 1e-5); });
+      expect_op(backend(), width, size, width + 8,
+                [&](auto& g, Value x) { g.layer_norm(x, scale, bias, 1e-5); });
+    }
+  }
+}
+
+TEST_P(EveryBackend, RopeMatchesReferenceAtFarPositions) {
+  Random random(2);
+  GraphBuilder g;
+  g.rope(g.embed(random.tensor({3, 60})), random.tensor({10}), 20);
+  const sdk::Graph graph = std::move(g).finish();
+  const int32_t tokens[] = {0, 1, 2};
+  Runner runner(backend(), graph, {.positions = 131072});
+  Runner reference("reference", graph, {.positions = 131072});
+  for (const uint32_t position : {0, 9000, 131069}) {
+    EXPECT_TRUE(is_within(runner.step({{0, position, tokens}}), reference.step({{0, position, tokens}}),
+                          8 * kFloatError));
+  }
+}
+
+// Any op on any earlier values, most often the latest, so that fused patterns arise whole and broken.
+sdk::Graph random_graph(Random& random) {
+  constexpr uint32_t kWidth = 20;
+  GraphBuilder g;
+  std::vector<Value> values = {g.embed(random.tensor({9, kWidth}))};
+  const auto pick = [&] {
+    return values[values.size() - 1 - random.below(random.below(std::min<size_t>(values.size(), 5)) + 1)];
+  };
+  const auto linear = [&](Value x) {
+    return g.matmul(x, random.matrix(kWeightTypes[random.below(3)], kWidth, kWidth, 0.4),
+                    random.below(2) == 0 ? std::optional(random.tensor({kWidth})) : std::nullopt);
+  };
+  for (uint32_t count = 1 + random.below(12); count > 0; --count) {
+    const Value a = pick();
+    const Value b = pick();
+    const uint32_t head_size = random.below(2) == 0 ? 4 : 10;
+    switch (random.below(13)) {
+      case 0: values.push_back(g.embed_position(random.tensor({9, kWidth}))); break;
+      case 1: values.push_back(g.rms_norm(a, random.tensor({kWidth}), 0.1)); break;
+      case 2: values.push_back(g.layer_norm(a, random.tensor({kWidth}), random.tensor({kWidth}), 0.1)); break;
+      case 3: values.push_back(g.rope(a, random.tensor({head_size / 2}), head_size)); break;
+      case 4: values.push_back(g.attention(a, b, pick(), head_size, 0.5)); break;
+      case 5: values.push_back(g.silu(a)); break;
+      case 6: values.push_back(g.gelu_tanh(a)); break;
+      case 7: values.push_back(g.mul(a, b)); break;
+      case 8: values.push_back(g.add(a, b)); break;
+      case 9: values.push_back(g.add(b, linear(a))); break;
+      case 10:
+        values.push_back(g.silu(linear(a)));
+        values.push_back(g.mul(values.back(), linear(b)));
+        break;
+      default: values.push_back(linear(a));
+    }
+  }
+  return std::move(g).finish();
+}
+
+// These graphs do not amplify errors much: the bound is eight roundings of a cache of 16 bits.
+TEST_P(EveryBackend, RandomGraphsMatchReference) {
+  for (uint32_t seed = 0; seed < 300; ++seed) {
+    Random random(seed);
+    const sdk::Graph graph = random_graph(random);
+    const std::vector<int32_t> tokens = random.tokens(9, 9);
+    const std::vector<Runner::Part> parts = {{1, 0, std::span(tokens).first(4), random.below(5)},
+                                             {0, 0, tokens, 1 + random.below(9)}};
+    const Runner::Options options = {.positions = 9, .sequences = 2, .threads = 1};
+    const Floats expected = Runner("reference", graph, options).step(parts);
+    const double bound = 8 * (0x1p-11 + GetParam().product_error) * peak_of(expected);
+    ASSERT_TRUE(is_within(Runner(backend(), graph, options).step(parts), expected, bound)) << "seed " << seed;
+  }
+}
+
+constexpr uint32_t kVocabulary = 67;
+
+// Two layers in the manner of Llama, with a mix of types and a tied embedding.
+sdk::Graph decoder_graph() {
+  Random random(3);
+  GraphBuilder g;
+  const sdk::Tensor table = random.matrix("q8_0", kVocabulary, 64);
+  const sdk::Tensor frequencies = random.tensor({8});
+  Value x = g.embed(table);
+  for (int layer = 0; layer < 2; ++layer) {
+    Value h = g.rms_norm(x, random.tensor({64}), 1e-5);
+    const Value q = g.rope(g.matmul(h, random.matrix("q5_0", 96, 64), random.tensor({96})), frequencies, 16);
+    const Value k = g.rope(g.matmul(h, random.matrix("bf16", 32, 64, 0.3)), frequencies, 16);
+    const Value v = g.matmul(h, random.matrix("q8_0", 32, 64));
+    x = g.add(x, g.matmul(g.attention(q, k, v, 16, 0.25), random.matrix("f16", 64, 96, 0.1)));
+    h = g.rms_norm(x, random.tensor({64}), 1e-5);
+    const Value gate = g.silu(g.matmul(h, random.matrix("q4_0", 256, 64)));
+    const Value up = g.matmul(h, random.matrix("iq4_nl", 256, 64));
+    x = g.add(x, g.matmul(g.mul(gate, up), random.matrix(layer == 0 ? "q4_k" : "q6_k", 64, 256, 0.1)));
+  }
+  g.matmul(g.rms_norm(x, random.tensor({64}), 1e-5), table);
+  return std::move(g).finish();
+}
+
+TEST_P(EveryBackend, LogitsDoNotDependOnTheThreadCount) {
+  const sdk::Graph graph = decoder_graph();
+  const std::vector<int32_t> tokens = Random(4).tokens(270, kVocabulary);
+  const auto run = [&](uint32_t threads) {
+    Runner runner(backend(), graph, {.positions = 271, .threads = threads});
+    Floats logits = runner.step({{0, 0, tokens, 20}});
+    for (const float logit : runner.step({{0, 270, {tokens.data(), 1}}})) logits.push_back(logit);
+    return logits;
+  };
+  const Floats expected = run(1);
+  for (const uint32_t threads : {2, 3, 32})
+    EXPECT_TRUE(has_same_bits(run(threads), expected)) << threads << " threads";
+}
+
+TEST_P(EveryBackend, LogitsDoNotDependOnBatchingOrChunking) {
+  constexpr uint32_t kLength = 280;
+  constexpr uint32_t kSequences = 3;
+  const sdk::Graph graph = decoder_graph();
+  Random random(5);
+  const std::vector<int32_t> tokens = random.tokens(kLength, kVocabulary);
+  const Floats whole = Runner(backend(), graph, {.positions = kLength}).step({{0, 0, tokens}});
+
+  // The same text in every sequence, each at its own pace, and sometimes taken back as a rejected draft is.
+  Runner runner(backend(), graph, {.positions = kLength, .sequences = kSequences});
+  std::vector<uint32_t> positions(kSequences);
+  while (std::ranges::min(positions) < kLength) {
+    std::vector<Runner::Part> parts;
+    Floats expected;
+    for (uint32_t sequence = 0; sequence < kSequences; ++sequence) {
+      uint32_t& position = positions[sequence];
+      if (random.below(8) == 0) position -= std::min(position, random.below(4));
+      const uint32_t count = std::min(kLength - position, random.below(random.below(8) == 0 ? 70 : 5));
+      const uint32_t outputs = random.below(count + 1);
+      parts.push_back({sequence, position, std::span(tokens).subspan(position, count), outputs});
+      position += count;
+      expected.insert(expected.end(), whole.begin() + (position - outputs) * kVocabulary,
+                      whole.begin() + position * kVocabulary);
+    }
+    const Floats logits = runner.step(parts);
+    if (expected.empty()) continue;
+    ASSERT_TRUE(has_same_bits(logits, expected)) << "at " << sdk::join(positions);
+  }
+}
+
+TEST_P(EveryBackend, TopIsSortedWithLowerTokensAndNansFirst) {
+  constexpr uint32_t kWidth = 7001;
+  Random random(6);
+  Floats logits(2 * kWidth);
+  for (float& logit : logits) logit = random.below(500);
+  logits[kWidth + 6500] = NAN;
+  GraphBuilder g;
+  g.embed(random.tensor({2, kWidth}, logits));
+  Runner runner(backend(), std::move(g).finish(), {.threads = 3});
+
+  for (const std::vector<int32_t>& rows : {std::vector{0}, {1}, {1, 0}}) {
+    for (const uint32_t count : {1U, 40U, kWidth}) {
+      std::vector<int32_t> expected;
+      for (const int32_t row : rows) {
+        std::vector<int32_t> order(kWidth);
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::stable_sort(order, std::greater(), [&](int32_t token) {
+          return std::fmin(logits[row * kWidth + token], 1000);
+        });
+        expected.insert(expected.end(), order.begin(), order.begin() + count);
+      }
+      const std::vector<aprh_candidate> top = runner.top({{0, 0, rows}}, count);
+      for (size_t i = 0; i < top.size(); ++i) {
+        ASSERT_EQ(top[i].token, expected[i]) << "place " << i << " of " << count;
+        ASSERT_EQ(std::bit_cast<uint32_t>(top[i].logit),
+                  std::bit_cast<uint32_t>(logits[rows[i / count] * kWidth + expected[i]]));
+      }
+    }
+  }
+}
+
+TEST_P(EveryBackend, ANanPassesThroughEveryRowOp) {
+  Random random(7);
+  Floats x = random.floats(20);
+  x[19] = NAN;
+  GraphBuilder g;
+  const Value normed =
+      g.rms_norm(g.gelu_tanh(g.silu(g.embed(random.tensor({1, 20}, x)))), random.tensor({20}), 1e-5);
+  g.layer_norm(g.rope(normed, random.tensor({5}), 10), random.tensor({20}), random.tensor({20}), 1e-5);
+  for (const float logit : Runner(backend(), std::move(g).finish(), {}).count_to(1))
+    EXPECT_TRUE(std::isnan(logit));
+}
+
+}  // namespace
+}  // namespace aprhost::test

@@ -1,0 +1,189 @@
+// Every weight type against decode-then-multiply, which is what `reference` does.
+#include <algorithm>
+#include <cmath>
+
+#include "tests/plugins/backends/suite.hpp"
+
+namespace aprhost::test {
+namespace {
+
+sdk::Graph product_graph(const sdk::Tensor& x, const sdk::Tensor& weight) {
+  core::GraphBuilder g;
+  g.matmul(g.embed(x), weight);
+  return std::move(g).finish();
+}
+
+// The largest magnitude in each run of `count` values.
+Floats block_peaks(const Floats& values, size_t count) {
+  Floats peaks(values.size() / count);
+  for (size_t i = 0; i < values.size(); ++i)
+    peaks[i / count] = std::max(peaks[i / count], std::abs(values[i]));
+  return peaks;
+}
+
+// Each term is at most the product of its blocks' peaks. It is off by the rounding of its factors, and by a
+// float error for each addition and a few for its scales. A block's minimum, applied apart, may double that.
+std::vector<double> product_bounds(const sdk::Tensor& x, const sdk::Tensor& weight, double rounding) {
+  const size_t depth = weight.row_values();
+  const size_t block = weight.type().is_quantized() ? weight.type().block_values : depth;
+  const size_t blocks = depth / block;
+  const Floats x_peaks = block_peaks(x.decode(), block);
+  const Floats weight_peaks = block_peaks(weight.decode(), block);
+  std::vector<double> bounds;
+  for (size_t row = 0; row < x.row_count(); ++row) {
+    for (size_t out = 0; out < weight.row_count(); ++out) {
+      double size = 0;
+      for (size_t b = 0; b < blocks; ++b)
+        size += double{x_peaks[row * blocks + b]} * weight_peaks[out * blocks + b] * block;
+      bounds.push_back(size * (rounding + 2 * (depth + 8) * kFloatError));
+    }
+  }
+  return bounds;
+}
+
+// Values of -1, 0 and 1, times a power of two for each 256: no way of rounding activations changes them.
+Floats ternary(Random& random, size_t rows, size_t depth) {
+  Floats x(rows * depth);
+  float scale = 1;
+  for (size_t i = 0; i < x.size(); ++i) {
+    if (i % depth % 256 == 0) scale = 1 << random.below(3);
+    x[i] = scale * (static_cast<int>(random.below(3)) - 1);
+  }
+  return x;
+}
+
+// Several blocks, and where the type allows it no multiple of a larger one.
+size_t odd_depth(const char* type) {
+  const size_t block = sdk::tensor_type(type).block_values;
+  return block == 1 ? 333 : block == 32 ? 352 : 768;
+}
+
+void expect_product(const Target& target, const sdk::Tensor& x, const sdk::Tensor& weight, bool x_is_exact) {
+  const sdk::Graph graph = product_graph(x, weight);
+  const double rounding =
+      target.product_error + (x_is_exact || !weight.type().is_quantized() ? 0 : target.block_error);
+  EXPECT_TRUE(is_within(Runner(target.backend, graph, {}).count_to(x.row_count()),
+                        Runner("reference", graph, {}).count_to(x.row_count()),
+                        product_bounds(x, weight, rounding)))
+      << weight.type().name << ' ' << sdk::to_string(weight.shape()) << " by " << x.row_count() << " rows";
+}
+
+TEST_P(EveryBackend, MatmulMatchesReferenceOnPartialTiles) {
+  Random random(1);
+  for (const char* type : kWeightTypes) {
+    const size_t depth = odd_depth(type);
+    for (const size_t rows : {1, 19}) {
+      const sdk::Tensor weight = random.matrix(type, rows == 1 ? 103 : 37, depth);
+      expect_product(GetParam(), random.tensor({rows, depth}, ternary(random, rows, depth)), weight, true);
+      expect_product(GetParam(), random.tensor({rows, depth}), weight, false);
+    }
+  }
+}
+
+// With one activation in a row, the bound is a few float errors of one weight.
+TEST_P(EveryBackend, MatmulReadsEveryWeightFromItsPlace) {
+  Random random(2);
+  constexpr size_t kDepth = 256;
+  Floats identity(kDepth * kDepth);
+  for (size_t i = 0; i < kDepth; ++i) identity[i * kDepth + i] = 1;
+  const sdk::Tensor x = random.tensor({kDepth, kDepth}, identity);
+  for (const char* type : kWeightTypes) {
+    const sdk::Tensor weight = random.matrix(type, 17, kDepth);
+    const Floats decoded = weight.decode();
+    Floats expected(decoded.size());
+    for (size_t i = 0; i < decoded.size(); ++i) expected[i % kDepth * 17 + i / kDepth] = decoded[i];
+    const double bound =
+        block_peaks(decoded, decoded.size())[0] * (16 * kFloatError + GetParam().product_error);
+    EXPECT_TRUE(
+        is_within(Runner(backend(), product_graph(x, lazy(weight)), {}).count_to(kDepth), expected, bound))
+        << type;
+  }
+}
+
+TEST_P(EveryBackend, MatmulSumsOfExtremeCodesDoNotOverflow) {
+  Random random(3);
+  for (const char* type : kWeightTypes) {
+    if (!sdk::tensor_type(type).is_quantized()) continue;
+    for (const int fill : {0x00, 0x7F, 0x80, 0xFF}) {
+      for (const size_t rows : {2, 6}) {
+        Floats x(rows * 256);
+        for (size_t i = 0; i < x.size(); ++i) x[i] = i / 256 % 2 == 0 ? 1 : -1;
+        expect_product(GetParam(), random.tensor({rows, 256}, x), random.matrix(type, 3, 256, 1, fill), true);
+      }
+    }
+  }
+}
+
+TEST_P(EveryBackend, MatmulHandlesDeepAndWideMatrices) {
+  Random random(4);
+  for (const char* type : {"bf16", "q5_0", "q8_0", "q4_k", "q6_k"}) {
+    expect_product(GetParam(), random.tensor({66, 4352}, ternary(random, 66, 4352)),
+                   random.matrix(type, 18, 4352), true);
+  }
+  expect_product(GetParam(), random.tensor({2, 32}, ternary(random, 2, 32)), random.matrix("q4_0", 50257, 32),
+                 true);
+  expect_product(GetParam(), random.tensor({3, 1}), random.matrix("f16", 1, 1), false);
+}
+
+TEST_P(EveryBackend, MatmulTakesLargeTinyAndZeroActivations) {
+  Random random(5);
+  for (const char* type : {"f16", "q4_1", "q8_0", "q4_k"}) {
+    for (const size_t rows : {63, 64}) {
+      Floats x = random.floats(rows * 256);
+      const float sizes[] = {1e5, 1e20, 1e-20, 0};
+      for (size_t i = 0; i < x.size(); ++i) x[i] *= sizes[i / 256 % 4];
+      expect_product(GetParam(), random.tensor({rows, 256}, x), random.matrix(type, 5, 256), false);
+    }
+  }
+}
+
+TEST_P(EveryBackend, MatmulGivesARowTheSameBitsInAnyBatch) {
+  Random random(6);
+  constexpr size_t kOutputs = 71;
+  for (const char* type : kWeightTypes) {
+    const size_t depth = odd_depth(type);
+    Runner runner(backend(), product_graph(random.tensor({3, depth}), random.matrix(type, kOutputs, depth)),
+                  {});
+    const std::vector<int32_t> tokens = random.tokens(131, 3);
+    Floats alone[3];
+    for (const int32_t token : {0, 1, 2}) alone[token] = runner.step({{0, 0, {&token, 1}}});
+    for (const size_t rows : {2, 3, 4, 5, 6, 7, 8, 9, 13, 16, 17, 33, 131}) {
+      Floats expected;
+      for (size_t row = 0; row < rows; ++row)
+        expected.insert(expected.end(), alone[tokens[row]].begin(), alone[tokens[row]].end());
+      EXPECT_TRUE(has_same_bits(runner.step({{0, 0, {tokens.data(), rows}}}), expected))
+          << type << " by " << rows << " rows";
+    }
+  }
+}
+
+TEST_P(EveryBackend, MatmulKeepsANanInItsRow) {
+  Random random(7);
+  for (const char* type : kWeightTypes) {
+    Floats x = random.floats(6 * 512);
+    x[512 + 300] = NAN;
+    x[4 * 512 + 7] = INFINITY;
+    const Floats y =
+        Runner(backend(), product_graph(random.tensor({6, 512}, x), random.matrix(type, 5, 512)), {})
+            .count_to(6);
+    for (size_t i = 0; i < y.size(); ++i)
+      EXPECT_EQ(std::isfinite(y[i]), i / 5 != 1 && i / 5 != 4) << type << ' ' << i;
+  }
+}
+
+TEST_P(EveryBackend, EmbedGivesTheDecodedRowsOfPlainLazyAndTiedTables) {
+  Random random(8);
+  for (const char* type : kWeightTypes) {
+    const sdk::Tensor table = random.matrix(type, 21, odd_depth(type));
+    for (const std::string_view kind : {"plain", "lazy", "tied"}) {
+      core::GraphBuilder g;
+      if (kind == "tied") g.matmul(g.embed(table), table);
+      g.embed(kind == "lazy" ? lazy(table) : table);
+      EXPECT_TRUE(is_within(Runner(backend(), std::move(g).finish(), {}).count_to(21), table.decode(), 0))
+          << kind << ' ' << type;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace aprhost::test
