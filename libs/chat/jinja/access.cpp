@@ -70,7 +70,8 @@ Value slice_text(const Value& value, const Value& start, const Value& stop, int6
 
 std::optional<Value> find_attribute(const Value& value, const Value& name) {
   value.require_defined();
-  if (value.is(Kind::kLoop)) return loop_attribute(value, name.bytes());
+  // Reading ahead runs the loop's condition, which can extend the name's buffer, so the name is copied.
+  if (value.is(Kind::kLoop)) return loop_attribute(value, Text(name.text()).view().bytes());
   if (!value.is(Kind::kNamespace)) return find_method(value, name);
   const Value* found = value.attributes().find(name);
   return found != nullptr ? std::optional(*found) : std::nullopt;

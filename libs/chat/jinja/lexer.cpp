@@ -10,6 +10,7 @@ namespace {
 
 using Type = Token::Type;
 constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kMaxNameBytes = 256;  // Looking a name up counts as one step.
 constexpr std::string_view kDigits = "0123456789";
 
 // With \n for every line end, and without the last one.
@@ -177,6 +178,8 @@ class Lexer {
       if (character != '_' && !is_letter(character) && !is_decimal(character)) break;
     }
     if (end == position_) return false;
+    if (end - position_ > kMaxNameBytes)
+      syntax_error(line_, "a name is longer than the limit of ", kMaxNameBytes, " bytes");
     take(Type::kName, end);
     return true;
   }

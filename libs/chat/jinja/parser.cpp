@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "libs/chat/jinja/expression_parser.hpp"
+#include "libs/chat/jinja/shadowing.hpp"
 
 namespace aprhost::chat::jinja {
 namespace {
@@ -15,6 +16,7 @@ class Parser : ExpressionParser {
 
   Program run() && {
     Program program{.body = statements({})};
+    hide_shadowed_variables(program.body);
     for (const auto& mention : mentions_) program.variables.insert(mention.first);
     return program;
   }

@@ -54,7 +54,10 @@ Value generator_of(Values items) {
   return Value::of_generator(iterate(list), list.depth());
 }
 
-Arguments after(With a, size_t count) { return {Values(a.values.begin() + count, a.values.end()), a.named}; }
+Arguments after(With a, size_t count) {
+  Budget::spend_steps(a.values.size() + a.named.entries().size());
+  return {Values(a.values.begin() + count, a.values.end()), a.named};
+}
 
 std::optional<Value> map_one(const Value& item, With a) {
   if (!a.values.empty()) return apply_filter(a[0].bytes(), item, after(a, 1));

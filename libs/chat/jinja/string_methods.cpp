@@ -49,6 +49,7 @@ template <Side kSide>
 Value remove_affix(Self self, With a) {
   const TextView text = self.text();
   const std::string_view part = a[0].bytes();
+  Budget::spend_reading(part.size());
   if (kSide == Side::kLeft)
     return Value::of_text(text.from(text.bytes().starts_with(part) ? part.size() : 0));
   return Value::of_text(text.between(0, text.size() - (text.bytes().ends_with(part) ? part.size() : 0)));

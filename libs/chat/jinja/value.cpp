@@ -68,6 +68,7 @@ Value Value::of_items(Values items, Kind kind) {
 }
 
 Value Value::of_dict(Dict entries) {
+  Budget::spend_bytes(entries.entries().size() * (sizeof(Dict::Entry) + kObjectBytes));
   size_t depth = 0;
   for (const auto& [key, value] : entries.entries()) depth = std::max({depth, key.depth(), value.depth()});
   return {Kind::kDict, 0, std::make_shared<Dict>(std::move(entries)), depth + 1};
