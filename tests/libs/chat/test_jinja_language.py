@@ -50,7 +50,8 @@ s.find('世'), s.rfind('l'), s.find('z'), s.count('l'), s.index('l', 4), s.count
 s.upper(), 'ÉΣ ΟΔΟΣ İ'.lower(), 'ßﬁ'|upper, "they're a-b".title(), "they're a-b (c"|title, 'ǆA'|capitalize
 '12'.isdigit(), e.isalpha(), 'é1'.isalnum(), ' '.isspace(), 'a1'.islower(), 'A'.isupper(), s.isascii()
 'é'.center(4, '*'), 'ab'|center(5), 'é'.ljust(3), 'é'.rjust(3, '世'), '-1'.zfill(4), '-'.join(ws)
-'%s|%5d|%-4s|%05.1f|%r|%x|%%|%+d|%.2s|%e' % (n, 3, 'é', 2.55, 'a', 255, 1, s, 1.5), '%(a)s' % d, '%s'|format(xs)
+'%s|%5d|%-4s|%05.1f|%r|%x|%%|%+d|%.2s|%e' % (n, 3, 'é', 2.55, 'a', 255, 1, s, 1.5)
+'%(a)s' % d, '%s'|format(xs)
 '{} {}'.format(1, n), '{1}{0}{x!r}{{}}'.format('a', 'b', x='c')
 '{:>5}|{:*^6}|{:03d}|{:.2f}|{:.0%}|{:7}|{:+}'.format(1, 'é', -2, 1, 0.5, 1.5, 3)
 missing|default('x'), n|default('x'), e|d('x', true), missing|default, missing|length, missing|list
@@ -58,14 +59,17 @@ missing|default('x'), n|default('x'), e|d('x', true), missing|default, missing|l
 -3|abs, 2.5|round, 2.675|round(2), 2.1|round(0, 'ceil'), 7|round, 2.19|round(1, 'floor')
 'a\n\nb\n'|indent(2), 'a\n\nb'|indent('>', true, true), 'aa bb cc dd ee'|truncate(9, leeway=0), s|wordcount
 '<'|safe + q, q + '<'|safe, ('<'|safe) ~ q, q|e|e, ['a'|safe], ('a'|safe).upper() + '<', q|tojson|safe
-xs|first, xs|last, s|first, d|last, []|first, xs|sum, xs|min, ws|max, xs|reverse|list, s|reverse, xs|join(', ')
+xs|first, xs|last, s|first, d|last, []|first
+xs|sum, xs|min, ws|max, xs|reverse|list, s|reverse, xs|join(', ')
 xs|sort, ws|sort, ws|sort(true, true), people|sort(attribute='age,name')|join(',', 'name'), ws|unique|list
 d|dictsort, {'a': 2, 'b': 1}|dictsort(by='value'), d|items|list, missing|items|list, xs|batch(2, 0)|list
 people|map(attribute='tags')|list, people|map(attribute='x', default=0)|list, ws|map('replace', 'a', 'z')|list
-people|selectattr('age', 'equalto', 3)|list, people|rejectattr('tags')|list, xs|select('>', 1)|list, n|select|list
+people|selectattr('age', 'equalto', 3)|list
+people|rejectattr('tags')|list, xs|select('>', 1)|list, n|select|list
 []|select is iterable, []|select is sequence, 1 if []|select else 2, people|sum(attribute='age'), d|attr('a')
 true is number, true is integer, 1 is true, d is sequence, s is iterable, n is iterable, missing is iterable
-3 is odd, 4 is divisibleby 2, 1 is in xs, 1 is not none, n is sameas none, 'a' is lower, 1 is ne(2), d is mapping
+3 is odd, 4 is divisibleby 2, 1 is in xs, 1 is not none
+n is sameas none, 'a' is lower, 1 is ne(2), d is mapping
 range(3)|list, range(5, 0, -2)|list, range(2, 4)[0], dict(a=1), dict(d, a=2), dict([(1, 2)]), dict(**d)
 strftime_now('%d %b %Y, %A %-d %B %H:%M:%S %j %% %z é')
 """.strip().splitlines()
@@ -81,10 +85,12 @@ STATEMENTS = [
     "{% for x in xs %}{% if x == 1 %}a{% elif x == 2 %}b{% else %}c{% endif %}{% endfor %}",
     "{% for x in xs %}{{ loop.index, loop.index0, loop.revindex, loop.revindex0, loop.first, loop.last }}"
     "{{ loop.length, loop.previtem, loop.nextitem, loop.cycle('a', 'b'), loop.changed(x > 2) }}{% endfor %}",
-    "{% for k, v in d.items() if k != 'a' %}{{ k }}{{ loop.last }}{% endfor %}{% for k in d %}{{ k }}{% endfor %}",
+    "{% for k, v in d.items() if k != 'a' %}{{ k }}{{ loop.last }}"
+    "{% endfor %}{% for k in d %}{{ k }}{% endfor %}",
     "{% for a, (b, c) in [(1, 'xy')] %}{{ a, b, c }}{% endfor %}{% set a, b = 1, 2 %}{{ b }}",
     "{% for x in missing %}a{% else %}b{% endfor %}{% for x in xs %}{% break %}{% else %}c{% endfor %}",
-    "{% for x in range(9) %}{% if x is odd %}{% continue %}{% elif x > 4 %}{% break %}{% endif %}{{ x }}{% endfor %}",
+    "{% for x in range(9) %}{% if x is odd %}{% continue %}"
+    "{% elif x > 4 %}{% break %}{% endif %}{{ x }}{% endfor %}",
     "{% for x in tree recursive %}{{ x.v }}@{{ loop.depth }}({{ loop(x.c) }}){% endfor %}",
     "{% for x in xs %}{% for y in ws[loop.index:] %}{{ loop.index }}{% endfor %}{{ loop.index }}{% endfor %}",
     "{% set y = 0 %}{% for x in xs %}{{ y }}{% set y = y + x %}{{ y }}{% endfor %}{{ y }}{{ x }}",
@@ -94,18 +100,22 @@ STATEMENTS = [
     "{% for x in xs %}{{ s }}{% endfor %}{% if n %}{% set s = 1 %}{% endif %}{% set s = 2 %}",
     "{% for x in xs %}{% with %}{{ s }}{% endwith %}{% set s = 1 %}{% endfor %}{{ s }}",
     "{% for x in xs %}{% with %}{{ s }}{% endwith %}{% set s = 1 %}{% endfor %}",
-    "{% set ns = namespace(done=false) %}{% for x in xs if not ns.done %}{{ x }}{% set ns.done = x == 1 %}{% endfor %}",
+    "{% set ns = namespace(done=false) %}{% for x in xs if not ns.done %}{{ x }}"
+    "{% set ns.done = x == 1 %}{% endfor %}",
     "{% set ns = namespace({'a': 1}, b=2) %}{% set ns.me = ns %}{{ ns.me.me.a, ns['b'], ns.c }}",
     "{% set a = s + 'x' %}{% set b = a + 'y' %}{% set c = a + 'z' %}{% set b = b + b %}{{ a, b, c }}",
     "{% set g = xs|select %}{{ g|first }}{{ g|list }}{{ g|list }}",
-    "{% set t %} a{{ 1 }}{% set y = 1 %} {% endset %}[{{ t }}{{ y }}]{% set t | trim | upper %} b {% endset %}{{ t }}",
+    "{% set t %} a{{ 1 }}{% set y = 1 %} {% endset %}[{{ t }}{{ y }}]"
+    "{% set t | trim | upper %} b {% endset %}{{ t }}",
     "{% filter upper | replace('A', 'b') %}a{{ s }}{% endfilter %}",
     "{% generation %}{% set y = 1 %}a{% endgeneration %}{{ y }}",
     "{% macro m(a, b=2, c=b) %}{{ a, b, c }}{% endmacro %}{{ m() }}{{ m(1, c=3) }}{{ m(*xs)|length }}",
     "{% macro m(a) %}{{ varargs }}{{ kwargs }}{% endmacro %}{{ m(1, 2, z=3) }}{{ m() }}",
-    "{% macro f(k) %}{{ k }}{{ f(k - 1) if k }}{{ g() }}{% endmacro %}{% macro g() %}.{% endmacro %}{{ f(3) }}",
+    "{% macro f(k) %}{{ k }}{{ f(k - 1) if k }}{{ g() }}"
+    "{% endmacro %}{% macro g() %}.{% endmacro %}{{ f(3) }}",
     "{% macro m() %}{{ x }}{{ y }}{% endmacro %}{% set y = 1 %}{% for x in xs %}{{ m() }}{% endfor %}",
-    "{% macro m(t) %}<{{ caller(t) if caller }}>{% endmacro %}{% call(v) m(1) %}{{ v }}{{ s }}{% endcall %}{{ m(2) }}",
+    "{% macro m(t) %}<{{ caller(t) if caller }}>{% endmacro %}"
+    "{% call(v) m(1) %}{{ v }}{{ s }}{% endcall %}{{ m(2) }}",
 ]
 
 ERRORS = r"""
@@ -220,19 +230,22 @@ ATOMS = {
     "L": ["xs", "ws", "people", "d", "none_", "missing", "empty"],
 }
 FORMS = {
-    "N": "{N} + {N};{N} - {N};{N} * {N};{N} / {N};{N} // {N};{N} % {N};-{N};{N}|abs;{N}|round(i1);{S}|int;{S}|float;"
-    "{L}|length;{S}|length;{S}.find({S});{S}.rfind({S}, {N});{S}.count({S}, {N}, {N});{N} < {N} <= {N};{S} >= {S};"
-    "{L} == {L};{S} in {S};{S} not in {L};not {L};{S}.endswith({S});{S}.startswith({S}, {N});{L}|sum;{N} is odd;"
-    "{L} is sequence;{L} is iterable;{N} is number;{N} and {N};{N}|int;{S} is lower",
-    "S": "{S} + {S};{S} ~ {N};{L} ~ {S};{S} * {N};{S}[{N}];{S}[{N}:{N}];{S}[{N}::{N}];{S}.strip({S});{S}|trim;"
-    "{S}.rstrip();{S}.replace({S}, {S}, {N});{S}|upper;{S}|title;{S}.title();{S}|capitalize;{L}|join({S});"
-    "{L}|tojson;{S}|tojson(yes);{L}|tojson(indent={N});{L}|string;{S}|indent({N}, {N}, {N});{S}|center({N});"
-    "{L}|first;{L}|last;{L}|max;{L}[{N}];{L}[{S}];{S} or {S};{S} if {N} else {S};{S}|default({S}, {N});{S}|safe;"
-    "{S}|e;'%s %r' % ({S}, {L});'%+8.3f' % {N};'{{:>4}}{{}}'.format({S}, {N});{S}.zfill({N});{S}|reverse",
-    "L": "[{S}, {N}];({S}, {S});{{{S}: {L}, {N}: {S}}};{L} + {L};{L} * {N};{L}[{N}:{N}:{N}];{L}[:{N}];{S}.split({S});"
-    "{S}.split(none, {N});{S}.rsplit({S}, {N});{S}.rsplit(none, {N});{S}.splitlines();{S}.rpartition({S});{S}|list;"
-    "{L}|sort;{L}|unique|list;{L}|reverse|list;{L}|select|list;{L}|reject('string')|list;{L}|map('string')|list;"
-    "{L}|items|list;{L}|dictsort;{L}.items();{L}|selectattr('age', 'ge', {N})|list;range({N}, {N})|list",
+    "N": "{N} + {N};{N} - {N};{N} * {N};{N} / {N};{N} // {N};{N} % {N};-{N};{N}|abs;{N}|round(i1);{S}|int;"
+    "{S}|float;{L}|length;{S}|length;{S}.find({S});{S}.rfind({S}, {N});{S}.count({S}, {N}, {N});"
+    "{N} < {N} <= {N};{S} >= {S};{L} == {L};{S} in {S};{S} not in {L};not {L};{S}.endswith({S});"
+    "{S}.startswith({S}, {N});{L}|sum;{N} is odd;{L} is sequence;{L} is iterable;{N} is number;"
+    "{N} and {N};{N}|int;{S} is lower",
+    "S": "{S} + {S};{S} ~ {N};{L} ~ {S};{S} * {N};{S}[{N}];{S}[{N}:{N}];{S}[{N}::{N}];{S}.strip({S});"
+    "{S}|trim;{S}.rstrip();{S}.replace({S}, {S}, {N});{S}|upper;{S}|title;{S}.title();{S}|capitalize;"
+    "{L}|join({S});{L}|tojson;{S}|tojson(yes);{L}|tojson(indent={N});{L}|string;"
+    "{S}|indent({N}, {N}, {N});{S}|center({N});{L}|first;{L}|last;{L}|max;{L}[{N}];{L}[{S}];"
+    "{S} or {S};{S} if {N} else {S};{S}|default({S}, {N});{S}|safe;{S}|e;'%s %r' % ({S}, {L});"
+    "'%+8.3f' % {N};'{{:>4}}{{}}'.format({S}, {N});{S}.zfill({N});{S}|reverse",
+    "L": "[{S}, {N}];({S}, {S});{{{S}: {L}, {N}: {S}}};{L} + {L};{L} * {N};{L}[{N}:{N}:{N}];{L}[:{N}];"
+    "{S}.split({S});{S}.split(none, {N});{S}.rsplit({S}, {N});{S}.rsplit(none, {N});{S}.splitlines();"
+    "{S}.rpartition({S});{S}|list;{L}|sort;{L}|unique|list;{L}|reverse|list;{L}|select|list;"
+    "{L}|reject('string')|list;{L}|map('string')|list;{L}|items|list;{L}|dictsort;{L}.items();"
+    "{L}|selectattr('age', 'ge', {N})|list;range({N}, {N})|list",
 }
 OPERANDS = VARIABLES | {
     "i0": 0,

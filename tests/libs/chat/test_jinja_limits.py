@@ -1,4 +1,4 @@
-"""A template that would not end, or would use up the stack or the memory, is refused. Large fair work is not."""
+"""A template that would not end, or use up the stack or the memory, is refused. Large work is not."""
 
 import pytest
 from support.templates import render
@@ -63,7 +63,8 @@ REFUSED = {
     "name": ("{{ " + "a" * 257 + " }}", "longer than the limit of 256"),
     "source": ("a" * (2**20 + 1), "the limit is 1048576"),
     "kept macro": (
-        "{% set ns = namespace() %}{% with %}{% macro f() %}{% endmacro %}{% set ns.f = f %}{% endwith %}{{ ns.f() }}",
+        "{% set ns = namespace() %}{% with %}{% macro f() %}{% endmacro %}{% set ns.f = f %}"
+        "{% endwith %}{{ ns.f() }}",
         "after its scope",
     ),
     "kept loop": (repeated(1, "1", "loop", "{{ ns.x.last }}"), "after its end"),

@@ -36,7 +36,8 @@ VARIABLES = {"m": " aé\nb ", "d": {"k": "v", "n": [1, "é"]}, "p": "%s-{}", "t"
             "<«v».«v»>",
         ),
         (
-            "{% set ns = namespace(x='') %}{% for k in d %}{% set ns.x = ns.x + k + ',' %}{% endfor %}{{ ns.x }}",
+            "{% set ns = namespace(x='') %}{% for k in d %}{% set ns.x = ns.x + k + ',' %}"
+            "{% endfor %}{{ ns.x }}",
             "«k»,«n»,",
         ),
     ],
