@@ -8,11 +8,17 @@
 #include <string_view>
 #include <vector>
 
+namespace aprhost::sdk {
+struct TokenizerDescription;
+}
+
 namespace aprhost::core {
+
+class Permit;
 
 using Token = int32_t;
 
-// Whose text it is decides which added tokens may match in it. Those that are only whitespace always do.
+// Whose text it is decides which added tokens may match in it. Whitespace and plain words always do.
 enum class Origin : uint8_t {
   kTemplate,   // All of them.
   kAssistant,  // Markup such as <tool_call>, but no special token.
@@ -51,13 +57,17 @@ class Tokenizer {
     std::unique_ptr<State> state_;
   };
 
+  // Opens the permitted plugin.
+  Tokenizer(const Permit& permit, std::shared_ptr<const sdk::TokenizerDescription> description);
+
+  // Throws kBadArgument unless `text` is UTF-8.
   std::vector<Token> encode(std::string_view text, const EncodeOptions& options = {}) const;
   // `continues` says that the tokens follow other text, so a leading space is kept.
   Decoder decoder(bool continues = false) const;
   std::string decode(std::span<const Token> tokens) const;
 
   size_t size() const;
-  // The token as the vocabulary spells it.
+  // The token as the vocabulary spells it; empty for an id without one.
   std::string_view piece(Token token) const;
   bool is_special(Token token) const;
 

@@ -9,10 +9,12 @@ add_library(aprhost_sdk STATIC
   src/mapped_file.cpp
   src/metadata.cpp
   src/packed_metadata.cpp
+  src/pieces.cpp
   src/tensor.cpp
   src/tensor_type.cpp
   src/text.cpp
-  src/threads.cpp)
+  src/threads.cpp
+  src/tokenizer.cpp)
 add_library(aprhost::sdk ALIAS aprhost_sdk)
 target_include_directories(aprhost_sdk PUBLIC include)
 target_compile_features(aprhost_sdk PUBLIC cxx_std_20)

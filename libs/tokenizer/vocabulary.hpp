@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,6 +13,8 @@
 
 namespace aprhost::tokenizer {
 
+struct Definition;
+
 // What the model manifest says of the network. Empty where there is only a vocabulary.
 struct NetworkFacts {
   std::string architecture;
@@ -21,7 +24,7 @@ struct NetworkFacts {
 
 struct Vocabulary {
   // Derives the model manifest, has it checked, and opens the one plugin that matches it. Without
-  // `manifest_path`, a manifest file beside the model is used if there is one.
+  // `manifest_path`, a manifest file beside the model is used if there is one. Probes in the file are replayed.
   static Vocabulary load(const core::Registry& registry, const core::ModelFile& file,
                          const NetworkFacts& network, const std::optional<std::string>& manifest_path);
 
@@ -30,6 +33,7 @@ struct Vocabulary {
   std::map<std::string, std::string> chat_templates;  // Jinja by name: "default", "tool_use", ...
   std::map<std::string, std::string> special_tokens;  // Text by a template's name for it: "bos_token", ...
   std::vector<core::Token> stop_tokens;               // Every id that ends a reply.
+  std::shared_ptr<const Definition> definition;       // All of it as data, for writing and comparing.
 };
 
 }  // namespace aprhost::tokenizer

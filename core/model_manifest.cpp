@@ -1,0 +1,120 @@
+#include "core/model_manifest.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "aprhost/sdk/mapped_file.hpp"
+#include "core/toml_file.hpp"
+
+namespace aprhost::core {
+namespace {
+
+using sdk::Status;
+
+constexpr std::pair<std::string_view, std::string ModelManifest::*> kTokenizerTexts[] = {
+    {"algorithm", &ModelManifest::algorithm},
+    {"fingerprint", &ModelManifest::fingerprint},
+    {"pre", &ModelManifest::pre},
+    {"pattern", &ModelManifest::pattern},
+    {"plugin", &ModelManifest::plugin}};
+
+toml::table section(const toml::table& table, std::string_view key) {
+  if (!table.contains(key)) return {};
+  if (!table[key].is_table()) sdk::fail(Status::kMalformed, "'", key, "' must be a table");
+  return *table[key].as_table();
+}
+
+void allow_only(const toml::table& table, std::initializer_list<std::string_view> keys) {
+  for (const auto& entry : table) {
+    if (std::ranges::count(keys, entry.first.str()) == 0) {
+      sdk::fail(Status::kMalformed, "unknown key '", entry.first.str(), "'; expected ", sdk::join(keys));
+    }
+  }
+}
+
+template <class Value>
+std::map<std::string, Value> read_map(const toml::table& parent, std::string_view key) {
+  const toml::table table = section(parent, key);
+  std::map<std::string, Value> values;
+  for (const auto& entry : table) values.emplace(entry.first.str(), *toml_value<Value>(table, entry.first.str()));
+  return values;
+}
+
+template <class Value>
+void write_map(toml::table& parent, std::string_view key, const std::map<std::string, Value>& values) {
+  toml::table table;
+  for (const auto& [name, value] : values) table.insert(name, value);
+  if (!values.empty()) parent.insert(key, std::move(table));
+}
+
+void agree(std::string_view key, std::string_view stated, std::string_view derived) {
+  if (!stated.empty() && stated != derived) {
+    sdk::fail(Status::kCheckFailed, "it contradicts the model: it gives ", key, " as '", stated,
+              "', but the model has ", derived.empty() ? "none" : sdk::concat("'", derived, "'"));
+  }
+}
+
+template <class Value>
+void agree(const std::map<std::string, Value>& stated, const std::map<std::string, Value>& derived) {
+  for (const auto& [key, value] : stated) {
+    agree(key, sdk::concat(value), derived.contains(key) ? sdk::concat(derived.at(key)) : "");
+  }
+}
+
+}  // namespace
+
+ModelManifest ModelManifest::read(const std::string& path) {
+  const auto file = sdk::MappedFile::open(path);
+  return sdk::with_subject(path, [&] {
+    const toml::table root = parse_toml(file->content());
+    const toml::table model = section(root, "model");
+    const toml::table tokenizer = section(root, "tokenizer");
+    allow_only(root, {"model", "tokenizer"});
+    allow_only(model, {"architecture", "sizes"});
+    allow_only(tokenizer, {"algorithm", "fingerprint", "pre", "pattern", "plugin", "steps", "special_tokens",
+                           "added_tokens"});
+    ModelManifest manifest{.architecture = toml_value<std::string>(model, "architecture").value_or(""),
+                           .sizes = read_map<int64_t>(model, "sizes"),
+                           .steps = toml_strings(tokenizer, "steps"),
+                           .special_tokens = read_map<std::string>(tokenizer, "special_tokens"),
+                           .added_tokens = read_map<int64_t>(tokenizer, "added_tokens")};
+    for (const auto& [key, field] : kTokenizerTexts) {
+      manifest.*field = toml_value<std::string>(tokenizer, key).value_or("");
+    }
+    return manifest;
+  });
+}
+
+std::string ModelManifest::to_toml() const {
+  toml::table model;
+  if (!architecture.empty()) model.insert("architecture", architecture);
+  write_map(model, "sizes", sizes);
+
+  toml::table tokenizer;
+  for (const auto& [key, field] : kTokenizerTexts) {
+    if (!(this->*field).empty()) tokenizer.insert(key, this->*field);
+  }
+  toml::array names;
+  for (const std::string& step : steps) names.push_back(step);
+  tokenizer.insert("steps", std::move(names));
+  write_map(tokenizer, "special_tokens", special_tokens);
+  write_map(tokenizer, "added_tokens", added_tokens);
+
+  const toml::table root{{"model", std::move(model)}, {"tokenizer", std::move(tokenizer)}};
+  std::ostringstream out;
+  out << toml::toml_formatter(root, toml::format_flags::allow_unicode_strings |
+                                        toml::format_flags::indent_array_elements)
+      << '\n';
+  return out.str();
+}
+
+void ModelManifest::require_agreement(const ModelManifest& stated) const {
+  agree("architecture", stated.architecture, architecture);
+  agree(stated.sizes, sizes);
+  for (const auto& [key, field] : kTokenizerTexts) agree(key, stated.*field, this->*field);
+  agree("steps", sdk::join(stated.steps), sdk::join(steps));
+  agree(stated.special_tokens, special_tokens);
+  agree(stated.added_tokens, added_tokens);
+}
+
+}  // namespace aprhost::core

@@ -1,0 +1,22 @@
+aprhost_add_library(aprhost_tokenizer
+  building.cpp
+  definition.cpp
+  entries.cpp
+  folder_source.cpp
+  folder_writer.cpp
+  gguf_source.cpp
+  gguf_writer.cpp
+  known.cpp
+  line_sources.cpp
+  reading.cpp
+  sentencepiece_source.cpp
+  steps_json.cpp
+  tokenizer_json.cpp
+  vocabulary.cpp)
+target_link_libraries(aprhost_tokenizer PUBLIC aprhost_core
+                                        PRIVATE aprhost::sdk_json OpenSSL::Crypto PkgConfig::xxHash)
+# These spend their time in the JSON parser, and the optimiser is slow on the library's templates.
+if(NOT APRHOST_SANITIZE)
+  set_source_files_properties(entries.cpp folder_source.cpp folder_writer.cpp steps_json.cpp tokenizer_json.cpp
+                              PROPERTIES COMPILE_OPTIONS -O1)
+endif()

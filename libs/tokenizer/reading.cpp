@@ -1,0 +1,154 @@
+#include "libs/tokenizer/reading.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "aprhost/sdk/log.hpp"
+#include "libs/tokenizer/building.hpp"
+#include "libs/tokenizer/sources.hpp"
+
+namespace aprhost::tokenizer {
+namespace {
+
+using core::ModelManifest;
+using sdk::concat;
+using sdk::Status;
+
+std::string usual_manifest_path(const std::string& model_path) {
+  if (!std::filesystem::is_directory(model_path)) return model_path + ".manifest.toml";
+  return std::filesystem::path(model_path) / "manifest.toml";
+}
+
+std::string known_names() {
+  std::vector<std::string_view> names;
+  for (const KnownSplit& split : known_splits()) names.push_back(split.name);
+  std::ranges::sort(names);
+  return sdk::join(names);
+}
+
+// Fills what the model leaves open. Whatever else the file states is compared later.
+void supply(const ModelManifest& stated, Definition& definition) {
+  Description& description = definition.description;
+  const KnownSplit* split = find_split(stated.pre);
+  if (!stated.pre.empty() && split == nullptr) {
+    sdk::fail(Status::kCheckFailed, "the pre-tokenizer '", stated.pre, "' is unknown; known are ", known_names());
+  }
+  for (const auto& [piece, token] : stated.added_tokens) {
+    const bool free = static_cast<size_t>(token) >= description.flags.size() || description.flags[token] == 0;
+    if (free || description.pieces[token] == piece) {
+      if (free || (description.flags[token] & APRH_TOKEN_ADDED) == 0) add_token(description, token, piece, kSpecial);
+    }
+  }
+  for (const auto& [role, piece] : stated.special_tokens) {
+    if (!definition.special_tokens.emplace(role, piece).second) continue;
+    const int32_t token = definition.find(piece);
+    if (token == sdk::kNoToken) sdk::fail(Status::kCheckFailed, "its ", role, " '", piece, "' is not in the vocabulary");
+    description.flags[token] |= kSpecial;
+    if (role == "eos_token") definition.stop_tokens.push_back(token);
+  }
+  if (lacks_split(description) && split != nullptr) {
+    set_split(description, *split);
+    const int32_t bos = definition.find_special("bos_token");
+    if (split->adds_bos && description.prefix.empty() && bos != sdk::kNoToken) description.prefix = {bos};
+  } else if (lacks_split(description) && !stated.pattern.empty()) {
+    set_split(description, split_of_pattern(stated.pattern));
+  }
+  canonicalize(definition);
+}
+
+[[noreturn]] void ask_for_split(const Native& native, const std::string& manifest_path) {
+  const std::string_view published = published_split(native.definition.fingerprint());
+  sdk::fail(Status::kCheckFailed, native.why_no_split, ", and a guess could give wrong tokens. Settle it with these lines in ",
+            manifest_path, " (or in a file named with --manifest):\n\n[tokenizer]\npre = \"",
+            published.empty() ? "NAME" : published, "\"\n\n",
+            published.empty() ? "" : "That is what this vocabulary was published with. ", "The known names are ",
+            known_names(), ". For another, write pattern = '''REGULAR EXPRESSION''' in place of pre.");
+}
+
+ModelManifest derive_manifest(const Definition& definition, const NetworkFacts& network, const ModelManifest& stated) {
+  const Description& description = definition.description;
+  ModelManifest manifest{.architecture = network.architecture.empty() ? stated.architecture : network.architecture,
+                         .sizes = {network.sizes.begin(), network.sizes.end()},
+                         .algorithm = description.algorithm.name,
+                         .fingerprint = definition.fingerprint(),
+                         .plugin = stated.plugin,
+                         .special_tokens = definition.special_tokens};
+  manifest.sizes["tokens"] = std::ssize(description.pieces);
+  for (const sdk::Step& step : description.steps) manifest.steps.push_back(step.name);
+
+  const KnownSplit* split = find_split(stated.pre);
+  if (split == nullptr || !has_split(description, *split, true)) {
+    split = recognise_split(definition, manifest.fingerprint, true);
+  }
+  if (split != nullptr) manifest.pre = split->name;
+  for (const sdk::Step& step : description.steps) {
+    if ((split == nullptr || !stated.pattern.empty()) && step.has("regex") &&
+        has_split(description, split_of_pattern(step.text("regex")), false)) {
+      manifest.pattern = step.text("regex");
+    }
+  }
+  for (const auto& [piece, token] : stated.added_tokens) {
+    const bool holds = static_cast<size_t>(token) < description.pieces.size() && description.pieces[token] == piece;
+    if (const int64_t found = holds ? token : definition.find(piece); found != sdk::kNoToken) {
+      manifest.added_tokens[piece] = found;
+    }
+  }
+  return manifest;
+}
+
+void require_fit(const Definition& definition, const NetworkFacts& network) {
+  const std::vector<std::string>& pieces = definition.description.pieces;
+  if (network.embedding_rows && pieces.size() > *network.embedding_rows) {
+    sdk::fail(Status::kCheckFailed, "the tokenizer has ids up to ", pieces.size() - 1, " ('", pieces.back(),
+              "'), but the embedding has only ", *network.embedding_rows, " rows");
+  }
+}
+
+}  // namespace
+
+Native read_native(const sdk::Container& container) {
+  std::optional<Native> native = read_gguf(container.metadata);
+  if (!native) native = read_folder(container);
+  if (!native) {
+    sdk::fail(Status::kCannotLoad, "the model has no tokenizer: ",
+              container.dialect == sdk::kGgufDialect
+                  ? "the key tokenizer.ggml.model names none"
+                  : "there is no tokenizer.json, tokenizer.model, vocab.json, vocab.txt or .tiktoken file");
+  }
+  canonicalize(native->definition);
+  return std::move(*native);
+}
+
+bool has_tokenizer(const sdk::Container& container) {
+  const std::string_view model = container.metadata.text("tokenizer.ggml.model").value_or("none");
+  return (model != "none" && model != "no_vocab") || std::ranges::any_of(container.assets, [](const sdk::Asset& asset) {
+           return is_tokenizer_asset(asset.name) && (asset.name == "tokenizer.json" || asset.name.starts_with("vocab.") ||
+                                                     asset.name.ends_with(".model") || asset.name.ends_with(".tiktoken"));
+         });
+}
+
+Reading Reading::of(const core::ModelFile& file, const NetworkFacts& network,
+                    const std::optional<std::string>& manifest_path) {
+  const std::string path = manifest_path.value_or(usual_manifest_path(file.path));
+  std::error_code ignored;  // A name too long for a file means that there is none.
+  const bool has_file = manifest_path || std::filesystem::exists(path, ignored);
+  const ModelManifest stated = has_file ? ModelManifest::read(path) : ModelManifest();
+
+  Native native = sdk::with_subject(file.path, [&] { return read_native(file.container); });
+  Definition& definition = native.definition;
+  sdk::with_subject(file.path, [&] { apply_entry(file.container, definition); });
+  if (has_file) {
+    sdk::debug("using the manifest file ", path);
+    sdk::with_subject(path, [&] { supply(stated, definition); });
+  }
+  sdk::with_subject(file.path, [&] {
+    if (lacks_split(definition.description)) ask_for_split(native, path);
+    validate(definition);
+    require_fit(definition, network);
+  });
+  ModelManifest manifest = derive_manifest(definition, network, stated);
+  sdk::with_subject(path, [&] { manifest.require_agreement(stated); });
+  return {std::move(definition), std::move(manifest)};
+}
+
+}  // namespace aprhost::tokenizer

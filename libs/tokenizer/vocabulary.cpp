@@ -1,0 +1,26 @@
+#include "libs/tokenizer/vocabulary.hpp"
+
+#include "core/checker.hpp"
+#include "libs/tokenizer/export.hpp"
+#include "libs/tokenizer/reading.hpp"
+
+namespace aprhost::tokenizer {
+
+Vocabulary Vocabulary::load(const core::Registry& registry, const core::ModelFile& file,
+                            const NetworkFacts& network, const std::optional<std::string>& manifest_path) {
+  Reading reading = Reading::of(file, network, manifest_path);
+  const auto definition = std::make_shared<const Definition>(std::move(reading.definition));
+  return sdk::with_subject(file.path, [&] {
+    const core::Permit permit = core::Checker(registry, reading.manifest).permit();
+    const core::Tokenizer tokenizer(permit, {definition, &definition->description});
+    replay_probes(file.container, tokenizer);
+    return Vocabulary{tokenizer,
+                      reading.manifest.fingerprint,
+                      definition->chat_templates,
+                      definition->special_tokens,
+                      definition->stop_tokens,
+                      definition};
+  });
+}
+
+}  // namespace aprhost::tokenizer
