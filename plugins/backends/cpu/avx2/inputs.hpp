@@ -26,7 +26,7 @@ struct Input {
   float scale;
   // With an offset: for each group, -offset times the sums of the first and last two values of its quads,
   // which is where the two 16-bit sums of a lane start.
-  // With a minimum: each group's sum as an int16, or, for a block of one group, its scaled sum as a float.
+  // With a minimum: each group's sum as an int16, or, for a block of one group, its sum as a float.
   int32_t sums[kSums];
 };
 
@@ -66,7 +66,7 @@ void prepare_narrow(const float* x, __m256 gain, size_t slice, Input<kForm>& inp
     if constexpr (kLayout.has_minimum) {
       const auto sum = static_cast<int16_t>(_mm_cvtsi128_si32(_mm_madd_epi16(groups[g], _mm_set1_epi16(1))));
       if constexpr (kLayout.group_count == 1) {
-        input.sums[0] = __builtin_bit_cast(int32_t, input.scale * sum);
+        input.sums[0] = __builtin_bit_cast(int32_t, static_cast<float>(sum));
       } else {
         __builtin_memcpy(reinterpret_cast<char*>(input.sums) + (slice * kGroups + g) * sizeof sum, &sum,
                          sizeof sum);

@@ -68,17 +68,21 @@ class Scales {
 
   [[gnu::always_inline]] void read_groups(const std::byte* planes, size_t half) {
     constexpr Planes kPlanes = kLayout.groups;
-    constexpr auto kRead = read_quad<kPlanes.low_bits, kPlanes.high_bits, kPlanes.high_offset>;
-#pragma GCC unroll 16
-    for (size_t g = 0; g < kGroups; ++g) {
-      const __m256i s = widen(kRead(planes, g / 4, half), g % 4, g % 4);
-      floats_[kFactors + g][half] = kIsWide<kForm>
-                                        ? scale(half) * _mm256_cvtepi32_ps(_mm256_srai_epi32(s, 16))
-                                        : _mm256_castsi256_ps(s);
-      if constexpr (kLayout.has_minimum) {
-        if (g % 2 != 0) continue;
-        floats_[kFactors + kGroups + g / 2][half] =
-            _mm256_castsi256_ps(widen(kRead(planes, (kGroups + g) / 4, half), g % 4, g % 4 + 1));
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kFactors * kGroups / 4; ++i) {
+      const __m256i quad =
+          read_quad<kPlanes.low_bits, kPlanes.high_bits, kPlanes.high_offset>(planes, i, half);
+      if (i >= kGroups / 4) {
+        floats_[kFactors + kGroups / 2 + 2 * i][half] = _mm256_castsi256_ps(widen(quad, 0, 1));
+        floats_[kFactors + kGroups / 2 + 2 * i + 1][half] = _mm256_castsi256_ps(widen(quad, 2, 3));
+        continue;
+      }
+#pragma GCC unroll 4
+      for (int byte = 0; byte < 4; ++byte) {
+        const __m256i s = widen(quad, byte, byte);
+        floats_[kFactors + 4 * i + byte][half] =
+            kIsWide<kForm> ? scale(half) * _mm256_cvtepi32_ps(_mm256_srai_epi32(s, 16))
+                           : _mm256_castsi256_ps(s);
       }
     }
   }
@@ -90,51 +94,25 @@ class Scales {
 template <Form kForm>
 constexpr size_t kSliceSteps = kIsWide<kForm> ? 2 * kSliceQuads : kSliceQuads;
 
-// Decodes the weights as they are asked for.
 template <Form kForm>
-struct PackedBlock {
-  [[gnu::always_inline]] explicit PackedBlock(const std::byte* block)
-      : slices(block + kLayouts[kForm].slices_offset) {
-    scales.read(block);
+[[gnu::always_inline]] inline __m256i decode(const std::byte* block, size_t slice, size_t step, size_t half) {
+  constexpr Layout kLayout = kLayouts[kForm];
+  constexpr Planes kPlanes = kLayout.slice;
+  __m256i quad = read_quad<kPlanes.low_bits, kPlanes.high_bits, kPlanes.high_offset>(
+      block + kLayout.slices_offset + slice * kPlanes.bytes, kIsWide<kForm> ? step / 2 : step, half);
+  if constexpr (kLayout.has_table) {
+    const __m128i levels = _mm_loadu_si128(reinterpret_cast<const __m128i*>(sdk::kIq4Levels));
+    quad = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(levels), quad);
   }
+  if constexpr (!kIsWide<kForm>) return quad;
+  return step % 2 == 0 ? _mm256_slli_epi16(quad, 8) : quad & _mm256_set1_epi16(-256);
+}
 
-  [[gnu::always_inline]] __m256i weights(size_t slice, size_t step, size_t half) const {
-    constexpr Planes kPlanes = kLayouts[kForm].slice;
-    __m256i quad = read_quad<kPlanes.low_bits, kPlanes.high_bits, kPlanes.high_offset>(
-        slices + slice * kPlanes.bytes, kIsWide<kForm> ? step / 2 : step, half);
-    if constexpr (kLayouts[kForm].has_table) {
-      const __m128i levels = _mm_loadu_si128(reinterpret_cast<const __m128i*>(sdk::kIq4Levels));
-      quad = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(levels), quad);
-    }
-    if constexpr (!kIsWide<kForm>) return quad;
-    return step % 2 == 0 ? _mm256_slli_epi16(quad, 8) : quad & _mm256_set1_epi16(-256);
-  }
-
-  Scales<kForm> scales;
-  const std::byte* slices;
-};
-
-// Holds them decoded, for many rows of activations.
+// A decoded block, for many rows of activations.
 template <Form kForm>
 struct StagedBlock {
-  static constexpr size_t kSlices = kLayouts[kForm].block_values / kSliceValues;
-
-  void read(const std::byte* block) {
-    const PackedBlock<kForm> packed(block);
-    scales.read(block);
-    for (size_t slice = 0; slice < kSlices; ++slice) {
-#pragma GCC unroll 32
-      for (size_t i = 0; i < 2 * kSliceSteps<kForm>; ++i)
-        vectors[slice][i] = packed.weights(slice, i / 2, i % 2);
-    }
-  }
-
-  [[gnu::always_inline]] __m256i weights(size_t slice, size_t step, size_t half) const {
-    return vectors[slice][2 * step + half];
-  }
-
   Scales<kForm> scales;
-  __m256i vectors[kSlices][2 * kSliceSteps<kForm>];
+  __m256i weights[kLayouts[kForm].block_values / kSliceValues][kSliceSteps<kForm>][2];
 };
 
 }  // namespace aprhost::cpu::avx2
