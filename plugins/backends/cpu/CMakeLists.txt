@@ -1,5 +1,5 @@
 # The kernels and their selection are a library, so that tests and benchmarks can call them too.
-aprhost_add_library(aprhost_cpu_kernels isa.cpp pack.cpp unpack.cpp)
+aprhost_add_library(aprhost_cpu_kernels isa.cpp pack.cpp processor.cpp unpack.cpp)
 set_source_files_properties(pack.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_source_files_properties(unpack.cpp attention.cpp row_operations.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
@@ -13,6 +13,12 @@ endfunction()
 aprhost_add_cpu_isa(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   aprhost_add_cpu_isa(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
+  aprhost_add_cpu_isa(avx512 ${avx512})
+  aprhost_add_cpu_isa(amx ${avx512} -mamx-tile -mamx-bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # GCC's first scheduling pass moves loads up until the sums spill.
+  aprhost_add_cpu_isa(neon -march=armv8.2-a+dotprod $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
 
 aprhost_add_plugin(aprhost_cpu ID cpu KIND backend PRIORITY 10

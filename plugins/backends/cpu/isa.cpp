@@ -6,33 +6,56 @@
 #include "aprhost/sdk/error.hpp"
 
 #if defined(__x86_64__)
-#include <cpuid.h>
 #define APRHOST_ON_X86(function) function
 #else
 #define APRHOST_ON_X86(function) nullptr
 #endif
 #if defined(__aarch64__)
-#include <sys/auxv.h>
+#define APRHOST_ON_ARM(function) function
+#else
+#define APRHOST_ON_ARM(function) nullptr
 #endif
 
 namespace aprhost::cpu {
 namespace {
 
-constexpr uint32_t kOsxsave = 1U << 27;
 // SSE3, SSSE3, FMA, SSE4.1, SSE4.2, POPCNT, XSAVE, AVX and F16C.
 constexpr uint32_t kAvxAndOlder =
     1U << 0 | 1U << 9 | 1U << 12 | 1U << 19 | 1U << 20 | 1U << 23 | 1U << 26 | kOsxsave | 1U << 28 | 1U << 29;
 constexpr uint32_t kAvx2 = 1U << 5;
 constexpr uint64_t kYmmState = 0x6;
+// F, DQ, BW and VL.
+constexpr uint32_t kAvx512 = kAvx2 | 1U << 16 | 1U << 17 | 1U << 30 | 1U << 31;
+constexpr uint32_t kVnni = 1U << 11;
+constexpr uint64_t kZmmState = kYmmState | 0xE0;
+// BF16 and TILE.
+constexpr uint32_t kAmx = 1U << 22 | 1U << 24;
+constexpr uint64_t kTileState = kZmmState | 0x60000;
+// Armv8.2 as compilers use it (FP, ASIMD, CRC32, ATOMICS and ASIMDRDM), and ASIMDDP.
+constexpr uint64_t kArmDotProduct = 1U << 0 | 1U << 1 | 1U << 7 | 1U << 8 | 1U << 12 | 1U << 20;
 
 constexpr Isa kInstructionSets[] = {
-    {.name = "amx", .fallback = "avx512"},
-    {.name = "avx512", .fallback = "avx2"},
+    {.name = "amx",
+     .fallback = "avx512",
+     .needs = {.leaf1_ecx = kAvxAndOlder,
+               .leaf7_ebx = kAvx512,
+               .leaf7_ecx = kVnni,
+               .leaf7_edx = kAmx,
+               .xcr0 = kTileState},
+     .kernels = APRHOST_ON_X86(amx::kernels),
+     .enable = request_tiles},
+    {.name = "avx512",
+     .fallback = "avx2",
+     .needs = {.leaf1_ecx = kAvxAndOlder, .leaf7_ebx = kAvx512, .leaf7_ecx = kVnni, .xcr0 = kZmmState},
+     .kernels = APRHOST_ON_X86(avx512::kernels)},
     {.name = "avx2",
      .fallback = "scalar",
      .needs = {.leaf1_ecx = kAvxAndOlder, .leaf7_ebx = kAvx2, .xcr0 = kYmmState},
      .kernels = APRHOST_ON_X86(avx2::kernels)},
-    {.name = "neon", .fallback = "scalar"},
+    {.name = "neon",
+     .fallback = "scalar",
+     .needs = {.hwcap = kArmDotProduct},
+     .kernels = APRHOST_ON_ARM(neon::kernels)},
     {.name = "scalar", .kernels = scalar::kernels},
 };
 
@@ -50,24 +73,6 @@ bool can_run(const Isa& isa, const Features& features) {
 }
 
 }  // namespace
-
-Features Features::detect() {
-  Features features;
-#if defined(__x86_64__)
-  uint32_t eax = 0;
-  uint32_t ebx = 0;
-  uint32_t edx = 0;
-  __get_cpuid(1, &eax, &ebx, &features.leaf1_ecx, &edx);
-  __get_cpuid_count(7, 0, &eax, &features.leaf7_ebx, &features.leaf7_ecx, &features.leaf7_edx);
-  if ((features.leaf1_ecx & kOsxsave) != 0) {
-    asm volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
-    features.xcr0 = uint64_t{edx} << 32 | eax;
-  }
-#elif defined(__aarch64__)
-  features.hwcap = ::getauxval(AT_HWCAP);
-#endif
-  return features;
-}
 
 bool Features::includes(const Features& needed) const {
   return ((needed.leaf1_ecx & ~leaf1_ecx) | (needed.leaf7_ebx & ~leaf7_ebx) |

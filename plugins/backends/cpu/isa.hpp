@@ -8,6 +8,8 @@
 
 namespace aprhost::cpu {
 
+constexpr uint32_t kOsxsave = 1U << 27;  // In `leaf1_ecx`: XCR0 can be read.
+
 // What the processor and the operating system report. Zero where it does not apply.
 struct Features {
   uint32_t leaf1_ecx = 0;  // CPUID
@@ -20,6 +22,9 @@ struct Features {
   static Features detect();
   bool includes(const Features& needed) const;
 };
+
+// Asks the system to let all threads of this process use AMX, and tells if it does.
+bool request_tiles();
 
 struct Isa {
   std::string_view name;

@@ -18,6 +18,8 @@ namespace aprhost::cpu {
 constexpr size_t kBlockRows = 128;
 // This many rows of prepared inputs after a Product's last can be read. They hold anything.
 constexpr size_t kSpareRows = 32;
+// In batches of up to this many rows a row always has the same result, which speculation relies on.
+constexpr size_t kSmallBatchRows = 16;
 
 // out[row][16 * panel + i] = row i of the panel . inputs[row]
 struct Product {
@@ -92,6 +94,9 @@ struct Kernels {
   // To f16: finite values saturate and NaNs stay. Reads and writes up to a multiple of 16 values.
   void (*narrow)(const float* x, size_t count, uint16_t* out);
   void (*attend)(const Chunk& chunk);
+  // Where set: quicker kernels that round differently, for batches of more than kSmallBatchRows rows whose
+  // results need not be reproducible.
+  MatrixKernels prompt_matrix[kFormCount];
 };
 
 // Each may be called only on a processor that has its instruction set.
@@ -99,6 +104,15 @@ namespace scalar {
 Kernels kernels();
 }
 namespace avx2 {
+Kernels kernels();
+}
+namespace avx512 {
+Kernels kernels();
+}
+namespace amx {
+Kernels kernels();
+}
+namespace neon {
 Kernels kernels();
 }
 

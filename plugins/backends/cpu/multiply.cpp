@@ -59,9 +59,17 @@ class Multiply : public Operation {
     uint64_t run_count = 0;
   };
 
+  const MatrixKernels& kernels_for(Form form, size_t row_count) const {
+    const MatrixKernels& prompt = context_.kernels.prompt_matrix[form];
+    const bool may_differ = row_count > kSmallBatchRows && context_.limits.reproducible == 0;
+    return may_differ && prompt.multiply != nullptr ? prompt : context_.kernels.matrix[form];
+  }
+
   void add_input(const Matrix& matrix) {
     if (inputs_[matrix.form].stride != 0) return;
-    const size_t bytes = matrix.block_count * context_.kernels.matrix[matrix.form].input_block_bytes;
+    const size_t bytes =
+        matrix.block_count * std::max(kernels_for(matrix.form, 1).input_block_bytes,
+                                      kernels_for(matrix.form, context_.limits.max_rows).input_block_bytes);
     // An odd number of lines spreads the rows over the cache's sets.
     inputs_[matrix.form] = {row_bytes_, (divide_up(bytes, kLineBytes) | 1) * kLineBytes};
     row_bytes_ += inputs_[matrix.form].stride;
@@ -92,7 +100,7 @@ class Multiply : public Operation {
       x = tile(thread, 2);
     }
     for (const Form form : forms_)
-      context_.kernels.matrix[form].prepare(x, depth_, inputs + input_offset(form, row));
+      kernels_for(form, context_.rows.count).prepare(x, depth_, inputs + input_offset(form, row));
   }
 
   // Indexes run through the panels of all projections, for one block of rows after another. Does up to `most`
@@ -111,15 +119,16 @@ class Multiply : public Operation {
     const auto multiply = [&](const sdk::Node* node, float* out) {
       if (node == nullptr) return Operand{};
       const Matrix& matrix = weights.matrix(*node);
-      context_.kernels.matrix[matrix.form].multiply({.panels = matrix.panels + panel * matrix.panel_bytes,
-                                                     .panel_bytes = matrix.panel_bytes,
-                                                     .panel_count = panel_count,
-                                                     .block_count = matrix.block_count,
-                                                     .inputs = inputs + input_offset(matrix.form, row),
-                                                     .input_stride = inputs_[matrix.form].stride,
-                                                     .row_count = row_count,
-                                                     .out = out,
-                                                     .out_stride = panel_count * kPanelRows});
+      const MatrixKernels& kernels = kernels_for(matrix.form, context_.rows.count);
+      kernels.multiply({.panels = matrix.panels + panel * matrix.panel_bytes,
+                        .panel_bytes = matrix.panel_bytes,
+                        .panel_count = panel_count,
+                        .block_count = matrix.block_count,
+                        .inputs = inputs + input_offset(matrix.form, row),
+                        .input_stride = inputs_[matrix.form].stride,
+                        .row_count = row_count,
+                        .out = out,
+                        .out_stride = panel_count * kPanelRows});
       return Operand{out, panel_count * kPanelRows};
     };
     const auto bias = [&](const sdk::Node* node) {

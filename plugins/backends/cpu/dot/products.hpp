@@ -1,0 +1,107 @@
+// Integer products with quantized panels; inputs.hpp says what they need of an instruction set.
+#pragma once
+
+#include "plugins/backends/cpu/dot/tile.hpp"
+#include "plugins/backends/cpu/dot/walk.hpp"
+
+namespace aprhost::cpu::dot {
+
+constexpr size_t kStagedBytes = 21 << 10;  // Leaves a third of the first cache to the activations.
+constexpr size_t kSpanBytes = 256 << 10;
+
+// Few rows: memory is the limit, and each weight is decoded in a register on its one way through. A tile of
+// two panels takes one from each half of the product, so that it reads two long streams.
+template <class V, Form kForm, size_t kRows = V::kTileRows>
+void stream(const Product& p) {
+  if constexpr (kRows > 1) {
+    if (p.row_count < kRows) return stream<V, kForm, kRows - 1>(p);
+  }
+  constexpr size_t kPrefetchBytes = 2048;
+  const size_t turns = (p.panel_count + kTilePanels<V> - 1) / kTilePanels<V>;
+  const std::byte* packed = p.panels;
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(packed) + kPrefetchBytes;
+  for (size_t panel = 0; panel < turns; ++panel) {
+    const size_t step = panel + turns < p.panel_count ? turns : 0;
+    const size_t step_bytes = step * p.panel_bytes;
+    Tile<V, grouped_like(kForm), kRows> tile(p, 0, panel, step, 0);
+    for (size_t block = p.block_count; block != 0; --block, packed += kLayouts[kForm].block_bytes) {
+      tile.add(
+          PackedBlock<V, kForm>(packed, step_bytes), [&]() __attribute__((always_inline)) {
+            fetch<V, kTilePanels<V>, kBytesPerSlice<kForm>>(ahead, step_bytes);
+            ahead += kBytesPerSlice<kForm>;
+          });
+    }
+    tile.store();
+  }
+}
+
+// A piece, decoded; and the packed bytes that will be needed next.
+template <class V, Form kShape>
+struct Stage {
+  static constexpr size_t kBlocks = kStagedBytes / sizeof(StagedBlock<V, kShape>);
+
+  StagedBlock<V, kShape> blocks[kBlocks];
+  uintptr_t ahead;
+  uintptr_t ahead_end;
+};
+
+// Rows are cut into even parts, so a part is more than half a tile.
+template <class V, Form kShape, size_t kRows = V::kTileRows>
+[[gnu::noinline]] void multiply_stage(const Product& p, const Walk<V, kTilePanels<V>>& walk,
+                                      Stage<V, kShape>& stage, size_t row, size_t row_count) {
+  if constexpr (kRows > (V::kTileRows + 1) / 2) {
+    if (row_count < kRows) return multiply_stage<V, kShape, kRows - 1>(p, walk, stage, row, row_count);
+  }
+  // There are at least two tiles, and a slice has at most nine lines.
+  constexpr size_t kFetchBytes = 5 * kLineBytes;
+  Tile<V, kShape, kRows> tile(p, row, walk.panel(), walk.panel_step(), walk.block());
+  uintptr_t ahead = stage.ahead;
+  for (const auto *block = stage.blocks, *end = block + walk.block_count(); block != end; ++block) {
+    tile.add(
+        *block, [&]() __attribute__((always_inline)) {
+          if (ahead >= stage.ahead_end) return;
+          fetch<V, kTilePanels<V>, kFetchBytes, 2>(ahead, p.panel_bytes);
+          ahead += kFetchBytes;
+        });
+  }
+  stage.ahead = ahead;
+  tile.store();
+}
+
+// Many rows: each piece is decoded once, into the first cache, for all of them.
+template <class V, Form kForm>
+void multiply_staged(const Product& p) {
+  constexpr Form kShape = grouped_like(kForm);
+  constexpr size_t kBlockBytes = kLayouts[kForm].block_bytes;
+  alignas(kLineBytes) Stage<V, kShape> stage;
+  Walk<V, kTilePanels<V>> next(p, stage.kBlocks, kSpanBytes / sizeof(Input<kForm>) / p.row_count);
+  while (!next.is_done()) {
+    const auto walk = next;
+    next.advance();
+    stage.ahead = reinterpret_cast<uintptr_t>(next.packed(kBlockBytes));
+    stage.ahead_end = stage.ahead + next.block_count() * kBlockBytes;
+    const std::byte* packed = walk.packed(kBlockBytes);
+    const size_t step_bytes = walk.panel_step() * p.panel_bytes;
+    for (size_t i = 0; i < walk.block_count(); ++i)
+      stage.blocks[i].template read<kForm>(packed + i * kBlockBytes, step_bytes);
+    for (size_t row = 0, rows = 0; row < p.row_count; row += rows) {
+      rows = generic::even_part<V>(p.row_count - row, V::kTileRows);
+      multiply_stage<V, kShape>(p, walk, stage, row, rows);
+    }
+  }
+}
+
+template <class V, Form kForm>
+void multiply(const Product& product) {
+  product.row_count <= V::kTileRows ? stream<V, kForm>(product) : multiply_staged<V, kForm>(product);
+}
+
+// Fills in the quantized forms.
+template <class V, Form kForm = kQ40>
+void add_forms(Kernels& kernels) {
+  static_assert(kTilePanels<V> == 1 || kTilePanels<V> == 2);
+  kernels.matrix[kForm] = {sizeof(Input<kForm>), prepare<V, kForm>, multiply<V, kForm>};
+  if constexpr (kForm + 1 < kFormCount) add_forms<V, static_cast<Form>(kForm + 1)>(kernels);
+}
+
+}  // namespace aprhost::cpu::dot
