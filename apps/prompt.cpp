@@ -1,0 +1,159 @@
+#include "apps/prompt.hpp"
+
+#include <unistd.h>
+
+#include "apps/io.hpp"
+#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/log.hpp"
+
+namespace aprhost::app {
+namespace {
+
+using sdk::fail;
+using sdk::Status;
+using Names = std::initializer_list<std::string_view>;
+
+void refuse_any(const Invocation& invocation, Names options, std::string_view reason) {
+  for (const std::string_view option : options) {
+    if (invocation.has(option)) fail(Status::kBadArgument, "--", option, " ", reason);
+  }
+}
+
+void refuse_template_options(const Invocation& invocation, std::string_view reason) {
+  refuse_any(invocation, {"messages", "system", "no-think", "template-var"}, reason);
+}
+
+void check_template_is_there(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary) {
+  if (vocabulary.chat_templates.empty()) {
+    refuse_template_options(invocation, "needs a chat template, and this model has none");
+  }
+}
+
+// CRLF reads as LF, unless the text is to be taken as it is.
+std::string read_file_text(const Invocation& invocation, const std::string& path) {
+  std::string text = read_text(path);
+  if (invocation.has("raw")) return text;
+  size_t size = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '\r' || text[i + 1] != '\n') text[size++] = text[i];
+  }
+  text.resize(size);
+  return text;
+}
+
+std::string read_user_text(const Invocation& invocation) {
+  const std::optional<std::string> written = invocation.text("prompt");
+  const std::optional<std::string> path = invocation.text("file");
+  if (written) {
+    require_utf8("--prompt", *written);
+    return path ? sdk::concat(*written, '\n', read_file_text(invocation, *path)) : *written;
+  }
+  std::string text = path || isatty(STDIN_FILENO) == 0 ? read_file_text(invocation, path.value_or("-")) : "";
+  if (text.empty() && path)
+    fail(Status::kBadArgument, "the prompt is empty: there is no text in ",
+         *path == "-" ? "standard input" : *path);
+  if (text.empty())
+    fail(Status::kBadArgument,
+         "there is no prompt; give -p TEXT, -f FILE or --messages FILE, or pipe text in");
+  return text;
+}
+
+void set_variables(const Invocation& invocation, chat::Conversation& conversation) {
+  for (const std::string& setting : invocation.texts("template-var")) {
+    require_utf8("--template-var", setting);
+    const size_t sign = setting.find('=');
+    if (sign == 0 || sign == std::string::npos) {
+      fail(Status::kBadArgument, "--template-var needs NAME=JSON, not '", setting, "'");
+    }
+    const std::string name = setting.substr(0, sign);
+    if (name == "enable_thinking") refuse_any(invocation, {"no-think"}, "already sets enable_thinking");
+    sdk::Json value;
+    try {
+      value = sdk::parse_json(setting.substr(sign + 1));
+    } catch (const sdk::Error& error) {
+      fail(Status::kBadArgument, "--template-var ", name, ": ", error.what(),
+           "; a string needs its quotes, as in ", name, "='\"text\"'");
+    }
+    conversation.set_variable(name, value);
+  }
+  if (invocation.has("no-think")) conversation.set_variable("enable_thinking", false);
+}
+
+// They show as a difference from what the text gives when all of it counts as the template's.
+void warn_of_tokens_kept_as_text(const chat::Prompt& prompt, const core::Tokenizer& tokenizer,
+                                 bool add_special) {
+  if (prompt.spans.empty()) return;
+  if (tokenizer.encode(prompt.text, {.add_special = add_special}) == prompt.tokens) return;
+  sdk::warn(
+      "special tokens written in the text stay plain text; to have them parsed, write the whole prompt "
+      "yourself and run it with --raw");
+}
+
+chat::Prompt render(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary,
+                    chat::Conversation conversation) {
+  set_variables(invocation, conversation);
+  chat::Prompt prompt = chat::chat_prompt(vocabulary, conversation);
+  for (const std::string& name : prompt.unread) {
+    const bool is_switch = name == "enable_thinking" && invocation.has("no-think");
+    sdk::warn("the chat template never reads '", name, "', so ", is_switch ? "--no-think" : "it",
+              " has no effect");
+  }
+  warn_of_tokens_kept_as_text(prompt, vocabulary.tokenizer, false);
+  return prompt;
+}
+
+chat::Prompt read_any_prompt(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary) {
+  if (invocation.has("raw")) {
+    refuse_template_options(invocation, "needs the chat template, which --raw turns off");
+    return chat::plain_prompt(vocabulary, read_user_text(invocation), core::Origin::kTemplate);
+  }
+  if (invocation.has("messages")) return read_messages_prompt(invocation, vocabulary);
+  check_template_is_there(invocation, vocabulary);
+  if (vocabulary.chat_templates.empty()) {
+    chat::Prompt prompt = chat::plain_prompt(vocabulary, read_user_text(invocation), core::Origin::kMessage);
+    warn_of_tokens_kept_as_text(prompt, vocabulary.tokenizer, true);
+    return prompt;
+  }
+  chat::Conversation conversation;
+  if (const std::optional<std::string> system = invocation.text("system")) {
+    require_utf8("--system", *system);
+    conversation.add_text("system", *system);
+  }
+  conversation.add_text("user", read_user_text(invocation));
+  return render(invocation, vocabulary, std::move(conversation));
+}
+
+}  // namespace
+
+Options messages_options() {
+  return {{"messages", "FILE", "a JSON object with OpenAI-style messages and optional tools; - is stdin"},
+          {"no-think", "", "ask the chat template for a reply without reasoning"},
+          {"template-var", "NAME=JSON", "set a variable of the chat template", true}};
+}
+
+Options prompt_options() {
+  return Options{{"prompt,p", "TEXT", "the prompt; without it and --file, piped input"},
+                 {"file,f", "FILE", "read the prompt here, after --prompt and a line break; - is stdin"},
+                 {"raw", "", "use no chat template, and parse special tokens written in the text"},
+                 {"system", "TEXT", "the system message"}} +
+         messages_options();
+}
+
+chat::Prompt read_messages_prompt(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary) {
+  refuse_any(invocation, {"prompt", "file", "system"},
+             "cannot go with --messages, which gives the whole conversation");
+  check_template_is_there(invocation, vocabulary);
+  const std::string path = invocation.text("messages").value();
+  const sdk::Json request = read_json(path);
+  return render(invocation, vocabulary, sdk::with_subject(path == "-" ? "standard input" : path, [&] {
+                  return chat::Conversation::from_json(request);
+                }));
+}
+
+chat::Prompt read_prompt(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary) {
+  chat::Prompt prompt = read_any_prompt(invocation, vocabulary);
+  if (prompt.tokens.empty()) fail(Status::kBadArgument, "the prompt is empty");
+  return prompt;
+}
+
+}  // namespace aprhost::app
