@@ -1,0 +1,141 @@
+#include "libs/hub/cache.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <random>
+
+#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/mapped_file.hpp"
+#include "libs/hub/reference.hpp"
+
+namespace aprhost::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check(const std::error_code& error, const std::string& path) {
+  if (error) sdk::fail(sdk::Status::kIoError, "cannot write ", path, ": ", error.message());
+}
+
+void make_folder(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  check(error, path);
+}
+
+// Replaces `path` with what `make` puts at a temporary path beside it.
+template <class Make>
+void replace(const fs::path& path, Make make) {
+  make_folder(path.parent_path());
+  const fs::path temporary = path.parent_path() / sdk::concat('.', std::random_device()(), ".tmp");
+  std::error_code error = make(temporary);
+  if (!error) fs::rename(temporary, path, error);
+  std::error_code ignored;
+  if (error) fs::remove(temporary, ignored);
+  check(error, path);
+}
+
+void write_text(const fs::path& path, const std::string& text) {
+  replace(path, [&](const fs::path& temporary) {
+    std::ofstream out(temporary);
+    out << text << std::flush;
+    return out ? std::error_code() : std::error_code(errno, std::generic_category());
+  });
+}
+
+// huggingface_hub, too, takes a damaged record for none.
+std::optional<std::set<std::string>> read_tree(const std::string& path) {
+  try {
+    const sdk::Json tree = sdk::parse_json(sdk::MappedFile::open(path)->content());
+    if (tree.at("format_version") != 1) return std::nullopt;
+    std::set<std::string> names;
+    for (const auto& entry : tree.at("files").items()) {
+      if (is_safe_name(entry.key())) names.insert(entry.key());
+    }
+    return names;
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Cache::Cache(const std::string& root, const std::string& repository) {
+  std::string name = "models--" + repository;
+  name.replace(name.find('/'), 1, "--");
+  folder_ = fs::path(root) / name;
+  locks_ = fs::path(root) / ".locks" / name;
+}
+
+std::string Cache::blob_path(const std::string& hash) const { return sdk::concat(folder_, "/blobs/", hash); }
+
+std::string Cache::lock_path(const std::string& hash) const {
+  return sdk::concat(locks_, '/', hash, ".lock");
+}
+
+std::string Cache::file_path(const std::string& commit, const std::string& name) const {
+  return sdk::concat(folder_, "/snapshots/", commit, name.empty() ? "" : "/", name);
+}
+
+std::optional<std::string> Cache::commit_of(const std::string& revision) const {
+  if (is_commit(revision)) return revision;
+  std::string commit;
+  std::ifstream(folder_ + "/refs/" + revision) >> commit;
+  return is_commit(commit) ? std::optional(commit) : std::nullopt;
+}
+
+std::set<std::string> Cache::stored_files(const std::string& commit) const {
+  const std::string snapshot = file_path(commit, "");
+  std::set<std::string> names;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(snapshot, absent)) {
+    if (entry.is_regular_file(absent)) names.insert(entry.path().string().substr(snapshot.size() + 1));
+  }
+  return names;
+}
+
+std::optional<std::set<std::string>> Cache::listing(const std::string& commit) const {
+  std::set<std::string> names;
+  std::ifstream lines(folder_ + "/.aprhost/" + commit);
+  for (std::string name; getline(lines, name);) {
+    if (is_safe_name(name)) names.insert(name);
+  }
+  return names.empty() ? read_tree(sdk::concat(folder_, "/trees/", commit, ".json")) : names;
+}
+
+bool Cache::is_known_absent(const std::string& commit, const std::string& name) const {
+  std::error_code ignored;
+  return fs::is_regular_file(sdk::concat(folder_, "/.no_exist/", commit, '/', name), ignored);
+}
+
+void Cache::prepare() const {
+  make_folder(folder_ + "/blobs");
+  make_folder(locks_);
+}
+
+void Cache::link(const std::string& commit, const std::string& name, const std::string& hash) const {
+  const fs::path path = file_path(commit, name);
+  const fs::path target = fs::path(blob_path(hash)).lexically_relative(path.parent_path());
+  replace(path, [&](const fs::path& temporary) {
+    std::error_code error;
+    fs::create_symlink(target, temporary, error);
+    return error;
+  });
+}
+
+void Cache::record_commit(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) != commit && !is_commit(revision))
+    write_text(folder_ + "/refs/" + revision, commit);
+}
+
+void Cache::record_listing(const std::string& commit, const std::set<std::string>& names) const {
+  write_text(folder_ + "/.aprhost/" + commit, sdk::join(names, "\n") + '\n');
+}
+
+void Cache::record_absent(const std::string& commit, const std::string& name) const {
+  write_text(sdk::concat(folder_, "/.no_exist/", commit, '/', name), "");
+}
+
+}  // namespace aprhost::hub

@@ -1,0 +1,27 @@
+// hf://ORG/REPO[@REVISION][:TYPE][/FILE]
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace aprhost::hub {
+
+struct Reference {
+  static bool is_one(std::string_view text);
+  // Throws kBadArgument. Every part of the result is safe to use in a path.
+  static Reference parse(std::string_view text);
+
+  std::string repository;  // "ORG/REPO"
+  std::string revision = "main";
+  std::string type;  // Picks one of several GGUF files; may be empty.
+  std::string file;  // A file or folder of the repository; may be empty.
+};
+
+// Whether `name`, put after a folder, stays below that folder and holds no control character.
+bool is_safe_name(std::string_view name);
+
+// Whether `text` is exactly this many lower-case hexadecimal digits.
+bool is_hex(std::string_view text, size_t digit_count);
+inline bool is_commit(std::string_view text) { return is_hex(text, 40); }
+
+}  // namespace aprhost::hub
