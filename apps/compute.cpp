@@ -2,6 +2,7 @@
 
 #include "aprhost/sdk/text.hpp"
 #include "libs/model/decoder.hpp"
+#include "libs/model/quantized.hpp"
 
 namespace aprhost::app {
 
@@ -13,6 +14,7 @@ Options compute_options() {
           {"no-gpu", "", "the same as --backend cpu"},
           {"threads,t", "N", "threads on the CPU (default: as many as this process may use)"},
           {"context", "N", "the most tokens of a prompt and its reply together"},
+          {"quantize", "TYPE", "quantize float weights while loading: q8_0, q4_k_m, ..."},
           {"reproducible", "", "make results independent of batching, chunking and the cache"}};
 }
 
@@ -26,6 +28,7 @@ engine::BackendChoice backend_choice(const Invocation& invocation) {
     sdk::fail(Status::kBadArgument, "give only one of --backend, --gpu and --no-gpu");
   }
   if (invocation.has("no-gpu")) choice.name = "cpu";
+  if (const auto type = invocation.text("quantize")) model::check_quantization(invocation.registry(), *type);
   return choice;
 }
 
@@ -45,7 +48,11 @@ std::unique_ptr<core::Program> compile(const Invocation& invocation, const model
   if (const uint32_t limit = context_limit(invocation, network.settings); workload.context_tokens > limit) {
     sdk::fail(Status::kInferenceFailed, workload.context_tokens, " tokens do not fit a context of ", limit);
   }
-  return engine::compile(invocation.registry(), model::build_graph(network), choice, workload);
+  const core::Registry& registry = invocation.registry();
+  const auto type = invocation.text("quantize");
+  return engine::compile(registry,
+                         model::build_graph(type ? model::quantized(registry, network, *type) : network),
+                         choice, workload);
 }
 
 }  // namespace aprhost::app

@@ -8,6 +8,7 @@ aprhost_add_library(aprhost_core
   model_manifest.cpp
   plugin_manifest.cpp
   registry.cpp
+  stage.cpp
   tokenizer.cpp
   toml_file.cpp)
 target_link_libraries(aprhost_core PRIVATE Boost::filesystem spdlog::spdlog tomlplusplus::tomlplusplus

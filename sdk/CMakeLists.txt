@@ -10,6 +10,7 @@ add_library(aprhost_sdk STATIC
   src/metadata.cpp
   src/packed_metadata.cpp
   src/pieces.cpp
+  src/stage.cpp
   src/tensor.cpp
   src/tensor_type.cpp
   src/text.cpp
@@ -19,7 +20,7 @@ add_library(aprhost::sdk ALIAS aprhost_sdk)
 target_include_directories(aprhost_sdk PUBLIC include)
 target_compile_features(aprhost_sdk PUBLIC cxx_std_20)
 target_link_libraries(aprhost_sdk PUBLIC Threads::Threads)
-set_source_files_properties(src/decode.cpp src/interpreter.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(src/decode.cpp src/interpreter.cpp src/stage.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 add_library(aprhost_sdk_json STATIC src/json.cpp)
 add_library(aprhost::sdk_json ALIAS aprhost_sdk_json)
