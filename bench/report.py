@@ -1,0 +1,89 @@
+"""The comparison's results as a Markdown table and a chart."""
+
+import statistics
+from dataclasses import dataclass, field
+from pathlib import Path
+
+BANDWIDTH_TARGET = 0.85
+
+
+@dataclass
+class Result:
+    title: str
+    target: float
+    is_start: bool
+    ours: list[float] = field(default_factory=list)  # A rate for each round.
+    peers: dict[str, list[float]] = field(default_factory=dict)  # Those that dropped out have only the first.
+    bandwidth_share: float | None = None
+
+    @property
+    def best_peer(self) -> str:
+        finishers = [name for name, rates in self.peers.items() if len(rates) == len(self.ours)]
+        return max(finishers, key=lambda name: statistics.median(self.peers[name]))
+
+    @property
+    def ratios(self) -> list[float]:
+        return [ours / theirs for ours, theirs in zip(self.ours, self.peers[self.best_peer], strict=True)]
+
+    @property
+    def holds(self) -> bool:
+        return (
+            statistics.median(self.ratios) >= self.target or (self.bandwidth_share or 0) >= BANDWIDTH_TARGET
+        )
+
+    def figure(self, rates: list[float]) -> str:
+        rate = statistics.median(rates)
+        return f"{1 / rate:.2f} s" if self.is_start else f"{rate:.1f}"
+
+    def cells(self) -> list[str]:
+        ratios = self.ratios
+        others = [
+            f"{name}: {self.figure(rates)}" for name, rates in self.peers.items() if name != self.best_peer
+        ]
+        return [
+            self.title,
+            self.figure(self.ours),
+            f"{self.figure(self.peers[self.best_peer])} ({self.best_peer})",
+            f"**{statistics.median(ratios):.2f}×** ({min(ratios):.2f} to {max(ratios):.2f})",
+            "" if self.bandwidth_share is None else f"{self.bandwidth_share:.0%}",
+            f"{self.target:g}×, {'met' if self.holds else '**missed**'}",
+            "; ".join(others),
+        ]
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def speed_table(results: list[Result]) -> str:
+    header = [
+        "Work, in tokens/s",
+        "aprhost",
+        "Best peer",
+        "Ratio (range)",
+        "Of bandwidth",
+        "Target",
+        "Other peers",
+    ]
+    return table(header, [result.cells() for result in results])
+
+
+def write_chart(results: list[Result], path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    rows = range(len(results))
+    medians = [statistics.median(result.ratios) for result in results]
+    below = [median - min(result.ratios) for median, result in zip(medians, results, strict=True)]
+    above = [max(result.ratios) - median for median, result in zip(medians, results, strict=True)]
+    figure = Figure(figsize=(8, 1.2 + 0.35 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#4c9f70" if result.holds else "#d9a441" for result in results]
+    axes.barh(rows, medians, xerr=[below, above], color=colours, ecolor="#555555")
+    axes.scatter([result.target for result in results], rows, marker="D", s=16, c="black", zorder=3)
+    axes.axvline(1, color="#555555", linewidth=0.8)
+    axes.set_yticks(rows, [result.title for result in results])
+    axes.invert_yaxis()
+    axes.set_xlabel("speed over the best peer's: median, range and target (◆)")
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "aprhost"}):
+        figure.savefig(path, metadata={"Date": None})
