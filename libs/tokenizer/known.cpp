@@ -25,8 +25,9 @@ constexpr std::string_view kDeepSeekLetters =
     "\uFF21-\uFF3A\uFF41-\uFF5A\U00010400-\U0001044F\U000104B0-\U000104D3\U000104D8-\U000104FB"
     "\U00010C80-\U00010CB2\U00010CC0-\U00010CF2\U000118A0-\U000118DF\U0001E900-\U0001E943";
 
-constexpr std::pair<std::string_view, std::string_view> kPublishedSplits[] = {{"FP", "gpt-2"}};
-constexpr std::string_view kPhi3Fingerprint = "FPPHI";
+// By the fingerprint of the vocabulary.
+constexpr std::pair<std::string_view, std::string_view> kPublishedSplits[] = {{"35d493f8d1fe4223", "gpt-2"}, {"6406298d1e562bec", "mpt"}, {"04d6ea89e47297f9", "starcoder"}, {"e6fc65e830bcb538", "refact"}, {"eb8e00d84692f1d3", "smollm"}, {"c9fc63b765d7aadf", "falcon"}, {"f38453adb3a081a4", "deepseek-coder"}, {"1237696174f15958", "deepseek-llm"}, {"b9708f7a832d733e", "qwen2"}, {"e6b5fcfa1ccf75ee", "qwen2"}};
+constexpr std::string_view kPhi3Fingerprint = "57f0b4620e636d10";
 
 Step split(std::string_view pattern) {
   return {"pre_tokenizer.Split", {{"regex", std::string(pattern)}, {"behavior", "Isolated"}, {"invert", "false"}}};

@@ -19,6 +19,8 @@ std::vector<std::string> bytes_of_tokens(const sdk::TokenizerDescription& descri
 
 class ByteBpe {
  public:
+  static constexpr std::string_view kName = "byte-bpe";
+
   struct Scratch {
     Tokens symbols;
     Merger::Scratch merger;

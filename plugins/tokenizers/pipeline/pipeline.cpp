@@ -6,13 +6,16 @@
 
 namespace aprhost::tokenizers {
 
-Pipeline::Pipeline(const sdk::TokenizerDescription& description)
+Pipeline::Pipeline(const sdk::TokenizerDescription& description, std::string_view algorithm)
     : description_(description),
       normalizer_(description.steps),
       raw_tokens_(description, nullptr),
       normalized_tokens_(description, &normalizer_),
       pre_tokenizer_(description.steps),
       decoder_(description) {
+  if (description.algorithm.name != algorithm) {
+    sdk::fail(sdk::Status::kCannotLoad, "its library implements ", algorithm, ", not ", description.algorithm.name);
+  }
   for (const sdk::Step& step : description.steps) {
     const std::string stage = step.name.substr(0, step.name.find('.'));
     if (stage != "normalizer" && stage != "pre_tokenizer" && stage != "decoder") {

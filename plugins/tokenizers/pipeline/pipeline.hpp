@@ -18,7 +18,8 @@ using Tokens = std::vector<int32_t>;
 // Immutable and thread-safe. Borrows the description.
 class Pipeline {
  public:
-  explicit Pipeline(const sdk::TokenizerDescription& description);
+  // Throws kCannotLoad unless the description asks for `algorithm`.
+  Pipeline(const sdk::TokenizerDescription& description, std::string_view algorithm);
 
   // Appends to `out`, as `words` does for each word between the added tokens.
   void encode(const aprh_encode_request& request, Tokens& out, const PreTokenizer::WordSink& words) const;
@@ -43,6 +44,7 @@ int32_t unknown_token(const sdk::TokenizerDescription& description);
 
 // A whole tokenizer, for sdk::tokenizer_api, from a class with:
 //
+//   static constexpr std::string_view kName;
 //   explicit Algorithm(const sdk::TokenizerDescription& description);  // May borrow it.
 //   struct Scratch;                                                    // Lives for one text.
 //   void encode(std::string_view word, Scratch& scratch, Tokens& out) const;
@@ -50,7 +52,7 @@ template <class Algorithm>
 class Tokenizer {
  public:
   explicit Tokenizer(sdk::TokenizerDescription description)
-      : description_(std::move(description)), pipeline_(description_), algorithm_(description_) {
+      : description_(std::move(description)), pipeline_(description_, Algorithm::kName), algorithm_(description_) {
     description_.merges = std::vector<aprh_merge>();  // The algorithm has its own table.
   }
 

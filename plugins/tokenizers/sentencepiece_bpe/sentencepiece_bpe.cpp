@@ -12,6 +12,8 @@ namespace {
 
 class SentencePieceBpe {
  public:
+  static constexpr std::string_view kName = "sentencepiece-bpe";
+
   struct Scratch {
     Tokens symbols;
     Merger::Scratch merger;

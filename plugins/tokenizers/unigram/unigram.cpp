@@ -11,6 +11,8 @@ namespace {
 
 class Unigram {
  public:
+  static constexpr std::string_view kName = "unigram";
+
   // The best path that ends at a byte, by its last piece.
   struct Path {
     double score = 0;

@@ -9,6 +9,8 @@ namespace {
 
 class WordPiece {
  public:
+  static constexpr std::string_view kName = "wordpiece";
+
   struct Scratch {};
 
   explicit WordPiece(const sdk::TokenizerDescription& description)

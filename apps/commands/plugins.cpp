@@ -1,0 +1,119 @@
+#include <algorithm>
+
+#include "apps/io.hpp"
+#include "apps/model_argument.hpp"
+#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/log.hpp"
+#include "core/checker.hpp"
+#include "libs/model/facts.hpp"
+#include "libs/tokenizer/export.hpp"
+#include "libs/tokenizer/reading.hpp"
+
+namespace aprhost::app {
+namespace {
+
+using core::Verdict;
+
+// Tokenizers stay closed here. A library of another kind is opened, to see whether it loads.
+Verdict judge_alone(const core::PluginManifest& plugin) {
+  if (plugin.kind == "tokenizer") return {&plugin, true, sdk::concat("for a model that needs ", sdk::join(plugin.algorithms, " or "))};
+  try {
+    core::Registry::load(plugin, sdk::concat("aprhost.", plugin.kind, "/1"), sizeof(uint32_t));
+    return {&plugin, true, plugin.description.empty() ? "it loads" : plugin.description};
+  } catch (const sdk::Error& error) {
+    return {&plugin, false, error.what()};
+  }
+}
+
+// The checker's verdicts, after opening the one plugin that it permits.
+std::vector<Verdict> judge_tokenizers(const Invocation& invocation, const core::ModelFile& file) {
+  auto reading = tokenizer::Reading::of(file, model::network_facts(file), invocation.text("manifest"));
+  const core::Checker checker(invocation.registry(), reading.manifest);
+  std::vector<Verdict> verdicts(checker.verdicts().begin(), checker.verdicts().end());
+  try {
+    const auto description = std::make_shared<sdk::TokenizerDescription>(std::move(reading.definition.description));
+    tokenizer::replay_probes(file.container, core::Tokenizer(checker.permit(), description));
+  } catch (const sdk::Error& error) {
+    const auto chosen = std::ranges::find(verdicts, true, &Verdict::usable);
+    if (chosen == verdicts.end()) {
+      sdk::warn(file.path, " cannot be loaded: no tokenizer plugin is usable for it");
+    } else {
+      *chosen = {chosen->plugin, false, error.what()};
+    }
+  }
+  return verdicts;
+}
+
+std::vector<Verdict> judge(const Invocation& invocation) {
+  std::optional<core::ModelFile> file;
+  std::vector<Verdict> verdicts;
+  if (!invocation.operands().empty()) {
+    file = open_model(invocation, invocation.operands()[0], Need::kTokenizerOnly);
+    verdicts = judge_tokenizers(invocation, *file);
+  } else if (invocation.has("manifest")) {
+    sdk::fail(sdk::Status::kBadArgument, "--manifest needs a MODEL");
+  }
+  for (const core::PluginManifest& plugin : invocation.registry().plugins()) {
+    if (file && plugin.kind == "tokenizer") continue;
+    Verdict& verdict = verdicts.emplace_back(judge_alone(plugin));
+    if (file && plugin.kind == "format" && verdict.usable) {
+      verdict.usable = plugin.id == file->format;
+      verdict.reason = verdict.usable ? "it reads this model" : sdk::concat("the model's format is ", file->format);
+    }
+  }
+  std::ranges::sort(verdicts, {}, [](const Verdict& v) { return std::tie(v.plugin->kind, v.plugin->id); });
+  return verdicts;
+}
+
+sdk::Json to_json(const std::vector<Verdict>& verdicts, std::span<const core::PluginProblem> problems) {
+  sdk::Json json;
+  json["plugins"] = json["problems"] = sdk::Json::array();
+  for (const Verdict& verdict : verdicts) {
+    sdk::Json& entry = json["plugins"].emplace_back();
+    entry["id"] = verdict.plugin->id;
+    entry["kind"] = verdict.plugin->kind;
+    entry["version"] = verdict.plugin->version;
+    entry["description"] = verdict.plugin->description;
+    entry["library"] = verdict.plugin->library_path;
+    entry["usable"] = verdict.usable;
+    entry["reason"] = verdict.reason;
+  }
+  for (const core::PluginProblem& problem : problems) {
+    sdk::Json& entry = json["problems"].emplace_back();
+    entry["path"] = problem.path;
+    entry["reason"] = problem.reason;
+  }
+  return json;
+}
+
+sdk::Status list_plugins(const Invocation& invocation) {
+  const core::Registry& registry = invocation.registry();
+  const std::vector<Verdict> verdicts = judge(invocation);
+  if (verdicts.empty()) sdk::warn("nothing can run: ", registry.describe_installed("format"));
+  if (invocation.has("json")) {
+    print_json(to_json(verdicts, registry.problems()));
+    return sdk::Status::kOk;
+  }
+  std::vector<std::vector<std::string>> rows = {{"PLUGIN", "KIND", "VERSION", "STATUS", "WHY"}};
+  for (const Verdict& verdict : verdicts) {
+    rows.push_back({verdict.plugin->id, verdict.plugin->kind, verdict.plugin->version,
+                    verdict.usable ? "usable" : "refused", verdict.reason});
+  }
+  for (const core::PluginProblem& problem : registry.problems()) {
+    rows.push_back({"-", "-", "-", "refused", sdk::concat(problem.path, ": ", problem.reason)});
+  }
+  print_table(rows);
+  return sdk::Status::kOk;
+}
+
+const Registration kRegistration([] {
+  return Command{.name = "plugins",
+                 .operands = {"[MODEL]"},
+                 .summary = "List the plugins, and why each is usable or refused",
+                 .options = Options{{"json", "", "print JSON"}} + model_options(),
+                 .examples = {"aprhost plugins", "aprhost plugins model.gguf"},
+                 .run = list_plugins};
+});
+
+}  // namespace
+}  // namespace aprhost::app
