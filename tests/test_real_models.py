@@ -1,7 +1,5 @@
 """Real weights from end to end. The slow tests use GGUF files that llama.cpp's tools make."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import transformers
@@ -11,12 +9,11 @@ from support.seeded import VOCABULARY
 pytestmark = pytest.mark.heavy
 
 QUESTION = "What is the capital of France?"
-PROSE = (Path(__file__).parent / "support/prose.txt").read_text()
 POSITIONS = 256
 
 
 def prose_ids(folder):
-    ids = transformers.AutoTokenizer.from_pretrained(folder)(PROSE)["input_ids"]
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(logits.PROSE)["input_ids"]
     assert len(ids) >= POSITIONS
     return ids[:POSITIONS]
 

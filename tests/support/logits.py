@@ -12,6 +12,8 @@ REFERENCE_BOUND = 1e-3
 # Mean KL divergence between a fast backend and `reference`, with float weights.
 FLOAT_KL_BOUND = 1e-4
 
+PROSE = (Path(__file__).parent / "prose.txt").read_text()
+
 
 def trace(aprhost, model, ids, *options):
     with tempfile.TemporaryDirectory() as folder:
