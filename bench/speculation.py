@@ -50,10 +50,9 @@ def main() -> None:
             if plain["tokens"] != drafted["tokens"]:
                 raise SystemExit(f"{name}: the reply changed with --draft")
             ratios.append(plain["reply_seconds"] / drafted["reply_seconds"])
-        print(
-            f"| {name} | {len(plain['tokens'])} | {drafted['accepted_tokens']} of {drafted['drafted_tokens']} "
-            f"| {statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f}) |"
-        )
+        guesses = f"{drafted['accepted_tokens']} of {drafted['drafted_tokens']}"
+        gain = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
+        print(f"| {name} | {len(plain['tokens'])} | {guesses} | {gain} |")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 
 #include "aprhost/abi/format.h"
 #include "aprhost/sdk/boundary.hpp"
@@ -46,7 +47,7 @@ ModelFile ModelFile::open(const Registry& registry, const std::string& path) {
   std::vector<const PluginManifest*> plugins = registry.of_kind("format");
   if (plugins.empty())
     sdk::fail(Status::kCannotLoad, "cannot open ", path, ": ", registry.describe_installed("format"));
-  std::ranges::stable_partition(plugins, &PluginManifest::added);
+  std::stable_partition(plugins.begin(), plugins.end(), std::mem_fn(&PluginManifest::added));
 
   std::error_code ignored;  // Mapping the path reports it.
   const bool folder = std::filesystem::is_directory(path, ignored);
