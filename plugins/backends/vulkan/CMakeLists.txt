@@ -1,0 +1,27 @@
+# The loader is opened at run time, so building needs only the headers and the shader compiler.
+find_path(APRHOST_VULKAN_HEADERS vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include)
+find_program(APRHOST_GLSLC glslc HINTS ENV VULKAN_SDK PATH_SUFFIXES bin)
+if(NOT APRHOST_VULKAN_HEADERS OR NOT APRHOST_GLSLC)
+  message(STATUS "The vulkan backend is left out: it needs the Vulkan headers (${APRHOST_VULKAN_HEADERS}) "
+                 "and glslc (${APRHOST_GLSLC})")
+  return()
+endif()
+
+# Each shader becomes a list of numbers, which pipelines.cpp includes.
+file(GLOB shaders CONFIGURE_DEPENDS shaders/*.comp)
+file(GLOB shader_includes CONFIGURE_DEPENDS shaders/*.glsl)
+foreach(shader IN LISTS shaders)
+  cmake_path(GET shader STEM name)
+  add_custom_command(OUTPUT ${name}.spv.inc DEPENDS ${shader} ${shader_includes} VERBATIM
+    COMMAND ${APRHOST_GLSLC} --target-env=vulkan1.2 -O -Werror -mfmt=num ${shader} -o ${name}.spv.inc)
+  list(APPEND compiled_shaders ${name}.spv.inc)
+endforeach()
+
+aprhost_add_plugin(aprhost_vulkan ID vulkan KIND backend PRIORITY 20
+  DESCRIPTION "Compute shaders on a GPU with Vulkan 1.2"
+  SOURCES adapter.cpp api.cpp attention.cpp batch.cpp cache.cpp commands.cpp device.cpp forms.cpp memory.cpp
+          multiply.cpp pipeline_cache.cpp pipelines.cpp program.cpp results.cpp row_operations.cpp transfer.cpp
+          vulkan.cpp weights.cpp ${compiled_shaders})
+target_include_directories(aprhost_vulkan SYSTEM PRIVATE ${APRHOST_VULKAN_HEADERS} ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(aprhost_vulkan PRIVATE aprhost_backends_shared PkgConfig::xxHash ${CMAKE_DL_LIBS})
+set_source_files_properties(forms.cpp PROPERTIES COMPILE_OPTIONS -O2)

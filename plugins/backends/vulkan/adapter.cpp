@@ -1,0 +1,151 @@
+#include "plugins/backends/vulkan/adapter.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+
+#include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/text.hpp"
+
+namespace aprhost::vulkan {
+namespace {
+
+using sdk::Status;
+
+constexpr uint64_t kGpuTimeoutMs = 120'000;
+constexpr uint64_t kSoftwareTimeoutMs = 3'600'000;
+
+uint64_t setting(const char* name, uint64_t otherwise) {
+  const char* given = std::getenv(name);
+  if (given == nullptr || *given == 0) return otherwise;
+  const std::string_view text = given;
+  uint64_t value = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (parsed.ec != std::errc() || *parsed.ptr != 0 || value == 0) {
+    sdk::fail(Status::kBackendUnavailable, name, " is '", sdk::printable(text),
+              "'; expected a positive integer");
+  }
+  return value;
+}
+
+void require(bool condition, std::string_view what) {
+  if (!condition) sdk::fail(Status::kBackendUnavailable, "it lacks ", what);
+}
+
+// A family without graphics does not hold up the desktop.
+uint32_t compute_family(VkPhysicalDevice handle) {
+  const auto families =
+      enumerate<VkQueueFamilyProperties>(vk().GetPhysicalDeviceQueueFamilyProperties, handle);
+  const auto merit = [](const VkQueueFamilyProperties& family) {
+    return !(family.queueFlags & VK_QUEUE_COMPUTE_BIT) ? 0
+           : family.queueFlags & VK_QUEUE_GRAPHICS_BIT ? 1
+                                                       : 2;
+  };
+  const auto best = std::ranges::max_element(families, {}, merit);
+  require(best != families.end() && merit(*best) != 0, "a compute queue");
+  return best - families.begin();
+}
+
+void find_memory(Adapter& adapter) {
+  VkPhysicalDeviceMemoryProperties2 memory = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
+  vk().GetPhysicalDeviceMemoryProperties2(adapter.handle, &memory);
+  adapter.memory = memory.memoryProperties;
+  for (uint32_t i = 0; i < adapter.memory.memoryHeapCount; ++i) {
+    const VkMemoryHeap& heap = adapter.memory.memoryHeaps[i];
+    if (heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap.size > adapter.listing.memory_bytes) {
+      adapter.heap = i;
+      adapter.listing.memory_bytes = heap.size;
+    }
+  }
+  for (const auto& extension :
+       enumerate<VkExtensionProperties>(vk().EnumerateDeviceExtensionProperties, adapter.handle, nullptr)) {
+    adapter.has_budget |= std::string_view(extension.extensionName) == VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
+  }
+}
+
+// Throws if the device cannot run the shaders.
+Adapter examine(VkPhysicalDevice handle, const VkPhysicalDeviceProperties& properties) {
+  require(properties.apiVersion >= VK_API_VERSION_1_2, "Vulkan 1.2");
+  VkPhysicalDeviceVulkan11Properties more = {.sType =
+                                                 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+  VkPhysicalDeviceProperties2 chain = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
+                                       .pNext = &more};
+  vk().GetPhysicalDeviceProperties2(handle, &chain);
+  require(more.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT, "subgroup arithmetic");
+
+  const VkPhysicalDeviceLimits& limits = properties.limits;
+  const uint32_t buffers = std::min({limits.maxPerStageDescriptorStorageBuffers,
+                                     limits.maxDescriptorSetStorageBuffers, limits.maxPerStageResources});
+  require(buffers > kPlainBindings, sdk::concat(kPlainBindings + 1, " storage buffers for a shader"));
+  VkPhysicalDeviceFeatures features = {};
+  vk().GetPhysicalDeviceFeatures(handle, &features);
+
+  const bool is_software = properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  Adapter adapter = {
+      .handle = handle,
+      .listing = {.kind = is_software ? APRH_DEVICE_SOFTWARE : APRH_DEVICE_GPU,
+                  .description = sdk::concat(sdk::printable(properties.deviceName), ", subgroups of ",
+                                             more.subgroupSize)},
+      .properties = properties,
+      .queue_family = compute_family(handle),
+      .bank_limit = features.shaderStorageBufferArrayDynamicIndexing ? buffers - kPlainBindings : 1,
+      .range_bytes = limits.maxStorageBufferRange,
+      .allocation_bytes = more.maxMemoryAllocationSize,
+      .timeout_ms = is_software ? kSoftwareTimeoutMs : kGpuTimeoutMs};
+  find_memory(adapter);
+  return adapter;
+}
+
+void apply_settings(Adapter& adapter) {
+  // Every device can make a buffer of 1 GiB.
+  adapter.range_bytes = std::min(adapter.range_bytes, setting("APRHOST_VULKAN_RANGE_BYTES", UINT64_MAX));
+  adapter.range_bytes = std::min(adapter.range_bytes, uint64_t{1} << 30);
+  adapter.memory_cap_bytes = setting("APRHOST_VULKAN_MEMORY_BYTES", UINT64_MAX);
+  adapter.timeout_ms =
+      std::min<uint64_t>(setting("APRHOST_VULKAN_TIMEOUT_MS", adapter.timeout_ms), UINT32_MAX);
+}
+
+}  // namespace
+
+uint64_t Adapter::available_bytes() const {
+  uint64_t bytes = listing.memory_bytes;
+  if (has_budget) {
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+    VkPhysicalDeviceMemoryProperties2 chain = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
+                                               .pNext = &budget};
+    vk().GetPhysicalDeviceMemoryProperties2(handle, &chain);
+    bytes = budget.heapBudget[heap] - std::min(budget.heapBudget[heap], budget.heapUsage[heap]);
+  }
+  return std::min(bytes, memory_cap_bytes);
+}
+
+std::vector<Adapter> find_adapters() {
+  std::vector<Adapter> adapters;
+  std::vector<std::string> reasons;
+  for (VkPhysicalDevice handle : enumerate<VkPhysicalDevice>(vk().EnumeratePhysicalDevices, vk().instance)) {
+    VkPhysicalDeviceProperties properties = {};
+    vk().GetPhysicalDeviceProperties(handle, &properties);
+    try {
+      adapters.push_back(examine(handle, properties));
+    } catch (const sdk::Error& error) {
+      reasons.push_back(sdk::concat(sdk::printable(properties.deviceName), ": ", error.what()));
+      sdk::debug("vulkan: left out ", reasons.back());
+    }
+  }
+  if (adapters.empty()) {
+    sdk::fail(Status::kBackendUnavailable, reasons.empty() ? "no Vulkan device" : sdk::join(reasons, "; "));
+  }
+  std::ranges::stable_sort(adapters, std::greater(), [](const Adapter& adapter) {
+    return std::tuple(adapter.listing.kind == APRH_DEVICE_GPU,
+                      adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
+                      adapter.listing.memory_bytes);
+  });
+  for (size_t i = 0; i < adapters.size(); ++i) {
+    adapters[i].listing.name = sdk::concat(i);
+    apply_settings(adapters[i]);
+  }
+  return adapters;
+}
+
+}  // namespace aprhost::vulkan

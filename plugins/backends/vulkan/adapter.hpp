@@ -1,0 +1,36 @@
+// The physical devices that can run the shaders, and their limits.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "aprhost/sdk/backend.hpp"
+#include "plugins/backends/vulkan/api.hpp"
+
+namespace aprhost::vulkan {
+
+// A shader binds this many single buffers, and after them the banks of the cache.
+constexpr uint32_t kPlainBindings = 6;
+
+struct Adapter {
+  VkPhysicalDevice handle;
+  sdk::Device listing;
+  VkPhysicalDeviceProperties properties;
+  VkPhysicalDeviceMemoryProperties memory;
+  uint32_t heap;  // The largest device-local one, which holds the model.
+  uint32_t queue_family;
+  bool has_budget;            // VK_EXT_memory_budget.
+  uint32_t bank_limit;        // Storage buffers that a shader can choose among at run time.
+  uint64_t range_bytes;       // The most that one binding may cover.
+  uint64_t allocation_bytes;  // The most that one allocation may have.
+  uint64_t memory_cap_bytes;
+  uint64_t timeout_ms;
+
+  // What a program may still take of `heap`.
+  uint64_t available_bytes() const;
+};
+
+// The best first. Throws kBackendUnavailable, with the reason, if there are none. [thread-safe]
+std::vector<Adapter> find_adapters();
+
+}  // namespace aprhost::vulkan

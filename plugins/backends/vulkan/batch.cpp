@@ -1,0 +1,69 @@
+#include "plugins/backends/vulkan/batch.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace aprhost::vulkan {
+namespace {
+
+// Room for rows and for as many tiles.
+uint32_t words_for(uint32_t row_count) { return row_count * (kRowWords + 1) + 1; }
+
+}  // namespace
+
+BatchBuffer::BatchBuffer(const aprh_limits& limits, uint32_t tile_rows, Arena& device, Arena& host)
+    : limits_(limits),
+      tile_rows_(tile_rows),
+      table_pages_(divide_up(limits.max_positions, sdk::kPageTokens)),
+      wanted_at_(words_for(limits.max_rows)),
+      tables_at_(wanted_at_ + words_for(limits.max_outputs)) {
+  const uint64_t bytes = (tables_at_ + uint64_t{limits.max_sequences} * table_pages_) * sizeof(uint32_t);
+  host_ = host.reserve(bytes, "the page tables");
+  device_ = device.reserve(bytes, "the page tables");
+}
+
+Shape BatchBuffer::largest_shape() const {
+  const uint32_t outputs = std::min(limits_.max_outputs, limits_.max_rows);
+  return {.all = {limits_.max_rows}, .wanted = {outputs}, .context_pages = table_pages_};
+}
+
+RowSet BatchBuffer::write_rows(const aprh_batch& batch, const uint32_t* picked, uint32_t count, uint32_t at) {
+  uint32_t* const words = host_.as<uint32_t>();
+  RowSet set = {count, at, at + count * kRowWords};
+  const bool may_tile = tile_rows_ != 0 && count > kMostUntiledRows;
+  for (uint32_t i = 0, previous = 0; i < count; ++i) {
+    const uint32_t row = picked != nullptr ? picked[i] : i;
+    words[at++] = batch.tokens[row];
+    words[at++] = batch.positions[row];
+    words[at++] = tables_at_ + batch.sequences[row] * table_pages_;
+    if (may_tile && (i == 0 || i - set.tiles.back() == tile_rows_ || row != previous + 1 ||
+                     batch.sequences[row] != batch.sequences[previous])) {
+      set.tiles.push_back(i);
+    }
+    previous = row;
+  }
+  // Tiles that are mostly empty do more work than single rows.
+  if (set.tiles.size() * tile_rows_ > size_t{4} * count) set.tiles.clear();
+  if (!set.tiles.empty()) set.tiles.push_back(count);
+  std::ranges::copy(set.tiles, words + set.tiles_at);
+  return set;
+}
+
+Shape BatchBuffer::write(const aprh_batch& batch) {
+  for (uint32_t i = 0; i < batch.sequence_count; ++i) {
+    const aprh_page_table& table = batch.page_tables[i];
+    std::copy_n(table.pages, std::min<uint64_t>(table.page_count, table_pages_),
+                host_.as<uint32_t>() + tables_at_ + i * table_pages_);
+  }
+  Shape shape = {.all = write_rows(batch, nullptr, batch.row_count, 0),
+                 .wanted = write_rows(batch, batch.output_rows, batch.output_count, wanted_at_)};
+  if (batch.output_count != batch.row_count) {
+    shape.output_rows.assign(batch.output_rows, batch.output_rows + batch.output_count);
+  }
+  // Rounded up, so that a reply needs new commands only when its length has doubled.
+  const uint32_t last = *std::max_element(batch.positions, batch.positions + batch.row_count);
+  shape.context_pages = std::min(std::bit_ceil(last / sdk::kPageTokens + 1), table_pages_);
+  return shape;
+}
+
+}  // namespace aprhost::vulkan

@@ -1,0 +1,66 @@
+// A step as the device sees it. What the commands depend on is its Shape; all the rest is data, which one
+// copy brings to the device: for each row its token, its position and the start of its page table; the first
+// row of each tile; and the page tables.
+#pragma once
+
+#include "plugins/backends/vulkan/commands.hpp"
+
+namespace aprhost::vulkan {
+
+constexpr uint32_t kRowWords = 3;
+// Up to here, the kernels for few rows read the weights less often than tiles would waste work.
+constexpr uint32_t kMostUntiledRows = 16;
+
+// The rows that pass through a run of stages.
+struct RowSet {
+  uint32_t count = 0;
+  uint32_t rows_at = 0;  // In words of the batch.
+  uint32_t tiles_at = 0;
+  // A tile is adjacent rows of one sequence, which attention takes together. Each one's first row, and then
+  // `count`. Empty if the rows go one by one.
+  std::vector<uint32_t> tiles;
+
+  bool operator==(const RowSet&) const = default;
+};
+
+struct Shape {
+  RowSet all;
+  RowSet wanted;                      // Those with logits.
+  std::vector<uint32_t> output_rows;  // Empty if they are all rows.
+  uint32_t context_pages = 0;         // At least those of the longest sequence.
+  uint32_t top_count = 0;
+
+  bool operator==(const Shape&) const = default;
+};
+
+class BatchBuffer {
+ public:
+  // `tile_rows` is zero if attention takes no tiles.
+  BatchBuffer(const aprh_limits& limits, uint32_t tile_rows, Arena& device, Arena& host);
+
+  const Region& region() const { return device_; }
+  // The shape of the most work that the limits allow.
+  Shape largest_shape() const;
+
+  // Describes the batch in host memory.
+  Shape write(const aprh_batch& batch);
+  // As last written.
+  uint32_t position(const RowSet& rows, uint32_t index) const {
+    return host_.as<uint32_t>()[rows.rows_at + index * kRowWords + 1];
+  }
+  void record_upload(Commands& commands) const { commands.copy(host_, device_); }
+
+ private:
+  // `picked` is null for all rows.
+  RowSet write_rows(const aprh_batch& batch, const uint32_t* picked, uint32_t count, uint32_t at);
+
+  aprh_limits limits_;
+  uint32_t tile_rows_;
+  uint32_t table_pages_;
+  uint32_t wanted_at_;
+  uint32_t tables_at_;
+  Region host_;
+  Region device_;
+};
+
+}  // namespace aprhost::vulkan

@@ -1,0 +1,106 @@
+#include "plugins/backends/vulkan/commands.hpp"
+
+#include <algorithm>
+
+namespace aprhost::vulkan {
+namespace {
+
+constexpr uint32_t kPoolSets = 128;
+// A barrier now and then keeps the search for conflicts short.
+constexpr size_t kMostUnfinished = 256;
+
+}  // namespace
+
+void Commands::order(std::span<const Binding> accesses) {
+  const auto conflicts = [&](const Binding& earlier) {
+    return std::ranges::any_of(accesses, [&](const Binding& access) {
+      return (access.is_written || earlier.is_written) && access.region.overlaps(earlier.region);
+    });
+  };
+  if (unfinished_.size() > kMostUnfinished || std::ranges::any_of(unfinished_, conflicts)) {
+    record_barrier(commands_.handle);
+    unfinished_.clear();
+  }
+  unfinished_.insert(unfinished_.end(), accesses.begin(), accesses.end());
+}
+
+VkDescriptorSet Commands::make_set(const Pipelines& pipelines) {
+  if (sets_left_ == 0) {
+    const VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                                       kPoolSets * (kPlainBindings + pipelines.bank_count())};
+    pools_.push_back(device_.make(vk().CreateDescriptorPool, vk().DestroyDescriptorPool,
+                                  {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
+                                   .maxSets = kPoolSets,
+                                   .poolSizeCount = 1,
+                                   .pPoolSizes = &size},
+                                  "record commands"));
+    sets_left_ = kPoolSets;
+  }
+  --sets_left_;
+  VkDescriptorSetLayout layout = pipelines.set_layout();
+  const VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
+                                            .descriptorPool = pools_.back().get(),
+                                            .descriptorSetCount = 1,
+                                            .pSetLayouts = &layout};
+  VkDescriptorSet set = VK_NULL_HANDLE;
+  check(vk().AllocateDescriptorSets(device_.handle(), &info, &set), "record commands");
+  return set;
+}
+
+void Commands::bind(const Pipeline& pipeline, std::span<const Binding> bindings,
+                    std::span<const std::byte> arguments) {
+  VkDescriptorSet set = make_set(*pipeline.owner);
+  for (const Binding& binding : bindings) {
+    const Region& region = binding.region;
+    if (region.bytes > device_.adapter().range_bytes) {
+      sdk::fail(sdk::Status::kBackendUnavailable, "a shader would read ", region.bytes,
+                " bytes of one buffer; the device allows ", device_.adapter().range_bytes);
+    }
+    const uint32_t index = std::min(binding.index, kPlainBindings);
+    const VkDescriptorBufferInfo buffer = {region.buffer->handle.get(), region.offset, region.bytes};
+    const VkWriteDescriptorSet write = {.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                                        .dstSet = set,
+                                        .dstBinding = index,
+                                        .dstArrayElement = binding.index - index,
+                                        .descriptorCount = 1,
+                                        .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                                        .pBufferInfo = &buffer};
+    vk().UpdateDescriptorSets(device_.handle(), 1, &write, 0, nullptr);
+  }
+  order(bindings);
+  VkPipelineLayout layout = pipeline.owner->layout();
+  vk().CmdBindPipeline(commands_.handle, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle.get());
+  vk().CmdBindDescriptorSets(commands_.handle, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &set, 0,
+                             nullptr);
+  vk().CmdPushConstants(commands_.handle, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, arguments.size(),
+                        arguments.data());
+}
+
+void Commands::launch(Groups groups) {
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (const uint32_t limit = device_.limits().maxComputeWorkGroupCount[i]; groups[i] > limit) {
+      sdk::fail(sdk::Status::kBackendUnavailable, "a shader would need ", groups[i],
+                " workgroups in a row; the device allows ", limit);
+    }
+  }
+  vk().CmdDispatch(commands_.handle, groups[0], groups[1], groups[2]);
+}
+
+void Commands::copy(const Region& from, const Region& to) {
+  order(std::array{Binding{0, from}, Binding{0, to, kWritten}});
+  const VkBufferCopy copy = {from.offset, to.offset, from.bytes};
+  vk().CmdCopyBuffer(commands_.handle, from.buffer->handle.get(), to.buffer->handle.get(), 1, &copy);
+}
+
+void Commands::clear(const Region& region) {
+  order(std::array{Binding{0, region, kWritten}});
+  vk().CmdFillBuffer(commands_.handle, region.buffer->handle.get(), region.offset, region.bytes, 0);
+}
+
+void Commands::run() {
+  if (!is_ended_) check(vk().EndCommandBuffer(commands_.handle), "record commands");
+  is_ended_ = true;
+  device_.run(commands_.handle);
+}
+
+}  // namespace aprhost::vulkan

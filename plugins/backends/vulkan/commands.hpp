@@ -1,0 +1,58 @@
+// Records commands, with a barrier only where one touches what an unfinished one writes or reads.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <span>
+
+#include "plugins/backends/vulkan/memory.hpp"
+#include "plugins/backends/vulkan/pipelines.hpp"
+
+namespace aprhost::vulkan {
+
+struct Binding {
+  uint32_t index;  // The banks of the cache count on from kPlainBindings.
+  Region region;
+  bool is_written = false;
+};
+
+constexpr bool kWritten = true;
+
+using Groups = std::array<uint64_t, 3>;
+
+class Commands {
+ public:
+  explicit Commands(Device& device) : device_(device), commands_(device.begin_commands()) {}
+
+  // `Arguments` mirrors the shader's push constants. Throws if a limit of the device is passed.
+  template <class Arguments>
+  void dispatch(const Pipeline* pipeline, const std::vector<Binding>& bindings, const Arguments& arguments,
+                Groups groups) {
+    static_assert(sizeof arguments <= kArgumentBytes);
+    std::array<std::byte, kArgumentBytes> bytes = {};
+    std::memcpy(bytes.data(), &arguments, sizeof arguments);
+    bind(*pipeline, bindings, bytes);
+    launch(groups);
+  }
+  void copy(const Region& from, const Region& to);
+  void clear(const Region& region);
+
+  // Runs the commands and waits. Nothing more can be recorded, but they can run again.
+  void run();
+
+ private:
+  void bind(const Pipeline& pipeline, std::span<const Binding> bindings,
+            std::span<const std::byte> arguments);
+  void launch(Groups groups);
+  void order(std::span<const Binding> accesses);
+  VkDescriptorSet make_set(const Pipelines& pipelines);
+
+  Device& device_;
+  std::vector<Owned<VkDescriptorPool>> pools_;
+  CommandBuffer commands_;
+  uint32_t sets_left_ = 0;
+  std::vector<Binding> unfinished_;  // Since the last barrier.
+  bool is_ended_ = false;
+};
+
+}  // namespace aprhost::vulkan

@@ -1,0 +1,161 @@
+#include "plugins/backends/vulkan/device.hpp"
+
+#include <cstring>
+
+#include "aprhost/sdk/log.hpp"
+
+namespace aprhost::vulkan {
+namespace {
+
+using sdk::Status;
+
+constexpr uint64_t kGraceMs = 10'000;
+
+VkDevice create_device(const Adapter& adapter) {
+  const float priority = 0.5F;
+  const VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                         .queueFamilyIndex = adapter.queue_family,
+                                         .queueCount = 1,
+                                         .pQueuePriorities = &priority};
+  const VkPhysicalDeviceFeatures features = {.shaderStorageBufferArrayDynamicIndexing =
+                                                 adapter.bank_limit > 1};
+  const char* const budget = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
+  const VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                                   .queueCreateInfoCount = 1,
+                                   .pQueueCreateInfos = &queue,
+                                   .enabledExtensionCount = adapter.has_budget ? 1U : 0U,
+                                   .ppEnabledExtensionNames = &budget,
+                                   .pEnabledFeatures = &features};
+  VkDevice device = VK_NULL_HANDLE;
+  check(vk().CreateDevice(adapter.handle, &info, nullptr, &device), "open the device");
+  return device;
+}
+
+}  // namespace
+
+void record_barrier(VkCommandBuffer commands, bool for_host) {
+  constexpr VkPipelineStageFlags kStages =
+      VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+  constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+  constexpr VkAccessFlags kAll = kWrites | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
+  const VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                                   .srcAccessMask = kWrites,
+                                   .dstAccessMask = for_host ? kAll | VK_ACCESS_HOST_READ_BIT : kAll};
+  vk().CmdPipelineBarrier(commands, kStages, for_host ? kStages | VK_PIPELINE_STAGE_HOST_BIT : kStages, 0, 1,
+                          &barrier, 0, nullptr, 0, nullptr);
+}
+
+Device::Device(Adapter adapter)
+    : adapter_(std::move(adapter)), device_(create_device(adapter_), [this](VkDevice device) {
+        if (is_idle()) vk().DestroyDevice(device, nullptr);
+      }) {
+  vk().GetDeviceQueue(handle(), adapter_.queue_family, 0, &queue_);
+  fence_ = make(vk().CreateFence, vk().DestroyFence, {VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "make a fence");
+  receipt_ = make_buffer(2 * sizeof serial_, Location::kHost);
+  std::memset(receipt_.mapped, 0, 2 * sizeof serial_);
+  sign_receipt_ = begin_commands();
+  const VkBufferCopy copy = {0, sizeof serial_, sizeof serial_};
+  vk().CmdCopyBuffer(sign_receipt_.handle, receipt_.handle.get(), receipt_.handle.get(), 1, &copy);
+  record_barrier(sign_receipt_.handle, true);
+  check(vk().EndCommandBuffer(sign_receipt_.handle), "record commands");
+}
+
+// Types are listed with the plainest first, which is not the small window that the host can see.
+uint32_t Device::memory_type(uint32_t allowed_types, Location location) const {
+  constexpr uint32_t kMapped = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  const bool on_host = location == Location::kHost;
+  const uint32_t required = on_host ? kMapped : uint32_t{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
+  for (const bool is_choosy : {true, false}) {
+    for (uint32_t i = 0; i < adapter_.memory.memoryTypeCount; ++i) {
+      const VkMemoryType& type = adapter_.memory.memoryTypes[i];
+      const bool is_good =
+          on_host ? type.propertyFlags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT : type.heapIndex == adapter_.heap;
+      if (allowed_types >> i & 1 && (type.propertyFlags & required) == required && (is_good || !is_choosy))
+        return i;
+    }
+  }
+  sdk::fail(Status::kBackendUnavailable, "the device has no memory for buffers");
+}
+
+Buffer Device::make_buffer(uint64_t bytes, Location location) {
+  const std::string action = sdk::concat("allocate ", bytes, " bytes");
+  Buffer buffer;
+  buffer.handle = make(vk().CreateBuffer, vk().DestroyBuffer,
+                       {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                        .size = bytes,
+                        .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                 VK_BUFFER_USAGE_TRANSFER_DST_BIT},
+                       action);
+  VkMemoryRequirements needs = {};
+  vk().GetBufferMemoryRequirements(handle(), buffer.handle.get(), &needs);
+  buffer.memory = make(vk().AllocateMemory, vk().FreeMemory,
+                       {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+                        .allocationSize = needs.size,
+                        .memoryTypeIndex = memory_type(needs.memoryTypeBits, location)},
+                       action);
+  check(vk().BindBufferMemory(handle(), buffer.handle.get(), buffer.memory.get(), 0), action);
+  void* mapped = nullptr;
+  if (location == Location::kHost) {
+    check(vk().MapMemory(handle(), buffer.memory.get(), 0, VK_WHOLE_SIZE, 0, &mapped), action);
+  }
+  buffer.mapped = static_cast<std::byte*>(mapped);
+  return buffer;
+}
+
+CommandBuffer Device::begin_commands() {
+  CommandBuffer commands = {
+      make(vk().CreateCommandPool, vk().DestroyCommandPool,
+           {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, .queueFamilyIndex = adapter_.queue_family},
+           "record commands")};
+  const VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                            .commandPool = commands.pool.get(),
+                                            .commandBufferCount = 1};
+  check(vk().AllocateCommandBuffers(handle(), &info, &commands.handle), "record commands");
+  const VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  check(vk().BeginCommandBuffer(commands.handle, &begin), "record commands");
+  record_barrier(commands.handle);
+  return commands;
+}
+
+VkResult Device::wait(uint64_t milliseconds) {
+  VkFence fence = fence_.get();
+  return vk().WaitForFences(handle(), 1, &fence, VK_TRUE, milliseconds * 1'000'000);
+}
+
+void Device::run(VkCommandBuffer commands) {
+  if (!failure_.empty()) sdk::fail(Status::kInferenceFailed, failure_);
+  ++serial_;
+  std::memcpy(receipt_.mapped, &serial_, sizeof serial_);
+  const VkCommandBuffer both[] = {commands, sign_receipt_.handle};
+  const VkSubmitInfo submit = {
+      .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 2, .pCommandBuffers = both};
+  VkFence fence = fence_.get();
+  VkResult result = vk().ResetFences(handle(), 1, &fence);
+  if (result == VK_SUCCESS) result = vk().QueueSubmit(queue_, 1, &submit, fence);
+  if (result == VK_SUCCESS) {
+    result = wait(adapter_.timeout_ms);
+    if (result != VK_SUCCESS && result != VK_ERROR_DEVICE_LOST) state_ = State::kLate;
+  }
+  if (result == VK_SUCCESS) {
+    if (std::memcmp(receipt_.mapped + sizeof serial_, &serial_, sizeof serial_) == 0) return;
+    result = VK_ERROR_DEVICE_LOST;
+  }
+  failure_ =
+      sdk::concat("vulkan:", adapter_.listing.name, ": ",
+                  result == VK_TIMEOUT ? sdk::concat("the device did not finish within ", adapter_.timeout_ms,
+                                                     " ms (APRHOST_VULKAN_TIMEOUT_MS)")
+                                       : std::string(describe(result)));
+  sdk::fail(Status::kInferenceFailed, failure_);
+}
+
+bool Device::is_idle() {
+  if (state_ == State::kLate) {
+    const VkResult result = wait(kGraceMs);
+    state_ = result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST ? State::kIdle : State::kAbandoned;
+    if (state_ == State::kAbandoned)
+      sdk::warn("the Vulkan device is still busy, so its memory stays allocated");
+  }
+  return state_ == State::kIdle;
+}
+
+}  // namespace aprhost::vulkan

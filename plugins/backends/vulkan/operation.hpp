@@ -1,0 +1,80 @@
+// A stage of the plan, made ready for the device: it has its weights and pipelines, and can record itself.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <map>
+
+#include "plugins/backends/shared/plan.hpp"
+#include "plugins/backends/vulkan/batch.hpp"
+#include "plugins/backends/vulkan/cache.hpp"
+#include "plugins/backends/vulkan/weights.hpp"
+
+namespace aprhost::vulkan {
+
+using backends::kNoValue;
+using backends::Stage;
+using backends::ValueId;
+
+// One run through some stages, as it is being recorded.
+struct Pass {
+  Commands& commands;
+  const Adapter& adapter;
+  const RowSet& rows;
+  uint32_t context_pages;
+  Region batch;
+  std::vector<Value> values;  // By ValueId.
+
+  // The most rows of `row_bytes` that one dispatch can take.
+  uint32_t window_rows(uint64_t row_bytes) const {
+    return std::clamp<uint64_t>(adapter.range_bytes / row_bytes, 1,
+                                adapter.properties.limits.maxComputeWorkGroupCount[0]);
+  }
+
+  // Calls body(first, count) for windows of the rows, where the widest value has rows of `row_bytes`.
+  template <class Body>
+  void each_window(uint64_t row_bytes, Body body) const {
+    const uint32_t most = window_rows(row_bytes);
+    for (uint64_t first = 0; first < rows.count; first += most) {
+      body(static_cast<uint32_t>(first), static_cast<uint32_t>(std::min<uint64_t>(most, rows.count - first)));
+    }
+  }
+
+  // Where a row starts in the batch.
+  uint32_t row_at(uint32_t row) const { return rows.rows_at + row * kRowWords; }
+};
+
+using Operation = std::function<void(const Pass&)>;
+
+// What operations are made from. All that it refers to outlives them.
+struct Workshop {
+  const sdk::Graph& graph;
+  const aprh_limits& limits;
+  const Adapter& adapter;
+  Arena& arena;
+  Weights& weights;
+  Pipelines& pipelines;
+  const Cache& cache;
+  uint32_t tile_rows;  // Of attention.
+  Region partials;     // Scratch for attention.
+  // Scratch for the results of layer norms, by width.
+  std::map<uint32_t, Value> normed;
+};
+
+Operation make_lookup(const Stage& stage, Workshop& workshop);
+Operation make_norm(const Stage& stage, Workshop& workshop);
+Operation make_rope(const Stage& stage, Workshop& workshop);
+Operation make_combine(const Stage& stage, Workshop& workshop);
+Operation make_multiply(const Stage& stage, Workshop& workshop);
+Operation make_store(const Stage& stage, Workshop& workshop);
+Operation make_attend(const Stage& stage, Workshop& workshop);
+
+// A norm from one value to another.
+using Normalizer = std::function<void(const Pass&, const Value& x, const Value& y)>;
+Normalizer make_normalizer(const sdk::Node& node, Workshop& workshop);
+
+// The rows in a tile of attention, or zero if it takes none.
+uint32_t attention_tile_rows(const sdk::Graph& graph, const aprh_limits& limits, const Adapter& adapter);
+uint64_t attention_scratch_bytes(const sdk::Graph& graph, const aprh_limits& limits, const Adapter& adapter);
+
+}  // namespace aprhost::vulkan

@@ -1,0 +1,107 @@
+#include "plugins/backends/vulkan/pipelines.hpp"
+
+#include <span>
+
+#include "plugins/backends/vulkan/pipeline_cache.hpp"
+
+namespace aprhost::vulkan {
+namespace {
+
+constexpr uint32_t kAttend[] = {
+#include "attend.spv.inc"
+};
+constexpr uint32_t kCombine[] = {
+#include "combine.spv.inc"
+};
+constexpr uint32_t kLookup[] = {
+#include "lookup.spv.inc"
+};
+constexpr uint32_t kMerge[] = {
+#include "merge.spv.inc"
+};
+constexpr uint32_t kMultiplyRows[] = {
+#include "multiply_rows.spv.inc"
+};
+constexpr uint32_t kMultiplyTiles[] = {
+#include "multiply_tiles.spv.inc"
+};
+constexpr uint32_t kNorm[] = {
+#include "norm.spv.inc"
+};
+constexpr uint32_t kRope[] = {
+#include "rope.spv.inc"
+};
+constexpr uint32_t kStore[] = {
+#include "store.spv.inc"
+};
+constexpr uint32_t kTop[] = {
+#include "top.spv.inc"
+};
+
+// In the order of Shader.
+constexpr std::span<const uint32_t> kCode[] = {kAttend,        kCombine, kLookup, kMerge, kMultiplyRows,
+                                               kMultiplyTiles, kNorm,    kRope,   kStore, kTop};
+
+}  // namespace
+
+Pipelines::Pipelines(Device& device, uint32_t bank_count) : device_(device), bank_count_(bank_count) {
+  VkDescriptorSetLayoutBinding bindings[kPlainBindings + 1];
+  for (uint32_t i = 0; i <= kPlainBindings; ++i) {
+    bindings[i] = {i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, i < kPlainBindings ? 1 : bank_count,
+                   VK_SHADER_STAGE_COMPUTE_BIT};
+  }
+  set_layout_ = device.make(vk().CreateDescriptorSetLayout, vk().DestroyDescriptorSetLayout,
+                            {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+                             .bindingCount = kPlainBindings + 1,
+                             .pBindings = bindings},
+                            "lay out the shaders' buffers");
+  VkDescriptorSetLayout set = set_layout();
+  const VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0, kArgumentBytes};
+  layout_ = device.make(vk().CreatePipelineLayout, vk().DestroyPipelineLayout,
+                        {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                         .setLayoutCount = 1,
+                         .pSetLayouts = &set,
+                         .pushConstantRangeCount = 1,
+                         .pPushConstantRanges = &arguments},
+                        "lay out the shaders' arguments");
+}
+
+const Pipeline* Pipelines::request(Shader shader, std::vector<uint32_t> constants) {
+  Pipeline& pipeline = pipelines_[{shader, std::move(constants)}];
+  pipeline.owner = this;
+  return &pipeline;
+}
+
+void Pipelines::create() {
+  PipelineCache cache(device_);
+  for (auto& [key, pipeline] : pipelines_) pipeline.handle = compile(key.first, key.second, cache.handle());
+  cache.save();
+}
+
+Owned<VkPipeline> Pipelines::compile(Shader shader, const std::vector<uint32_t>& constants,
+                                     VkPipelineCache cache) {
+  const std::span<const uint32_t> code = kCode[static_cast<size_t>(shader)];
+  const Owned<VkShaderModule> module = device_.make(vk().CreateShaderModule, vk().DestroyShaderModule,
+                                                    {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                                     .codeSize = code.size_bytes(),
+                                                     .pCode = code.data()},
+                                                    "load a shader");
+  std::vector<VkSpecializationMapEntry> entries(constants.size());
+  for (uint32_t i = 0; i < entries.size(); ++i) entries[i] = {i, i * 4, sizeof(uint32_t)};
+  const VkSpecializationInfo specialization = {static_cast<uint32_t>(entries.size()), entries.data(),
+                                               constants.size() * sizeof(uint32_t), constants.data()};
+  const VkComputePipelineCreateInfo info = {
+      .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                .module = module.get(),
+                .pName = "main",
+                .pSpecializationInfo = &specialization},
+      .layout = layout()};
+  VkPipeline pipeline = VK_NULL_HANDLE;
+  check(vk().CreateComputePipelines(device_.handle(), cache, 1, &info, nullptr, &pipeline),
+        "compile a shader");
+  return device_.own(pipeline, vk().DestroyPipeline);
+}
+
+}  // namespace aprhost::vulkan

@@ -1,0 +1,57 @@
+// The shaders, specialised for one program.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "plugins/backends/vulkan/device.hpp"
+
+namespace aprhost::vulkan {
+
+// The files in shaders/.
+enum class Shader {
+  kAttend,
+  kCombine,
+  kLookup,
+  kMerge,
+  kMultiplyRows,
+  kMultiplyTiles,
+  kNorm,
+  kRope,
+  kStore,
+  kTop,
+};
+
+constexpr uint32_t kArgumentBytes = 64;
+
+class Pipelines;
+
+struct Pipeline {
+  const Pipelines* owner = nullptr;
+  Owned<VkPipeline> handle;
+};
+
+// All pipelines have one layout: kPlainBindings buffers, an array of the cache's banks, and push constants.
+class Pipelines {
+ public:
+  Pipelines(Device& device, uint32_t bank_count);
+
+  // The result lives as long as this object, and can be used after `create`. Constant i has the id i.
+  const Pipeline* request(Shader shader, std::vector<uint32_t> constants = {});
+  void create();
+
+  uint32_t bank_count() const { return bank_count_; }
+  VkDescriptorSetLayout set_layout() const { return set_layout_.get(); }
+  VkPipelineLayout layout() const { return layout_.get(); }
+
+ private:
+  Owned<VkPipeline> compile(Shader shader, const std::vector<uint32_t>& constants, VkPipelineCache cache);
+
+  Device& device_;
+  uint32_t bank_count_;
+  Owned<VkDescriptorSetLayout> set_layout_;
+  Owned<VkPipelineLayout> layout_;
+  std::map<std::pair<Shader, std::vector<uint32_t>>, Pipeline> pipelines_;
+};
+
+}  // namespace aprhost::vulkan

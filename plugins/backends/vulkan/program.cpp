@@ -1,0 +1,189 @@
+#include "plugins/backends/vulkan/program.hpp"
+
+#include <cmath>
+
+#include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/threads.hpp"
+
+namespace aprhost::vulkan {
+namespace {
+
+constexpr size_t kMostRecordings = 32;
+constexpr uint64_t kStagingBytes = uint64_t{16} << 20;
+
+// The host never asks for more rows of logits than a batch has rows.
+aprh_limits tightened(aprh_limits limits) {
+  limits.max_outputs = std::min(limits.max_outputs, limits.max_rows);
+  limits.max_positions = std::max(limits.max_positions, 1U);
+  return limits;
+}
+
+// Copies the picked rows of one value to the start of another, each run of adjacent rows at once.
+void gather(Commands& commands, const Value& from, std::span<const uint32_t> picked, const Value& to) {
+  for (size_t first = 0, end = 1; first < picked.size(); first = end++) {
+    while (end < picked.size() && picked[end] == picked[end - 1] + 1) ++end;
+    commands.copy(from.rows(picked[first], end - first), to.rows(first, end - first));
+  }
+}
+
+}  // namespace
+
+Program::Program(const Adapter& adapter, sdk::Graph graph, const aprh_limits& limits)
+    : graph_(std::move(graph)),
+      limits_(tightened(limits)),
+      plan_(graph_, stride_of),
+      tile_rows_(attention_tile_rows(graph_, limits_, adapter)),
+      device_(adapter),
+      device_memory_(device_, Location::kDevice),
+      host_memory_(device_, Location::kHost),
+      weights_(device_.adapter(), device_memory_),
+      cache_(graph_, limits_.page_count, device_.adapter(), device_memory_),
+      pipelines_(device_, cache_.bank_count()),
+      batch_(limits_, tile_rows_, device_memory_, host_memory_),
+      results_(graph_.vocabulary_size(), limits_.max_outputs, pipelines_, device_memory_, host_memory_) {
+  reserve_values();
+  make_operations();
+  allocate();
+  pipelines_.create();
+  record(batch_.largest_shape());  // What passes a limit of the device shows now, and not in some step.
+  weights_.upload(*transfer_, limits_.thread_count != 0 ? limits_.thread_count : sdk::available_threads());
+}
+
+void Program::reserve_values() {
+  values_.resize(plan_.widths.size());
+  std::map<size_t, Value> by_offset;
+  for (const Stage& stage : plan_.stages) {
+    for (const ValueId id : stage.outputs) {
+      if (id == plan_.logits) continue;
+      Value& value = by_offset[plan_.offsets[id]];
+      if (value.stride == 0)
+        value = device_memory_.reserve_value(limits_.max_rows, plan_.widths[id], "activations");
+      values_[id] = value;
+    }
+  }
+  values_[plan_.logits] = results_.logits();
+  for (const ValueId id : plan_.carried) {
+    gathered_.push_back(device_memory_.reserve_value(limits_.max_outputs, plan_.widths[id], "activations"));
+  }
+}
+
+void Program::make_operations() {
+  const Adapter& adapter = device_.adapter();
+  const Region partials =
+      device_memory_.reserve(attention_scratch_bytes(graph_, limits_, adapter), "attention");
+  Workshop workshop = {graph_,     limits_, adapter,    device_memory_, weights_,
+                       pipelines_, cache_,  tile_rows_, partials};
+  for (size_t index = 0; index < plan_.stages.size(); ++index)
+    operations_.push_back(make_operation(index, workshop));
+}
+
+Operation Program::make_operation(size_t index, Workshop& workshop) {
+  const Stage& stage = plan_.stages[index];
+  switch (stage.kind) {
+    case Stage::Kind::kLookup: return make_lookup(stage, workshop);
+    case Stage::Kind::kNorm: return make_norm(stage, workshop);
+    case Stage::Kind::kAngles: return make_angles(index);
+    case Stage::Kind::kRope: return make_rope(stage, workshop);
+    case Stage::Kind::kCombine: return make_combine(stage, workshop);
+    case Stage::Kind::kMultiply: return make_multiply(stage, workshop);
+    case Stage::Kind::kStore: return make_store(stage, workshop);
+    case Stage::Kind::kAttend: return make_attend(stage, workshop);
+  }
+  sdk::fail(sdk::Status::kCannotLoad, "the plan has a stage that no shader computes");
+}
+
+Operation Program::make_angles(size_t index) {
+  const Stage& stage = plan_.stages[index];
+  const Value host = host_memory_.reserve_value(limits_.max_rows, stage.node->head_size, "RoPE angles");
+  angles_.push_back({index >= plan_.first_output_stage, graph_.weight(*stage.node, 0).decode(), host});
+  return [host, id = stage.outputs[0]](const Pass& pass) {
+    pass.commands.copy(host.rows(0, pass.rows.count), pass.values[id].rows(0, pass.rows.count));
+  };
+}
+
+void Program::allocate() {
+  const uint64_t staging_bytes = std::max(
+      {std::min(kStagingBytes, weights_.bytes()), weights_.largest_unit_bytes(), cache_.page_bytes()});
+  transfer_ = std::make_unique<Transfer>(device_, host_memory_.reserve(staging_bytes, "staging"));
+
+  const Adapter& adapter = device_.adapter();
+  const uint64_t needed =
+      device_memory_.bytes() + (adapter.memory.memoryHeapCount == 1 ? host_memory_.bytes() : 0);
+  const uint64_t available = adapter.available_bytes();
+  const std::string summary = sdk::concat(
+      "the model needs ", needed, " bytes of device memory (weights ", weights_.bytes(), ", cache ",
+      cache_.page_bytes() * limits_.page_count, "), and ", available, " are available");
+  if (needed > available) sdk::fail(sdk::Status::kBackendUnavailable, summary);
+  sdk::debug("vulkan: ", summary);
+
+  // The padding of values must be zeros, and no shader writes anything else there.
+  sdk::with_subject(summary, [&] {
+    Commands commands(device_);
+    for (const Region& buffer : device_memory_.allocate()) commands.clear(buffer);
+    for (const Region& buffer : host_memory_.allocate()) std::memset(buffer.as<std::byte>(), 0, buffer.bytes);
+    commands.run();
+  });
+}
+
+void Program::write_angles(const Shape& shape) const {
+  for (const Angles& angles : angles_) {
+    const RowSet& rows = angles.is_for_wanted_rows ? shape.wanted : shape.all;
+    const size_t pair_count = angles.frequencies.size();
+    for (uint32_t row = 0; row < rows.count; ++row) {
+      const auto position = static_cast<float>(batch_.position(rows, row));
+      float* out = angles.host.rows(row, 1).as<float>();
+      for (size_t i = 0; i < pair_count; ++i) {
+        const double angle = position * angles.frequencies[i];
+        out[i] = std::cos(angle);
+        out[pair_count + i] = std::sin(angle);
+      }
+    }
+  }
+}
+
+Commands Program::record(const Shape& shape) {
+  Commands commands(device_);
+  batch_.record_upload(commands);
+  const Pass all = {commands, device_.adapter(), shape.all, shape.context_pages, batch_.region(), values_};
+  for (size_t index = 0; index < plan_.first_output_stage; ++index) operations_[index](all);
+  if (shape.wanted.count == 0) return commands;
+
+  Pass wanted = {commands, device_.adapter(), shape.wanted, shape.context_pages, batch_.region(), values_};
+  for (size_t i = 0; !shape.output_rows.empty() && i < gathered_.size(); ++i) {
+    gather(commands, values_[plan_.carried[i]], shape.output_rows, gathered_[i]);
+    wanted.values[plan_.carried[i]] = gathered_[i];
+  }
+  for (size_t index = plan_.first_output_stage; index < operations_.size(); ++index)
+    operations_[index](wanted);
+  results_.record(wanted, shape.top_count);
+  return commands;
+}
+
+Commands& Program::commands_for(const Shape& shape) {
+  const auto found = std::ranges::find(recordings_, shape, &Recording::shape);
+  if (found != recordings_.end()) {
+    recordings_.splice(recordings_.begin(), recordings_, found);
+  } else {
+    if (recordings_.size() == kMostRecordings) recordings_.pop_back();
+    recordings_.push_front({shape, record(shape)});
+  }
+  return recordings_.front().commands;
+}
+
+void Program::step(const aprh_batch& batch, const aprh_output& output) {
+  Shape shape = batch_.write(batch);
+  shape.top_count = Results::device_top_count(output.top_count);
+  write_angles(shape);
+  commands_for(shape).run();
+  results_.deliver(batch.output_count, output);
+}
+
+void Program::read_page(uint32_t page, uint32_t token_count, float* out) {
+  cache_.read_page(*transfer_, page, token_count, out);
+}
+
+void Program::write_page(uint32_t page, uint32_t token_count, const float* in) {
+  cache_.write_page(*transfer_, page, token_count, in);
+}
+
+}  // namespace aprhost::vulkan

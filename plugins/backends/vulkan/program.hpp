@@ -1,0 +1,60 @@
+// A graph on a device. A step is one submission, of commands that are recorded once for each Shape.
+#pragma once
+
+#include <list>
+
+#include "plugins/backends/vulkan/results.hpp"
+
+namespace aprhost::vulkan {
+
+class Program : public sdk::Program {
+ public:
+  Program(const Adapter& adapter, sdk::Graph graph, const aprh_limits& limits);
+
+  void step(const aprh_batch& batch, const aprh_output& output) override;
+  void read_page(uint32_t page, uint32_t token_count, float* out) override;
+  void write_page(uint32_t page, uint32_t token_count, const float* in) override;
+
+ private:
+  // A table of RoPE angles, which the host fills.
+  struct Angles {
+    bool is_for_wanted_rows;
+    std::vector<float> frequencies;
+    Value host;
+  };
+
+  struct Recording {
+    Shape shape;
+    Commands commands;
+  };
+
+  void reserve_values();
+  void make_operations();
+  Operation make_operation(size_t index, Workshop& workshop);
+  Operation make_angles(size_t index);
+  void allocate();
+  void write_angles(const Shape& shape) const;
+  Commands record(const Shape& shape);
+  Commands& commands_for(const Shape& shape);
+
+  sdk::Graph graph_;
+  aprh_limits limits_;
+  backends::Plan plan_;
+  uint32_t tile_rows_;
+  Device device_;
+  Arena device_memory_;
+  Arena host_memory_;
+  Weights weights_;
+  Cache cache_;
+  Pipelines pipelines_;
+  BatchBuffer batch_;
+  Results results_;
+  std::vector<Value> values_;
+  std::vector<Value> gathered_;  // The wanted rows of each value that the plan carries.
+  std::vector<Angles> angles_;
+  std::vector<Operation> operations_;
+  std::unique_ptr<Transfer> transfer_;
+  std::list<Recording> recordings_;  // The most recently used first.
+};
+
+}  // namespace aprhost::vulkan

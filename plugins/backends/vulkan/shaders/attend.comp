@@ -1,0 +1,162 @@
+#version 450
+// Attention with a running softmax. A workgroup takes ROWS adjacent rows of one sequence, HEADS heads that
+// share their keys, and one split of the context, a page at a time. For the scores an invocation is a position
+// of the page; for the mix it is some elements of the head. Four queries share each vec4.
+#define THREADS 64
+#include "workgroup.glsl"
+#include "batch.glsl"
+#include "cache.glsl"
+#include "turn.glsl"
+
+layout(constant_id = 2) const uint ROWS = 1;
+layout(constant_id = 3) const uint HEADS = 4;
+
+const uint QUADS = ROWS * HEADS / 4;
+const uint ELEMENTS = (HEAD + THREADS - 1) / THREADS;
+const float LOWEST = -1e38;
+
+// The result, or if `is_partial` [row][head][split][head_size + 2]: the mix, its peak and its total.
+layout(binding = 1) writeonly buffer Y { float y[]; };
+layout(binding = 6) readonly buffer Cache16 { uvec4 words[]; } cache16[BANKS];
+layout(binding = 6) readonly buffer Cache4 { uint words[]; } cache4[BANKS];
+
+layout(push_constant) uniform Arguments {
+  uint rows_at;
+  uint stride;
+  uint head_size;
+  uint angles_stride;  // Zero if there is no rope.
+  uint bank_pages;
+  uint tiles_at;  // The first row of each tile, and of the one after the last. Unused if ROWS is 1.
+  uint key_head_count;
+  uint group_heads;
+  uint split_pages;
+  bool is_partial;
+  float scale;
+};
+
+shared vec4 queries[HEAD * QUADS];
+shared vec4 shares[QUADS * PAGE_TOKENS];
+
+uint first_row;
+uint row_count;
+uint key_head;
+uint first_head;  // Within the group.
+
+bool exists(uint query) { return query / HEADS < row_count && first_head + query % HEADS < group_heads; }
+uint row_of(uint query) { return first_row + query / HEADS; }
+uint head_of(uint query) { return key_head * group_heads + first_head + query % HEADS; }
+
+float query_element(uint query, uint element) {
+  if (!exists(query) || element >= head_size) return 0;
+  const uint head = row_of(query) * stride + head_of(query) * head_size;
+  const uint table = row_of(query) * angles_stride;
+  return angles_stride != 0 ? turned(head, head_size, table, element) : x[head + element];
+}
+
+void load_queries() {
+  for (uint i = gl_LocalInvocationIndex; i < HEAD * QUADS; i += THREADS) {
+    vec4 quad = vec4(0);
+    [[dont_unroll]] for (uint k = 0; k < 4; ++k) quad[k] = query_element(i / HEAD * 4 + k, i % HEAD);
+    queries[i % HEAD * QUADS + i / HEAD] = quad;
+  }
+  barrier();
+}
+
+void score(Place place, out vec4 scores[QUADS]) {
+  [[unroll]] for (uint q = 0; q < QUADS; ++q) scores[q] = vec4(0);
+  for (uint eighth = 0; eighth < HEAD / 8; ++eighth) {
+    const uvec4 key = cache16[place.bank].words[place.start / 4 + eighth * PAGE_TOKENS + gl_LocalInvocationIndex];
+    [[unroll]] for (uint i = 0; i < 8; ++i) {
+      const vec4 element = vec4(unpackHalf2x16(key[i / 2])[i % 2]);
+      [[unroll]] for (uint q = 0; q < QUADS; ++q) {
+        scores[q] = fma(element, queries[(eighth * 8 + i) * QUADS + q], scores[q]);
+      }
+    }
+  }
+}
+
+void write(uint query, uint element, float mixed, float peak, float total) {
+  if (!exists(query) || element >= head_size) return;
+  if (!is_partial) {
+    y[row_of(query) * stride + head_of(query) * head_size + element] = mixed / total;
+    return;
+  }
+  const uint head = row_of(query) * key_head_count * group_heads + head_of(query);
+  const uint start = (head * gl_NumWorkGroups.z + gl_WorkGroupID.z) * (head_size + 2);
+  y[start + element] = mixed;
+  if (element == 0) {
+    y[start + head_size] = peak;
+    y[start + head_size + 1] = total;
+  }
+}
+
+void main() {
+  const uint thread = gl_LocalInvocationIndex;
+  const uint tile = tiles_at + gl_WorkGroupID.x;
+  first_row = ROWS == 1 ? gl_WorkGroupID.x : batch[tile] - batch[tiles_at];
+  row_count = ROWS == 1 ? 1 : batch[tile + 1] - batch[tile];
+  key_head = gl_WorkGroupID.y % key_head_count;
+  first_head = gl_WorkGroupID.y / key_head_count * HEADS;
+
+  const uint at = rows_at + first_row * ROW_WORDS;
+  const uint first_position = position_of(at);
+  const uint position_count = first_position + row_count;
+  const uint first_page = gl_WorkGroupID.z * split_pages;
+  const uint end_page = min(first_page + split_pages, (position_count + PAGE_TOKENS - 1) / PAGE_TOKENS);
+  if (first_page >= end_page) return;
+  load_queries();
+
+  vec4 peaks[QUADS];
+  vec4 totals[QUADS];  // Of this invocation's positions.
+  vec4 mixes[QUADS * ELEMENTS];
+  [[unroll]] for (uint q = 0; q < QUADS; ++q) {
+    peaks[q] = vec4(LOWEST);
+    totals[q] = vec4(0);
+    [[unroll]] for (uint e = 0; e < ELEMENTS; ++e) mixes[q * ELEMENTS + e] = vec4(0);
+  }
+
+  for (uint page = first_page; page < end_page; ++page) {
+    const Place place = place_of(page_of(at, page), bank_pages, key_head, key_head_count);
+    const uint scales = place.start + SCALES_AT + thread;
+    const float key_scale = uintBitsToFloat(cache4[place.bank].words[scales]);
+    const float value_scale = uintBitsToFloat(cache4[place.bank].words[scales + PAGE_TOKENS]);
+    vec4 scores[QUADS];
+    score(place, scores);
+
+    // What lies past a query may be anything, so it is selected away and never multiplied by zero.
+    [[unroll]] for (uint q = 0; q < QUADS; ++q) {
+      const uvec4 last = first_position + min((4 * q + uvec4(0, 1, 2, 3)) / HEADS, row_count - 1);
+      const bvec4 visible = lessThanEqual(uvec4(page * PAGE_TOKENS + thread), last);
+      const vec4 own = mix(vec4(LOWEST), scores[q] * key_scale * scale, visible);
+      const vec4 peak = max(peaks[q], workgroup_max(own));
+      const vec4 decay = exp(peaks[q] - peak);
+      const vec4 share = mix(vec4(0), exp(own - peak), visible);
+      peaks[q] = peak;
+      totals[q] = totals[q] * decay + share;
+      [[unroll]] for (uint e = 0; e < ELEMENTS; ++e) mixes[q * ELEMENTS + e] *= decay;
+      shares[q * PAGE_TOKENS + thread] = mix(vec4(0), share * value_scale, visible);
+    }
+    barrier();
+
+    // The barriers of the next workgroup_max keep `shares` as it is until all have left this loop.
+    for (uint slot = 0; slot < min(PAGE_TOKENS, position_count - page * PAGE_TOKENS); ++slot) {
+      [[unroll]] for (uint e = 0; e < ELEMENTS; ++e) {
+        const uint element = min(thread * ELEMENTS + e, HEAD - 1);
+        const uint word = cache4[place.bank].words[place.start + VALUES_AT + slot * (HEAD / 2) + element / 2];
+        const vec4 value = vec4(unpackHalf2x16(word >> element % 2 * 16).x);
+        [[unroll]] for (uint q = 0; q < QUADS; ++q) {
+          mixes[q * ELEMENTS + e] = fma(value, shares[q * PAGE_TOKENS + slot], mixes[q * ELEMENTS + e]);
+        }
+      }
+    }
+  }
+
+  [[unroll]] for (uint q = 0; q < QUADS; ++q) {
+    const vec4 total = workgroup_sum(totals[q]);
+    [[unroll]] for (uint e = 0; e < ELEMENTS; ++e) {
+      [[dont_unroll]] for (uint i = 0; i < 4; ++i) {
+        write(4 * q + i, thread * ELEMENTS + e, mixes[q * ELEMENTS + e][i], peaks[q][i], total[i]);
+      }
+    }
+  }
+}

@@ -1,0 +1,9 @@
+// The step's description, which batch.hpp lays out. `at` is where a row starts in it.
+layout(binding = 3) readonly buffer Batch { uint batch[]; };
+
+const uint ROW_WORDS = 3;
+const uint PAGE_TOKENS = 64;
+
+uint token_of(uint at) { return batch[at]; }
+uint position_of(uint at) { return batch[at + 1]; }
+uint page_of(uint at, uint index) { return batch[batch[at + 2] + index]; }

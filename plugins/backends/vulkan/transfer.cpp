@@ -1,0 +1,38 @@
+#include "plugins/backends/vulkan/transfer.hpp"
+
+#include <cassert>
+
+namespace aprhost::vulkan {
+
+std::byte* Transfer::write(const Region& to) {
+  assert(to.bytes <= capacity());
+  if (used_bytes_ + to.bytes > capacity()) finish();
+  if (!pending_) pending_.emplace(device_);
+  const Region from = staging_.part(used_bytes_, to.bytes);
+  pending_->copy(from, to);
+  used_bytes_ += round_up(to.bytes, 16);
+  return from.as<std::byte>();
+}
+
+const std::byte* Transfer::read(std::span<const Region> regions) {
+  finish();
+  Commands commands(device_);
+  uint64_t offset = 0;
+  for (const Region& from : regions) {
+    commands.copy(from, staging_.part(offset, from.bytes));
+    offset += from.bytes;
+  }
+  assert(offset <= capacity());
+  commands.run();
+  return staging_.as<std::byte>();
+}
+
+void Transfer::finish() {
+  if (!pending_) return;
+  Commands commands = std::move(*pending_);
+  pending_.reset();
+  used_bytes_ = 0;
+  commands.run();
+}
+
+}  // namespace aprhost::vulkan

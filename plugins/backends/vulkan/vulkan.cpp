@@ -1,0 +1,42 @@
+// The plugin's entry point.
+#include "aprhost/sdk/plugin.hpp"
+#include "aprhost/sdk/text.hpp"
+#include "plugins/backends/vulkan/program.hpp"
+
+namespace aprhost::vulkan {
+namespace {
+
+Adapter adapter_named(std::string_view name) {
+  std::vector<std::string> known;
+  for (const Adapter& adapter : find_adapters()) {
+    if (name.empty() || name == adapter.listing.name) return adapter;
+    known.push_back(sdk::concat(adapter.listing.name, " is ", adapter.listing.description));
+  }
+  sdk::fail(sdk::Status::kBackendUnavailable, "there is no device '", sdk::printable(name), "' (",
+            sdk::join(known, "; "), ")");
+}
+
+class Backend {
+ public:
+  explicit Backend(std::string_view device) : adapter_(adapter_named(device)) {}
+
+  static std::vector<sdk::Device> devices() {
+    std::vector<sdk::Device> listings;
+    for (const Adapter& adapter : find_adapters()) listings.push_back(adapter.listing);
+    return listings;
+  }
+
+  std::string description() const { return adapter_.listing.description; }
+
+  std::unique_ptr<sdk::Program> compile(sdk::Graph graph, const aprh_limits& limits) const {
+    return std::make_unique<Program>(adapter_, std::move(graph), limits);
+  }
+
+ private:
+  Adapter adapter_;
+};
+
+}  // namespace
+}  // namespace aprhost::vulkan
+
+APRH_PLUGIN(APRH_BACKEND_ID, aprhost::sdk::backend_api<aprhost::vulkan::Backend>())

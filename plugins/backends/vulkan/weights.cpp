@@ -1,0 +1,106 @@
+#include "plugins/backends/vulkan/weights.hpp"
+
+#include <algorithm>
+
+#include "aprhost/sdk/threads.hpp"
+
+namespace aprhost::vulkan {
+namespace {
+
+using sdk::Status;
+
+// Lavapipe silently ends an invocation's loops after 65,535 rounds in all, which this depth stays below.
+constexpr uint64_t kMostDepth = 1 << 16;
+constexpr uint64_t kTaskBytes = 1 << 18;
+
+// The panels from output `first` on.
+void pack_panels(const Matrix& matrix, uint64_t first, uint64_t panel_count, std::byte* out) {
+  const uint32_t outputs = matrix.panel_outputs();
+  const uint64_t count = std::min(panel_count * outputs, matrix.main->row_count() - first);
+  std::memset(out, 0, panel_count * matrix.panel_bytes);
+  std::vector<std::byte> scratch;
+  uint32_t first_panel_row = 0;
+  for (const sdk::Tensor* tensor : {matrix.main, matrix.factor}) {
+    if (tensor == nullptr) break;
+    const std::byte* rows = tensor->rows(first, count, scratch);
+    for (uint64_t i = 0; i < count; ++i) {
+      matrix.packer->pack(rows + i * tensor->row_bytes(), tensor->row_values(), first_panel_row + i % outputs,
+                          out + i / outputs * matrix.panel_bytes);
+    }
+    first_panel_row += outputs;
+  }
+}
+
+void upload_piece(const Matrix& matrix, const Matrix::Piece& piece, Transfer& transfer,
+                  unsigned thread_count) {
+  const uint64_t panel_bytes = matrix.panel_bytes;
+  const uint64_t task_panels = divide_up(kTaskBytes, panel_bytes);
+  for (uint64_t done = 0; done < piece.panel_count;) {
+    const uint64_t panels = std::min(piece.panel_count - done, transfer.capacity() / panel_bytes);
+    const uint64_t first = piece.first_output + done * matrix.panel_outputs();
+    std::byte* out = transfer.write(piece.region.part(done * panel_bytes, panels * panel_bytes));
+    sdk::parallel_for(divide_up(panels, task_panels), thread_count, [&](uint64_t task) {
+      const uint64_t panel = task * task_panels;
+      pack_panels(matrix, first + panel * matrix.panel_outputs(), std::min(task_panels, panels - panel),
+                  out + panel * panel_bytes);
+    });
+    const uint64_t rows = std::min(panels * matrix.panel_outputs(), matrix.main->row_count() - first);
+    matrix.main->evict(first, rows);
+    if (matrix.factor != nullptr) matrix.factor->evict(first, rows);
+    done += panels;
+  }
+}
+
+}  // namespace
+
+const Matrix* Weights::matrix(const sdk::Tensor& main, const sdk::Tensor* factor) {
+  if (const auto found = matrices_.find({&main, factor}); found != matrices_.end()) return &found->second;
+  const std::string what = sdk::concat("weight '", main.name(), "'");
+  const Packer* packer = find_packer(main.type().name);
+  if (packer == nullptr) sdk::fail(Status::kCannotLoad, what, " has the unsupported type ", main.type().name);
+  if (main.row_values() > kMostDepth) {
+    sdk::fail(Status::kCannotLoad, what, " has rows of ", main.row_values(), " values; the limit is ",
+              kMostDepth);
+  }
+
+  Matrix matrix = {&main, factor, packer};
+  matrix.slice_count = divide_up(main.row_values(), kSliceValues);
+  matrix.panel_bytes = packer->form.panel_bytes(matrix.slice_count);
+  const uint64_t panel_count = divide_up(main.row_count(), matrix.panel_outputs());
+  const uint64_t piece_panels = std::clamp<uint64_t>(adapter_.range_bytes / matrix.panel_bytes, 1,
+                                                     adapter_.properties.limits.maxComputeWorkGroupCount[1]);
+  for (uint64_t first = 0; first < panel_count; first += piece_panels) {
+    const auto count = static_cast<uint32_t>(std::min(piece_panels, panel_count - first));
+    matrix.pieces.push_back({arena_.reserve(uint64_t{count} * matrix.panel_bytes, what),
+                             static_cast<uint32_t>(first * matrix.panel_outputs()), count});
+  }
+  bytes_ += panel_count * matrix.panel_bytes;
+  largest_unit_bytes_ = std::max<uint64_t>(largest_unit_bytes_, matrix.panel_bytes);
+  return &matrices_.emplace(Pair(&main, factor), std::move(matrix)).first->second;
+}
+
+Region Weights::vectors(const sdk::Tensor* first, const sdk::Tensor* second) {
+  Region& region = vectors_[{first, second}];
+  if (region.buffer == nullptr) {
+    const sdk::Tensor& either = first != nullptr ? *first : *second;
+    region = arena_.reserve_value(second != nullptr ? 2 : 1, either.row_values(), either.name()).region;
+    bytes_ += region.bytes;
+    largest_unit_bytes_ = std::max(largest_unit_bytes_, region.bytes);
+  }
+  return region;
+}
+
+void Weights::upload(Transfer& transfer, unsigned thread_count) const {
+  for (const auto& [tensors, region] : vectors_) {
+    std::byte* out = transfer.write(region);
+    std::memset(out, 0, region.bytes);
+    if (tensors.first != nullptr) tensors.first->read(0, 1, out);
+    if (tensors.second != nullptr) tensors.second->read(0, 1, out + region.bytes / 2);
+  }
+  for (const auto& [tensors, matrix] : matrices_) {
+    for (const Matrix::Piece& piece : matrix.pieces) upload_piece(matrix, piece, transfer, thread_count);
+  }
+  transfer.finish();
+}
+
+}  // namespace aprhost::vulkan

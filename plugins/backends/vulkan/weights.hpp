@@ -1,0 +1,56 @@
+// The graph's weights on the device. Each is reserved when first asked for, and all are uploaded together.
+#pragma once
+
+#include <map>
+
+#include "plugins/backends/vulkan/forms.hpp"
+#include "plugins/backends/vulkan/transfer.hpp"
+
+namespace aprhost::vulkan {
+
+// A gated matrix holds two tensors: each panel has four rows of `main`, then the same four of `factor`.
+struct Matrix {
+  // As many panels as one binding and one dispatch can cover.
+  struct Piece {
+    Region region;
+    uint32_t first_output;
+    uint32_t panel_count;
+  };
+
+  const sdk::Tensor* main;
+  const sdk::Tensor* factor;  // May be null.
+  const Packer* packer;
+  uint32_t slice_count;
+  uint32_t panel_bytes;
+  std::vector<Piece> pieces;
+
+  uint32_t panel_outputs() const { return factor == nullptr ? kPanelRows : kPanelRows / 2; }
+};
+
+// Borrows the tensors.
+class Weights {
+ public:
+  Weights(const Adapter& adapter, Arena& arena) : adapter_(adapter), arena_(arena) {}
+
+  const Matrix* matrix(const sdk::Tensor& main, const sdk::Tensor* factor = nullptr);
+  // Up to two tensors of rank 1, stride_of(width) apart. If only the first is null, it is zeros.
+  Region vectors(const sdk::Tensor* first, const sdk::Tensor* second);
+
+  uint64_t bytes() const { return bytes_; }
+  // The most that must pass through a Transfer at once.
+  uint64_t largest_unit_bytes() const { return largest_unit_bytes_; }
+
+  void upload(Transfer& transfer, unsigned thread_count) const;
+
+ private:
+  using Pair = std::pair<const sdk::Tensor*, const sdk::Tensor*>;
+
+  const Adapter& adapter_;
+  Arena& arena_;
+  std::map<Pair, Matrix> matrices_;
+  std::map<Pair, Region> vectors_;
+  uint64_t bytes_ = 0;
+  uint64_t largest_unit_bytes_ = 0;
+};
+
+}  // namespace aprhost::vulkan
