@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "aprhost/sdk/half.hpp"
 #include "plugins/backends/cpu/operation.hpp"
 
 namespace aprhost::cpu {
@@ -29,8 +30,30 @@ class LayerCache {
   // The keys of the page that holds a position of a row's sequence. The values follow them.
   uint16_t* keys(size_t row, size_t position, size_t head) const {
     const Rows& rows = context_.rows;
-    const size_t page = rows.page_tables[rows.sequences[row]].pages[position / kPagePositions];
-    return context_.cache.at<uint16_t>(page * context_.needs.page_halves + offset_ + head * head_halves());
+    return keys(rows.page_tables[rows.sequences[row]].pages[position / kPagePositions], head);
+  }
+
+  // Visits the halves of a page's first positions in the order of the neutral layout.
+  template <class Visit>
+  void for_each_half(size_t page, size_t token_count, Visit visit) const {
+    for (const bool values : {false, true}) {
+      for (size_t slot = 0; slot < token_count; ++slot) {
+        for (size_t head = 0; head < head_count; ++head) {
+          uint16_t* halves = keys(page, head);
+          for (size_t i = 0; i < head_size; ++i)
+            visit(halves[values ? value_index(slot, i) : key_index(slot, i)]);
+        }
+      }
+    }
+  }
+
+  // Where element i of a slot's key or value lies, from the head's keys on.
+  size_t key_index(size_t slot, size_t i) const {
+    return (slot / kPanelRows * head_size + i) * kPanelRows + slot % kPanelRows;
+  }
+  size_t value_index(size_t slot, size_t i) const {
+    return kPagePositions * head_size + (i / kPanelRows * kPagePositions + slot) * kPanelRows +
+           i % kPanelRows;
   }
 
   const size_t head_size;
@@ -39,6 +62,9 @@ class LayerCache {
 
  private:
   size_t head_halves() const { return kPagePositions * (head_size + padded_size); }
+  uint16_t* keys(size_t page, size_t head) const {
+    return context_.cache.at<uint16_t>(page * context_.needs.page_halves + offset_ + head * head_halves());
+  }
 
   const Context& context_;
   size_t offset_ = 0;
@@ -65,6 +91,19 @@ class Store : public Operation {
                       });
   }
 
+  float* read_page(size_t page, size_t token_count, float* out) const override {
+    cache_.for_each_half(page, token_count, [&](uint16_t half) { *out++ = sdk::f16_to_float(half); });
+    return out;
+  }
+
+  const float* write_page(size_t page, size_t token_count, const float* in) override {
+    constexpr float kLargestHalf = 65504;
+    cache_.for_each_half(page, token_count, [&](uint16_t& half) {
+      half = sdk::float_to_f16(std::clamp(*in++, -kLargestHalf, kLargestHalf));
+    });
+    return in;
+  }
+
  private:
   void store(size_t row, size_t head, unsigned thread) const {
     const size_t size = cache_.head_size;
@@ -81,11 +120,11 @@ class Store : public Operation {
     uint16_t* keys = cache_.keys(row, position, head);
 
     narrow(stage_.inputs[0], stage_.inputs[1]);
-    uint16_t* key = keys + slot / kPanelRows * size * kPanelRows + slot % kPanelRows;
+    uint16_t* key = keys + cache_.key_index(slot, 0);
     for (size_t i = 0; i < size; ++i) key[i * kPanelRows] = halves[i];
 
     narrow(stage_.inputs[2], kNoValue);
-    uint16_t* value = keys + kPagePositions * size + slot * kPanelRows;
+    uint16_t* value = keys + cache_.value_index(slot, 0);
     for (size_t i = 0; i < size; i += kPanelRows)
       std::copy_n(halves + i, kPanelRows, value + i * kPagePositions);
   }

@@ -71,6 +71,11 @@ class Operation {
   virtual ~Operation() = default;
   // Allocates nothing.
   virtual void run() = 0;
+
+  // An operation that writes to the cache copies its part of a page in the neutral layout, and returns where
+  // the next part begins.
+  virtual float* read_page(size_t /*page*/, size_t /*token_count*/, float* out) const { return out; }
+  virtual const float* write_page(size_t /*page*/, size_t /*token_count*/, const float* in) { return in; }
 };
 
 // The stage and the context outlive the operation.

@@ -64,6 +64,14 @@ void Program::step(const aprh_batch& batch, const aprh_output& output) {
   if (output.top_count != 0) select_top(output);
 }
 
+void Program::read_page(uint32_t page, uint32_t token_count, float* out) {
+  for (const auto& operation : operations_) out = operation->read_page(page, token_count, out);
+}
+
+void Program::write_page(uint32_t page, uint32_t token_count, const float* in) {
+  for (const auto& operation : operations_) in = operation->write_page(page, token_count, in);
+}
+
 void Program::keep_output_rows(const aprh_batch& batch) {
   for (size_t i = 0; i < batch.output_count; ++i) {
     const size_t row = batch.output_rows[i];
