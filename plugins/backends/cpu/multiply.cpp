@@ -8,7 +8,8 @@ namespace {
 
 // Products wait for their bias, activation and addend in a tile of this size, which stays in the cache.
 constexpr size_t kTileFloats = kBlockRows * 8 * kPanelRows;
-constexpr size_t kLeastPanels = 2;
+// Kernels read up to four panels at once.
+constexpr size_t kLeastPanels = 4;
 
 class Multiply : public Operation {
  public:

@@ -18,25 +18,82 @@ template <size_t kBytes>
 template <Form kForm>
 constexpr size_t kBytesPerSlice = kLayouts[kForm].block_bytes* kSliceValues / kLayouts[kForm].block_values;
 
-// Few rows: memory is the limit, and each weight is decoded in a register on its one way through.
+template <Form kForm>
+[[gnu::always_inline]] inline auto decoder(const std::byte* block) {
+  return [block](size_t slice, size_t step, size_t half) __attribute__((always_inline)) {
+    return decode<kForm>(block, slice, step, half);
+  };
+}
+
+// One row: memory is the limit, and it gives more to several streams that take turns than to one.
+template <Form kForm>
+[[gnu::flatten]] void multiply_row(const Product p) {
+  constexpr size_t kStreams = 4;
+  constexpr size_t kPrefetchBytes = 768;
+  using RowTile = Tile<kForm, 1>;
+  const size_t spacing = (p.panel_count + kStreams - 1) / kStreams;
+  for (size_t first = 0; first < spacing; ++first) {
+    const auto each_stream = [&](auto body) __attribute__((always_inline)) {
+#pragma GCC unroll 1
+      for (size_t panel = first, stream = 0; panel < p.panel_count; panel += spacing, ++stream)
+        body(panel, stream);
+    };
+    each_stream([&](size_t panel, size_t) { RowTile(p, 0, panel, 0).clear(); });
+    for (size_t block = 0; block < p.block_count; ++block) {
+      const auto packed = [&](size_t panel) {
+        return p.panels + panel * p.panel_bytes + block * kLayouts[kForm].block_bytes;
+      };
+      const auto prefetch = [&](size_t panel, size_t slice) {
+        uintptr_t ahead =
+            reinterpret_cast<uintptr_t>(packed(panel)) + slice * kBytesPerSlice<kForm> + kPrefetchBytes;
+        fetch<kBytesPerSlice<kForm>>(ahead);
+      };
+      if constexpr (RowTile::kSlices == 1) {
+        each_stream([&](size_t panel, size_t) {
+          Scales<kForm> scales;
+          scales.read(packed(panel));
+          RowTile(p, 0, panel, block).add_block(scales, decoder<kForm>(packed(panel)), [&] {
+            prefetch(panel, 0);
+          });
+        });
+      } else {
+        Scales<kForm> scales[kStreams];
+        __m256i sums[kStreams][RowTile::kVectors];
+        each_stream([&](size_t panel, size_t stream) {
+          scales[stream].read(packed(panel));
+          sums[stream][0] = sums[stream][1] = _mm256_setzero_si256();
+        });
+        for (size_t slice = 0; slice < RowTile::kSlices; ++slice) {
+          each_stream([&](size_t panel, size_t stream) {
+            prefetch(panel, slice);
+            RowTile(p, 0, panel, block)
+                .add_slice(scales[stream], decoder<kForm>(packed(panel)), slice, sums[stream]);
+          });
+        }
+        each_stream([&](size_t panel, size_t stream) {
+          RowTile(p, 0, panel, block).finish_block(scales[stream], sums[stream]);
+        });
+      }
+    }
+  }
+}
+
+// One tile of rows: each weight is decoded in a register on its one way through.
 template <Form kForm, size_t kRows = kTileRows>
-void stream(const Product& p) {
-  if constexpr (kRows > 1) {
-    if (p.row_count < kRows) return stream<kForm, kRows - 1>(p);
+void multiply_tile(const Product& p) {
+  if constexpr (kRows > 2) {
+    if (p.row_count < kRows) return multiply_tile<kForm, kRows - 1>(p);
   }
   constexpr size_t kPrefetchBytes = 2048;
   const std::byte* packed = p.panels;
   uintptr_t ahead = reinterpret_cast<uintptr_t>(packed) + kPrefetchBytes;
   for (size_t panel = 0; panel < p.panel_count; ++panel) {
     Tile<kForm, kRows> tile(p, 0, panel, 0);
+    tile.clear();
     for (size_t block = 0; block < p.block_count; ++block, packed += kLayouts[kForm].block_bytes) {
       Scales<kForm> scales;
       scales.read(packed);
-      tile.add(
-          scales,
-          [&](size_t slice, size_t step, size_t half)
-              __attribute__((always_inline)) { return decode<kForm>(packed, slice, step, half); },
-          [&] { fetch<kBytesPerSlice<kForm>>(ahead); });
+      tile.add_block(scales, decoder<kForm>(packed), [&] { fetch<kBytesPerSlice<kForm>>(ahead); });
     }
   }
 }
@@ -60,6 +117,7 @@ template <Form kForm, size_t kRows, bool kIsFirst>
     if (p.row_count - row < kRows) return multiply_stage<kForm, kRows - 1, false>(p, stage, packed, row);
   }
   Tile<kForm, kRows> tile(p, row, stage.panel, stage.first_block);
+  if (stage.first_block == 0) tile.clear();
   uintptr_t ahead = stage.ahead;
   const uintptr_t ahead_end = stage.ahead_end;
   for (auto *block = stage.blocks, *end = block + stage.block_count; block != end; ++block) {
@@ -70,9 +128,8 @@ template <Form kForm, size_t kRows, bool kIsFirst>
       return block->weights[slice][step][half];
     };
     // There are at least two tiles, so each fetches half.
-    tile.add(block->scales, weights, [&] {
-      if (ahead < ahead_end)
-        fetch<(kBytesPerSlice<kForm> / 2 + kLineBytes - 1) / kLineBytes * kLineBytes>(ahead);
+    tile.add_block(block->scales, weights, [&] {
+      if (ahead < ahead_end) fetch<kBytesPerSlice<kForm> / 2>(ahead);
     });
     packed += kLayouts[kForm].block_bytes;
   }
@@ -83,8 +140,10 @@ template <Form kForm, size_t kRows, bool kIsFirst>
 template <Form kForm>
 void multiply_staged(const Product& p) {
   constexpr size_t kBlockBytes = kLayouts[kForm].block_bytes;
-  constexpr size_t kMostBlocks = kStagedBytes / sizeof(StagedBlock<kForm>);
-  const size_t piece_count = (p.block_count + kMostBlocks - 1) / kMostBlocks;
+  // With few rows the packed bytes pass through the first cache quickly too, and need room there.
+  const size_t most_blocks =
+      kStagedBytes / sizeof(StagedBlock<kForm>) / (p.row_count <= 4 * kTileRows ? 2 : 1);
+  const size_t piece_count = (p.block_count + most_blocks - 1) / most_blocks;
   const size_t piece_blocks = (p.block_count + piece_count - 1) / piece_count;
   // While all the activations fit in the second cache, the weights are read in order. Beyond that, one piece
   // of the activations stays there for all the panels.
@@ -115,7 +174,8 @@ void multiply_staged(const Product& p) {
 
 template <Form kForm>
 void multiply(const Product& product) {
-  product.row_count <= kTileRows ? stream<kForm>(product) : multiply_staged<kForm>(product);
+  if (product.row_count == 1) return multiply_row<kForm>(product);
+  product.row_count <= kTileRows ? multiply_tile<kForm>(product) : multiply_staged<kForm>(product);
 }
 
 template <Form kForm>

@@ -21,52 +21,66 @@ constexpr size_t run_steps() {
 template <Form kForm, size_t kRows>
 class Tile {
  public:
+  static constexpr size_t kVectors = 2 * kRows;
+  static constexpr size_t kSlices = kLayouts[kForm].block_values / kSliceValues;
+
+  // The tile adds to what `out` holds.
   [[gnu::always_inline]] Tile(const Product& p, size_t row, size_t panel, size_t block)
       : inputs_(p.inputs + row * p.input_stride + block * sizeof(Input<kForm>)),
         input_stride_(p.input_stride),
         out_(p.out + row * p.out_stride + panel * kPanelRows),
-        out_stride_(p.out_stride) {
-    if (block != 0) return;
+        out_stride_(p.out_stride) {}
+
+  [[gnu::always_inline]] void clear() const {
 #pragma GCC unroll 12
     for (size_t i = 0; i < kVectors; ++i) total(i) = _mm256_setzero_ps();
   }
 
-  // Adds the next block, whose vectors are weights(slice, step, half). Between slices is the time to
-  // prefetch.
-  template <class Weights, class EachSlice>
-  [[gnu::always_inline]] void add(const Scales<kForm>& scales, Weights weights, EachSlice each_slice) {
-    __m256i array[kVectors];
-    __m256i* sums = array;
-    // The runs need the registers, and the compiler chooses badly what to spill. This keeps the sums in
-    // memory.
-    if constexpr (kLayout.group_count > 1 && kRows > 2) asm("" : "+r"(sums));
-    if constexpr (!kIsWide<kForm>) {
-#pragma GCC unroll 12
-      for (size_t i = 0; i < kVectors; ++i) sums[i] = _mm256_setzero_si256();
-    }
-#pragma GCC unroll 1
-    for (size_t slice = 0; slice < kLayout.block_values / kSliceValues; ++slice) {
-      each_slice();
+  // A block's slices, whose vectors are weights(slice, step, half), go into integer `sums` that start at
+  // zero.
+  template <class Weights>
+  [[gnu::always_inline]] void add_slice(const Scales<kForm>& scales, Weights weights, size_t slice,
+                                        __m256i* sums) const {
 #pragma GCC unroll 2
-      for (size_t first = 0; first < kSliceSteps<kForm>; first += kRunSteps) {
-        const size_t group = slice * kSliceGroups + first * kSliceGroups / kSliceSteps<kForm>;
-        __m256i run[kVectors];
+    for (size_t first = 0; first < kSliceSteps<kForm>; first += kRunSteps) {
+      const size_t group = slice * kSliceGroups + first * kSliceGroups / kSliceSteps<kForm>;
+      __m256i run[kVectors];
 #pragma GCC unroll 16
-        for (size_t step = first; step < first + kRunSteps; ++step) {
-          const __m256i low = weights(slice, step, 0);
-          add_step(low, weights(slice, step, 1), slice, step, group, run);
-        }
-        add_run(scales, group, run, sums);
+      for (size_t step = first; step < first + kRunSteps; ++step) {
+        const __m256i low = weights(slice, step, 0);
+        add_step(low, weights(slice, step, 1), slice, step, group, run);
       }
-      if constexpr (kLayout.group_count > 1 && kRows > 2) asm volatile("" ::: "memory");
+      add_run(scales, group, run, sums);
     }
+  }
+
+  [[gnu::always_inline]] void finish_block(const Scales<kForm>& scales, const __m256i* sums) {
     if constexpr (!kIsWide<kForm>) add_scaled(scales, sums);
     inputs_ += sizeof(Input<kForm>);
   }
 
+  // The whole of the next block. Between its slices is the time to prefetch.
+  template <class Weights, class EachSlice>
+  [[gnu::always_inline]] void add_block(const Scales<kForm>& scales, Weights weights, EachSlice each_slice) {
+    // The runs need the registers, and the compiler chooses badly what to spill. This keeps the sums in
+    // memory.
+    constexpr bool kSumsInMemory = kSlices > 1 && kRows > 2;
+    __m256i array[kVectors];
+    __m256i* sums = array;
+    if constexpr (kSumsInMemory) asm("" : "+r"(sums));
+#pragma GCC unroll 12
+    for (size_t i = 0; i < kVectors; ++i) sums[i] = _mm256_setzero_si256();
+#pragma GCC unroll 1
+    for (size_t slice = 0; slice < kSlices; ++slice) {
+      each_slice();
+      add_slice(scales, weights, slice, sums);
+      if constexpr (kSumsInMemory) asm volatile("" ::: "memory");
+    }
+    finish_block(scales, sums);
+  }
+
  private:
   static constexpr Layout kLayout = kLayouts[kForm];
-  static constexpr size_t kVectors = 2 * kRows;
   static constexpr size_t kRunSteps = run_steps<kForm>();
   static constexpr size_t kSliceGroups = kLayout.group_count * kSliceValues / kLayout.block_values;
 

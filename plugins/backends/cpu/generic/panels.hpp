@@ -116,7 +116,7 @@ void multiply_floats(const Product& p) {
   const bool streams = p.row_count <= kTileRows<V>;
   const size_t most_blocks = streams ? p.block_count : (20 << 10) / (kBlockBytes * kWide);
   const size_t most_panels = streams ? p.panel_count : kWide;
-  s.prefetch_bytes = streams ? 1024 : kWide * p.panel_bytes;
+  const uintptr_t ahead = streams ? 768 : kWide * p.panel_bytes;
 
   for (size_t block = 0, blocks = 0; block < p.block_count; block += blocks) {
     blocks = even_part<V>(p.block_count - block, most_blocks);
@@ -127,6 +127,8 @@ void multiply_floats(const Product& p) {
       s.panel_count = least<V>(most_panels, p.panel_count - panel);
       for (size_t row = 0, rows = 0; row < p.row_count; row += rows) {
         rows = even_part<V>(p.row_count - row, kTileRows<V>);
+        // Any earlier, the next piece would crowd this one out of the cache.
+        s.prefetch_bytes = row + rows == p.row_count ? ahead : 0;
         s.x = x + row * s.x_stride + block * kSliceValues;
         s.out = p.out + row * p.out_stride + panel * kPanelRows;
         sum_panels<V, kForm>(s, rows);
