@@ -1,6 +1,7 @@
 aprhost_add_library(aprhost_model
   architecture.cpp
   decoder.cpp
+  dialect.cpp
   facts.cpp
   gguf_settings.cpp
   huggingface_settings.cpp

@@ -120,6 +120,8 @@ Network Network::load(const core::ModelFile& file) {
   return sdk::with_subject(file.path, [&] { return read_network(file.container); });
 }
 
+Network Network::read(const sdk::Container& container) { return read_network(container); }
+
 std::optional<Tensor> to_neutral(const Tensor& tensor, std::string_view dialect, const Settings& settings) {
   return dialect == sdk::kGgufDialect ? from_gguf(tensor, settings) : from_huggingface(tensor, settings);
 }

@@ -12,6 +12,8 @@ namespace aprhost::model {
 struct Network {
   // Checks every weight's name, shape and type against the settings. Every error names the file.
   static Network load(const core::ModelFile& file);
+  // The same, with errors that name no file.
+  static Network read(const sdk::Container& container);
 
   Settings settings;
   std::vector<sdk::Tensor> weights;  // In the neutral form of architecture.hpp, with their stored types.

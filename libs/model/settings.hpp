@@ -15,6 +15,7 @@ struct Settings {
 
   // Throws kCannotLoad for an architecture, or a setting of one, that is not implemented.
   static Settings read(const sdk::Container& container);
+  bool operator==(const Settings&) const = default;
 
   const Architecture* architecture = nullptr;
   uint32_t layer_count = 0;

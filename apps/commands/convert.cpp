@@ -1,0 +1,45 @@
+#include "apps/conversion.hpp"
+#include "apps/io.hpp"
+#include "apps/model_argument.hpp"
+#include "aprhost/sdk/json.hpp"
+
+namespace aprhost::app {
+namespace {
+
+sdk::Status convert_model(const Invocation& invocation) {
+  const convert::Request request = conversion_request(invocation);
+  const sdk::Json report = run_conversion(invocation, open_model(invocation, invocation.operands()[0]),
+                                          invocation.operands()[1], request);
+  invocation.has("json") ? print_json(report) : print(describe_conversion(report));
+  return sdk::Status::kOk;
+}
+
+Command declare(std::string_view name, std::string_view summary, std::vector<std::string_view> examples) {
+  return {
+      name,
+      {"SRC", "DST"},
+      summary,
+      stage_options() + fidelity_options() +
+          Options{{"dialect", "NAME", "whose tensor names an APR file has: gguf (default) or huggingface"},
+                  {"force,f", "", "replace DST if it exists"},
+                  {"dry-run", "", "print the plan and write nothing"},
+                  {"verify", "", "accepted for apr's sake: the output is always verified"},
+                  {"json", "", "print the plan and the result as JSON"}} +
+          model_options(),
+      std::move(examples),
+      convert_model};
+}
+
+const Registration kConvert([] {
+  return declare("convert", "Convert a model to .gguf, .apr, .safetensors or a Hugging Face folder",
+                 {"aprhost convert model.gguf model.apr",
+                  "aprhost convert hf://HuggingFaceTB/SmolLM2-135M-Instruct small.gguf --quantize q4_k_m",
+                  "aprhost convert model.gguf folder --stage cast:type=bf16"});
+});
+
+const Registration kRosettaConvert([] {
+  return declare("rosetta convert", "The same as convert", {"aprhost rosetta convert model.gguf model.apr"});
+});
+
+}  // namespace
+}  // namespace aprhost::app

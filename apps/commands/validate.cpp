@@ -1,0 +1,50 @@
+#include "libs/convert/validate.hpp"
+
+#include "apps/conversion.hpp"
+#include "apps/io.hpp"
+#include "apps/model_argument.hpp"
+#include "aprhost/sdk/json.hpp"
+
+namespace aprhost::app {
+namespace {
+
+using Outcome = convert::Check::Outcome;
+
+sdk::Status validate(const Invocation& invocation) {
+  const core::ModelFile file = open_model(invocation, invocation.operands()[0]);
+  ProgressBar bar;
+  const std::vector<convert::Check> checks =
+      convert::validate(invocation.registry(), file, invocation.text("manifest"),
+                        invocation.has("weights-only"), progress_on(bar));
+
+  std::vector<std::vector<std::string>> rows;
+  sdk::Json list = sdk::Json::array();
+  std::vector<std::string> failures;
+  for (const convert::Check& check : checks) {
+    const char* outcome = check.outcome == Outcome::kPassed   ? "passed"
+                          : check.outcome == Outcome::kFailed ? "failed"
+                                                              : "skipped";
+    rows.push_back({check.name, outcome, check.detail});
+    list.push_back({{"name", check.name}, {"outcome", outcome}, {"detail", check.detail}});
+    if (check.outcome == Outcome::kFailed) failures.push_back(check.detail);
+  }
+  invocation.has("json") ? print_json({{"path", file.path}, {"valid", failures.empty()}, {"checks", list}})
+                         : print_table(rows);
+  if (!failures.empty())
+    sdk::fail(sdk::Status::kCheckFailed, file.path, " is not valid: ", sdk::join(failures, "; "));
+  return sdk::Status::kOk;
+}
+
+const Registration kValidate([] {
+  return Command{
+      "validate",
+      {"MODEL"},
+      "Check a model's structure, checksums, weights and tokenizer",
+      Options{{"weights-only", "", "do not require a tokenizer"}, {"json", "", "print the checks as JSON"}} +
+          model_options(),
+      {"aprhost validate model.apr"},
+      validate};
+});
+
+}  // namespace
+}  // namespace aprhost::app

@@ -1,0 +1,13 @@
+aprhost_add_library(aprhost_convert
+  compare.cpp
+  conversion.cpp
+  destination.cpp
+  dialect_stage.cpp
+  hashes.cpp
+  pieces.cpp
+  statistics.cpp
+  target.cpp
+  tokenizer_step.cpp
+  validate.cpp)
+target_link_libraries(aprhost_convert PUBLIC aprhost_core aprhost_model aprhost_tokenizer
+                                      PRIVATE aprhost::sdk_entries aprhost::sdk_json)

@@ -1,0 +1,257 @@
+#include "libs/convert/conversion.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "core/stage.hpp"
+#include "libs/convert/compare.hpp"
+#include "libs/convert/destination.hpp"
+#include "libs/convert/dialect_stage.hpp"
+#include "libs/convert/hashes.hpp"
+#include "libs/convert/tokenizer_step.hpp"
+#include "libs/model/dialect.hpp"
+
+namespace aprhost::convert {
+namespace {
+
+namespace fs = std::filesystem;
+using sdk::concat;
+using sdk::fail;
+using sdk::Status;
+using sdk::Tensor;
+
+bool has_quantized(const sdk::Container& container) {
+  return std::ranges::any_of(container.tensors,
+                             [](const Tensor& tensor) { return tensor.type().is_quantized(); });
+}
+
+std::vector<Tensor> unportable_tensors(const sdk::Container& container, const Target& target) {
+  std::vector<Tensor> tensors = container.tensors;
+  std::erase_if(tensors, [&](const Tensor& tensor) { return target.is_portable(tensor.type()); });
+  return tensors;
+}
+
+void require_source_elsewhere(const std::string& source, const std::string& output) {
+  std::error_code absent;
+  if (fs::equivalent(source, output, absent) ||
+      fs::equivalent(fs::absolute(source).parent_path(), output, absent) ||
+      (fs::is_directory(source) && fs::exists(output) && !fs::is_directory(output) &&
+       fs::path(output).extension() == ".safetensors" &&
+       fs::equivalent(source, fs::absolute(output).parent_path(), absent))) {
+    fail(Status::kCheckFailed, "the source lies there; convert to another name");
+  }
+}
+
+// Replacing a folder removes all that is in it, so it may hold nothing but a model.
+void require_only_a_model(const core::Registry& registry, const std::string& folder,
+                          const sdk::Container& coming) {
+  if (!fs::is_directory(folder) || fs::is_empty(folder)) return;
+  sdk::Container present;
+  try {
+    present = core::ModelFile::open(registry, folder).container;
+  } catch (const sdk::Error&) {
+    present = coming;  // A damaged model is replaced if its files have the names that the new one's will.
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    const bool weights = name.starts_with("model") &&
+                         (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json"));
+    if (entry.is_directory() || (!weights && present.find_asset(name) == nullptr)) {
+      fail(Status::kCheckFailed, "replacing the folder would remove '", name,
+           "', which is not part of a model");
+    }
+  }
+}
+
+}  // namespace
+
+std::string describe_types(std::span<const Tensor> tensors) {
+  std::map<std::string_view, size_t> counts;
+  for (const Tensor& tensor : tensors) ++counts[tensor.type().name];
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto& count : counts) parts.push_back(concat(count.second, ' ', count.first));
+  return parts.empty() ? "none" : sdk::join(parts);
+}
+
+Conversion::Conversion(const core::Registry& registry, core::ModelFile source, std::string path,
+                       Request request)
+    : registry_(registry),
+      source_(std::move(source)),
+      path_(std::move(path)),
+      request_(std::move(request)),
+      target_(Target::for_path(registry, path_)) {
+  if (!request_.weights_only)
+    tokenizer_ = std::make_unique<TokenizerStep>(registry_, source_, request_.manifest_path);
+  sdk::with_subject(source_.path, [&] { plan(); });
+}
+
+Conversion::~Conversion() = default;
+
+Fidelity Conversion::fidelity() const {
+  return request_.fidelity.value_or(target_.is_folder() ? Fidelity::kPortable : Fidelity::kLossless);
+}
+
+void Conversion::plan() {
+  if (request_.weights_only && source_.container.tensors.empty())
+    fail(Status::kCannotLoad, "there are no weights in it");
+  steps_.push_back({"read " + source_.format, {"tensors: " + describe_types(source_.container.tensors)}});
+  const std::string dialect = choose_dialect();
+  Draft draft(source_.container, /*reversible=*/!request_.weights_only);
+  for (const StageRequest& stage : request_.stages) apply_stage(draft, stage, dialect);
+  if (fidelity() == Fidelity::kPortable) decode_unportable(draft, dialect);
+  change_dialect(draft, dialect);
+
+  sdk::Container& container = draft.container();
+  // transformers asks which framework's layout the tensors have.
+  if (container.dialect == sdk::kHuggingFaceDialect && container.metadata.find("format") == nullptr) {
+    container.metadata.append("format", sdk::Value::of_text("pt"));
+  }
+  Step& last =
+      steps_.emplace_back(Step{concat("write ", target_.format(), target_.is_folder() ? " folder" : "")});
+  if (tokenizer_) {
+    tokenizer_->complete(container, /*gguf_keys=*/target_.dialects().front() == sdk::kGgufDialect,
+                         last.notes);
+  } else {
+    TokenizerStep::remove(container);
+    last.notes.emplace_back(
+        "weights only: loses the tokenizer, the chat template and the way back to the source");
+  }
+  container_ = draft.seal();
+  describe_output(last);
+}
+
+// A model that aprhost cannot run is still copied wherever its own dialect can be stored.
+std::string Conversion::choose_dialect() {
+  const std::vector<std::string> stored = target_.dialects();
+  if (request_.dialect && std::ranges::count(stored, *request_.dialect) == 0) {
+    fail(Status::kBadArgument, target_.format(), " stores the dialect ", sdk::join(stored, " or "), ", not '",
+         *request_.dialect, "'");
+  }
+  try {
+    if (!source_.container.tensors.empty()) model::Network::read(source_.container);
+  } catch (const sdk::Error& error) {
+    if (error.status() != Status::kCannotLoad || std::ranges::count(stored, source_.container.dialect) == 0)
+      throw;
+    has_tables_ = false;
+    steps_.back().notes.push_back(concat("aprhost cannot run this model, but can copy it: ", error.what()));
+  }
+  return request_.dialect.value_or(has_tables_ ? stored.front() : source_.container.dialect);
+}
+
+void Conversion::change_dialect(Draft& draft, const std::string& dialect) {
+  if (draft.container().dialect == dialect) return;
+  Step step{concat("dialect ", draft.container().dialect, " to ", dialect)};
+  step.notes = draft.change_dialect(dialect, [&](sdk::Container& changed, std::vector<std::string>& notes) {
+    if (tokenizer_) tokenizer_->write(changed, notes);
+  });
+  steps_.push_back(std::move(step));
+}
+
+// In Hugging Face's dialect a matrix's layout can depend on whether it is quantized; in GGUF's it cannot.
+void Conversion::prepare_for_new_types(Draft& draft, const std::string& final_dialect) {
+  if (has_tables_ && (final_dialect == sdk::kGgufDialect || has_quantized(draft.container()))) {
+    change_dialect(draft, std::string(sdk::kGgufDialect));
+  }
+}
+
+void Conversion::apply_stage(Draft& draft, const StageRequest& stage, const std::string& final_dialect) {
+  const std::string dialect = core::stage_dialect(registry_, stage.id);
+  dialect.empty() ? prepare_for_new_types(draft, final_dialect) : change_dialect(draft, dialect);
+  sdk::StageResult result = core::apply_stage(registry_, stage.id, draft.container(), stage.options);
+  const bool retyped = describe_types(result.container.tensors) != describe_types(draft.container().tensors);
+  draft.container() = std::move(result.container);
+  if (retyped && draft.container().dialect == sdk::kHuggingFaceDialect)
+    model::state_weight_type(draft.container());
+  if (result.notes.empty()) result.notes.emplace_back("reports no change");
+  steps_.push_back({"stage " + stage.id, std::move(result.notes)});
+}
+
+void Conversion::decode_unportable(Draft& draft, const std::string& final_dialect) {
+  if (unportable_tensors(draft.container(), target_).empty()) return;
+  prepare_for_new_types(draft, final_dialect);
+  sdk::Container& container = draft.container();
+  const sdk::Container chosen{.dialect = container.dialect,
+                              .tensors = unportable_tensors(container, target_)};
+  sdk::StageResult result = core::apply_stage(registry_, "cast", chosen, {{"type", "f32"}});
+  auto decoded = result.container.tensors.begin();
+  for (Tensor& tensor : container.tensors) {
+    if (!target_.is_portable(tensor.type())) tensor = *decoded++;
+  }
+  if (const std::vector<Tensor> left = unportable_tensors(container, target_); !left.empty()) {
+    fail(Status::kCannotLoad, "these tensors cannot be made portable: ", describe_types(left));
+  }
+  model::state_weight_type(container);
+  result.notes.emplace_back("loses their blocks, which --lossless would keep");
+  steps_.push_back({"stage cast", std::move(result.notes)});
+}
+
+void Conversion::describe_output(Step& step) const {
+  step.notes.push_back("tensors: " + describe_types(container_.tensors));
+  const char* fidelity_name = fidelity() == Fidelity::kPortable ? "portable" : "lossless";
+  if (const std::vector<Tensor> foreign = unportable_tensors(container_, target_); foreign.empty()) {
+    step.notes.push_back(concat(fidelity_name, ": for aprhost, ", target_.readers()));
+  } else {
+    step.notes.push_back(
+        concat(fidelity_name, ": only aprhost reads all of it right, since other readers lack these types: ",
+               describe_types(foreign), " (--portable decodes them)"));
+  }
+}
+
+uint64_t Conversion::run(const Progress& progress) const {
+  std::optional<Destination> destination;
+  sdk::with_subject(path_, [&] {
+    require_source_elsewhere(source_.path, path_);
+    if (target_.is_folder() && request_.replace) require_only_a_model(registry_, path_, container_);
+    destination.emplace(path_, target_.is_folder(), request_.replace);
+  });
+  // Fresh hashes must not vouch for damaged bytes.
+  sdk::with_subject(source_.path, [&] {
+    if (!check_hashes(source_.container, progress)) check_format_checksums(registry_, source_);
+  });
+
+  return sdk::with_subject(path_, [&] {
+    HashingReader reader(container_.tensors, progress);
+    sdk::Container meant = container_;
+    meant.tensors = reader.tensors();
+    const auto with_hashes = [&] {
+      meant.metadata.set(std::string(kHashesKey), reader.entry());
+      return meant.metadata;
+    };
+    with_hashes();
+    target_.write(meant, *destination, with_hashes);
+    with_hashes();
+    verify(destination->draft_path(), meant, progress);
+    const uint64_t byte_count = destination->byte_count();
+    destination->commit();
+    return byte_count;
+  });
+}
+
+// Opens the output as any later command will.
+void Conversion::verify(const std::string& path, const sdk::Container& meant,
+                        const Progress& progress) const {
+  try {
+    const core::ModelFile written = core::ModelFile::open(registry_, path);
+    for (const auto compare : {compare_metadata, compare_tensor_tables}) {
+      if (const std::vector<std::string> lines = compare(meant, written.container); !lines.empty()) {
+        fail(Status::kCheckFailed, lines.front());
+      }
+    }
+    check_hashes(written.container, progress);
+    if (has_tables_ && !meant.tensors.empty()) {
+      const model::Settings before = model::Settings::read(source_.container);
+      model::Settings after = model::Network::read(written.container).settings;
+      after.tied = before.tied;  // It says only whether an output matrix may be absent.
+      if (request_.stages.empty() && after != before)
+        fail(Status::kCheckFailed, "its settings are not the source's");
+    }
+    if (tokenizer_) tokenizer_->verify(written);
+  } catch (const sdk::Error& error) {
+    if (error.status() == Status::kFailed || error.status() == Status::kIoError) throw;
+    fail(Status::kCheckFailed, "the output failed its verification and was not kept: ", error.what());
+  }
+}
+
+}  // namespace aprhost::convert

@@ -1,0 +1,125 @@
+#include "libs/convert/target.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "aprhost/sdk/boundary.hpp"
+#include "aprhost/sdk/text.hpp"
+#include "libs/convert/destination.hpp"
+
+namespace aprhost::convert {
+namespace {
+
+using sdk::Status;
+using sdk::view;
+
+// A third party's table may end before the optional fields.
+const aprh_format_api& load(const core::PluginManifest& plugin) {
+  return *static_cast<const aprh_format_api*>(
+      core::Registry::load(plugin, APRH_FORMAT_ID, offsetof(aprh_format_api, check)));
+}
+
+struct Sink {
+  Destination& destination;
+  const std::function<sdk::Metadata()>& final_metadata;
+  sdk::Metadata metadata;
+  std::vector<aprh_entry> entries;
+};
+
+}  // namespace
+
+std::vector<Target> Target::all(const core::Registry& registry) {
+  std::vector<const core::PluginManifest*> plugins = registry.of_kind("format");
+  std::ranges::stable_partition(plugins, &core::PluginManifest::added);
+  std::vector<Target> targets;
+  for (const core::PluginManifest* plugin : plugins) {
+    const aprh_format_api* api = &load(*plugin);
+    if (api->struct_size >= offsetof(aprh_format_api, writer) + sizeof(void*) && api->writer != nullptr) {
+      targets.push_back({plugin->id, api->writer});
+    }
+  }
+  return targets;
+}
+
+Target Target::for_path(const core::Registry& registry, const std::string& path) {
+  std::vector<Target> targets = all(registry);
+  const std::string name = sdk::lower_case(path);
+  for (const Target& target : targets) {
+    if (name.ends_with(target.extension())) return target;
+  }
+  // Without its plugin, a path with one of these must not quietly become a folder.
+  const bool names_a_file =
+      name.ends_with(".gguf") || name.ends_with(".apr") || name.ends_with(".safetensors");
+  for (Target& target : targets) {
+    target.folder_ = true;
+    if (!names_a_file && !target.readers().empty()) return target;
+  }
+  sdk::fail(Status::kCannotLoad, "no plugin writes ", path, ": ", registry.describe_installed("format"));
+}
+
+Target Target::for_format(const core::Registry& registry, std::string_view id) {
+  std::vector<std::string> known;
+  for (const Target& target : all(registry)) {
+    if (target.format_ == id) return target;
+    known.push_back(target.format_);
+  }
+  sdk::fail(Status::kBadArgument, "unknown format '", id, "'; these can be written: ", sdk::join(known));
+}
+
+std::string_view Target::extension() const { return view(writer_->extension); }
+
+std::vector<std::string> Target::dialects() const {
+  std::istringstream words{std::string(view(writer_->dialects))};
+  std::vector<std::string> dialects;
+  for (std::string word; words >> word;) dialects.push_back(word);
+  if (dialects.empty()) sdk::fail(Status::kCannotLoad, "the format plugin '", format_, "' names no dialect");
+  return dialects;
+}
+
+std::string_view Target::readers() const {
+  return view(folder_ ? writer_->folder_readers : writer_->file_readers);
+}
+
+bool Target::is_portable(const sdk::TensorType& type) const {
+  return writer_->is_portable(sdk::to_abi(type.name)) != 0;
+}
+
+void Target::write(const sdk::Container& container, Destination& destination,
+                   const std::function<sdk::Metadata()>& final_metadata) const {
+  Sink sink{destination, final_metadata};
+  const aprh_format_output output = {
+      .struct_size = sizeof output,
+      .is_folder = folder_,
+      .context = &sink,
+      .write =
+          [](void* context, aprh_str file, uint64_t offset, aprh_str bytes, aprh_error* error) {
+            return sdk::guard(error, [&] {
+              sdk::unwrap<Sink>(context).destination.write(view(file), offset, view(bytes));
+            });
+          },
+      .final_metadata =
+          [](void* context, const aprh_entry** entries, uint64_t* count, aprh_error* error) {
+            return sdk::guard(error, [&] {
+              Sink& self = sdk::unwrap<Sink>(context);
+              self.metadata = self.final_metadata();
+              self.entries = self.metadata.to_abi();
+              *entries = self.entries.data();
+              *count = self.entries.size();
+            });
+          },
+  };
+  sdk::call(writer_->write, sdk::AbiContainer(container).get(), &output);
+}
+
+bool check_format_checksums(const core::Registry& registry, const core::ModelFile& file) {
+  uint32_t checked = 0;
+  for (const core::PluginManifest* plugin : registry.of_kind("format")) {
+    if (plugin->id != file.format) continue;
+    const aprh_format_api* api = &load(*plugin);
+    if (APRH_HAS_FIELD(api, check) && api->check != nullptr)
+      sdk::call(api->check, sdk::to_abi(file.path), &checked);
+  }
+  return checked != 0;
+}
+
+}  // namespace aprhost::convert

@@ -1,0 +1,88 @@
+#include "libs/convert/tokenizer_step.hpp"
+
+#include <algorithm>
+
+#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/pieces.hpp"
+#include "libs/model/facts.hpp"
+#include "libs/tokenizer/export.hpp"
+
+namespace aprhost::convert {
+namespace {
+
+using sdk::Status;
+
+bool is_gguf_key(const sdk::Metadata::Entry& entry) { return entry.key.starts_with("tokenizer."); }
+
+tokenizer::Vocabulary load(const core::Registry& registry, const core::ModelFile& source,
+                           const tokenizer::NetworkFacts& facts,
+                           const std::optional<std::string>& manifest_path) {
+  try {
+    return tokenizer::Vocabulary::load(registry, source, facts, manifest_path);
+  } catch (const sdk::Error& error) {
+    if (error.status() != Status::kCannotLoad) throw;
+    sdk::fail(error.status(), error.what(), "; --weights-only converts it without a tokenizer");
+  }
+}
+
+// Left out, these would take the architecture's defaults in transformers.
+void state_token_ids(const tokenizer::Definition& definition, sdk::Container& container) {
+  const auto asset = std::ranges::find(container.assets, "config.json", &sdk::Asset::name);
+  if (asset == container.assets.end()) return;
+  sdk::Json config = sdk::parse_json(asset->content);
+  for (const std::string role : {"bos_token", "eos_token"}) {
+    const int32_t token = definition.find_special(role);
+    config[role + "_id"] = token != sdk::kNoToken ? sdk::Json(token) : sdk::Json();
+  }
+  *asset = sdk::Asset::owned(asset->name, config.dump(2) + '\n');
+}
+
+}  // namespace
+
+TokenizerStep::TokenizerStep(const core::Registry& registry, const core::ModelFile& source,
+                             const std::optional<std::string>& manifest_path)
+    : registry_(registry),
+      facts_(model::network_facts(source)),
+      vocabulary_(load(registry, source, facts_, manifest_path)) {}
+
+void TokenizerStep::write(sdk::Container& container, std::vector<std::string>& notes) const {
+  notes.push_back(sdk::concat("writes the tokenizer: ", vocabulary_.tokenizer.size(), " tokens, ",
+                              vocabulary_.stop_tokens.size(),
+                              " of them stop a reply; chat templates: ", vocabulary_.chat_templates.size()));
+  for (std::string& note :
+       tokenizer::write_native(*vocabulary_.definition, container, facts_.embedding_rows)) {
+    notes.push_back(std::move(note));
+  }
+  state_token_ids(*vocabulary_.definition, container);
+}
+
+void TokenizerStep::complete(sdk::Container& container, bool gguf_keys,
+                             std::vector<std::string>& notes) const {
+  // Only APR has Hugging Face's names together with GGUF's tokenizer keys.
+  const bool has_keys = container.metadata.find("tokenizer.ggml.model") != nullptr;
+  if (container.dialect == sdk::kHuggingFaceDialect && gguf_keys && !has_keys) {
+    sdk::Container keys{.dialect = std::string(sdk::kGgufDialect)};
+    write(keys, notes);
+    for (const sdk::Metadata::Entry& entry : keys.metadata) container.metadata.set(entry.key, entry.value);
+  } else if (container.dialect == sdk::kHuggingFaceDialect && !gguf_keys && has_keys) {
+    for (const sdk::Metadata::Entry& entry : sdk::Metadata(container.metadata)) {
+      if (is_gguf_key(entry)) container.metadata.erase(entry.key);
+    }
+    sdk::Container bare = container;
+    remove(bare);
+    if (bare.assets.size() == container.assets.size()) write(container, notes);
+  }
+  tokenizer::write_entries(vocabulary_, container);
+}
+
+void TokenizerStep::verify(const core::ModelFile& written) const {
+  const auto loaded =
+      tokenizer::Vocabulary::load(registry_, written, model::network_facts(written), std::nullopt);
+  if (const auto difference = tokenizer::first_difference(*vocabulary_.definition, *loaded.definition)) {
+    sdk::fail(Status::kCheckFailed, "its tokenizer is not the source's: ", *difference);
+  }
+}
+
+void TokenizerStep::remove(sdk::Container& container) { tokenizer::erase_tokenizer(container); }
+
+}  // namespace aprhost::convert
