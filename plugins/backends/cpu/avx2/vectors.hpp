@@ -14,7 +14,11 @@ struct Avx2 {
   static constexpr size_t kAccumulators = 12;
 
   static Floats splat(float x) { return _mm256_set1_ps(x); }
-  static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+  // Given the choice of three forms, GCC moves a tile's sums from register to register and then spills them.
+  static Floats fma(Floats a, Floats b, Floats c) {
+    asm("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+    return c;
+  }
   static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
   static Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
   static Floats load_f16(const void* from) {
