@@ -8,8 +8,6 @@ namespace {
 
 // Products wait for their bias, activation and addend in a tile of this size, which stays in the cache.
 constexpr size_t kTileFloats = kBlockRows * 8 * kPanelRows;
-// Kernels read up to four panels at once.
-constexpr size_t kLeastPanels = 4;
 
 class Multiply : public Operation {
  public:
@@ -41,9 +39,10 @@ class Multiply : public Operation {
       ++run_count_;
     }
 
+    const size_t least_panels = row_count == 1 ? 4 : 2;  // What kernels read at once.
     const size_t most_panels = kTileFloats / kPanelRows / std::min(row_count, kBlockRows);
     pool.run(divide_up(row_count, kBlockRows) * panel_count_,
-             {kLeastPanels, most_panels / kLeastPanels * kLeastPanels},
+             {least_panels, most_panels / least_panels * least_panels},
              [&](size_t begin, size_t end, unsigned thread) {
                std::byte* inputs = shares_inputs ? context_.shared_scratch.at() : own_inputs(thread);
                while (begin < end) begin += project(begin, end - begin, inputs, thread);
