@@ -31,6 +31,7 @@ class Row:
     target: float
     model: str  # The argument that names the file.
     our_model: str | None = None  # If it is another.
+    start_setting: str = ""
 
 
 ROWS = {
@@ -47,6 +48,7 @@ ROWS = {
     "deep": Row("Generation after 4,096 tokens, 0.5B", Work(new_tokens=64, depth=4096), 1.75, "medium"),
     "parallel": Row("8 sequences at once, 1.5B", Work(new_tokens=32, sequences=8), 2, "large"),
     "start": Row("Start to first token, 1.5B", Work(), 1, "large"),
+    "start-no-repack": Row("Start, against --no-repack", Work(), 1, "large", start_setting="--no-repack"),
 }
 
 
@@ -74,10 +76,7 @@ class Comparison:
         ours = contestants.aprhost(self.program, self.path(row.our_model or row.model), work, self.threads)
         if work.is_start:
             program = self.path("llama_completion")
-            return [
-                ours,
-                *(contestants.completion(program, s, model, self.threads) for s in ("", "--no-repack")),
-            ]
+            return [ours, contestants.completion(program, row.start_setting, model, self.threads)]
         batched = work.sequences > 1
         make = contestants.batched_bench if batched else contestants.llama_bench
         suffix = "batched_bench" if batched else "bench"

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+SHORT_PROMPT = "What is the capital of France?"
+
 
 class MeasurementError(Exception):
     pass
@@ -80,7 +82,7 @@ def aprhost_bench(program: Path, model: Path, work: Work, threads: int) -> Run:
 def aprhost(program: Path, model: Path, work: Work, threads: int) -> Contestant:
     def measure() -> float:
         if work.is_start:
-            options = ("--backend", "cpu", "--threads", threads, "--raw", "-p", "Hello", "-n", 1)
+            options = ("--backend", "cpu", "--threads", threads, "--raw", "-p", SHORT_PROMPT, "-n", 1)
             return 1 / run(program, "run", model, *options).seconds_to_output
         report = json.loads(aprhost_bench(program, model, work, threads).output)
         return float(
@@ -128,6 +130,6 @@ def batched_bench(
 
 
 def completion(program: Path, setting: str, model: Path, threads: int) -> Contestant:
-    options = ("-p", "Hello", "-n", 1, "-c", 512, "-no-cnv", "--no-warmup", "--no-display-prompt")
+    options = ("-p", SHORT_PROMPT, "-n", 1, "-c", 512, "-no-cnv", "--no-warmup", "--no-display-prompt")
     command = (program, "-m", model, "-t", threads, *options, *setting.split())
     return Contestant("llama.cpp", setting, lambda: 1 / run(*command).seconds_to_output)

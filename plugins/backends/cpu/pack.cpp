@@ -29,6 +29,7 @@ class Packer {
   template <class Number = uint32_t>
   Word word(size_t offset) const {
     Number numbers[kRows];
+#pragma GCC unroll 4
     for (size_t r = 0; r < kRows; ++r)
       std::memcpy(&numbers[r], rows_ + r * row_bytes_ + offset, sizeof(Number));
     return Word{numbers[0], numbers[1], numbers[2], numbers[3]};
@@ -37,8 +38,10 @@ class Packer {
   template <size_t kCount>
   std::array<Word, kCount> words(size_t offset) const {
     std::array<Word, kCount> out;
+#pragma GCC unroll 8
     for (size_t i = 0; i < kCount; i += 4) {
       Word in[kRows];
+#pragma GCC unroll 4
       for (size_t r = 0; r < kRows; ++r)
         std::memcpy(&in[r], rows_ + r * row_bytes_ + offset + 4 * i, sizeof(Word));
       const Word a = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5);
@@ -81,6 +84,7 @@ class Packer {
   // quad(slice, i) gives quad i of a slice.
   template <class Quad>
   void put_codes(Quad quad) const {
+#pragma GCC unroll 8
     for (size_t slice = 0; slice < kLayout.block_values / kSliceValues; ++slice) {
       put_planes<kLayout.slice.low_bits, kLayout.slice.high_bits, kSliceQuads>(
           kLayout.slices_offset + slice * kLayout.slice.bytes, [&](size_t i) { return quad(slice, i); });
@@ -102,6 +106,7 @@ class Packer {
                                                           << (i * kHighBits % 8);
       }
     }
+#pragma GCC unroll 8
     for (size_t i = 0; i < std::size(lines); ++i) put_line(offset + i * kLineBytes, lines[i]);
   }
 
@@ -233,7 +238,7 @@ requires(kForm <= kBf16) void pack(const Packer<kForm>& p) {
 }
 
 template <Form kForm, size_t kSourceBytes>
-void pack_blocks(const std::byte* rows, size_t row_bytes, std::byte* panel) {
+[[gnu::flatten]] void pack_blocks(const std::byte* rows, size_t row_bytes, std::byte* panel) {
   const auto pack_block = [&](const std::byte* source, size_t stride) {
     for (size_t row = 0; row < kPanelRows; row += kRows)
       pack(Packer<kForm>(source + row * stride, stride, panel, row));
