@@ -85,7 +85,7 @@ class Packer {
   template <class Quad>
   void put_codes(Quad quad) const {
 #pragma GCC unroll 8
-    for (size_t slice = 0; slice < kLayout.block_values / kSliceValues; ++slice) {
+    for (size_t slice = 0; slice < kSlices; ++slice) {
       put_planes<kLayout.slice.low_bits, kLayout.slice.high_bits, kSliceQuads>(
           kLayout.slices_offset + slice * kLayout.slice.bytes, [&](size_t i) { return quad(slice, i); });
     }
@@ -93,10 +93,12 @@ class Packer {
 
  private:
   static constexpr Layout kLayout = kLayouts[kForm];
+  static constexpr size_t kSlices = kLayout.block_values / kSliceValues;
 
   template <size_t kLowBits, size_t kHighBits, size_t kQuads, class Quad>
   void put_planes(size_t offset, Quad quad) const {
-    Word lines[kQuads * (kLowBits + kHighBits) / 8] = {};
+    constexpr size_t kLines = kQuads * (kLowBits + kHighBits) / 8;
+    Word lines[kLines] = {};
 #pragma GCC unroll 8
     for (size_t i = 0; i < kQuads; ++i) {
       const Word codes = quad(i);
@@ -107,7 +109,7 @@ class Packer {
       }
     }
 #pragma GCC unroll 8
-    for (size_t i = 0; i < std::size(lines); ++i) put_line(offset + i * kLineBytes, lines[i]);
+    for (size_t i = 0; i < kLines; ++i) put_line(offset + i * kLineBytes, lines[i]);
   }
 
   const std::byte* rows_;
