@@ -34,11 +34,13 @@ std::vector<Tensor> unportable_tensors(const sdk::Container& container, const Ta
 
 void require_source_elsewhere(const std::string& source, const std::string& output) {
   std::error_code absent;
-  if (fs::equivalent(source, output, absent) ||
-      fs::equivalent(fs::absolute(source).parent_path(), output, absent) ||
-      (fs::is_directory(source) && fs::exists(output) && !fs::is_directory(output) &&
-       fs::path(output).extension() == ".safetensors" &&
-       fs::equivalent(source, fs::absolute(output).parent_path(), absent))) {
+  const auto same = [&](const fs::path& a, const fs::path& b) { return fs::equivalent(a, b, absent); };
+  const auto folder_of = [](const fs::path& path) { return fs::absolute(path).parent_path(); };
+  // In the source's folder, such a file would replace its weights or be read in their place.
+  const bool usual_name =
+      fs::path(output).filename().string().starts_with("model") && output.ends_with(".safetensors");
+  if (same(source, output) || same(folder_of(source), output) ||
+      (usual_name && same(source, folder_of(output)))) {
     fail(Status::kCheckFailed, "the source lies there; convert to another name");
   }
 }

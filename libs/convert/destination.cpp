@@ -29,11 +29,22 @@ std::string resolve(const std::string& path, bool folder) {
   return full.has_filename() ? full : full.parent_path();
 }
 
+dev_t device_of(const fs::path& path) {
+  struct stat status {};
+  require(::stat(path.c_str(), &status) == 0, "look at " + path.string());
+  return status.st_dev;
+}
+
 void require_free(const std::string& path, bool folder, bool replace) {
   const fs::file_status status = fs::symlink_status(path);
   if (!fs::exists(status)) return;
   if (folder ? !fs::is_directory(status) : !fs::is_regular_file(status) && !fs::is_symlink(status)) {
     fail(Status::kCheckFailed, "it exists and is not a ", folder ? "folder" : "file");
+  }
+  if (folder && (fs::equivalent(path, ".") || device_of(path) != device_of(fs::path(path).parent_path()))) {
+    fail(Status::kCheckFailed,
+         "a folder is replaced as a whole, which the current one or a mount point cannot be; name a new one "
+         "inside it");
   }
   if (!replace && !(folder && fs::is_empty(path)))
     fail(Status::kCheckFailed, "it exists; --force replaces it");

@@ -157,7 +157,9 @@ std::optional<Value> to_value(const Json& json, Kind kind) {
 Json to_json(const Value& value, Kind kind) {
   if (kind == Kind::kText && value.text()) return *value.text();
   if (kind == Kind::kFlag && value.flag()) return *value.flag();
-  if (kind == Kind::kCount && value.integer() >= 0 && value.integer() <= UINT32_MAX) return *value.integer();
+  if (kind == Kind::kCount && value.integer() >= 0 && value.integer() <= UINT32_MAX) {
+    return static_cast<uint32_t>(*value.integer());
+  }
   if (kind == Kind::kReal && value.number()) {  // JSON has no infinity and no NaN.
     return std::fmin(std::fmax(*value.number(), -FLT_MAX), FLT_MAX);
   }
@@ -223,8 +225,8 @@ void read_settings(const Json& keys, sdk::Container& container) {
   if (container.dialect == sdk::kGgufDialect) {
     container.metadata.append("general.architecture", Value::of_text(architecture));
     for (const Key& key : kKeys) {
-      const Json* json = find(config, key.config);
-      if (json != nullptr) container.metadata.append(gguf_key(key, architecture), *to_value(*json, key.kind));
+      const std::optional<Value> value = key.config != nullptr ? read_key(config, key) : std::nullopt;
+      if (value) container.metadata.append(gguf_key(key, architecture), *value);
     }
     return;
   }

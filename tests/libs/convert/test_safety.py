@@ -135,6 +135,14 @@ def test_force_does_not_remove_what_is_not_a_model(aprhost, seeded, tmp_path):
     assert snapshot(tmp_path) == before
 
 
+def test_an_empty_folder_is_filled_unless_it_is_the_current_one(aprhost, seeded, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "the current one" in aprhost.refusal("convert", seeded("gpt2").gguf, ".", status=5)
+    os.mkdir("empty")
+    aprhost("convert", seeded("gpt2").gguf, "empty/")
+    assert os.listdir() == ["empty"] and "config.json" in os.listdir("empty")
+
+
 @pytest.mark.parametrize("output", OUTPUTS)
 def test_a_write_that_fails_leaves_the_earlier_output(aprhost, seeded, tmp_path, output):
     aprhost("convert", seeded("llama").gguf, tmp_path / output)

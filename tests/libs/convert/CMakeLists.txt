@@ -1,0 +1,1 @@
+aprhost_add_test(convert_tests SOURCES writer_test.cpp LIBRARIES aprhost_convert)
