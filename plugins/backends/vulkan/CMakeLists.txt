@@ -7,13 +7,14 @@ if(NOT APRHOST_VULKAN_HEADERS OR NOT APRHOST_GLSLC)
   return()
 endif()
 
-# Each shader becomes a list of numbers, which pipelines.cpp includes.
+# Each shader becomes a list of numbers, which pipelines.cpp includes. Optimising is left to the driver, which
+# knows the specialisation constants: glslc would unroll the branches for every weight type.
 file(GLOB shaders CONFIGURE_DEPENDS shaders/*.comp)
 file(GLOB shader_includes CONFIGURE_DEPENDS shaders/*.glsl)
 foreach(shader IN LISTS shaders)
   cmake_path(GET shader STEM name)
   add_custom_command(OUTPUT ${name}.spv.inc DEPENDS ${shader} ${shader_includes} VERBATIM
-    COMMAND ${APRHOST_GLSLC} --target-env=vulkan1.2 -O -Werror -mfmt=num ${shader} -o ${name}.spv.inc)
+    COMMAND ${APRHOST_GLSLC} --target-env=vulkan1.2 -Werror -mfmt=num ${shader} -o ${name}.spv.inc)
   list(APPEND compiled_shaders ${name}.spv.inc)
 endforeach()
 

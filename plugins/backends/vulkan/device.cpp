@@ -123,7 +123,8 @@ VkResult Device::wait(uint64_t milliseconds) {
 }
 
 void Device::run(VkCommandBuffer commands) {
-  if (!failure_.empty()) sdk::fail(Status::kInferenceFailed, failure_);
+  const std::scoped_lock lock(mutex_);
+  if (has_failed_) sdk::fail(Status::kInferenceFailed, failure_);
   ++serial_;
   std::memcpy(receipt_.mapped, &serial_, sizeof serial_);
   const VkCommandBuffer both[] = {commands, sign_receipt_.handle};
@@ -145,10 +146,12 @@ void Device::run(VkCommandBuffer commands) {
                   result == VK_TIMEOUT ? sdk::concat("the device did not finish within ", adapter_.timeout_ms,
                                                      " ms (APRHOST_VULKAN_TIMEOUT_MS)")
                                        : std::string(describe(result)));
+  has_failed_ = true;
   sdk::fail(Status::kInferenceFailed, failure_);
 }
 
 bool Device::is_idle() {
+  const std::scoped_lock lock(mutex_);
   if (state_ == State::kLate) {
     const VkResult result = wait(kGraceMs);
     state_ = result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST ? State::kIdle : State::kAbandoned;

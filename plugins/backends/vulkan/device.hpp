@@ -1,8 +1,10 @@
-// A logical device with one queue. Each program has its own, so programs share nothing.
+// A logical device with one queue. Several threads may use it; their submissions take turns.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "plugins/backends/vulkan/adapter.hpp"
@@ -65,6 +67,7 @@ class Device {
   // Submits the commands and waits for them. Throws kInferenceFailed if the device is lost or takes too long,
   // and from then on always.
   void run(VkCommandBuffer commands);
+  bool has_failed() const { return has_failed_; }
 
  private:
   enum class State { kIdle, kLate, kAbandoned };
@@ -75,7 +78,9 @@ class Device {
   bool is_idle();
 
   Adapter adapter_;
+  std::mutex mutex_;  // Guards all that changes, and the queue.
   State state_ = State::kIdle;
+  std::atomic<bool> has_failed_ = false;
   std::string failure_;
   Owned<VkDevice> device_;
   VkQueue queue_ = VK_NULL_HANDLE;

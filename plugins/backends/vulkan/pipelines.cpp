@@ -1,5 +1,6 @@
 #include "plugins/backends/vulkan/pipelines.hpp"
 
+#include <optional>
 #include <span>
 
 #include "plugins/backends/vulkan/pipeline_cache.hpp"
@@ -73,9 +74,13 @@ const Pipeline* Pipelines::request(Shader shader, std::vector<uint32_t> constant
 }
 
 void Pipelines::create() {
-  PipelineCache cache(device_);
-  for (auto& [key, pipeline] : pipelines_) pipeline.handle = compile(key.first, key.second, cache.handle());
-  cache.save();
+  std::optional<PipelineCache> cache;
+  for (auto& [key, pipeline] : pipelines_) {
+    if (pipeline.handle != nullptr) continue;
+    if (!cache) cache.emplace(device_);
+    pipeline.handle = compile(key.first, key.second, cache->handle());
+  }
+  if (cache) cache->save();
 }
 
 Owned<VkPipeline> Pipelines::compile(Shader shader, const std::vector<uint32_t>& constants,

@@ -1,4 +1,4 @@
-// The shaders, specialised for one program.
+// The shaders, specialised for the programs on a device.
 #pragma once
 
 #include <map>

@@ -28,17 +28,19 @@ void gather(Commands& commands, const Value& from, std::span<const uint32_t> pic
 
 }  // namespace
 
-Program::Program(const Adapter& adapter, sdk::Graph graph, const aprh_limits& limits)
-    : graph_(std::move(graph)),
+Program::Program(std::shared_ptr<Context> context, sdk::Graph graph, const aprh_limits& limits)
+    : context_(std::move(context)),
+      device_(context_->device),
+      graph_(std::move(graph)),
       limits_(tightened(limits)),
       plan_(graph_, stride_of),
-      tile_rows_(attention_tile_rows(graph_, limits_, adapter)),
-      device_(adapter),
+      tile_rows_(attention_tile_rows(graph_, limits_, device_.adapter())),
       device_memory_(device_, Location::kDevice),
       host_memory_(device_, Location::kHost),
       weights_(device_.adapter(), device_memory_),
       cache_(graph_, limits_.page_count, device_.adapter(), device_memory_),
-      pipelines_(device_, cache_.bank_count()),
+      pipelines_(
+          context_->pipelines.try_emplace(cache_.bank_count(), device_, cache_.bank_count()).first->second),
       batch_(limits_, tile_rows_, device_memory_, host_memory_),
       results_(graph_.vocabulary_size(), limits_.max_outputs, pipelines_, device_memory_, host_memory_) {
   reserve_values();

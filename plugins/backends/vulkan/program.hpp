@@ -7,9 +7,18 @@
 
 namespace aprhost::vulkan {
 
+// What the programs on one device share. It goes with the last of them.
+struct Context {
+  explicit Context(const Adapter& adapter) : device(adapter) {}
+
+  Device device;
+  std::mutex compiling;                     // Held while a program is made.
+  std::map<uint32_t, Pipelines> pipelines;  // By the number of banks.
+};
+
 class Program : public sdk::Program {
  public:
-  Program(const Adapter& adapter, sdk::Graph graph, const aprh_limits& limits);
+  Program(std::shared_ptr<Context> context, sdk::Graph graph, const aprh_limits& limits);
 
   void step(const aprh_batch& batch, const aprh_output& output) override;
   void read_page(uint32_t page, uint32_t token_count, float* out) override;
@@ -37,16 +46,17 @@ class Program : public sdk::Program {
   Commands record(const Shape& shape);
   Commands& commands_for(const Shape& shape);
 
+  std::shared_ptr<Context> context_;
+  Device& device_;
   sdk::Graph graph_;
   aprh_limits limits_;
   backends::Plan plan_;
   uint32_t tile_rows_;
-  Device device_;
   Arena device_memory_;
   Arena host_memory_;
   Weights weights_;
   Cache cache_;
-  Pipelines pipelines_;
+  Pipelines& pipelines_;
   BatchBuffer batch_;
   Results results_;
   std::vector<Value> values_;

@@ -16,6 +16,19 @@ Adapter adapter_named(std::string_view name) {
             sdk::join(known, "; "), ")");
 }
 
+// A device that has failed is opened anew.
+std::shared_ptr<Context> context_for(const Adapter& adapter) {
+  static std::mutex mutex;
+  static std::map<VkPhysicalDevice, std::weak_ptr<Context>> open;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<Context> context = open[adapter.handle].lock();
+  if (context == nullptr || context->device.has_failed()) {
+    context = std::make_shared<Context>(adapter);
+    open[adapter.handle] = context;
+  }
+  return context;
+}
+
 class Backend {
  public:
   explicit Backend(std::string_view device) : adapter_(adapter_named(device)) {}
@@ -29,7 +42,9 @@ class Backend {
   std::string description() const { return adapter_.listing.description; }
 
   std::unique_ptr<sdk::Program> compile(sdk::Graph graph, const aprh_limits& limits) const {
-    return std::make_unique<Program>(adapter_, std::move(graph), limits);
+    const std::shared_ptr<Context> context = context_for(adapter_);
+    const std::scoped_lock lock(context->compiling);
+    return std::make_unique<Program>(context, std::move(graph), limits);
   }
 
  private:

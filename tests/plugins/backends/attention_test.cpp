@@ -58,17 +58,38 @@ TEST_P(EveryBackend, AttentionMatchesReferenceOnALongContextHoweverItIsChunked) 
   constexpr uint32_t kWidth = kHeads.queries * kHeads.size;
   const sdk::Graph graph = attention_graph(kHeads);
   const std::vector<int32_t> tokens = Random(2).tokens(800, kTokens);
-  const Floats whole = Runner(backend(), graph, {.positions = 800}).step({{0, 0, tokens}});
+  const Floats whole =
+      Runner(backend(), graph, {.positions = 800, .reproducible = true}).step({{0, 0, tokens}});
   EXPECT_TRUE(is_within(whole, Runner("reference", graph, {.positions = 800}).step({{0, 0, tokens}}),
                         attention_bound(GetParam(), kHeads, tokens.size())));
 
-  Runner runner(backend(), graph, {.positions = 800, .threads = 3});
+  Runner runner(backend(), graph, {.positions = 800, .threads = 3, .reproducible = true});
   uint32_t position = 0;
   for (const uint32_t count : {250, 5, 1, 1, 250, 11, 1, 245, 16, 19, 1}) {
     EXPECT_TRUE(has_same_bits(runner.step({{0, position, {&tokens[position], count}}}),
                               {&whole[position * kWidth], count * kWidth}))
         << "at " << position;
     position += count;
+  }
+}
+
+// Long and short sequences together, as prompts and as single rows, with only some rows wanted.
+TEST_P(EveryBackend, AttentionMatchesReferenceOnRaggedBatchesOfLongContexts) {
+  constexpr Heads kHeads = {2, 1, 6};
+  const sdk::Graph graph = attention_graph(kHeads);
+  const std::vector<int32_t> tokens = Random(6).tokens(2200, kTokens);
+  const auto part = [&](uint32_t sequence, uint32_t position, uint32_t count, uint32_t outputs) {
+    return Runner::Part{sequence, position, std::span(tokens).subspan(position, count), outputs};
+  };
+  Runner runner(backend(), graph, {.positions = 2200, .sequences = 2});
+  Runner reference("reference", graph, {.positions = 2200, .sequences = 2});
+  for (const std::vector<Runner::Part>& parts : {std::vector{part(0, 0, 1000, 1)},
+                                                 {part(0, 1000, 1020, 2), part(1, 0, 3, 3)},
+                                                 {part(1, 3, 21, 19), part(0, 2020, 50, 50)},
+                                                 {part(0, 2070, 1, 1), part(1, 24, 1, 1)}}) {
+    EXPECT_TRUE(
+        is_within(runner.step(parts), reference.step(parts), attention_bound(GetParam(), kHeads, 2200)))
+        << "from " << parts[0].position;
   }
 }
 
@@ -85,7 +106,10 @@ TEST_P(EveryBackend, AttentionIgnoresWhatLiesPastARowsPosition) {
   const Floats dirty = runner.step({{0, 0, tokens}});
   EXPECT_TRUE(has_same_bits({dirty.data(), clean.size()}, clean));
   EXPECT_TRUE(std::isnan(dirty.back()));
-  EXPECT_TRUE(has_same_bits(runner.step({{0, 266, {&tokens[266], 1}}}), std::span(clean).last(4 * 24)));
+  Runner untouched(backend(), graph, {.positions = 320});
+  untouched.step({{0, 0, {tokens.data(), 267}, 0}});
+  const Runner::Part again = {0, 266, {&tokens[266], 1}};
+  EXPECT_TRUE(has_same_bits(runner.step({again}), untouched.step({again})));
 }
 
 TEST_P(EveryBackend, AttentionPassesOnANanFromTheCache) {

@@ -157,10 +157,11 @@ TEST_P(EveryBackend, LogitsDoNotDependOnBatchingOrChunking) {
   const sdk::Graph graph = decoder_graph();
   Random random(5);
   const std::vector<int32_t> tokens = random.tokens(kLength, kVocabulary);
-  const Floats whole = Runner(backend(), graph, {.positions = kLength}).step({{0, 0, tokens}});
+  const Floats whole =
+      Runner(backend(), graph, {.positions = kLength, .reproducible = true}).step({{0, 0, tokens}});
 
   // The same text in every sequence, each at its own pace, and sometimes taken back as a rejected draft is.
-  Runner runner(backend(), graph, {.positions = kLength, .sequences = kSequences});
+  Runner runner(backend(), graph, {.positions = kLength, .sequences = kSequences, .reproducible = true});
   std::vector<uint32_t> positions(kSequences);
   while (std::ranges::min(positions) < kLength) {
     std::vector<Runner::Part> parts;

@@ -143,7 +143,7 @@ TEST_P(EveryBackend, MatmulGivesARowTheSameBitsInAnyBatch) {
   for (const char* type : kWeightTypes) {
     const size_t depth = odd_depth(type);
     Runner runner(backend(), product_graph(random.tensor({3, depth}), random.matrix(type, kOutputs, depth)),
-                  {});
+                  {.reproducible = true});
     const std::vector<int32_t> tokens = random.tokens(131, 3);
     Floats alone[3];
     for (const int32_t token : {0, 1, 2}) alone[token] = runner.step({{0, 0, {&token, 1}}});

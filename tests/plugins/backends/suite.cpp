@@ -19,6 +19,8 @@ const Target kTargets[] = {
     {"cpu", "amx", kInt8Error}, {"cpu", "neon", kInt8Error},
 };
 
+constexpr uint32_t kMostRows = 1024;
+
 // Where a block's f16 scales lie, and about how large its integers are.
 struct BlockScales {
   std::string_view type;
@@ -34,6 +36,9 @@ const BlockScales kBlockScales[] = {
 
 uint32_t pages_for(uint32_t positions) { return (positions + sdk::kPageTokens - 1) / sdk::kPageTokens; }
 
+// Of the running test.
+Target current_target;
+
 }  // namespace
 
 INSTANTIATE_TEST_SUITE_P(Backends, EveryBackend, testing::ValuesIn(kTargets), [](const auto& target) {
@@ -43,11 +48,16 @@ INSTANTIATE_TEST_SUITE_P(Backends, EveryBackend, testing::ValuesIn(kTargets), []
 void EveryBackend::SetUp() {
   const std::string& isa = GetParam().isa;
   ::setenv("APRHOST_CPU_ISA", isa.c_str(), 1);
+  current_target = GetParam();
+  if (GetParam().prepare) {
+    if (const std::string reason = GetParam().prepare(); !reason.empty()) GTEST_SKIP() << reason;
+  }
   core::GraphBuilder g;
   g.embed(Random(0).tensor({1, 1}));
-  const core::Program program(registry(), backend(), std::move(g).finish(),
-                              {.max_rows = 1, .thread_count = 1});
-  if (!program.device_description().starts_with(isa)) GTEST_SKIP() << "this machine or build lacks " << isa;
+  first_program_ = std::make_unique<core::Program>(registry(), backend(), std::move(g).finish(),
+                                                   aprh_limits{.max_rows = 1, .thread_count = 1});
+  if (!first_program_->device_description().starts_with(isa))
+    GTEST_SKIP() << "this machine or build lacks " << isa;
 }
 
 void EveryBackend::TearDown() { ::unsetenv("APRHOST_CPU_ISA"); }
@@ -102,13 +112,13 @@ sdk::Tensor lazy(const sdk::Tensor& tensor) {
 
 Runner::Runner(const std::string& backend, const sdk::Graph& graph, Options options)
     : program_(registry(), backend, graph,
-               {.max_rows = options.positions * options.sequences,
-                .max_outputs = options.positions * options.sequences,
+               {.max_rows = std::min(options.positions * options.sequences, kMostRows),
+                .max_outputs = std::min(options.positions * options.sequences, kMostRows),
                 .max_sequences = options.sequences,
                 .max_positions = options.positions,
                 .page_count = pages_for(options.positions) * options.sequences,
                 .thread_count = options.threads,
-                .reproducible = 1}),
+                .reproducible = options.reproducible || current_target.reproducible}),
       pages_(options.sequences) {
   std::vector<uint32_t> pages(program_.limits().page_count);
   std::iota(pages.begin(), pages.end(), 0);

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <memory>
 #include <random>
 #include <string>
@@ -26,6 +27,10 @@ struct Target {
   double block_error = 0;
   // Relative, of a product, where its factors may be rounded to 16 bits.
   double product_error = 0;
+  // If not, only the programs of tests that compare batches bit for bit are compiled as reproducible.
+  bool reproducible = true;
+  // Optional. Sets the environment up, and returns why the target cannot run here, if it cannot.
+  std::function<std::string()> prepare;
 };
 
 class EveryBackend : public testing::TestWithParam<Target> {
@@ -35,6 +40,10 @@ class EveryBackend : public testing::TestWithParam<Target> {
   void TearDown() override;
 
   const std::string& backend() const { return GetParam().backend; }
+
+ private:
+  // Lives through the test, so that a backend keeps its device open and its shaders compiled.
+  std::unique_ptr<core::Program> first_program_;
 };
 
 constexpr const char* kWeightTypes[] = {"f32",  "f16",  "bf16", "q4_0", "q4_1", "q5_0",   "q5_1",  "q8_0",
@@ -70,6 +79,7 @@ class Runner {
     uint32_t positions = 256;
     uint32_t sequences = 1;
     uint32_t threads = 2;
+    bool reproducible = false;  // Whatever the target says.
   };
   struct Part {
     uint32_t sequence;
@@ -84,6 +94,14 @@ class Runner {
   std::vector<aprh_candidate> top(const std::vector<Part>& parts, uint32_t count);
   // Tokens 0, 1, 2 and so on, as one prompt.
   Floats count_to(uint32_t row_count);
+
+  // The first positions of a sequence's page, in the neutral layout.
+  Floats read_page(uint32_t sequence, uint32_t index, uint32_t token_count) {
+    return program_.read_page(pages_[sequence][index], token_count);
+  }
+  void write_page(uint32_t sequence, uint32_t index, uint32_t token_count, const Floats& values) {
+    program_.write_page(pages_[sequence][index], token_count, values);
+  }
 
  private:
   core::Batch batch_of(const std::vector<Part>& parts) const;

@@ -1,0 +1,89 @@
+// The cache in its neutral layout, which is how it moves between backends.
+#include <cmath>
+
+#include "tests/plugins/backends/suite.hpp"
+
+namespace aprhost::test {
+namespace {
+
+constexpr uint32_t kTokens = 30;
+constexpr uint32_t kLength = 150;
+constexpr Runner::Options kOptions = {.positions = 192, .sequences = 2};
+// What one position holds in the two nodes: keys and values of width 20, then of width 24.
+constexpr uint32_t kPositionValues = 2 * (20 + 24);
+
+// Below 1, and exact in both 16-bit formats.
+Floats coarse(Random& random, size_t count) {
+  Floats values = random.floats(count);
+  for (float& value : values) value = std::round(value * 128) / 128;
+  return values;
+}
+
+// Two attention nodes of different shapes. The keys of the first are turned, if `has_rope`.
+sdk::Graph two_caches(bool has_rope) {
+  Random random(1);
+  core::GraphBuilder g;
+  const auto table = [&](uint32_t width) {
+    return g.embed(random.tensor({kTokens, width}, coarse(random, kTokens * width)));
+  };
+  const auto attention = [&](uint32_t width, uint32_t head_size, bool is_turned) {
+    const core::Value q = table(120);
+    const core::Value k =
+        is_turned ? g.rope(table(width), random.tensor({head_size / 2}), head_size) : table(width);
+    return g.attention(q, k, table(width), head_size, 1);
+  };
+  const core::Value first = attention(20, 10, has_rope);
+  g.add(first, attention(24, 24, false));
+  return std::move(g).finish();
+}
+
+uint32_t positions_in(uint32_t page) { return std::min(kLength - page * sdk::kPageTokens, sdk::kPageTokens); }
+
+TEST_P(EveryBackend, ReadPageGivesTheKeysAndValuesThatReferenceHolds) {
+  const std::vector<int32_t> tokens = Random(2).tokens(kLength, kTokens);
+  for (const bool has_rope : {false, true}) {
+    Runner runner(backend(), two_caches(has_rope), kOptions);
+    Runner reference("reference", two_caches(has_rope), kOptions);
+    runner.step({{1, 0, tokens, 0}});
+    reference.step({{1, 0, tokens, 0}});
+    // A turned key is below 2, and is rounded to 16 bits.
+    const double bound = has_rope ? 0x1p-11 + 8 * kFloatError + 2 * GetParam().product_error : 0;
+    for (const uint32_t page : {0, 1, 2}) {
+      for (const uint32_t count : {1U, positions_in(page)}) {
+        EXPECT_TRUE(is_within(runner.read_page(1, page, count), reference.read_page(1, page, count), bound))
+            << count << " positions of page " << page;
+      }
+    }
+  }
+}
+
+TEST_P(EveryBackend, WrittenPagesGiveTheLogitsOfComputedOnes) {
+  const sdk::Graph graph = two_caches(false);
+  const std::vector<int32_t> tokens = Random(3).tokens(kLength + 3, kTokens);
+  const Runner::Part prompt = {0, 0, std::span(tokens).first(kLength), 0};
+  const Runner::Part rest = {0, kLength, std::span(tokens).last(3)};
+  Runner reference("reference", graph, kOptions);
+  Runner computed(backend(), graph, kOptions);
+  Runner written(backend(), graph, kOptions);
+  reference.step({prompt});
+  computed.step({prompt});
+  for (const uint32_t page : {0, 1, 2}) {
+    written.write_page(0, page, positions_in(page), reference.read_page(0, page, positions_in(page)));
+  }
+  EXPECT_TRUE(is_within(written.step({rest}), computed.step({rest}), 0));
+}
+
+TEST_P(EveryBackend, WritePageLeavesOtherPagesAlone) {
+  Random random(4);
+  Runner runner(backend(), two_caches(false), kOptions);
+  std::vector<Floats> pages;
+  for (uint32_t i = 0; i < 6; ++i) {
+    pages.push_back(coarse(random, (64 - 9 * i) * kPositionValues));
+    runner.write_page(i % 2, i / 2, 64 - 9 * i, pages.back());
+  }
+  for (uint32_t i = 0; i < 6; ++i)
+    EXPECT_TRUE(is_within(runner.read_page(i % 2, i / 2, 64 - 9 * i), pages[i], 0)) << "page " << i;
+}
+
+}  // namespace
+}  // namespace aprhost::test

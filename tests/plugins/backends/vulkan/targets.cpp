@@ -1,0 +1,65 @@
+// How the Vulkan backend joins the suite: always under the validation layer, where any message ends the test.
+#include <dlfcn.h>
+
+#include <cstdlib>
+
+#include "tests/plugins/backends/suite.hpp"
+#include "tests/support/support.hpp"
+
+namespace aprhost::test {
+namespace {
+
+struct Setup {
+  std::string name;
+  uint32_t subgroup_size;  // Of lavapipe. Zero is a real GPU.
+  std::string range_bytes;
+};
+
+const Setup kSetups[] = {{"subgroup8", 8, ""}, {"subgroup4_small_buffers", 4, "262144"}, {"gpu", 0, ""}};
+
+std::vector<sdk::Device> devices() {
+  for (const core::PluginManifest* plugin : registry().of_kind("backend")) {
+    if (plugin->id == "vulkan") return core::list_devices(*plugin);
+  }
+  return {};
+}
+
+std::string prepare(const Setup& setup) {
+  // The loader and the driver read their settings once.
+  static const std::string kFirst = setup.name;
+  if (setup.name != kFirst)
+    return "this process has set Vulkan up as " + kFirst + "; ctest runs each on its own";
+  const auto set = [](const char* name, const std::string& value) { ::setenv(name, value.c_str(), 1); };
+  set("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
+  set("VK_LAYER_SETTINGS_PATH", APRHOST_VULKAN_TESTS "/vk_layer_settings.txt");
+  set("XDG_CACHE_HOME", build_directory() + "/tests/cache");
+  set("APRHOST_VULKAN_RANGE_BYTES", setup.range_bytes);
+  if (setup.subgroup_size == 0) {
+    if (devices().at(0).kind != APRH_DEVICE_GPU) return "this machine has no GPU with Vulkan";
+  } else {
+    set("VK_LOADER_DRIVERS_SELECT", "lvp*");
+    set("LP_NATIVE_VECTOR_WIDTH", sdk::concat(32 * setup.subgroup_size));
+    set("LP_NUM_THREADS", "1");
+    const std::string description = devices().at(0).description;
+    EXPECT_TRUE(description.ends_with(sdk::concat("subgroups of ", setup.subgroup_size))) << description;
+  }
+  EXPECT_NE(dlopen("libVkLayer_khronos_validation.so", RTLD_LAZY | RTLD_NOLOAD), nullptr)
+      << "the validation layer is not installed";
+  return {};
+}
+
+std::vector<Target> targets() {
+  std::vector<Target> all;
+  for (const Setup& setup : kSetups) {
+    all.push_back(
+        {.backend = "vulkan", .reproducible = false, .prepare = [&setup] { return prepare(setup); }});
+  }
+  return all;
+}
+
+}  // namespace
+
+INSTANTIATE_TEST_SUITE_P(Vulkan, EveryBackend, testing::ValuesIn(targets()),
+                         [](const auto& target) { return "vulkan_" + kSetups[target.index].name; });
+
+}  // namespace aprhost::test

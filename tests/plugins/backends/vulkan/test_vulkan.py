@@ -1,0 +1,232 @@
+"""The Vulkan backend through the program: whole models, odd devices and faults. Lavapipe is the device."""
+
+import json
+import re
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import logits
+from support.seeded import VOCABULARY, write_gguf
+
+IDS = np.random.default_rng(5).integers(VOCABULARY, size=140).tolist()
+
+
+class Vulkan:
+    """Runs the program on lavapipe under the validation layer, where any message ends the process."""
+
+    def __init__(self, aprhost, build, folder):
+        self.aprhost, self.build, self.folder = aprhost, build, folder
+
+    def environment(self, mock=None, **more):
+        environment = {
+            "VK_LOADER_DRIVERS_SELECT": "lvp*",
+            "LP_NUM_THREADS": "1",
+            "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+            "VK_LAYER_SETTINGS_PATH": Path(__file__).parent / "vk_layer_settings.txt",
+            "XDG_CACHE_HOME": self.folder / "cache",
+            "MESA_SHADER_CACHE_DIR": self.build / "tests" / "cache",
+        }
+        if mock is not None:
+            environment |= {
+                "LD_LIBRARY_PATH": self.build / "tests" / "mock-vulkan",
+                "APRHOST_MOCK_VULKAN": mock,
+            }
+        return {name: str(value) for name, value in (environment | more).items()}
+
+    def __call__(self, *arguments, status=0, stdin="", **settings):
+        return self.aprhost(*arguments, status=status, stdin=stdin, env=self.environment(**settings))
+
+    def trace(self, model, ids, *options, **settings):
+        out = self.folder / "logits.npy"
+        command = ["trace", model, "--ids", "-", "--logits", out, "--backend", "vulkan", *options]
+        self(*command, stdin=json.dumps(ids), **settings)
+        return np.load(out)
+
+    def run(self, model, *options, count=4, **settings):
+        return self(
+            "run", model, "-p", "fox", "-n", count, "--ignore-eos", "--context", 16, *options, **settings
+        )
+
+
+@pytest.fixture
+def vulkan(aprhost, build, tmp_path):
+    return Vulkan(aprhost, build, tmp_path)
+
+
+@pytest.fixture
+def llama(seeded):
+    return seeded("llama").gguf
+
+
+def mock_counts(result):
+    line = re.search(r"^mock: (.*)$", result.stderr, re.MULTILINE)[1]
+    return {name: int(count) for name, count in (item.split("=") for item in line.split())}
+
+
+def kl_from_reference(aprhost, model, ids, actual):
+    return logits.mean_kl(logits.trace(aprhost, model, ids, "--backend", "reference"), actual)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "gpt2"])
+def test_seeded_models_agree_with_transformers(vulkan, seeded, architecture):
+    model = seeded(architecture)
+    expected = logits.oracle(model.model, IDS[:70])
+    assert logits.mean_kl(expected, vulkan.trace(model.folder, IDS[:70])) < logits.FLOAT_KL_BOUND
+    assert (
+        logits.mean_kl(expected[:4], vulkan.trace(model.gguf, IDS[:4], "--stepwise")) < logits.FLOAT_KL_BOUND
+    )
+
+
+def test_quantized_weights_lose_nothing_more(aprhost, vulkan, seeded, tmp_path):
+    """Activations stay in float32, so the bound for float weights holds."""
+    model = write_gguf(seeded("llama").model, tmp_path / "q5_1.gguf", "Q5_1")
+    for ids in (IDS[:7], IDS[:40]):
+        assert kl_from_reference(aprhost, model, ids, vulkan.trace(model, ids)) < logits.FLOAT_KL_BOUND
+
+
+def test_reproducible_logits_do_not_depend_on_chunking(vulkan, llama):
+    whole = vulkan.trace(llama, IDS[:21], "--reproducible")
+    assert np.array_equal(whole, vulkan.trace(llama, IDS[:21], "--reproducible", "--stepwise"))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        # One page of the cache fits a binding, and of the logits 31 rows.
+        {"APRHOST_VULKAN_RANGE_BYTES": 20_000},
+        {"mock": "gpu"},
+    ],
+    ids=["small buffers", "hidden memory and few workgroups"],
+)
+def test_work_is_split_to_fit_the_limits(aprhost, vulkan, llama, settings):
+    assert (
+        kl_from_reference(aprhost, llama, IDS, vulkan.trace(llama, IDS, **settings)) < logits.FLOAT_KL_BOUND
+    )
+
+
+def test_a_cache_in_several_banks_moves_both_ways(aprhost, vulkan, llama, tmp_path):
+    out = tmp_path / "swapped.npy"
+    swaps = ["--backend", "reference", "--swap-backend", "vulkan@126", "--swap-backend", "reference@132"]
+    command = ["trace", llama, "--ids", "-", "--logits", out, *swaps]
+    result = vulkan(*command, stdin=json.dumps(IDS), APRHOST_VULKAN_RANGE_BYTES=20_000)
+    assert result.stderr.count(" moved, 0 replayed") == 2
+    exact = logits.trace(aprhost, llama, IDS, "--backend", "reference")
+    assert logits.mean_kl(exact[126:], np.load(out)[126:]) < logits.FLOAT_KL_BOUND
+
+
+def test_a_cache_past_the_reach_of_a_shader_is_refused(vulkan, llama):
+    command = ["bench", llama, "--backend", "vulkan"]
+    result = vulkan(*command, status=9, APRHOST_VULKAN_RANGE_BYTES=1000)
+    assert "the device allows 1000" in result.stderr
+
+
+def test_the_validation_layer_catches_a_missing_barrier(vulkan, llama):
+    result = vulkan.run(llama, "--backend", "vulkan", mock="no-barriers", status=-signal.SIGTRAP)
+    assert "SYNC-HAZARD" in result.stdout
+
+
+def test_a_token_is_one_submission_of_recorded_commands(aprhost, vulkan, llama):
+    short, long = (
+        vulkan.run(llama, "--backend", "vulkan", "--draft", "off", count=n, mock="") for n in (3, 9)
+    )
+    assert long.stdout == vulkan.run(llama, "--backend", "reference", count=9).stdout
+    short, long = mock_counts(short), mock_counts(long)
+    assert long["submissions"] - short["submissions"] == 6
+    assert (long["recordings"], long["allocations"]) == (short["recordings"], short["allocations"])
+    assert long["last_readback"] < 4 * VOCABULARY
+    assert long["devices"] == 0
+
+
+def test_a_software_device_is_listed_but_runs_only_when_asked_for(vulkan, llama):
+    assert re.search(r"vulkan:0.*llvmpipe", vulkan("plugins").stdout)
+    assert re.search(r"backend: cpu .*vulkan:0 is a software device", vulkan.run(llama).stderr)
+    assert "vulkan:0 is a software device" in vulkan.run(llama, "--gpu", status=9).stderr
+    assert (
+        "there is no device '7' (0 is llvmpipe" in vulkan.run(llama, "--backend", "vulkan:7", status=9).stderr
+    )
+
+
+def test_a_gpu_is_the_default_if_the_model_fits(vulkan, llama):
+    assert "backend: vulkan:0" in vulkan.run(llama, mock="gpu", count=1).stderr
+    errors = vulkan.run(llama, mock="gpu", APRHOST_VULKAN_MEMORY_BYTES=100_000).stderr
+    assert re.search(r"backend: cpu .*needs \d+ bytes of device memory.* 100000 are available", errors)
+
+
+def test_too_little_memory_is_reported_before_any_is_taken(vulkan, seeded):
+    command = ["bench", seeded("qwen2").gguf, "--backend", "vulkan", "--parallel", 64]
+    result = vulkan(*command, mock="gpu", status=9)
+    needed, available = re.search(
+        r"needs (\d+) bytes of device memory.* (\d+) are available", result.stderr
+    ).groups()
+    assert int(needed) > int(available) == 32 << 20
+    assert mock_counts(result)["submissions"] == 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "message"),
+    [
+        ("full 1", 9, "out of device memory"),
+        ("full 3", 9, "are available: cannot allocate"),
+        ("lost 2", 8, "the device was lost"),
+        ("lost 4", 8, "the device was lost"),
+        ("skipped 4", 8, "the device was lost"),
+        ("late 4", 8, "did not finish within"),
+    ],
+)
+def test_a_fault_of_the_device_is_an_error_and_frees_it(vulkan, llama, fault, status, message):
+    result = vulkan.run(llama, "--backend", "vulkan", "--json", mock=fault, status=status)
+    assert message in result.stderr
+    assert mock_counts(result)["devices"] == 0
+
+
+@pytest.mark.parametrize("missing", ["loader", "driver", "version"])
+def test_a_machine_without_vulkan_runs_on_the_cpu_and_says_why(vulkan, llama, tmp_path, missing):
+    (tmp_path / "libvulkan.so.1").touch()
+    settings, reason = {
+        "loader": ({"LD_LIBRARY_PATH": tmp_path}, "no Vulkan loader"),
+        "driver": (
+            {"VK_ICD_FILENAMES": tmp_path / "none.json", "VK_INSTANCE_LAYERS": ""},
+            "no Vulkan driver",
+        ),
+        "version": ({"mock": "old"}, "it lacks Vulkan 1.2"),
+    }[missing]
+    assert re.match(f"backend: cpu .*{reason}", vulkan.run(llama, **settings).stderr)
+    errors = vulkan.run(llama, "--backend", "vulkan", status=9, **settings).stderr
+    assert re.fullmatch(f"error: backend 'vulkan' is unavailable: .*{reason}.*\n(mock: .*\n)?", errors)
+
+
+@pytest.mark.parametrize("value", ["0", "-1", "12 MB"])
+def test_a_bad_setting_is_named(vulkan, llama, value):
+    errors = vulkan.run(llama, "--backend", "vulkan", status=9, APRHOST_VULKAN_MEMORY_BYTES=value).stderr
+    assert f"APRHOST_VULKAN_MEMORY_BYTES is '{value}'" in errors
+
+
+def test_the_pipeline_cache_is_kept_and_no_fault_of_it_matters(vulkan, llama, tmp_path):
+    def run(**settings):
+        result = vulkan.run(llama, "--backend", "vulkan", "-v", count=1, **settings)
+        return result.stdout, result.stderr
+
+    text, _ = run()
+    (path,) = (tmp_path / "cache" / "aprhost" / "vulkan").iterdir()
+    intact = path.read_bytes()
+    assert "read compiled shaders from" in run()[1]
+    for damaged in (b"", intact[:-1] + bytes([intact[-1] ^ 1])):
+        path.write_bytes(damaged)
+        again, errors = run()
+        assert again == text and "ignored the damaged" in errors
+        assert [file.read_bytes() for file in path.parent.iterdir()] == [intact]
+    again, errors = run(XDG_CACHE_HOME=path)
+    assert again == text and "cannot write" in errors
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["folder", "Q8_0"])
+def test_smollm2_meets_the_bound(aprhost, vulkan, smollm2, request, source):
+    model = smollm2 if source == "folder" else request.getfixturevalue("peer_gguf")("smollm2", source)
+    ids = aprhost.json("tokenize", smollm2, "-p", logits.PROSE)[:48]
+    for count, options in ((48, []), (3, ["--stepwise"])):
+        distance = kl_from_reference(aprhost, model, ids[:count], vulkan.trace(model, ids[:count], *options))
+        print(f"{source}, {count} tokens: mean KL {distance:.2g}")
+        assert distance < logits.FLOAT_KL_BOUND
