@@ -18,6 +18,7 @@ struct Cached {
   std::optional<Fetched> model;     // Set unless a file is known to be missing.
   std::set<std::string> missing;    // Needed, and not stored.
   std::set<std::string> uncertain;  // Not stored, and the cache does not say whether the repository has them.
+  bool equipped = false;            // The model can do without the uncertain files.
 };
 
 Cached look_in(const Cache& cache, const Reference& reference, bool weights) {
@@ -45,6 +46,7 @@ Cached look_in(const Cache& cache, const Reference& reference, bool weights) {
         cached.missing.insert(name);
       }
     }
+    cached.equipped = selection.equipped;
     if (cached.missing.empty()) cached.model = std::move(model);
   } catch (const sdk::Error& error) {
     sdk::debug("not in the cache: ", error.what());
@@ -176,8 +178,8 @@ Fetched fetch_repository(const Settings& settings, const Reference& reference, c
     fail(Status::kNetworkError, "offline mode is on (HF_HUB_OFFLINE), and the cache in ", settings.cache,
          " lacks ", cached.missing.empty() ? "this model" : sdk::join(cached.missing));
   }
-  const bool usable = cached.model && !options.refresh;
-  if (usable && cached.uncertain.empty()) return *cached.model;
+  if (cached.model && cached.uncertain.empty() && !options.refresh) return *cached.model;
+  const bool usable = cached.model && cached.equipped && !options.refresh;
   try {
     Remote remote(settings, reference.repository, usable);
     return download(remote, cache, reference, options);

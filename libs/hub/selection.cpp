@@ -167,6 +167,7 @@ class Selector {
 
   Selection without_weights(const std::string& prefix) const {
     Selection selection{prefix.substr(0, prefix.size() - 1), vocabulary(prefix)};
+    selection.equipped = !selection.files.empty() && (!weights_ || has(prefix + "config.json"));
     for (const std::string_view name : kSettingFiles) {
       if (has(sdk::concat(prefix, name))) selection.files.push_back(sdk::concat(prefix, name));
     }

@@ -23,6 +23,8 @@ struct Selection {
   std::string model;  // The file or folder to open; empty for the top folder.
   // An index comes after its shards.
   std::vector<std::string> files;
+  // False for SafeTensors with no vocabulary or no config.json beside them.
+  bool equipped = true;
 };
 
 // Throws kNotOnHub if there is no such model, and kBadArgument if there are several.
