@@ -171,7 +171,20 @@ void check_values(std::span<const float> values) {
   }
 }
 
-void encode(const sdk::TensorType& type, std::span<const float> values, std::byte* out) {
+Importance::Importance(std::span<const float> gains) : width_(gains.size()) {
+  constexpr float kMostImportance = 1024;
+  std::vector<float> squares;
+  for (const float gain : gains) squares.push_back(std::isfinite(gain) ? gain * gain : 0);
+  std::vector<float> sorted = squares;
+  std::ranges::sort(sorted);
+  if (sorted.empty() || !std::isnormal(sorted[width_ / 2])) return;
+  for (size_t i = 0; i < width_ + kSpanValues; ++i) {
+    factors_.push_back(std::clamp(squares[i % width_] / sorted[width_ / 2], 1.0F, kMostImportance));
+  }
+}
+
+void encode(const sdk::TensorType& type, std::span<const float> values, const Importance& importance,
+            std::byte* out) {
   check_values(values);
   if (!type.is_quantized()) return sdk::store_floats(type, values, out);
   const Encoder& encoder = *std::ranges::find(kEncoders, type.name, &Encoder::type);
@@ -181,7 +194,7 @@ void encode(const sdk::TensorType& type, std::span<const float> values, std::byt
   for (size_t done = 0; done < values.size(); done += kSpanValues) {
     const size_t count = std::min<size_t>(kSpanValues, values.size() - done);
     if (count < kSpanValues) std::copy_n(&values[done], count, padded);
-    search(encoder.scheme, count < kSpanValues ? padded : &values[done], codes);
+    search(encoder.scheme, count < kSpanValues ? padded : &values[done], importance.from(done), codes);
     encoder.write(codes, count / type.block_values, out + type.bytes(done));
   }
 }

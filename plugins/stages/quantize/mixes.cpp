@@ -129,10 +129,10 @@ bool is_quantizable(const sdk::Tensor& tensor) {
 
 std::string_view wanted_type(const Mix& mix, const ModelShape& model, const sdk::Tensor& tensor) {
   if (!sdk::tensor_type(mix.type).is_quantized()) return mix.type;
-  const Place place(tensor.name());
-  if (place.part == (model.tied ? "token_embd" : "output")) return mix.type == "q8_0" ? "q8_0" : "q6_k";
+  if (model.is_output(tensor)) return mix.type == "q8_0" ? "q8_0" : "q6_k";
 
   // With eight experts, or in the 70B models, attention is so small a share that more bits are nearly free.
+  const Place place(tensor.name());
   const Role role = place.role();
   if (model.expert_count == 8) {
     if (role == Role::kKey || role == Role::kValue) return "q8_0";

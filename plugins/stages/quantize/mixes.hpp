@@ -23,6 +23,10 @@ struct Mix {
 struct ModelShape {
   static ModelShape of(std::span<const sdk::Tensor> tensors);
 
+  bool is_output(const sdk::Tensor& tensor) const {
+    return tensor.name() == (tied ? "token_embd.weight" : "output.weight");
+  }
+
   uint64_t layer_count = 0;
   uint64_t queries_per_key = 1;
   uint64_t expert_count = 0;

@@ -66,6 +66,15 @@ std::string summary(const Mix& mix, std::span<const sdk::Tensor> all) {
                      " bits per weight; tensors: ", sdk::join(parts));
 }
 
+// The last norm feeds the output matrix directly, and may stress a few columns tenfold, as GPT-2's does.
+Importance importance_for(const sdk::Tensor& tensor, const ModelShape& model,
+                          const sdk::Container& container) {
+  if (!model.is_output(tensor)) return {};
+  const sdk::Tensor* norm = container.find_tensor("output_norm.weight");
+  const bool fits = norm != nullptr && norm->shape() == sdk::Shape{tensor.row_values()};
+  return fits ? Importance(norm->decode()) : Importance();
+}
+
 struct Quantize {
   static constexpr std::string_view kDialect = sdk::kGgufDialect;
   static constexpr std::string_view kOptions[] = {"type", "tensor", "pure", "requantize"};
@@ -105,9 +114,11 @@ struct Quantize {
       if (tensor.type().is_quantized() && type.is_quantized()) {
         ++remarks["quantized a second time; starting from float weights would lose less"];
       }
-      tensor = sdk::map_rows(tensor, type, [&type](uint64_t, std::span<float> values, std::byte* out) {
-        encode(type, values, out);
-      });
+      const Importance importance = importance_for(tensor, model, container);
+      tensor =
+          sdk::map_rows(tensor, type, [&type, importance](uint64_t, std::span<float> values, std::byte* out) {
+            encode(type, values, importance, out);
+          });
     }
     container.metadata.set("general.quantization_version", sdk::Value::of(kGgufQuantizationVersion));
     container.metadata.set("general.file_type", sdk::Value::of(mix.file_type));

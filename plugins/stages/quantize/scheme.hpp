@@ -43,8 +43,9 @@ struct Codes {
   float offset_unit;
 };
 
-// `values` are kSpanValues finite numbers below kMaxMagnitude. Every version gives the same result.
-using Search = void(const Scheme& scheme, const float* values, Codes& codes);
+// `values` are kSpanValues finite numbers below kMaxMagnitude. `importance` is null, or says how many times
+// the error of each counts, at least once. Every version gives the same result.
+using Search = void(const Scheme& scheme, const float* values, const float* importance, Codes& codes);
 constexpr float kMaxMagnitude = 1e12F;
 
 namespace baseline {

@@ -88,8 +88,8 @@ struct Line {
 template <int kSize, bool kOffset, class Grid>
 class Groups {
  public:
-  void fit(const Scheme& scheme, const Grid& grid, const float* values) {
-    load(values);
+  void fit(const Scheme& scheme, const Grid& grid, const float* values, const float* importance) {
+    load(values, importance);
     best_gain_ = all(-1);
     if constexpr (kOffset) {
       fit_with_offset(scheme, grid);
@@ -137,7 +137,7 @@ class Groups {
 
  private:
   // Errors in large values count more: a model suffers more from those than their squares suggest.
-  void load(const float* values) {
+  void load(const float* values, const float* importance) {
     least_ = most_ = gather(values, kSize);
     Floats sum = {};
     for (int i = 0; i < kSize; ++i) {
@@ -148,6 +148,8 @@ class Groups {
     }
     const Floats per_mean = inverse(sum) * (kSize * kEmphasis);
     for (int i = 0; i < kSize; ++i) weight_[i] = 1 + magnitude(x_[i]) * per_mean;
+    if (importance == nullptr) return;
+    for (int i = 0; i < kSize; ++i) weight_[i] *= gather(importance + i, kSize);
   }
 
   Floats centred(int i, Line line) const { return kOffset ? x_[i] - line.offset : x_[i]; }
@@ -276,12 +278,14 @@ float peak(const float* numbers, int count) {
 }
 
 template <int kSize, bool kOffset, class Grid>
-void search_groups(const Scheme& scheme, const Grid& grid, const float* values, Codes& codes) {
+void search_groups(const Scheme& scheme, const Grid& grid, const float* values, const float* importance,
+                   Codes& codes) {
   constexpr int kGroups = kSpanValues / kSize;
   Groups<kSize, kOffset, Grid> batches[kGroups / kLanes];
   for (int group = 0; group < kGroups; group += kLanes) {
     auto& batch = batches[group / kLanes];
-    batch.fit(scheme, grid, values + group * kSize);
+    batch.fit(scheme, grid, values + group * kSize,
+              importance == nullptr ? nullptr : importance + group * kSize);
     if (scheme.highest_multiple != 0) {
       put(batch.line(), group, codes);
       continue;
@@ -307,18 +311,18 @@ void search_groups(const Scheme& scheme, const Grid& grid, const float* values, 
 
 }  // namespace
 
-void search(const Scheme& scheme, const float* values, Codes& codes) {
+void search(const Scheme& scheme, const float* values, const float* importance, Codes& codes) {
   static constexpr Iq4Levels kIq4;
   const EvenLevels even = {all(scheme.lowest), all(scheme.highest)};
   const bool small = scheme.group_values == 16;
   switch (scheme.levels) {
-    case Levels::kIq4: return search_groups<32, false>(scheme, kIq4, values, codes);
+    case Levels::kIq4: return search_groups<32, false>(scheme, kIq4, values, importance, codes);
     case Levels::kSigned:
-      return small ? search_groups<16, false>(scheme, even, values, codes)
-                   : search_groups<32, false>(scheme, even, values, codes);
+      return small ? search_groups<16, false>(scheme, even, values, importance, codes)
+                   : search_groups<32, false>(scheme, even, values, importance, codes);
     case Levels::kOffset:
-      return small ? search_groups<16, true>(scheme, even, values, codes)
-                   : search_groups<32, true>(scheme, even, values, codes);
+      return small ? search_groups<16, true>(scheme, even, values, importance, codes)
+                   : search_groups<32, true>(scheme, even, values, importance, codes);
   }
 }
 
