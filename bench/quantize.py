@@ -74,7 +74,9 @@ def weight_errors(model: Path, paths: dict[str, Path], row_count: int = 256) -> 
         kind = results[0][name].tensor_type
         if kind != tensor.tensor_type and name not in different:
             exact = sample(tensor)
-            squares = [np.sum(exact**2)] + [np.sum((sample(result[name]) - exact) ** 2) for result in results]
+            squares: list[float] = [np.sum(exact**2)] + [
+                np.sum((sample(result[name]) - exact) ** 2) for result in results
+            ]
             sums[kind.name.lower()] = sums.get(kind.name.lower(), 0) + np.array(squares)
     errors = {
         kind: dict(zip(PROGRAMS, np.sqrt(total[1:] / total[0]).tolist(), strict=True))

@@ -128,7 +128,7 @@ struct Encoder {
   void (*write)(const Codes& codes, int block_count, std::byte* out);
 };
 
-// Every sweep passes through zero, which is plain rounding. The rest were tuned on real weights.
+// Every sweep passes through zero, which is plain rounding.
 constexpr Encoder kEncoders[] = {
     {"q4_0", {Levels::kSigned, 32, -8, 7, 0, 0, {-1.2F, 0.3F, 8}}, write<sdk::BlockQ40>},
     {"q4_1", {Levels::kOffset, 32, 0, 15, 0, 0, {-0.6F, 0.3F, 4}}, write<sdk::BlockQ41>},
