@@ -56,7 +56,9 @@ def measure(command: list[str], work: Path) -> Run:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("model", type=Path, help="a model file, or a folder with one model.safetensors")
     parser.add_argument("work", type=Path, help="a folder on the disk to be measured")
     parser.add_argument("--outputs", nargs="+", default=["m.gguf", "m.apr", "m.safetensors"])
@@ -70,10 +72,13 @@ def main() -> None:
     for name in options.outputs:
         commands[name] = [str(options.program), "convert", str(options.model), f"OUT/{name}", "--lossless"]
     # In rounds, so that a slow spell of the disk meets every command.
-    rounds = [{name: measure(c, options.work) for name, c in commands.items()} for _ in range(options.repetitions)]
+    rounds = [
+        {name: measure(c, options.work) for name, c in commands.items()} for _ in range(options.repetitions)
+    ]
 
     print(f"{options.model.name}, {weights.stat().st_size / 2**20:.0f} MiB\n")
-    print("| Output | Seconds | Of cp + sync | Private MiB | Resident MiB | Targets |\n|---|---|---|---|---|---|")
+    print("| Output | Seconds | Of cp + sync | Private MiB | Resident MiB | Targets |")
+    print("|---" * 6 + "|")
     copy_seconds = statistics.median(runs["cp + sync"].seconds for runs in rounds)
     print(f"| cp + sync | {copy_seconds:.2f} | | | | |")
     for name in options.outputs:
