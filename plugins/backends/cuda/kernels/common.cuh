@@ -1,0 +1,80 @@
+// Launching, and the small things that every kernel does. Blocks are one-dimensional and hold whole warps,
+// and all 32 lanes take part in every shuffle.
+#pragma once
+
+#include <cmath>
+
+#include "plugins/backends/cuda/kernels/kernels.hpp"
+#ifdef __CUDACC__
+#include "plugins/backends/cuda/kernels/ptx.cuh"
+#endif
+
+namespace aprhost::cuda {
+
+constexpr uint32_t kAllLanes = 0xFFFFFFFF;
+constexpr uint32_t kInfinityBits = 0x7F800000;
+
+// Every thread of `kernel` must call ptx::await_inputs.
+template <class Arguments>
+void launch(Queue& queue, void (*kernel)(Arguments), dim3 grid, uint32_t warp_count, size_t shared_bytes,
+            const Arguments& arguments) {
+  cudaLaunchAttribute overlap = {};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = grid;
+  config.blockDim = dim3(warp_count * kLanes);
+  config.dynamicSmemBytes = shared_bytes;
+  config.stream = queue.stream;
+  config.attrs = &overlap;
+  config.numAttrs = queue.overlaps && queue.follows_kernel ? 1 : 0;
+  check(cudaLaunchKernelEx(&config, kernel, arguments), "launch a kernel");
+  queue.follows_kernel = true;
+}
+
+__device__ __forceinline__ uint32_t lane_index() { return threadIdx.x % kLanes; }
+
+template <class Vector>
+__device__ __forceinline__ Vector load(const void* address) {
+  return *static_cast<const Vector*>(address);
+}
+
+// These combine each aligned group of kCount lanes. All its lanes get the same bits.
+template <uint32_t kCount>
+__device__ __forceinline__ float sum_of_lanes(float value) {
+#pragma unroll
+  for (uint32_t mask = 1; mask < kCount; mask *= 2) value += __shfl_xor_sync(kAllLanes, value, mask);
+  return value;
+}
+
+template <class Number>
+__device__ __forceinline__ Number larger(Number a, Number b) {
+  return b > a ? b : a;
+}
+
+template <uint32_t kCount, class Number>
+__device__ __forceinline__ Number largest_of_lanes(Number value) {
+#pragma unroll
+  for (uint32_t mask = 1; mask < kCount; mask *= 2)
+    value = larger(value, __shfl_xor_sync(kAllLanes, value, mask));
+  return value;
+}
+
+// Magnitudes compare as their bits do, and a NaN is then the largest.
+__device__ __forceinline__ uint32_t magnitude_bits(float value) {
+  return __float_as_uint(value) & 0x7FFFFFFF;
+}
+__device__ __forceinline__ uint32_t magnitude_bits(float4 x) {
+  return larger(larger(magnitude_bits(x.x), magnitude_bits(x.y)),
+                larger(magnitude_bits(x.z), magnitude_bits(x.w)));
+}
+
+// For a whole warp.
+__device__ __forceinline__ void prefetch(const void* start, uint32_t bytes) {
+#pragma unroll 1
+  for (uint32_t offset = 64 * lane_index(); offset < bytes; offset += 64 * kLanes) {
+    ptx::prefetch_to_l2(static_cast<const std::byte*>(start) + offset);
+  }
+}
+
+}  // namespace aprhost::cuda

@@ -1,0 +1,113 @@
+// Every instruction that the kernels ask for by name. The tests' emulation has its own version of this file.
+//
+// In the matrix instructions, lane 4g + t holds c[0] and c[1] of row g and c[2] and c[3] of row g + 8, in
+// columns 2t and 2t + 1. Even registers of `a` hold row g and odd ones row g + 8; `b` holds column g. Turing
+// has only the smaller shapes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace aprhost::cuda::ptx {
+
+// The block's dynamic shared memory. The kernels have no other.
+__device__ __forceinline__ std::byte* shared_memory() {
+  extern __shared__ uint4 memory[];
+  return reinterpret_cast<std::byte*>(memory);
+}
+
+// For a whole warp. Through the shuffle the compiler knows that all lanes agree, and keeps what follows from
+// the result in uniform registers.
+__device__ __forceinline__ uint32_t warp_index() { return __shfl_sync(0xFFFFFFFF, threadIdx.x / 32, 0); }
+
+// Returns when all earlier kernels have finished, and lets the next one start up to its own call. Before it,
+// a thread must write no global memory and read none that a step writes.
+__device__ __forceinline__ void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+__device__ __forceinline__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
+// Of the low 16 bits.
+__device__ __forceinline__ float widen_half(uint32_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<uint16_t>(bits)));
+  return value;
+}
+
+__device__ __forceinline__ uint32_t round_to_halves(float low, float high) {
+  uint32_t halves;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(halves) : "f"(low), "f"(high));
+#else
+  asm("{ .reg .f16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high}; }"
+      : "=r"(halves)
+      : "f"(low), "f"(high));
+#endif
+  return halves;
+}
+
+__device__ __forceinline__ uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+// c += a b for signed bytes, 16 x 16 times 16 x 8. Each register holds depths 4t to 4t + 3.
+__device__ __forceinline__ void mma_bytes(int32_t (&c)[4], uint32_t a0, uint32_t a1, uint32_t b) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a0), "r"(a1), "r"(b));
+#else
+  asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+               : "+r"(c[0]), "+r"(c[1])
+               : "r"(a0), "r"(b));
+  asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+               : "+r"(c[2]), "+r"(c[3])
+               : "r"(a1), "r"(b));
+#endif
+}
+
+// The same at twice the depth: a.z, a.w and b.y hold the second 16.
+__device__ __forceinline__ void mma_bytes(int32_t (&c)[4], uint4 a, uint2 b) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+#else
+  mma_bytes(c, a.x, a.y, b.x);
+  mma_bytes(c, a.z, a.w, b.y);
+#endif
+}
+
+// c += a b for f16, 16 x 16 times 16 x 8. a.x, a.y and b.x hold depths 2t and 2t + 1, the others those 8
+// later.
+__device__ __forceinline__ void mma_halves(float (&c)[4], uint4 a, uint2 b) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+#else
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(b.x));
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a.z), "r"(a.w), "r"(b.y));
+#endif
+}
+
+}  // namespace aprhost::cuda::ptx

@@ -1,0 +1,141 @@
+// Embeddings, angles, and the ops that could not join a product.
+#include "plugins/backends/cuda/kernels/values.cuh"
+#include "plugins/backends/cuda/kernels/weights.cuh"
+
+namespace aprhost::cuda {
+namespace {
+
+constexpr uint32_t kWarps = 4;
+constexpr uint32_t kThreads = kWarps * kLanes;
+
+struct EmbedArguments {
+  Matrix table;
+  bool by_position;
+  const Row* rows;
+  uint32_t width;
+  float* out;
+};
+
+template <Form kForm>
+__device__ __forceinline__ float4 decode_quad(const std::byte* chunk, uint32_t lane, uint32_t half_step,
+                                              uint32_t side) {
+  if constexpr (is_float(kForm)) {
+    float4 sides[2];
+    load_floats<kForm>(chunk, lane, half_step, sides);
+    return side == 0 ? sides[0] : sides[1];
+  } else {
+    const QuantizedChunk<kForm> weights(chunk, lane);
+    const uint32_t codes = weights.codes(half_step / 2, half_step % 2, side);
+    const Factors factors = weights.factors(half_step / 2, half_step % 2, side);
+    const float scale = factors.scale * layout_of(kForm).unit();
+    const auto value = [&](uint32_t i) {
+      const float product = scale * static_cast<int8_t>(codes >> 8 * i);
+      return layout_of(kForm).has_minimum ? product + factors.minimum : product;
+    };
+    return {value(0), value(1), value(2), value(3)};
+  }
+}
+
+// The grid is (rows, chunks), with one warp in a block.
+__global__ void __launch_bounds__(kLanes) embed_kernel(const __grid_constant__ EmbedArguments arguments) {
+  ptx::await_inputs();
+  const Row row = arguments.rows[blockIdx.x];
+  const uint32_t entry = arguments.by_position ? row.position : row.token;
+  const std::byte* chunk = chunk_of(arguments.table, entry / 2 / kTilePairs, blockIdx.y);
+  const uint32_t lane = entry / 2 % kTilePairs * 4 + threadIdx.x % 4;
+  float4 quad = {0, 0, 0, 0};
+  with_form(arguments.table.form, [&](auto tag) {
+    quad = decode_quad<decltype(tag)::kValue>(chunk, lane, threadIdx.x / 4, entry % 2);
+  });
+  const float values[4] = {quad.x, quad.y, quad.z, quad.w};
+  const uint32_t column = blockIdx.y * kChunkValues + 4 * threadIdx.x;
+  float* out = arguments.out + size_t{blockIdx.x} * stride_of(arguments.width) + column;
+#pragma unroll
+  for (uint32_t i = 0; i < 4; ++i) {
+    if (column + i < arguments.width) out[i] = values[i];
+  }
+}
+
+struct AngleArguments {
+  const float* frequencies;
+  uint32_t head_size;
+  const Row* rows;
+  float* out;
+};
+
+// One block for each row.
+__global__ void __launch_bounds__(kThreads) angles_kernel(const __grid_constant__ AngleArguments arguments) {
+  ptx::await_inputs();
+  const uint32_t count = arguments.head_size / 2;
+  float* out = arguments.out + size_t{blockIdx.x} * stride_of(arguments.head_size);
+  for (uint32_t i = threadIdx.x; i < count; i += kThreads) {
+    sincosf(arguments.rows[blockIdx.x].position * arguments.frequencies[i], out + count + i, out + i);
+  }
+}
+
+struct NormArguments {
+  Input input;
+  float* out;
+};
+
+// One block of one warp for each row.
+__global__ void __launch_bounds__(kLanes) norm_kernel(const __grid_constant__ NormArguments arguments) {
+  ptx::await_inputs();
+  const Input& input = arguments.input;
+  const float* row = row_of(input, blockIdx.x);
+  const Moments moments = measure(input, row);
+  float* out = arguments.out + size_t{blockIdx.x} * stride_of(input.width);
+  for (uint32_t k = 4 * threadIdx.x; k < input.width; k += kChunkValues) {
+    const float4 quad = read_quad(input, row, moments, k);
+    const float values[4] = {quad.x, quad.y, quad.z, quad.w};
+#pragma unroll
+    for (uint32_t i = 0; i < 4; ++i) {
+      if (k + i < input.width) out[k + i] = values[i];
+    }
+  }
+}
+
+struct PointwiseArguments {
+  Input first;
+  const float* second;
+  Finish finish;
+  const Row* rows;
+};
+
+// The grid is (rows, pairs).
+__global__ void __launch_bounds__(kThreads)
+    pointwise_kernel(const __grid_constant__ PointwiseArguments arguments) {
+  ptx::await_inputs();
+  const Finish& finish = arguments.finish;
+  const uint32_t pair = blockIdx.y * kThreads + threadIdx.x;
+  if (pair >= pair_count(finish.width, finish.distance)) return;
+  const size_t index =
+      row_of(arguments.first, blockIdx.x) - arguments.first.values + first_of_pair(pair, finish.distance);
+  finish_pair(finish, arguments.rows, blockIdx.x, pair,
+              {arguments.first.values[index], arguments.second[index + finish.distance]});
+}
+
+}  // namespace
+
+void embed(Queue& queue, const Matrix& table, bool by_position, const Row* rows, uint32_t row_count,
+           uint32_t width, float* out) {
+  launch(queue, embed_kernel, dim3(row_count, table.chunk_count), 1, 0,
+         {table, by_position, rows, width, out});
+}
+
+void make_angles(Queue& queue, const float* frequencies, uint32_t head_size, const Row* rows,
+                 uint32_t row_count, float* out) {
+  launch(queue, angles_kernel, row_count, kWarps, 0, {frequencies, head_size, rows, out});
+}
+
+void normalize(Queue& queue, const Input& input, uint32_t row_count, float* out) {
+  launch(queue, norm_kernel, row_count, 1, 0, {input, out});
+}
+
+void pointwise(Queue& queue, const Input& first, const float* second, const Finish& finish, const Row* rows,
+               uint32_t row_count) {
+  const dim3 grid(row_count, parts(pair_count(finish.width, finish.distance), kThreads));
+  launch(queue, pointwise_kernel, grid, kWarps, 0, {first, second, finish, rows});
+}
+
+}  // namespace aprhost::cuda

@@ -1,0 +1,54 @@
+// A graph as a list of kernel launches, with all the device memory that they use.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "aprhost/abi/backend.h"
+#include "aprhost/sdk/graph.hpp"
+#include "plugins/backends/cuda/runtime.hpp"
+
+namespace aprhost::cuda {
+
+// Products of up to this many rows take the generation kernel.
+constexpr uint32_t kGenerationRows = 32;
+
+// All that the launches know of a batch. Batches of one shape replay the same CUDA graph.
+struct Shape {
+  uint32_t row_count;
+  uint32_t output_count;
+  uint32_t span_count;
+  uint32_t longest_span;
+  uint32_t top_count;  // Zero unless the device picks the best logits.
+
+  auto operator<=>(const Shape&) const = default;
+};
+
+// Where the parts of a batch lie in the buffer that describes it.
+struct BatchView {
+  BatchView(void* buffer, const Shape& shape);
+  static size_t most_bytes(const aprh_limits& limits);
+
+  Row* rows;
+  Span* spans;
+  uint32_t* output_rows;
+  uint32_t* tables;
+};
+
+struct Pipeline {
+  using Launch = std::function<void(Queue& queue, const Shape& shape, const BatchView& batch)>;
+
+  void enqueue(Queue queue, const Shape& shape) const;
+
+  std::vector<Launch> launches;
+  size_t first_output_launch = 0;  // From here on the cache is not written.
+  std::vector<Cache> caches;       // The keys and then the values of each attention node.
+  std::byte* batch = nullptr;
+  float* logits = nullptr;  // A value with the rows that want logits.
+  aprh_candidate* top = nullptr;
+};
+
+// Allocates from `memory`, and uploads the weights unless that only counts.
+Pipeline build_pipeline(const sdk::Graph& graph, const aprh_limits& limits, Memory& memory);
+
+}  // namespace aprhost::cuda

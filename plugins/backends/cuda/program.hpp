@@ -1,0 +1,38 @@
+// A compiled graph on one device.
+#pragma once
+
+#include <map>
+
+#include "aprhost/sdk/backend.hpp"
+#include "plugins/backends/cuda/pipeline.hpp"
+
+namespace aprhost::cuda {
+
+class Program final : public sdk::Program {
+ public:
+  // Throws before it uploads anything if the device has too little free memory.
+  Program(int device, const sdk::Graph& graph, const aprh_limits& limits);
+
+  void step(const aprh_batch& batch, const aprh_output& output) override;
+  void read_page(uint32_t page, uint32_t token_count, float* out) override;
+  void write_page(uint32_t page, uint32_t token_count, const float* in) override;
+
+ private:
+  // Queues the copy of the batch's description to the device.
+  Shape send(const aprh_batch& batch, uint32_t top_count);
+  void run(const Shape& shape);
+  void receive(const Shape& shape, const aprh_output& output);
+
+  Stream stream_;
+  Memory memory_;
+  Pipeline pipeline_;
+  uint32_t vocabulary_size_;
+  uint32_t span_rows_;  // The most in one span.
+  PinnedBytes batch_;
+  PinnedBytes top_;
+  std::vector<Span> spans_;
+  std::vector<float> logits_;  // For more candidates than the device picks.
+  std::map<Shape, Recording> recordings_;
+};
+
+}  // namespace aprhost::cuda
