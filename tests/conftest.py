@@ -22,6 +22,12 @@ def aprhost(build):
 
 
 @pytest.fixture(scope="session")
+def cuda_emulation(build):
+    """A folder for --add-plugins. Its backend `cuda` runs on an emulated GPU, and outranks the real one."""
+    return build / "tests" / "cuda-emulation"
+
+
+@pytest.fixture(scope="session")
 def test_data(tmp_path_factory):
     """Gives the path of a file or folder in APRHOST_TEST_DATA. NAME is unpacked if only NAME.xz exists."""
     if "APRHOST_TEST_DATA" not in os.environ:

@@ -8,7 +8,10 @@ namespace aprhost::test {
 
 namespace fs = std::filesystem;
 
-std::string build_directory() { return APRHOST_BUILD_DIRECTORY; }
+std::string build_directory() {
+  const char* moved = std::getenv("APRHOST_BUILD");
+  return moved != nullptr ? moved : APRHOST_BUILD_DIRECTORY;
+}
 
 const core::Registry& registry() {
   static const core::Registry instance({.usual = {build_directory() + "/plugins"}});

@@ -1,6 +1,7 @@
 # The suite that every backend passes. A new one joins it in suite.cpp.
 aprhost_add_test(backend_tests SOURCES attention_test.cpp graph_test.cpp matmul_test.cpp page_test.cpp
                                        suite.cpp)
+add_subdirectory(cuda)
 add_subdirectory(vulkan)
 
 set(cpu ${PROJECT_SOURCE_DIR}/plugins/backends/cpu)

@@ -38,7 +38,7 @@ sdk::Graph attention_graph(Heads heads) {
 double attention_bound(const Target& target, Heads heads, size_t positions) {
   const double score_error =
       kSharpness * std::sqrt(heads.size) * ((heads.size + 4) * kFloatError + target.product_error);
-  return 2 * score_error + (2 * positions + 32) * kFloatError + target.product_error;
+  return 2 * score_error + (2 * positions + 32) * kFloatError + target.product_error + target.share_error;
 }
 
 TEST_P(EveryBackend, AttentionMatchesReferenceForAnyHeads) {

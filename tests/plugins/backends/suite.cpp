@@ -39,6 +39,10 @@ uint32_t pages_for(uint32_t positions) { return (positions + sdk::kPageTokens - 
 // Of the running test.
 Target current_target;
 
+const core::Registry& plugins() {
+  return current_target.plugins != nullptr ? current_target.plugins() : registry();
+}
+
 }  // namespace
 
 INSTANTIATE_TEST_SUITE_P(Backends, EveryBackend, testing::ValuesIn(kTargets), [](const auto& target) {
@@ -54,7 +58,7 @@ void EveryBackend::SetUp() {
   }
   core::GraphBuilder g;
   g.embed(Random(0).tensor({1, 1}));
-  first_program_ = std::make_unique<core::Program>(registry(), backend(), std::move(g).finish(),
+  first_program_ = std::make_unique<core::Program>(plugins(), backend(), std::move(g).finish(),
                                                    aprh_limits{.max_rows = 1, .thread_count = 1});
   if (!first_program_->device_description().starts_with(isa))
     GTEST_SKIP() << "this machine or build lacks " << isa;
@@ -111,7 +115,7 @@ sdk::Tensor lazy(const sdk::Tensor& tensor) {
 }
 
 Runner::Runner(const std::string& backend, const sdk::Graph& graph, Options options)
-    : program_(registry(), backend, graph,
+    : program_(plugins(), backend, graph,
                {.max_rows = std::min(options.positions * options.sequences, kMostRows),
                 .max_outputs = std::min(options.positions * options.sequences, kMostRows),
                 .max_sequences = options.sequences,

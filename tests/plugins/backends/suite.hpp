@@ -31,6 +31,10 @@ struct Target {
   bool reproducible = true;
   // Optional. Sets the environment up, and returns why the target cannot run here, if it cannot.
   std::function<std::string()> prepare;
+  // Relative, of the shares with which attention mixes its values.
+  double share_error = 0;
+  // If the backend is not among the built plugins.
+  const core::Registry& (*plugins)() = nullptr;
 };
 
 class EveryBackend : public testing::TestWithParam<Target> {

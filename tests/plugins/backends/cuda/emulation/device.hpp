@@ -1,0 +1,90 @@
+// What a kernel sees: the built-in names of CUDA C++, and the instructions of the backend's ptx.cuh.
+// Those that involve other threads take the line of their call, to tell when threads are at different ones.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "aprhost/sdk/half.hpp"
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+// The C library declares a function of this name and does not export it.
+#define __expf expf
+
+// With the device's alignment, which the sanitizers then check.
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+// Of the running thread. One kernel runs at a time in a process.
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace aprhost::emulation {
+
+uint64_t shuffle_xor(unsigned mask, uint64_t value, unsigned lane_mask, int line);
+
+}  // namespace aprhost::emulation
+
+void __syncthreads(int line = __builtin_LINE());
+
+template <class Number>
+Number __shfl_xor_sync(unsigned mask, Number value, unsigned lane_mask, int line = __builtin_LINE()) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  bits = aprhost::emulation::shuffle_xor(mask, bits, lane_mask, line);
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
+inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  const auto pick = [&](unsigned i) {
+    return static_cast<unsigned>(bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+  };
+  return pick(0) | pick(1) | pick(2) | pick(3);
+}
+
+inline int __dp4a(int a, int b, int sum) {
+  for (int shift = 0; shift < 32; shift += 8)
+    sum += static_cast<int8_t>(a >> shift) * static_cast<int8_t>(b >> shift);
+  return sum;
+}
+
+namespace aprhost::cuda::ptx {
+
+std::byte* shared_memory();
+inline uint32_t warp_index() { return threadIdx.x / 32; }
+void await_inputs();
+
+// A device ignores a wrong address. Here it is read, so that the sanitizer sees it.
+inline void prefetch_to_l2(const void* address) {
+  static_cast<void>(*static_cast<const volatile char*>(address));
+}
+
+inline float widen_half(uint32_t bits) { return sdk::f16_to_float(bits); }
+uint32_t round_to_halves(float low, float high);
+uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c);
+void mma_bytes(int32_t (&c)[4], uint32_t a0, uint32_t a1, uint32_t b, int line = __builtin_LINE());
+void mma_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
+void mma_halves(float (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
+
+}  // namespace aprhost::cuda::ptx

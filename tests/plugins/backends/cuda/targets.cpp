@@ -1,0 +1,65 @@
+// How the cuda backend joins the suite: on the emulation and on a GPU, each with both sets of kernels.
+#include <cstdlib>
+
+#include "tests/plugins/backends/suite.hpp"
+#include "tests/support/support.hpp"
+
+namespace aprhost::test {
+namespace {
+
+struct Setup {
+  std::string name;
+  bool reproducible;
+  std::string emulated_gpu;  // The value of APRHOST_EMULATED_GPU. Empty for a real one.
+};
+
+const Setup kSetups[] = {{"cuda_emulated", true, "capability=75,multiprocessors=1"},
+                         {"cuda_emulated_fast", false, "capability=90"},
+                         {"cuda", true, ""},
+                         {"cuda_fast", false, ""}};
+
+const core::Registry& emulated_plugins() {
+  static const core::Registry instance(
+      {.usual = {build_directory() + "/plugins"}, .added = {build_directory() + "/tests/cuda-emulation"}});
+  return instance;
+}
+
+std::string prepare(const Setup& setup) {
+  ::setenv("APRHOST_EMULATED_GPU", setup.emulated_gpu.c_str(), 1);
+  if (!setup.emulated_gpu.empty()) return {};
+  for (const core::PluginManifest* plugin : registry().of_kind("backend")) {
+    if (plugin->id != "cuda") continue;
+    try {
+      core::list_devices(*plugin);
+      return {};
+    } catch (const sdk::Error& error) {
+      if (error.status() != sdk::Status::kBackendUnavailable) throw;
+      return sdk::concat("this machine has no GPU with CUDA: ", error.what());
+    }
+  }
+  return "this build has no cuda backend";
+}
+
+std::vector<Target> targets() {
+  constexpr double kHalfError = 0x1p-11;
+  std::vector<Target> all;
+  for (const Setup& setup : kSetups) {
+    all.push_back(
+        {.backend = "cuda",
+         .block_error = 0.5 / 127,
+         // A prompt rounds each activation, and of each weight the scale, the minimum and the value.
+         .product_error = setup.reproducible ? 0 : 4 * kHalfError,
+         .reproducible = setup.reproducible,
+         .prepare = [&setup] { return prepare(setup); },
+         .share_error = kHalfError,
+         .plugins = setup.emulated_gpu.empty() ? nullptr : emulated_plugins});
+  }
+  return all;
+}
+
+}  // namespace
+
+INSTANTIATE_TEST_SUITE_P(Cuda, EveryBackend, testing::ValuesIn(targets()),
+                         [](const auto& target) { return kSetups[target.index].name; });
+
+}  // namespace aprhost::test

@@ -1,0 +1,167 @@
+"""The cuda backend on the emulated GPU, from the command line."""
+
+import functools
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.logits import FLOAT_KL_BOUND, mean_kl, trace
+from support.seeded import VOCABULARY, write_gguf
+
+ROOT = Path(__file__).resolve().parents[4]
+# More than a page, and more rows than a block of the prompt kernel takes.
+IDS = np.random.default_rng(0).integers(VOCABULARY, size=70).tolist()
+CUDA = ["--backend", "cuda"]
+ONE_STEP = ["--prompt-tokens", 0, "--new-tokens", 1, "--repetitions", 1]
+
+
+@pytest.fixture
+def emulated(aprhost, cuda_emulation):
+    def run(*arguments, gpu="", env=None, **options):
+        variables = {"APRHOST_EMULATED_GPU": gpu, **(env or {})}
+        return aprhost("--add-plugins", cuda_emulation, *arguments, env=variables, **options)
+
+    return run
+
+
+def counts(emulated, model, new_tokens, **options):
+    """What the runtime was asked for in a whole run."""
+    sizes = ["--prompt-tokens", 0, "--new-tokens", new_tokens, "--repetitions", 1]
+    line = re.search("emulated GPU: (.*)", emulated("-v", "bench", model, *CUDA, *sizes, **options).stderr)
+    return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", line[1])}
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "gpt2"])
+@pytest.mark.parametrize("options", [[], ["--stepwise"]], ids=["prompt", "stepwise"])
+def test_float_models_match_reference(aprhost, emulated, seeded, architecture, options):
+    model = seeded(architecture).folder
+    expected = trace(aprhost, model, IDS, "--backend", "reference")
+    assert mean_kl(expected, trace(emulated, model, IDS, *CUDA, *options)) < FLOAT_KL_BOUND
+
+
+def test_a_quantized_model_is_as_close_as_rounded_activations_allow(aprhost, emulated, seeded, tmp_path):
+    """The yardstick is transformers with the inputs of its products rounded as llama.cpp rounds them."""
+    import copy
+
+    import gguf
+    import torch
+    from support.logits import oracle, with_weights_of
+
+    path = write_gguf(seeded("llama").model, tmp_path / "model.gguf", "Q5_1")
+    model = with_weights_of(copy.deepcopy(seeded("llama").model), path)
+    q8_0 = gguf.GGMLQuantizationType.Q8_0
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(
+                lambda _, x: torch.tensor(gguf.dequantize(gguf.quantize(x[0].numpy(), q8_0), q8_0))
+            )
+    expected = trace(aprhost, path, IDS, "--backend", "reference")
+    bound = 1.5 * mean_kl(expected, oracle(model, IDS))
+    assert mean_kl(expected, trace(emulated, path, IDS, *CUDA, "--stepwise")) < bound
+    assert mean_kl(expected, trace(emulated, path, IDS, *CUDA)) < min(bound, FLOAT_KL_BOUND)
+
+
+def test_reproducible_logits_do_not_depend_on_chunks_or_graphs(emulated, seeded):
+    model, options = seeded("llama").gguf, [*CUDA, "--reproducible"]
+    whole = trace(emulated, model, IDS, *options)
+    assert np.array_equal(whole, trace(emulated, model, IDS, *options, "--stepwise"))
+    plain = functools.partial(emulated, env={"APRHOST_CUDA_PLAIN": "1"})
+    assert np.array_equal(whole[:5], trace(plain, model, IDS[:5], *options, "--stepwise"))
+
+
+@pytest.mark.heavy
+def test_real_weights_match_reference(aprhost, emulated, smollm2):
+    """Its embedding is uploaded in several parts, and its first position has very large activations."""
+    ids = [1, 4093, 198, 49151]
+    expected = trace(aprhost, smollm2, ids, "--backend", "reference")
+    assert mean_kl(expected, trace(emulated, smollm2, ids, *CUDA)) < FLOAT_KL_BOUND
+
+
+@pytest.mark.parametrize(("architecture", "first_kernels"), [("qwen2", 2), ("gpt2", 3)])
+def test_a_token_costs_one_replay_one_wait_and_five_kernels_a_layer(
+    emulated, seeded, architecture, first_kernels
+):
+    short, long = (counts(emulated, seeded(architecture).gguf, tokens) for tokens in (2, 3))
+    added = {name: long[name] - short[name] for name in ("allocations", "replays", "waits", "kernels")}
+    # After the layers come the logits, and two kernels that pick the best.
+    assert added == {"allocations": 0, "replays": 1, "waits": 1, "kernels": first_kernels + 2 * 5 + 3}
+
+
+def test_plain_launches_use_no_graph(emulated, seeded):
+    assert counts(emulated, seeded("llama").gguf, 1, env={"APRHOST_CUDA_PLAIN": "1"})["replays"] == 0
+
+
+@pytest.mark.parametrize(
+    ("gpu", "backend", "reason"),
+    [
+        ("driver=0", "cuda", "no NVIDIA driver is installed"),
+        ("driver=12040", "cuda", "the NVIDIA driver is for CUDA 12.4, and this build needs 13.0"),
+        ("devices=0", "cuda", "no CUDA-capable device is detected"),
+        ("capability=70", "cuda", "7.5 or later (Emulated GPU, compute capability 7.0)"),
+        ("devices=2", "cuda:2", "there is no device '2' (devices: 0, 1)"),
+    ],
+)
+def test_an_unusable_device_is_explained(emulated, seeded, gpu, backend, reason):
+    assert reason in emulated("bench", seeded("llama").gguf, "--backend", backend, gpu=gpu, status=9).stderr
+
+
+def test_a_second_device_runs(emulated, seeded):
+    result = emulated(
+        "bench", seeded("llama").gguf, "--backend", "cuda:1", *ONE_STEP, "--json", gpu="devices=2"
+    )
+    assert json.loads(result.stdout)["device"] == "Emulated GPU, compute capability 9.0"
+
+
+def test_too_little_memory_is_reported_before_loading(emulated, seeded):
+    run = functools.partial(emulated, "-v", "bench", seeded("llama").gguf, *ONE_STEP)
+    refusal = run(*CUDA, gpu="memory=100000", status=6).stderr
+    needed = int(
+        re.search(r"need (\d+) bytes of device memory, but only 100000 of 100000 are free", refusal)[1]
+    )
+    assert "allocations=0 " in refusal
+    assert "backend: cuda" in run(gpu=f"memory={needed}").stderr
+    assert re.search(
+        f"backend: (?!cuda).*passed over.*need {needed} bytes", run(gpu=f"memory={needed - 1}").stderr
+    )
+
+
+def test_a_failing_call_is_reported_wherever_it_comes(emulated, seeded):
+    model = seeded("llama").gguf
+    total = counts(emulated, model, 1)["calls"]
+    for call in sorted({*range(0, total, 23), *range(total - 16, total, 2), total - 1}):
+        result = emulated("bench", model, *CUDA, *ONE_STEP, gpu=f"failing_call={call}", status=8)
+        assert re.search("CUDA failed to .*: an injected fault", result.stderr), call
+
+
+def test_without_a_driver_the_real_plugin_says_so_and_the_rest_works(aprhost, build, seeded):
+    if Path("/proc/driver/nvidia").exists() or shutil.which("nvidia-smi"):
+        pytest.skip("this machine has a driver")
+    is_built = (build / "plugins/backends/aprhost-cuda.so").exists()
+    reason = "no NVIDIA driver is installed" if is_built else "there is no backend 'cuda'"
+    assert reason in aprhost.refusal("bench", seeded("llama").gguf, *CUDA, status=9)
+    assert aprhost.json("bench", seeded("llama").gguf, *ONE_STEP)["backend"] != "cuda"
+
+
+@pytest.mark.heavy
+def test_the_packed_gpu_check_passes_its_rehearsal_and_can_fail(build, tmp_path, monkeypatch):
+    subprocess.run([ROOT / "scripts/pack-gpu-check", tmp_path / "check.tar.gz", build], check=True)
+    with tarfile.open(tmp_path / "check.tar.gz") as archive:
+        assert any("libboost_program_options" in name for name in archive.getnames())
+    subprocess.run(["tar", "xf", "check.tar.gz"], cwd=tmp_path, check=True)
+    # Without site-packages, since the machine with the GPU may have none.
+    command = [sys.executable, "-S", "gpu-check/check.py", "--rehearse"]
+    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 0
+    report = (tmp_path / "gpu-report.md").read_text()
+    assert len(re.findall(r"^\| (cuda: .*|bandwidth) \| passed", report, re.MULTILINE)) == 10, report
+
+    monkeypatch.setenv("APRHOST_EMULATED_GPU", "failing_call=50")
+    for plugin in (tmp_path / "gpu-check/plugins").rglob("*vulkan*"):
+        plugin.unlink()
+    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 1
+    assert "an injected fault" in (tmp_path / "gpu-report.md").read_text()
