@@ -120,3 +120,12 @@ def peer_logits(llama_cpp):
     from support.llama_cpp import logits
 
     return functools.partial(logits, llama_cpp)
+
+
+@pytest.fixture(scope="session")
+def tokenizer_source(tmp_path_factory, test_data, hub_model):
+    """Gives a model that is only a tokenizer, by a name that support.vocabularies knows."""
+    from support.vocabularies import make_source
+
+    parent = tmp_path_factory.mktemp("tokenizers")
+    return lambda name: make_source(name, parent, test_data, hub_model)

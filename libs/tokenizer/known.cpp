@@ -26,26 +26,51 @@ constexpr std::string_view kDeepSeekLetters =
     "\U00010C80-\U00010CB2\U00010CC0-\U00010CF2\U000118A0-\U000118DF\U0001E900-\U0001E943";
 
 // By the fingerprint of the vocabulary.
-constexpr std::pair<std::string_view, std::string_view> kPublishedSplits[] = {{"35d493f8d1fe4223", "gpt-2"}, {"6406298d1e562bec", "mpt"}, {"04d6ea89e47297f9", "starcoder"}, {"e6fc65e830bcb538", "refact"}, {"eb8e00d84692f1d3", "smollm"}, {"c9fc63b765d7aadf", "falcon"}, {"f38453adb3a081a4", "deepseek-coder"}, {"1237696174f15958", "deepseek-llm"}, {"b9708f7a832d733e", "qwen2"}, {"e6b5fcfa1ccf75ee", "qwen2"}};
+constexpr std::pair<std::string_view, std::string_view> kPublishedSplits[] = {
+    {"35d493f8d1fe4223", "gpt-2"},          {"6406298d1e562bec", "mpt"},
+    {"04d6ea89e47297f9", "starcoder"},      {"e6fc65e830bcb538", "refact"},
+    {"eb8e00d84692f1d3", "smollm"},         {"c9fc63b765d7aadf", "falcon"},
+    {"f38453adb3a081a4", "deepseek-coder"}, {"1237696174f15958", "deepseek-llm"},
+    {"b9708f7a832d733e", "qwen2"},          {"e6b5fcfa1ccf75ee", "qwen2"}};
 constexpr std::string_view kPhi3Fingerprint = "57f0b4620e636d10";
 
+// Added tokens that take whitespace, in the vocabulary whose last token is `last_piece`.
+struct StrippingTokens {
+  std::string_view split;
+  size_t first;
+  size_t last;
+  std::string_view last_piece;
+  uint8_t flags;
+};
+
+// Phi-4 and Phi-4-mini.
+constexpr StrippingTokens kStrippingTokens[] = {
+    {"dbrx", 100256, 100351, "<|dummy_87|>", APRH_TOKEN_LSTRIP | APRH_TOKEN_RSTRIP},
+    {"gpt-4o", 200019, 200028, "<|tag|>", APRH_TOKEN_RSTRIP}};
+
 Step split(std::string_view pattern) {
-  return {"pre_tokenizer.Split", {{"regex", std::string(pattern)}, {"behavior", "Isolated"}, {"invert", "false"}}};
+  return {"pre_tokenizer.Split",
+          {{"regex", std::string(pattern)}, {"behavior", "Isolated"}, {"invert", "false"}}};
 }
 
 Step byte_level(bool use_regex) {
   return {"pre_tokenizer.ByteLevel", {{"add_prefix_space", "false"}, {"use_regex", flag_text(use_regex)}}};
 }
 
-Step digits(bool individual) { return {"pre_tokenizer.Digits", {{"individual_digits", flag_text(individual)}}}; }
+Step digits(bool individual) {
+  return {"pre_tokenizer.Digits", {{"individual_digits", flag_text(individual)}}};
+}
 
 Step replace(std::string_view stage, std::string kind, std::string_view pattern, std::string_view content) {
-  return {concat(stage, ".Replace"), {{std::move(kind), std::string(pattern)}, {"content", std::string(content)}}};
+  return {concat(stage, ".Replace"),
+          {{std::move(kind), std::string(pattern)}, {"content", std::string(content)}}};
 }
 
 Step metaspace(std::string scheme, bool splits) {
   return {"pre_tokenizer.Metaspace",
-          {{"replacement", std::string(sdk::kSpaceMark)}, {"prepend_scheme", std::move(scheme)}, {"split", flag_text(splits)}}};
+          {{"replacement", std::string(sdk::kSpaceMark)},
+           {"prepend_scheme", std::move(scheme)},
+           {"split", flag_text(splits)}}};
 }
 
 std::vector<KnownSplit> make_splits() {
@@ -53,27 +78,28 @@ std::vector<KnownSplit> make_splits() {
   const std::string_view lead = R"([^\r\n\p{L}\p{N}]?)";
   const std::string_view spaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
   const auto by_letters = [&](std::string_view number) {
-    return split(concat(contraction, '|', lead, R"(\p{L}+|)", number, R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)", spaces));
+    return split(
+        concat(contraction, '|', lead, R"(\p{L}+|)", number, R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)", spaces));
   };
   const auto by_case = [&](std::string_view ending, std::string_view number) {
     const std::string_view upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
     const std::string_view lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
-    return split(concat(lead, upper, '*', lower, '+', ending, '|', lead, upper, '+', lower, '*', ending, '|', number,
-                        R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*)", spaces));
+    return split(concat(lead, upper, '*', lower, '+', ending, '|', lead, upper, '+', lower, '*', ending, '|',
+                        number, R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*)", spaces));
   };
   const Step nfc{"normalizer.NFC"};
   const Step bytes = byte_level(false);
   const Step gpt2 = byte_level(true);
   const Step qwen2 = by_letters(R"(\p{N})");
-  const Step qwen35 = split(
-      concat(contraction, '|', lead, R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)", spaces));
+  const Step qwen35 =
+      split(concat(contraction, '|', lead, R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)", spaces));
   const Step cl100k = by_letters(R"(\p{N}{1,3})");
   const Step o200k = by_case(concat(contraction, '?'), R"(\p{N}{1,3})");
   const Step line_end = split("[\r\n]");
   const Step asian = split("[\u4E00-\u9FA5\u0800-\u4E00\uAC00-\uD7FF]+");
-  const Step deepseek3 =
-      split(R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|)"
-            "[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+");
+  const Step deepseek3 = split(
+      R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|)"
+      "[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+");
   // Of names with the same steps, the first is the one to write.
   return {
       {"gpt-2", {gpt2}},
@@ -99,13 +125,18 @@ std::vector<KnownSplit> make_splits() {
       {"gpt-4o", {o200k, bytes}},
       {"llama4", {o200k, bytes}},
       {"falcon",
-       {{"pre_tokenizer.Punctuation", {{"behavior", "Contiguous"}}}, gpt2, digits(false), split("[0-9][0-9][0-9]")}},
-      {"deepseek-coder", {line_end, split(R"(\s?\p{L}+)"), split(R"(\s?\p{P}+)"), asian, digits(true), bytes}},
+       {{"pre_tokenizer.Punctuation", {{"behavior", "Contiguous"}}},
+        gpt2,
+        digits(false),
+        split("[0-9][0-9][0-9]")}},
+      {"deepseek-coder",
+       {line_end, split(R"(\s?\p{L}+)"), split(R"(\s?\p{P}+)"), asian, digits(true), bytes}},
       {"deepseek-llm",
        {line_end, split(concat(R"(\s?[)", kDeepSeekLetters, "]+")),
         split("\\s?[!-/:-~\uFF01-\uFF0F\uFF1A-\uFF5E\u2018-\u201F\u3000-\u3002]+"), split(R"(\s+$)"), asian,
         digits(true), bytes}},
-      {"deepseek-v3", {split(R"(\p{N}{1,3})"), split("[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+"), deepseek3, bytes}},
+      {"deepseek-v3",
+       {split(R"(\p{N}{1,3})"), split("[\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+"), deepseek3, bytes}},
   };
 }
 
@@ -113,10 +144,11 @@ Steps splitting_steps(const Steps& steps, bool with_normalizers) {
   Steps found;
   for (const Step& step : steps) {
     // Keeping only the matches of a pattern that matches everything is another way to isolate them.
-    if (step.has("regex") && step.text("regex").ends_with(R"(|\s+)") && step.has("invert") && step.flag("invert") &&
-        step.has("behavior") && step.text("behavior") == "Removed") {
+    if (step.has("regex") && step.text("regex").ends_with(R"(|\s+)") && step.has("invert") &&
+        step.flag("invert") && step.has("behavior") && step.text("behavior") == "Removed") {
       found.push_back(split(step.text("regex")));
-    } else if (step.name.starts_with("pre_tokenizer.") || (with_normalizers && step.name.starts_with("normalizer."))) {
+    } else if (step.name.starts_with("pre_tokenizer.") ||
+               (with_normalizers && step.name.starts_with("normalizer."))) {
       found.push_back(step);
     }
   }
@@ -135,8 +167,8 @@ void add_turn_ends(Definition& definition) {
   if (!definition.chat_templates.contains("default")) return;
   // Where <|return|> exists, <|end|> only ends one channel of a reply.
   const bool has_channels = definition.find("<|return|>") != sdk::kNoToken;
-  for (const std::string_view piece :
-       {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|call|>", has_channels ? "<|return|>" : "<|end|>"}) {
+  for (const std::string_view piece : {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|call|>",
+                                       has_channels ? "<|return|>" : "<|end|>"}) {
     if (definition.chat_templates["default"].find(piece) == std::string::npos) continue;
     const int32_t token = definition.find(piece);
     if (token == sdk::kNoToken) continue;
@@ -196,7 +228,8 @@ std::string_view published_split(std::string_view fingerprint) {
 Steps sentencepiece_steps(const SentencePieceOptions& options) {
   Steps steps;
   if (!options.charsmap.empty()) {
-    steps.push_back({"normalizer.Precompiled", {{"precompiled_charsmap", options.charsmap}, {"longest_match", "true"}}});
+    steps.push_back(
+        {"normalizer.Precompiled", {{"precompiled_charsmap", options.charsmap}, {"longest_match", "true"}}});
   }
   if (options.remove_extra_spaces) {
     steps.push_back(replace("normalizer", "regex", " {2,}", " "));
@@ -206,19 +239,24 @@ Steps sentencepiece_steps(const SentencePieceOptions& options) {
     steps.push_back(replace("normalizer", "string", " ", sdk::kSpaceMark));
     steps.push_back(metaspace("first", false));
   } else {
-    if (options.add_prefix) steps.push_back({"normalizer.Prepend", {{"prepend", std::string(sdk::kSpaceMark)}}});
+    if (options.add_prefix)
+      steps.push_back({"normalizer.Prepend", {{"prepend", std::string(sdk::kSpaceMark)}}});
     steps.push_back(replace("normalizer", "string", " ", sdk::kSpaceMark));
   }
-  steps.insert(steps.end(), {replace("decoder", "string", sdk::kSpaceMark, " "), {"decoder.ByteFallback"}, {"decoder.Fuse"}});
-  if (options.add_prefix) steps.push_back({"decoder.Strip", {{"content", " "}, {"start", "1"}, {"stop", "0"}}});
+  steps.insert(
+      steps.end(),
+      {replace("decoder", "string", sdk::kSpaceMark, " "), {"decoder.ByteFallback"}, {"decoder.Fuse"}});
+  if (options.add_prefix)
+    steps.push_back({"decoder.Strip", {{"content", " "}, {"start", "1"}, {"stop", "0"}}});
   return steps;
 }
 
 Steps t5_steps(std::string charsmap) {
-  return {{"normalizer.Precompiled", {{"precompiled_charsmap", std::move(charsmap)}}},
-          {"pre_tokenizer.WhitespaceSplit"},
-          metaspace("always", true),
-          {"decoder.Metaspace", {{"replacement", std::string(sdk::kSpaceMark)}, {"prepend_scheme", "always"}}}};
+  return {
+      {"normalizer.Precompiled", {{"precompiled_charsmap", std::move(charsmap)}}},
+      {"pre_tokenizer.WhitespaceSplit"},
+      metaspace("always", true),
+      {"decoder.Metaspace", {{"replacement", std::string(sdk::kSpaceMark)}, {"prepend_scheme", "always"}}}};
 }
 
 Steps bert_steps(bool lowercase, bool strip_accents, bool split_chinese) {
@@ -239,10 +277,18 @@ void complete_gguf(Definition& definition, std::string_view split_name) {
     }
     change_flags(definition, "</s>", APRH_TOKEN_RSTRIP, APRH_TOKEN_SPECIAL);
   }
+  for (const StrippingTokens& known : kStrippingTokens) {
+    const std::vector<std::string>& pieces = description.pieces;
+    if (split_name != known.split || pieces.size() != known.last + 1 || pieces.back() != known.last_piece)
+      continue;
+    for (size_t token = known.first; token <= known.last; ++token) {
+      if ((description.flags[token] & APRH_TOKEN_ADDED) != 0) description.flags[token] |= known.flags;
+    }
+  }
   if (split_name == "qwen2") {
     // llama.cpp's converter takes all that looks like <|this|> for a control token.
-    for (const std::string_view piece :
-         {"<|fim_prefix|>", "<|fim_middle|>", "<|fim_suffix|>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>"}) {
+    for (const std::string_view piece : {"<|fim_prefix|>", "<|fim_middle|>", "<|fim_suffix|>", "<|fim_pad|>",
+                                         "<|repo_name|>", "<|file_sep|>"}) {
       change_flags(definition, piece, 0, APRH_TOKEN_SPECIAL);
     }
     // Qwen's generation_config.json lists it.

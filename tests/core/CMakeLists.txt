@@ -1,0 +1,6 @@
+# Tokenizer plugins in plain C for the checker's tests. They stay out of the usual plugin folder.
+foreach(variant words twin future)
+  aprhost_add_plugin(test_${variant} ID ${variant} KIND tokenizer ALGORITHMS wordlevel
+    SOURCES word_plugin.c OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/tokenizers/${variant})
+endforeach()
+target_compile_definitions(test_future PRIVATE BUILT_FOR_ABI=2)
