@@ -100,7 +100,11 @@ MergeList::MergeList(Description& description)
 
 void MergeList::add(std::string_view left, std::string_view right) {
   joined_.assign(left).append(right);
-  const aprh_merge merge{index_.find(left), index_.find(right), index_.find(joined_),
+  // Training numbers each token as it makes it, which saves a third of the look-ups.
+  const int32_t next = description_.merges.empty() ? 0 : description_.merges.back().result + 1;
+  const bool is_next = next < std::ssize(description_.pieces) && description_.pieces[next] == joined_ &&
+                       (description_.flags[next] & APRH_TOKEN_LEARNED) != 0;
+  const aprh_merge merge{index_.find(left), index_.find(right), is_next ? next : index_.find(joined_),
                          static_cast<uint32_t>(description_.merges.size())};
   if (std::min({merge.left, merge.right, merge.result}) == sdk::kNoToken) {
     fail(Status::kMalformed, "the merge of '", left, "' and '", right, "' needs a token that the vocabulary lacks");

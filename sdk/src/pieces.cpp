@@ -65,9 +65,17 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
 
 PieceIndex::PieceIndex(std::span<const std::string> pieces, std::span<const uint8_t> flags, uint8_t mask)
     : pieces_(pieces), slots_(std::bit_ceil(pieces.size() * 3 / 2 + 2)) {
-  for (size_t token = 0; token < pieces.size(); ++token) {
-    if ((flags[token] & mask) == 0) continue;
-    const uint64_t code = hash(pieces[token]);
+  // Nearly every slot is a cache miss, so each is asked for some tokens ahead.
+  constexpr size_t kAhead = 16;
+  uint64_t codes[kAhead] = {};
+  for (size_t next = 0; next < pieces.size() + kAhead; ++next) {
+    const uint64_t code = codes[next % kAhead];
+    if (next < pieces.size()) {
+      codes[next % kAhead] = hash(pieces[next]);
+      __builtin_prefetch(&slots_[codes[next % kAhead] & (slots_.size() - 1)]);
+    }
+    const size_t token = next - kAhead;
+    if (next < kAhead || (flags[token] & mask) == 0) continue;
     Slot& slot = slots_[slot_of(pieces[token], code)];
     if (slot.token == kNoToken) slot = {static_cast<uint32_t>(code >> 32), static_cast<int32_t>(token)};
   }

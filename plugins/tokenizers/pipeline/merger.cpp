@@ -20,9 +20,16 @@ int32_t token_of(Merger::Outcome outcome) { return static_cast<int32_t>(outcome)
 
 }  // namespace
 
+inline void Merger::prefetch(int32_t left, int32_t right) const {
+  __builtin_prefetch(&slots_[hash(pair_of(left, right)) & (slots_.size() - 1)]);
+}
+
 Merger::Merger(std::span<const aprh_merge> merges)
     : slots_(std::bit_ceil(merges.size() * 3 / 2 + 8)), filter_(slots_.size() * kFilterBitsPerSlot / 64) {
-  for (const aprh_merge& merge : merges) {
+  constexpr size_t kAhead = 16;
+  for (size_t i = 0; i < merges.size(); ++i) {
+    if (i + kAhead < merges.size()) prefetch(merges[i + kAhead].left, merges[i + kAhead].right);
+    const aprh_merge& merge = merges[i];
     const uint64_t pair = pair_of(merge.left, merge.right);
     slots_[slot_of(pair)] = {pair, uint64_t{merge.rank} << 32 | merge.result};
     filter_[hash(pair) / 64 & (filter_.size() - 1)] |= uint64_t{1} << hash(pair) % 64;
@@ -62,6 +69,7 @@ void Merger::merge_by_scan(std::span<int32_t> symbols, std::vector<int32_t>& out
     keys[left] = outcome == kNone ? kNone : uint64_t{rank_of(outcome)} << 32 | left;
     results[left] = token_of(outcome);
   };
+  for (size_t i = 0; i + 1 < count; ++i) prefetch(symbols[i], symbols[i + 1]);
   for (size_t i = 0; i + 1 < count; ++i) look_up(i, i + 1);
   uint64_t alive = ~uint64_t{0} >> (64 - count);
   for (;;) {
@@ -74,8 +82,10 @@ void Merger::merge_by_scan(std::span<int32_t> symbols, std::vector<int32_t>& out
     symbols[left] = results[left];
     alive &= ~(uint64_t{1} << right);
     keys[left] = keys[right] = kNone;
+    const size_t before = left == 0 ? 0 : 63 - std::countl_zero(alive & ~above >> 1);
+    prefetch(symbols[before], symbols[left]);
     if ((alive & above) != 0) look_up(left, std::countr_zero(alive & above));
-    if (left != 0) look_up(63 - std::countl_zero(alive & ~above >> 1), left);
+    if (left != 0) look_up(before, left);
   }
   for (; alive != 0; alive &= alive - 1) out.push_back(symbols[std::countr_zero(alive)]);
 }

@@ -40,6 +40,7 @@ class Merger {
   };
 
   size_t slot_of(uint64_t pair) const;
+  void prefetch(int32_t left, int32_t right) const;
   Outcome find(int32_t left, int32_t right) const;
 
   void merge_by_scan(std::span<int32_t> symbols, std::vector<int32_t>& out) const;
