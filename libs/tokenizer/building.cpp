@@ -59,7 +59,8 @@ void set_token(Description& description, int64_t token, std::string piece, uint8
   if (piece.size() > kMaxPieceBytes) {
     fail(Status::kMalformed, "token ", token, " has ", piece.size(), " bytes; the limit is ", kMaxPieceBytes);
   }
-  if (sdk::valid_utf8_bytes(piece) != piece.size()) fail(Status::kMalformed, "token ", token, " is not UTF-8");
+  if (sdk::valid_utf8_bytes(piece) != piece.size())
+    fail(Status::kMalformed, "token ", token, " is not UTF-8");
   if (token >= std::ssize(description.pieces)) {
     description.pieces.resize(token + 1);
     description.flags.resize(token + 1);
@@ -107,14 +108,16 @@ void MergeList::add(std::string_view left, std::string_view right) {
   const aprh_merge merge{index_.find(left), index_.find(right), is_next ? next : index_.find(joined_),
                          static_cast<uint32_t>(description_.merges.size())};
   if (std::min({merge.left, merge.right, merge.result}) == sdk::kNoToken) {
-    fail(Status::kMalformed, "the merge of '", left, "' and '", right, "' needs a token that the vocabulary lacks");
+    fail(Status::kMalformed, "the merge of '", left, "' and '", right,
+         "' needs a token that the vocabulary lacks");
   }
   description_.merges.push_back(merge);
 }
 
 void MergeList::add(std::string_view line) {
   const size_t space = line.find(' ', 1);
-  if (space == std::string_view::npos) fail(Status::kMalformed, "the merge '", line, "' does not have two parts");
+  if (space == std::string_view::npos)
+    fail(Status::kMalformed, "the merge '", line, "' does not have two parts");
   add(line.substr(0, space), line.substr(space + 1));
 }
 
@@ -159,8 +162,10 @@ void canonicalize(Definition& definition) {
 void validate(const Definition& definition) {
   const Description& description = definition.description;
   if (description.pieces.empty()) fail(Status::kMalformed, "the vocabulary is empty");
-  for (const int32_t token : description.prefix) checked_token(description, token, "a token that starts a text");
-  for (const int32_t token : description.suffix) checked_token(description, token, "a token that ends a text");
+  for (const int32_t token : description.prefix)
+    checked_token(description, token, "a token that starts a text");
+  for (const int32_t token : description.suffix)
+    checked_token(description, token, "a token that ends a text");
   for (const int32_t token : definition.stop_tokens) checked_token(description, token, "a stop token");
   if (description.algorithm.has("unk_id")) {
     checked_token(description, description.algorithm.integer("unk_id"), "the unknown token");
@@ -185,15 +190,17 @@ std::string hash_text(std::string_view bytes) {
 
 std::string to_base64(std::string_view bytes) {
   std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
-  text.resize(EVP_EncodeBlock(reinterpret_cast<uint8_t*>(text.data()), reinterpret_cast<const uint8_t*>(bytes.data()),
+  text.resize(EVP_EncodeBlock(reinterpret_cast<uint8_t*>(text.data()),
+                              reinterpret_cast<const uint8_t*>(bytes.data()),
                               static_cast<int>(bytes.size())));
   return text;
 }
 
 std::string from_base64(std::string_view text) {
   std::string bytes(text.size(), '\0');
-  const int count = EVP_DecodeBlock(reinterpret_cast<uint8_t*>(bytes.data()),
-                                    reinterpret_cast<const uint8_t*>(text.data()), static_cast<int>(text.size()));
+  const int count =
+      EVP_DecodeBlock(reinterpret_cast<uint8_t*>(bytes.data()), reinterpret_cast<const uint8_t*>(text.data()),
+                      static_cast<int>(text.size()));
   const int padding = text.ends_with("==") ? 2 : (text.ends_with('=') ? 1 : 0);
   if (count < padding) fail(Status::kMalformed, "'", text.substr(0, 40), "' is not base64");
   bytes.resize(count - padding);

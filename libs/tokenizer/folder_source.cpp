@@ -14,9 +14,15 @@ using Roles = std::map<std::string, std::string>;
 
 constexpr std::string_view kTemplateFolder = "additional_chat_templates/";
 constexpr std::string_view kModelFiles[] = {"tokenizer.model", "spiece.model", "sentencepiece.bpe.model"};
-constexpr std::string_view kOtherFiles[] = {
-    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
-    "merges.txt",     "vocab.txt",             "chat_template.jinja",     "chat_template.json"};
+constexpr std::string_view kOtherFiles[] = {"tokenizer.json",
+                                            "tokenizer_config.json",
+                                            "special_tokens_map.json",
+                                            "added_tokens.json",
+                                            "vocab.json",
+                                            "merges.txt",
+                                            "vocab.txt",
+                                            "chat_template.jinja",
+                                            "chat_template.json"};
 constexpr std::string_view kRoles[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                        "pad_token", "cls_token", "mask_token"};
 
@@ -33,7 +39,8 @@ void read_templates(const Json& json, Roles& templates) {
                         text_of(member(entry, "template"), "a template"));
     }
   } else if (json.is_object()) {
-    for (const auto& [name, source] : object_of(json, "")) templates.emplace(name, text_of(source, "a template"));
+    for (const auto& [name, source] : object_of(json, ""))
+      templates.emplace(name, text_of(source, "a template"));
   } else if (!json.is_null()) {
     templates.emplace("default", text_of(json, "chat_template"));
   }
@@ -45,7 +52,8 @@ class FolderReader {
       : container_(container), config_(json("tokenizer_config.json")), model_(json("config.json")) {
     // "Qwen2TokenizerFast" and the model type "qwen2" both give "qwen2".
     family_ = sdk::lower_case(text_or(config_, "tokenizer_class", text_or(model_, "tokenizer_class", "")));
-    family_ = family_.empty() ? text_or(model_, "model_type", "") : family_.substr(0, family_.rfind("tokenizer"));
+    family_ =
+        family_.empty() ? text_or(model_, "model_type", "") : family_.substr(0, family_.rfind("tokenizer"));
   }
 
   std::optional<Native> read() {
@@ -78,7 +86,8 @@ class FolderReader {
   }
 
   bool read_vocabulary() {
-    declared_ = with_file("tokenizer.json", [&](std::string_view text) { definition_ = read_tokenizer_json(text); });
+    declared_ =
+        with_file("tokenizer.json", [&](std::string_view text) { definition_ = read_tokenizer_json(text); });
     if (declared_) {
       if (family_ == "llama" && !flag_or(config_, "add_prefix_space", true)) drop_prefix_space();
       return true;
@@ -119,14 +128,16 @@ class FolderReader {
   void read_model_file(std::string_view name, std::string_view bytes) {
     if (looks_like_ranks(bytes)) return read_rank_file(name, bytes);
     if (name == "sentencepiece.bpe.model" && !family_.empty()) {
-      sdk::fail(Status::kCannotLoad, "models with this file renumber its tokens, so tokenizer.json is needed");
+      sdk::fail(Status::kCannotLoad,
+                "models with this file renumber its tokens, so tokenizer.json is needed");
     }
     SentencePieceOptions options;
     definition_ = read_sentencepiece(bytes, options);
     options.add_prefix = flag_or(config_, "add_prefix_space", options.add_prefix);
     options.prefix_after_special = flag_or(config_, "legacy", true);
     description_.steps = sentencepiece_steps(options);
-    adds_bos_ = description_.algorithm.name == kSentencePieceBpe && definition_.special_tokens.contains("bos_token");
+    adds_bos_ =
+        description_.algorithm.name == kSentencePieceBpe && definition_.special_tokens.contains("bos_token");
     if (family_ != "t5") return;
     adds_eos_ = true;
     const Json& stated = member(config_, "extra_ids");
@@ -139,7 +150,8 @@ class FolderReader {
   // The class of the tokenizer stands for its pipeline.
   void choose_split() {
     native_.why_no_split = "vocab.json holds no split pattern, and no known tokenizer_class stands for one";
-    if (family_ == "gpt2" || family_ == "roberta" || family_ == "bart") set_split(description_, *find_split("gpt-2"));
+    if (family_ == "gpt2" || family_ == "roberta" || family_ == "bart")
+      set_split(description_, *find_split("gpt-2"));
     if (family_ == "qwen2") set_split(description_, *find_split("qwen2"));
     for (sdk::Step& step : description_.steps) {
       if (step.name != "pre_tokenizer.ByteLevel") continue;
@@ -152,7 +164,8 @@ class FolderReader {
     definition_ = read_vocab_lines(text);
     const Json& stated = member(config_, "unk_token");
     const std::string unknown = stated.is_null() ? "[UNK]" : content_of(stated, "unk_token");
-    if (definition_.find(unknown) == sdk::kNoToken) sdk::fail(Status::kMalformed, "it lacks the token ", unknown);
+    if (definition_.find(unknown) == sdk::kNoToken)
+      sdk::fail(Status::kMalformed, "it lacks the token ", unknown);
     description_.algorithm = wordpiece_algorithm(definition_.find(unknown));
     const bool lowercase = flag_or(config_, "do_lower_case", true);
     description_.steps = bert_steps(lowercase, flag_or(config_, "strip_accents", lowercase),
@@ -160,12 +173,14 @@ class FolderReader {
   }
 
   bool is_added(int64_t token) const {
-    return static_cast<size_t>(token) < description_.flags.size() && (description_.flags[token] & APRH_TOKEN_ADDED) != 0;
+    return static_cast<size_t>(token) < description_.flags.size() &&
+           (description_.flags[token] & APRH_TOKEN_ADDED) != 0;
   }
 
   void read_added_tokens() {
     sdk::with_subject("tokenizer_config.json", [&] {
-      for (const auto& [key, entry] : object_of(member(config_, "added_tokens_decoder"), "added_tokens_decoder")) {
+      for (const auto& [key, entry] :
+           object_of(member(config_, "added_tokens_decoder"), "added_tokens_decoder")) {
         int64_t token = -1;
         if (std::from_chars(key.data(), key.data() + key.size(), token).ptr != key.data() + key.size()) {
           sdk::fail(Status::kMalformed, "'", key, "' is not a token id");
@@ -188,9 +203,18 @@ class FolderReader {
     if (family_ == "gpt2") return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
     if (family_ == "qwen2") return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
     if (description_.algorithm.name == kWordPiece) {
-      return {{"unk_token", "[UNK]"}, {"sep_token", "[SEP]"}, {"pad_token", "[PAD]"}, {"cls_token", "[CLS]"}, {"mask_token", "[MASK]"}};
+      return {{"unk_token", "[UNK]"},
+              {"sep_token", "[SEP]"},
+              {"pad_token", "[PAD]"},
+              {"cls_token", "[CLS]"},
+              {"mask_token", "[MASK]"}};
     }
-    if (declared_ || adds_eos_) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}, {"pad_token", "<pad>"}, {"mask_token", "<mask>"}};
+    if (declared_ || adds_eos_)
+      return {{"bos_token", "<s>"},
+              {"eos_token", "</s>"},
+              {"unk_token", "<unk>"},
+              {"pad_token", "<pad>"},
+              {"mask_token", "<mask>"}};
     return {};
   }
 
@@ -207,7 +231,8 @@ class FolderReader {
           roles.erase(key);
           if (!value.is_null()) named.push_back(roles[key] = content_of(value, key));
         } else if (key == "extra_special_tokens" && value.is_object()) {
-          for (const auto& [role, token] : object_of(value, key)) named.push_back(roles[role] = content_of(token, role));
+          for (const auto& [role, token] : object_of(value, key))
+            named.push_back(roles[role] = content_of(token, role));
         } else if (key == "additional_special_tokens" || key == "extra_special_tokens") {
           for (const Json& token : array_of(value, key)) named.push_back(content_of(token, key));
         }
@@ -235,15 +260,18 @@ class FolderReader {
 
   void add_end(std::vector<int32_t>& end, const std::string& role) const {
     const int32_t token = definition_.find_special(role);
-    if (token == sdk::kNoToken) sdk::fail(Status::kMalformed, "every text is to get the ", role, ", but there is none");
+    if (token == sdk::kNoToken)
+      sdk::fail(Status::kMalformed, "every text is to get the ", role, ", but there is none");
     end.push_back(token);
   }
 
   // Only tokenizer.json says for itself what goes around a text.
   void complete_pipeline() {
     const bool bert = description_.algorithm.name == kWordPiece;
-    if (bert || flag_or(config_, "add_bos_token", adds_bos_)) add_end(description_.prefix, bert ? "cls_token" : "bos_token");
-    if (bert || flag_or(config_, "add_eos_token", adds_eos_)) add_end(description_.suffix, bert ? "sep_token" : "eos_token");
+    if (bert || flag_or(config_, "add_bos_token", adds_bos_))
+      add_end(description_.prefix, bert ? "cls_token" : "bos_token");
+    if (bert || flag_or(config_, "add_eos_token", adds_eos_))
+      add_end(description_.suffix, bert ? "sep_token" : "eos_token");
   }
 
   void add_stop_tokens(const Json& file, std::string_view name) {
@@ -251,22 +279,16 @@ class FolderReader {
     const std::string what = sdk::concat(name, ": eos_token_id");
     for (const Json& id : ids) {  // One id, or an array.
       const int64_t token = integer_of(id, what);
-      if (token != -1) definition_.stop_tokens.push_back(checked_token(description_, token, what));
+      // Where a manifest file is needed, it may yet add the token. It is checked after that.
+      const bool pending = lacks_split(description_) && token >= 0 && token < kMaxTokens;
+      if (token == -1) continue;
+      definition_.stop_tokens.push_back(pending ? token : checked_token(description_, token, what));
     }
   }
 
   void read_stop_tokens() {
     const int32_t end = definition_.find_special("eos_token");
     if (end != sdk::kNoToken) definition_.stop_tokens.push_back(end);
-    // Its special tokens may be yet to come, from a manifest file.
-    if (lacks_split(description_) && description_.algorithm.flag("ignore_merges")) {
-      for (const Json& file : {json("generation_config.json"), model_}) {
-        for (const Json& id : member(file, "eos_token_id")) {
-          definition_.stop_tokens.push_back(std::clamp<int64_t>(integer_of(id, "eos_token_id"), -1, kMaxTokens));
-        }
-      }
-      return;
-    }
     add_stop_tokens(json("generation_config.json"), "generation_config.json");
     add_stop_tokens(model_, "config.json");
     add_stop_tokens(member(model_, "text_config"), "config.json");

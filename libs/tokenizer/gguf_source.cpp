@@ -38,7 +38,8 @@ class GgufReader {
 
   void require_count(std::string_view key, size_t count) const {
     if (count == description_.pieces.size()) return;
-    sdk::fail(Status::kMalformed, key, " has ", count, " entries for ", description_.pieces.size(), " tokens");
+    sdk::fail(Status::kMalformed, key, " has ", count, " entries for ", description_.pieces.size(),
+              " tokens");
   }
 
   void read_tokens() {
@@ -55,7 +56,8 @@ class GgufReader {
       }
       const auto type = static_cast<TokenType>(types[token]);
       // Converters have given the rows past the vocabulary several types.
-      if (type == TokenType::kUnused || (piece.starts_with("[PAD") && piece == concat("[PAD", token, ']'))) continue;
+      if (type == TokenType::kUnused || (piece.starts_with("[PAD") && piece == concat("[PAD", token, ']')))
+        continue;
       uint8_t flags = APRH_TOKEN_LEARNED;
       if (type == TokenType::kUnknown || type == TokenType::kControl) flags |= kSpecial;
       if (type == TokenType::kUserDefined) flags |= APRH_TOKEN_ADDED;
@@ -101,7 +103,8 @@ class GgufReader {
     require_count("tokenizer.ggml.scores", scores.size());
     const SentencePieceOptions options{read_charsmap(), flag("remove_extra_whitespaces", false),
                                        flag("add_space_prefix", !unigram)};
-    const bool like_t5 = unigram && options.remove_extra_spaces && options.add_prefix && !options.charsmap.empty();
+    const bool like_t5 =
+        unigram && options.remove_extra_spaces && options.add_prefix && !options.charsmap.empty();
     description_.steps = like_t5 ? t5_steps(options.charsmap) : sentencepiece_steps(options);
     description_.algorithm = unigram ? sdk::Step{std::string(kUnigram)} : bpe_algorithm(kSentencePieceBpe);
     auto& attributes = description_.algorithm.attributes;
@@ -123,7 +126,8 @@ class GgufReader {
     description_.steps = bert_steps(lowercase, flag("normalizer.strip_accents", lowercase));
     for (size_t token = 0; token < description_.pieces.size(); ++token) {
       std::string& piece = description_.pieces[token];
-      if (description_.flags[token] != APRH_TOKEN_LEARNED || (piece.starts_with('[') && piece.ends_with(']'))) continue;
+      if (description_.flags[token] != APRH_TOKEN_LEARNED || (piece.starts_with('[') && piece.ends_with(']')))
+        continue;
       const bool starts_word = piece.starts_with(sdk::kSpaceMark) && piece != sdk::kSpaceMark;
       piece = starts_word ? piece.substr(sdk::kSpaceMark.size()) : concat("##", piece);
     }
@@ -138,6 +142,14 @@ class GgufReader {
       definition_.special_tokens.emplace(role, description_.pieces[token]);
       description_.flags[token] |= kSpecial;
     }
+    // Early Llama files name none, and count on these places.
+    const std::vector<std::string>& pieces = description_.pieces;
+    if (description_.algorithm.name == kSentencePieceBpe && pieces.size() > 2) {
+      if (pieces[1] == "<s>") definition_.special_tokens.emplace("bos_token", pieces[1]);
+      if (pieces[2] == "</s>" && definition_.special_tokens.emplace("eos_token", pieces[2]).second) {
+        definition_.stop_tokens.push_back(2);
+      }
+    }
     for (const std::string_view key : kGgufStopKeys) {
       if (const auto token = metadata_.integer(key)) {
         definition_.stop_tokens.push_back(checked_token(description_, *token, key));
@@ -145,23 +157,26 @@ class GgufReader {
     }
   }
 
-  void add_end(std::vector<int32_t>& end, std::initializer_list<const char*> roles) const {
+  // Where the file has no such token, only a key that asks for it is an error.
+  void add_end(std::vector<int32_t>& end, std::string_view key, bool usual,
+               std::initializer_list<const char*> roles) const {
+    if (!flag(key, usual)) return;
     for (const char* role : roles) {
-      if (const int32_t token = definition_.find_special(role); token != sdk::kNoToken) return end.push_back(token);
+      const int32_t token = definition_.find_special(role);
+      if (token != sdk::kNoToken) return end.push_back(token);
     }
-    sdk::fail(Status::kMalformed, "every text is to get the ", *roles.begin(), ", but the file names none");
+    if (flag(key, false))
+      sdk::fail(Status::kMalformed, key, " is set, but the file names no ", *roles.begin());
   }
 
   void read_ends(std::string_view model) {
     const KnownSplit* split = find_split(split_name_);
-    const bool bert = model == "bert";
-    if (flag("add_bos_token", bert || model == "llama" || (split != nullptr && split->adds_bos))) {
-      add_end(description_.prefix, {"bos_token", "cls_token"});
-    }
-    if (bert && flag("add_sep_token", true)) {
-      add_end(description_.suffix, {"sep_token", "eos_token"});
-    } else if (flag("add_eos_token", model == "t5")) {
-      add_end(description_.suffix, {"eos_token"});
+    const bool adds_bos = model == "bert" || model == "llama" || (split != nullptr && split->adds_bos);
+    add_end(description_.prefix, "add_bos_token", adds_bos, {"bos_token", "cls_token"});
+    if (model == "bert") {
+      add_end(description_.suffix, "add_sep_token", true, {"sep_token", "eos_token"});
+    } else {
+      add_end(description_.suffix, "add_eos_token", model == "t5", {"eos_token"});
     }
   }
 

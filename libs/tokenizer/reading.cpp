@@ -31,18 +31,20 @@ void supply(const ModelManifest& stated, Definition& definition) {
   Description& description = definition.description;
   const KnownSplit* split = find_split(stated.pre);
   if (!stated.pre.empty() && split == nullptr) {
-    sdk::fail(Status::kCheckFailed, "the pre-tokenizer '", stated.pre, "' is unknown; known are ", known_names());
+    sdk::fail(Status::kCheckFailed, "the pre-tokenizer '", stated.pre, "' is unknown; known are ",
+              known_names());
   }
   for (const auto& [piece, token] : stated.added_tokens) {
     const bool free = static_cast<size_t>(token) >= description.flags.size() || description.flags[token] == 0;
-    if (free || description.pieces[token] == piece) {
-      if (free || (description.flags[token] & APRH_TOKEN_ADDED) == 0) add_token(description, token, piece, kSpecial);
-    }
+    const bool learned = !free && description.flags[token] == APRH_TOKEN_LEARNED;
+    if (free || (learned && description.pieces[token] == piece))
+      add_token(description, token, piece, kSpecial);
   }
   for (const auto& [role, piece] : stated.special_tokens) {
     if (!definition.special_tokens.emplace(role, piece).second) continue;
     const int32_t token = definition.find(piece);
-    if (token == sdk::kNoToken) sdk::fail(Status::kCheckFailed, "its ", role, " '", piece, "' is not in the vocabulary");
+    if (token == sdk::kNoToken)
+      sdk::fail(Status::kCheckFailed, "its ", role, " '", piece, "' is not in the vocabulary");
     description.flags[token] |= kSpecial;
     if (role == "eos_token") definition.stop_tokens.push_back(token);
   }
@@ -58,21 +60,25 @@ void supply(const ModelManifest& stated, Definition& definition) {
 
 [[noreturn]] void ask_for_split(const Native& native, const std::string& manifest_path) {
   const std::string_view published = published_split(native.definition.fingerprint());
-  sdk::fail(Status::kCheckFailed, native.why_no_split, ", and a guess could give wrong tokens. Settle it with these lines in ",
-            manifest_path, " (or in a file named with --manifest):\n\n[tokenizer]\npre = \"",
+  sdk::fail(Status::kCheckFailed, native.why_no_split,
+            ", and a guess could give wrong tokens. Settle it with these lines in ", manifest_path,
+            " (or in a file named with --manifest):\n\n[tokenizer]\npre = \"",
             published.empty() ? "NAME" : published, "\"\n\n",
-            published.empty() ? "" : "That is what this vocabulary was published with. ", "The known names are ",
-            known_names(), ". For another, write pattern = '''REGULAR EXPRESSION''' in place of pre.");
+            published.empty() ? "" : "That is what this vocabulary was published with. ",
+            "The known names are ", known_names(),
+            ". For another, write pattern = '''REGULAR EXPRESSION''' in place of pre.");
 }
 
-ModelManifest derive_manifest(const Definition& definition, const NetworkFacts& network, const ModelManifest& stated) {
+ModelManifest derive_manifest(const Definition& definition, const NetworkFacts& network,
+                              const ModelManifest& stated) {
   const Description& description = definition.description;
-  ModelManifest manifest{.architecture = network.architecture.empty() ? stated.architecture : network.architecture,
-                         .sizes = {network.sizes.begin(), network.sizes.end()},
-                         .algorithm = description.algorithm.name,
-                         .fingerprint = definition.fingerprint(),
-                         .plugin = stated.plugin,
-                         .special_tokens = definition.special_tokens};
+  ModelManifest manifest{
+      .architecture = network.architecture.empty() ? stated.architecture : network.architecture,
+      .sizes = {network.sizes.begin(), network.sizes.end()},
+      .algorithm = description.algorithm.name,
+      .fingerprint = definition.fingerprint(),
+      .plugin = stated.plugin,
+      .special_tokens = definition.special_tokens};
   manifest.sizes["tokens"] = std::ssize(description.pieces);
   for (const sdk::Step& step : description.steps) manifest.steps.push_back(step.name);
 
@@ -88,7 +94,8 @@ ModelManifest derive_manifest(const Definition& definition, const NetworkFacts& 
     }
   }
   for (const auto& [piece, token] : stated.added_tokens) {
-    const bool holds = static_cast<size_t>(token) < description.pieces.size() && description.pieces[token] == piece;
+    const bool holds =
+        static_cast<size_t>(token) < description.pieces.size() && description.pieces[token] == piece;
     if (const int64_t found = holds ? token : definition.find(piece); found != sdk::kNoToken) {
       manifest.added_tokens[piece] = found;
     }
@@ -121,9 +128,11 @@ Native read_native(const sdk::Container& container) {
 
 bool has_tokenizer(const sdk::Container& container) {
   const std::string_view model = container.metadata.text("tokenizer.ggml.model").value_or("none");
-  return (model != "none" && model != "no_vocab") || std::ranges::any_of(container.assets, [](const sdk::Asset& asset) {
-           return is_tokenizer_asset(asset.name) && (asset.name == "tokenizer.json" || asset.name.starts_with("vocab.") ||
-                                                     asset.name.ends_with(".model") || asset.name.ends_with(".tiktoken"));
+  return (model != "none" && model != "no_vocab") ||
+         std::ranges::any_of(container.assets, [](const sdk::Asset& asset) {
+           return is_tokenizer_asset(asset.name) &&
+                  (asset.name == "tokenizer.json" || asset.name.starts_with("vocab.") ||
+                   asset.name.ends_with(".model") || asset.name.ends_with(".tiktoken"));
          });
 }
 

@@ -122,78 +122,31 @@ def assert_same(inputs, actual, expected):
 SCRIPTS = [
     (0x21, 0x7E), (0x61, 0x7A), (0x41, 0x5A), (0xA0, 0x24F), (0x370, 0x3FF), (0x400, 0x4FF), (0x590, 0x5FF),
     (0x600, 0x6FF), (0x900, 0x97F), (0xB80, 0xBFF), (0xE00, 0xE7F), (0x1100, 0x11FF), (0x1E00, 0x1FFF),
-    (0x2000, 0x218F), (0x2460, 0x25FF), (0x3000, 0x30FF), (0x3200, 0x33FF), (0x4E00, 0x9FFF), (0xAC00, 0xD7A3),
+    (0x2000, 0x218F), (0x2460, 0x25FF), (0x3000, 0x30FF), (0x3200, 0x33FF), (0x4E00, 0x9FFF),
     (0xF900, 0xFFFF), (0x1D400, 0x1D7FF), (0x1F1E6, 0x1F1FF), (0x1F300, 0x1FAFF), (0x20000, 0x2FA1F),
     (0x300, 0x36F), (0x0, 0x1F), (0x7F, 0x9F), (0x30, 0x39), (0x80, 0xD7FF), (0x10000, 0x1FFFF),
+    (0xAC00, 0xD7A3),
 ]  # fmt: skip
-WORDS = [
-    "the",
-    "quick",
-    "Brown",
-    "FOX",
-    "brutalist",
-    "tokenization",
-    "unbelievable",
-    "camelCase",
-    "snake_case_name",
-    "it's",
-    "WE'LL",
-    "don't",
-    "I'Ve",
-    "'ſ",
-    "naïve",
-    "Straße",
-    "İstanbul",
-    "ΟΔΟΣ",
-    "Cửa",
-    "Việt",
-    "привет",
-    "你好，世界。",
-    "こんにちは",
-    "안녕하세요",
-    "नमस्ते",
-    "مرحبا",
-    "สวัสดี",
-    "3.14159",
-    "1,000,000",
-    "3333+777",
-    "½",
-    "x²",
-    "ﬁn",
-    "é",
-    "ạ̇",
-    "한",
-    "👨\u200d👩\u200d👧",
-    "👍🏽",
-    "🇫🇷",
-    "❤️",
-    "...",
-    "!!!!",
-    "----",
-    "====",
-    "https://a.b/c?d=e",
-    "i++;",
-    "{}",
-    "</div>",
-    "##",
-    "▁",
-    "▁▁a",
-    "<0x41>",
-    "<|",
-    "|>",
-]
+WORDS = """
+the quick Brown FOX brutalist tokenization unbelievable camelCase snake_case_name it's WE'LL
+don't I'Ve 'ſ naïve Straße İstanbul ΟΔΟΣ Cửa Việt привет 你好，世界。 こんにちは 안녕하세요 नमस्ते مرحبا
+สวัสดี 3.14159 1,000,000 3333+777 ½ x² ﬁn e\u0301 a\u0323\u0307 \u1112\u1161\u11ab
+👨\u200d👩\u200d👧 👍🏽 🇫🇷 ❤\ufe0f ... !!!! ---- ==== https://a.b/c?d=e i++; {} </div> ## ▁ ▁▁a
+<0x41> <| |>
+"""
 SPACES = [" "] * 12 + ["", "", "", "\n", "\n", "\t", "\r\n", "\xa0", "\u3000", "\u2028", "\u180e", "\x85"]
 
 
 def random_texts(count, special_tokens=(), seed=0):
     """Many scripts, emoji, marks, control bytes, digits, runs of whitespace and special tokens."""
     rng = random.Random(seed)
+    words = WORDS.split()
     special_tokens = list(special_tokens) or ["<none>"]
 
     def part():
         kind = rng.random()
         if kind < 0.35:
-            return rng.choice(WORDS)
+            return rng.choice(words)
         if kind < 0.8:
             first, last = rng.choice(SCRIPTS)
             return "".join(chr(rng.randint(first, last)) for _ in range(rng.randint(1, 6)))

@@ -82,6 +82,13 @@ def test_every_eos_of_a_gguf_stops(aprhost, tmp_path):
     assert manifest(aprhost, write_gguf(tmp_path / "m.gguf", keys))["stop_tokens"] == [4, 5, 6]
 
 
+def test_an_early_llama_gguf_names_no_special_ids(aprhost, tmp_path):
+    keys = {"tokens": ["<unk>", "<s>", "</s>", "▁"], "token_type": [2, 3, 3, 1], "scores": [0.0] * 4}
+    model = write_gguf(tmp_path / "m.gguf", {"model": "llama", **keys})
+    assert aprhost.json("tokenize", model, "--add-special", "-p", "xy") == [1, 3, 0]
+    assert manifest(aprhost, model)["stop_tokens"] == [2]
+
+
 def test_the_end_of_a_turn_stops_where_a_gguf_names_another_eos(aprhost, tokenizer_source):
     assert manifest(aprhost, tokenizer_source("phi-3.gguf"))["stop_tokens"] == [32000, 32007]
 
