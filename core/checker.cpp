@@ -18,8 +18,9 @@ Verdict judge(const PluginManifest& plugin, const ModelManifest& model) {
   const auto refuse = [&](std::string reason) { return Verdict{&plugin, false, std::move(reason)}; };
   if (!lists(plugin.interfaces, APRH_TOKENIZER_ID)) return refuse("it does not serve " APRH_TOKENIZER_ID);
   if (!lists(plugin.algorithms, model.algorithm)) {
-    return refuse(concat("it implements ", plugin.algorithms.empty() ? "nothing" : sdk::join(plugin.algorithms),
-                         ", not ", model.algorithm));
+    return refuse(concat("it implements ",
+                         plugin.algorithms.empty() ? "nothing" : sdk::join(plugin.algorithms), ", not ",
+                         model.algorithm));
   }
   std::vector<std::string> missing;
   for (const std::string& step : model.steps) {
@@ -35,7 +36,8 @@ Verdict judge(const PluginManifest& plugin, const ModelManifest& model) {
 }  // namespace
 
 Checker::Checker(const Registry& registry, const ModelManifest& model) {
-  for (const PluginManifest* plugin : registry.of_kind("tokenizer")) verdicts_.push_back(judge(*plugin, model));
+  for (const PluginManifest* plugin : registry.of_kind("tokenizer"))
+    verdicts_.push_back(judge(*plugin, model));
 
   const bool added_matches =
       std::ranges::any_of(verdicts_, [](const Verdict& v) { return v.usable && v.plugin->added; });
@@ -48,17 +50,20 @@ Checker::Checker(const Registry& registry, const ModelManifest& model) {
   }
 
   if (matches.size() > 1) {
-    refusal_ = concat("a tie: the tokenizer plugins ", sdk::join(matches, " and "),
-                      " match equally; pin one in a manifest file:\n\n[tokenizer]\nplugin = \"", matches[0], '"');
+    refusal_ =
+        concat("a tie: the tokenizer plugins ", sdk::join(matches, " and "),
+               " match equally; pin one in a manifest file:\n\n[tokenizer]\nplugin = \"", matches[0], '"');
     for (Verdict& verdict : verdicts_) {
-      if (verdict.usable) verdict = {verdict.plugin, false, concat("a tie between ", sdk::join(matches, " and "))};
+      if (verdict.usable)
+        verdict = {verdict.plugin, false, concat("a tie between ", sdk::join(matches, " and "))};
     }
   } else if (matches.empty()) {
     refusal_ = concat("no tokenizer plugin matches. The model needs the algorithm ", model.algorithm,
                       model.steps.empty() ? "" : " with the steps ", sdk::join(model.steps),
                       model.plugin.empty() ? "" : ", from the plugin ", model.plugin, "; ",
                       registry.describe_installed("tokenizer"));
-    for (const Verdict& verdict : verdicts_) refusal_ += concat("\n  ", verdict.plugin->id, ": ", verdict.reason);
+    for (const Verdict& verdict : verdicts_)
+      refusal_ += concat("\n  ", verdict.plugin->id, ": ", verdict.reason);
   }
 }
 

@@ -36,7 +36,8 @@ template <class Value>
 std::map<std::string, Value> read_map(const toml::table& parent, std::string_view key) {
   const toml::table table = section(parent, key);
   std::map<std::string, Value> values;
-  for (const auto& entry : table) values.emplace(entry.first.str(), *toml_value<Value>(table, entry.first.str()));
+  for (const auto& entry : table)
+    values.emplace(entry.first.str(), *toml_value<Value>(table, entry.first.str()));
   return values;
 }
 
@@ -102,8 +103,8 @@ std::string ModelManifest::to_toml() const {
 
   const toml::table root{{"model", std::move(model)}, {"tokenizer", std::move(tokenizer)}};
   std::ostringstream out;
-  out << toml::toml_formatter(root, toml::format_flags::allow_unicode_strings |
-                                        toml::format_flags::indent_array_elements)
+  out << toml::toml_formatter(
+             root, toml::format_flags::allow_unicode_strings | toml::format_flags::indent_array_elements)
       << '\n';
   return out.str();
 }

@@ -56,7 +56,8 @@ Tokenizer::Tokenizer(const Permit& permit, std::shared_ptr<const sdk::TokenizerD
   aprh_tokenizer* handle = nullptr;
   sdk::with_subject(sdk::concat("tokenizer plugin '", permit.plugin().id, "'"),
                     [&] { sdk::call(api.open, sdk::AbiTokenizerDescription(*description).get(), &handle); });
-  state_ = std::make_shared<State>(State{permit.plugin().id, std::move(description), &api, {handle, api.close}});
+  state_ =
+      std::make_shared<State>(State{permit.plugin().id, std::move(description), &api, {handle, api.close}});
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {

@@ -38,7 +38,8 @@ const Registration kRegistration([] {
   return Command{.name = "manifest",
                  .operands = {"MODEL"},
                  .summary = "Print the model manifest, which decides the tokenizer plugin",
-                 .options = Options{{"json", "", "print JSON, with the stop tokens and chat templates"}} + model_options(),
+                 .options = Options{{"json", "", "print JSON, with the stop tokens and chat templates"}} +
+                            model_options(),
                  .examples = {"aprhost manifest model.gguf"},
                  .run = show_manifest};
 });

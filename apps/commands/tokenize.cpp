@@ -14,14 +14,17 @@ using Clock = std::chrono::steady_clock;
 using sdk::Json;
 using sdk::Status;
 
-double milliseconds(Clock::duration duration) { return std::chrono::duration<double, std::milli>(duration).count(); }
+double milliseconds(Clock::duration duration) {
+  return std::chrono::duration<double, std::milli>(duration).count();
+}
 
 void check_flags(const Invocation& invocation) {
   const bool text = invocation.has("prompt") || invocation.has("file");
   if (int{text} + int{invocation.has("jsonl")} + int{invocation.has("messages")} != 1) {
     sdk::fail(Status::kBadArgument, "give one of -p or -f, --jsonl and --messages");
   }
-  if (invocation.has("prompt") && invocation.has("file")) sdk::fail(Status::kBadArgument, "give -p or -f, not both");
+  if (invocation.has("prompt") && invocation.has("file"))
+    sdk::fail(Status::kBadArgument, "give -p or -f, not both");
   const auto exclude = [&](std::string_view option, std::initializer_list<std::string_view> others) {
     for (const std::string_view other : others) {
       if (invocation.has(option) && invocation.has(other)) {
@@ -31,7 +34,8 @@ void check_flags(const Invocation& invocation) {
   };
   exclude("decode", {"messages", "add-special", "no-parse-special"});
   exclude("messages", {"add-special", "no-parse-special"});
-  for (const std::string_view option : {"no-think", "template-var"}) exclude(option, {"prompt", "file", "jsonl"});
+  for (const std::string_view option : {"no-think", "template-var"})
+    exclude(option, {"prompt", "file", "jsonl"});
 }
 
 // Turns each input into one line of output.
@@ -102,7 +106,8 @@ void code_lines(Coder& coder, const std::string& path, bool decode) {
 // Padding counts: the network can make those ids, and they decode to nothing.
 uint64_t count_ids(const core::ModelFile& file, const tokenizer::NetworkFacts& network, size_t token_count) {
   const sdk::Value* listed = file.container.metadata.find("tokenizer.ggml.tokens");
-  return std::max<uint64_t>({token_count, network.embedding_rows.value_or(0), listed != nullptr ? listed->size() : 0});
+  return std::max<uint64_t>(
+      {token_count, network.embedding_rows.value_or(0), listed != nullptr ? listed->size() : 0});
 }
 
 Status tokenize(const Invocation& invocation) {
@@ -110,7 +115,8 @@ Status tokenize(const Invocation& invocation) {
   const Clock::time_point start = Clock::now();
   const core::ModelFile file = open_model(invocation, invocation.operands()[0], Need::kTokenizerOnly);
   const tokenizer::NetworkFacts network = model::network_facts(file);
-  const auto vocabulary = tokenizer::Vocabulary::load(invocation.registry(), file, network, invocation.text("manifest"));
+  const auto vocabulary =
+      tokenizer::Vocabulary::load(invocation.registry(), file, network, invocation.text("manifest"));
   sdk::debug("loading took ", format_fixed(milliseconds(Clock::now() - start), 3), " ms");
 
   if (invocation.has("messages")) {
@@ -122,7 +128,8 @@ Status tokenize(const Invocation& invocation) {
   if (const auto path = invocation.text("jsonl")) {
     code_lines(coder, *path, invocation.has("decode"));
   } else {
-    const std::string text = invocation.has("file") ? read_text(*invocation.text("file")) : *invocation.text("prompt");
+    const std::string text =
+        invocation.has("file") ? read_text(*invocation.text("file")) : *invocation.text("prompt");
     invocation.has("decode") ? coder.decode(sdk::parse_json(text)) : coder.encode(text);
   }
   coder.finish();

@@ -65,7 +65,8 @@ Difference compare(std::string_view what, const std::map<std::string, std::strin
 
 std::string Definition::fingerprint() const {
   std::string bytes;
-  for (const std::string& piece : description.pieces) bytes.append(piece).push_back('\xFF');  // Never in UTF-8.
+  for (const std::string& piece : description.pieces)
+    bytes.append(piece).push_back('\xFF');  // Never in UTF-8.
   return hash_text(bytes);
 }
 
@@ -85,12 +86,14 @@ int32_t Definition::find_special(const std::string& role) const {
 std::optional<std::string> first_difference(const Definition& a, const Definition& b) {
   const sdk::TokenizerDescription& x = a.description;
   const sdk::TokenizerDescription& y = b.description;
-  if (x.algorithm != y.algorithm) return concat("algorithm: ", show(x.algorithm), " against ", show(y.algorithm));
+  if (x.algorithm != y.algorithm)
+    return concat("algorithm: ", show(x.algorithm), " against ", show(y.algorithm));
   for (const Difference& difference :
        {compare("token", x.pieces, y.pieces), compare("flags of token", x.flags, y.flags),
         compare("score of token", x.scores, y.scores), compare("merge", x.merges, y.merges),
         compare("step", x.steps, y.steps), compare("prefix token", x.prefix, y.prefix),
-        compare("suffix token", x.suffix, y.suffix), compare("special token", a.special_tokens, b.special_tokens),
+        compare("suffix token", x.suffix, y.suffix),
+        compare("special token", a.special_tokens, b.special_tokens),
         compare("stop token", a.stop_tokens, b.stop_tokens),
         compare("chat template", a.chat_templates, b.chat_templates)}) {
     if (difference) return difference;

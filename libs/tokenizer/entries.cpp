@@ -24,7 +24,8 @@ constexpr std::string_view kProbeTexts[] = {
     "3333+777=4110, 1234567.89  1 \u00BD x\u00B2",
     "for (int i = 0; i < n; ++i) {\n        sum += a[i]/2;  // ok\n}\n",
     "\u00E4\u00F6\u00FC\u00DF cafe\u0301 \uFB01n C\u1EEDa Vi\u1EC7t \u041F\u0440\u0438\u0432\u0435\u0442",
-    "\u4F60\u597D\uFF0C\u4E16\u754C \u3053\u3093\u306B\u3061\u306F \uD55C\uAD6D\uC5B4 \u0928\u092E\u0938\u094D\u0924\u0947",
+    "\u4F60\u597D\uFF0C\u4E16\u754C \u3053\u3093\u306B\u3061\u306F \uD55C\uAD6D\uC5B4 "
+    "\u0928\u092E\u0938\u094D\u0924\u0947",
     "\U0001F999 \U0001F468\u200D\U0001F469\u200D\U0001F467"};
 
 void append_value(std::string& out, const sdk::Value& value) {
@@ -73,7 +74,8 @@ Json step_json(const sdk::Step& step) {
 sdk::Step read_step(const Json& json) {
   sdk::Step step{text_of(member(json, "name"), "a step's name")};
   for (const auto& [key, value] : object_of(member(json, "attributes"), "attributes")) {
-    step.attributes[key] = key == "precompiled_charsmap" ? from_base64(text_of(value, key)) : text_of(value, key);
+    step.attributes[key] =
+        key == "precompiled_charsmap" ? from_base64(text_of(value, key)) : text_of(value, key);
   }
   return step;
 }
@@ -96,7 +98,8 @@ std::map<std::string, std::string> read_texts(const Json& json, std::string_view
 
 std::vector<int32_t> merge_tokens(const Description& description) {
   std::vector<int32_t> tokens;
-  for (const aprh_merge& merge : description.merges) tokens.insert(tokens.end(), {merge.left, merge.right, merge.result});
+  for (const aprh_merge& merge : description.merges)
+    tokens.insert(tokens.end(), {merge.left, merge.right, merge.result});
   return tokens;
 }
 
@@ -140,14 +143,16 @@ void read_merges(const Json& entry, std::vector<aprh_merge>& merges) {
   if (entry.contains("merges")) {
     const std::vector<int32_t> tokens = read_numbers(entry, "merges");
     merges.clear();
-    for (size_t i = 0; i + 2 < tokens.size(); i += 3) merges.push_back({tokens[i], tokens[i + 1], tokens[i + 2]});
+    for (size_t i = 0; i + 2 < tokens.size(); i += 3)
+      merges.push_back({tokens[i], tokens[i + 1], tokens[i + 2]});
   } else if (!entry.contains("rank_sizes")) {
     return;
   }
   size_t index = 0;
   uint32_t rank = 0;
   for (const int32_t size : read_numbers(entry, "rank_sizes")) {
-    if (size == 0 || index + size > merges.size()) sdk::fail(Status::kMalformed, "rank_sizes does not fit the merges");
+    if (size == 0 || index + size > merges.size())
+      sdk::fail(Status::kMalformed, "rank_sizes does not fit the merges");
     for (int32_t i = 0; i < size; ++i) merges[index++].rank = rank;
     ++rank;
   }
@@ -158,13 +163,15 @@ void read_entry(const Json& entry, Definition& definition) {
   Description& description = definition.description;
   description.algorithm = read_step(member(entry, "algorithm"));
   description.steps.clear();
-  for (const Json& step : array_of(member(entry, "steps"), "steps")) description.steps.push_back(read_step(step));
+  for (const Json& step : array_of(member(entry, "steps"), "steps"))
+    description.steps.push_back(read_step(step));
   description.prefix = read_numbers(entry, "prefix");
   description.suffix = read_numbers(entry, "suffix");
   definition.special_tokens = read_texts(entry, "special_tokens");
   definition.stop_tokens = read_numbers(entry, "stop_tokens");
   for (const Json& token : array_of(member(entry, "tokens"), "tokens")) {
-    if (!token.is_array() || token.size() != 3) sdk::fail(Status::kMalformed, "a token must be an id, flags and a piece");
+    if (!token.is_array() || token.size() != 3)
+      sdk::fail(Status::kMalformed, "a token must be an id, flags and a piece");
     set_token(description, integer_of(token[0], "an id"), text_of(token[2], "a piece"),
               static_cast<uint8_t>(integer_of(token[1], "flags")));
   }
@@ -197,7 +204,8 @@ Json make_probes(const Vocabulary& vocabulary) {
   const Description& description = vocabulary.definition->description;
   std::vector<std::string> texts(std::begin(kProbeTexts), std::end(kProbeTexts));
   std::string& added = texts.emplace_back();
-  for (size_t token = 0, count = 0; token < description.pieces.size() && count < kMaxProbedAddedTokens; ++token) {
+  for (size_t token = 0, count = 0; token < description.pieces.size() && count < kMaxProbedAddedTokens;
+       ++token) {
     if ((description.flags[token] & APRH_TOKEN_ADDED) == 0) continue;
     added += concat(description.pieces[token], count++ % 2 == 0 ? "user " : "\n");
   }
@@ -218,7 +226,8 @@ void apply_entry(const sdk::Container& container, Definition& definition) {
   sdk::with_subject(kTokenizerEntry, [&] {
     const Json entry = parse_entry(container, kTokenizerEntry);
     if (entry.is_null()) return;
-    if (text_or(entry, "describes", "") == native_fingerprint(container)) return read_entry(entry, definition);
+    if (text_or(entry, "describes", "") == native_fingerprint(container))
+      return read_entry(entry, definition);
     sdk::warn("ignoring the ", kTokenizerEntry, " entry: the tokenizer that it describes has been changed");
   });
 }
@@ -237,13 +246,15 @@ void erase_tokenizer(sdk::Container& container) {
 std::vector<std::string> write_native(const Definition& definition, sdk::Container& container,
                                       std::optional<uint64_t> embedding_rows) {
   erase_tokenizer(container);
-  if (container.dialect == sdk::kGgufDialect) return write_gguf(definition, container.metadata, embedding_rows.value_or(0));
+  if (container.dialect == sdk::kGgufDialect)
+    return write_gguf(definition, container.metadata, embedding_rows.value_or(0));
   return write_folder(definition, container);
 }
 
 void write_entries(const Vocabulary& vocabulary, sdk::Container& container) {
   const auto set = [&](std::string_view key, const Json& entry) {
-    container.metadata.set(std::string(key), sdk::Value::of_text(entry.dump(-1, ' ', false, Json::error_handler_t::replace)));
+    container.metadata.set(std::string(key),
+                           sdk::Value::of_text(entry.dump(-1, ' ', false, Json::error_handler_t::replace)));
   };
   set(kTokenizerEntry, make_entry(*vocabulary.definition, container));
   set(kProbesEntry, make_probes(vocabulary));
@@ -258,8 +269,10 @@ size_t replay_probes(const sdk::Container& container, const core::Tokenizer& tok
       const std::vector<int32_t> expected = read_numbers(probe, "tokens");
       const std::vector<int32_t> actual = tokenizer.encode(text, {.add_special = true});
       if (actual == expected) continue;
-      sdk::fail(Status::kCheckFailed, "the tokenizer is not the one that the file was written with: the probe \"",
-                sdk::printable(text), "\" gave [", sdk::join(expected), "] then, and gives [", sdk::join(actual), "] now");
+      sdk::fail(Status::kCheckFailed,
+                "the tokenizer is not the one that the file was written with: the probe \"",
+                sdk::printable(text), "\" gave [", sdk::join(expected), "] then, and gives [",
+                sdk::join(actual), "] now");
     }
     return probes.size();
   });

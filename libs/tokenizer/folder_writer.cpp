@@ -13,7 +13,8 @@ using sdk::concat;
 // cannot say that, so they are split off as words, which `ignore_merges` then takes whole.
 bool splits_verbatim_tokens(const Description& description) {
   return std::ranges::count(description.steps, "normalizer.Prepend", &sdk::Step::name) != 0 &&
-         std::ranges::any_of(description.flags, [](uint8_t flags) { return (flags & APRH_TOKEN_VERBATIM) != 0; });
+         std::ranges::any_of(description.flags,
+                             [](uint8_t flags) { return (flags & APRH_TOKEN_VERBATIM) != 0; });
 }
 
 sdk::Step verbatim_split(const Description& description) {
@@ -27,7 +28,8 @@ sdk::Step verbatim_split(const Description& description) {
     }
   }
   std::ranges::stable_sort(pieces, std::greater(), [](const std::string& piece) { return piece.size(); });
-  return {"pre_tokenizer.Split", {{"regex", sdk::join(pieces, "|")}, {"behavior", "Isolated"}, {"invert", "false"}}};
+  return {"pre_tokenizer.Split",
+          {{"regex", sdk::join(pieces, "|")}, {"behavior", "Isolated"}, {"invert", "false"}}};
 }
 
 // The library numbers the added tokens that its model lacks from the model's size, so only those at the end
@@ -49,7 +51,8 @@ Json vocabulary_json(const Description& description) {
   for (size_t token = 0; token < size; ++token) {
     const std::string& piece = description.pieces[token];
     if (!description.scores.empty()) {
-      scored.push_back(Json::array({piece.empty() ? concat("[PAD", token, ']') : piece, description.scores[token]}));
+      scored.push_back(
+          Json::array({piece.empty() ? concat("[PAD", token, ']') : piece, description.scores[token]}));
     } else if (!piece.empty()) {
       numbered.emplace_back(piece, token);  // Unlike operator[], this does not search the keys.
     }
@@ -59,7 +62,8 @@ Json vocabulary_json(const Description& description) {
 
 Json model_json(const Description& description) {
   const sdk::Step& algorithm = description.algorithm;
-  const Json unknown = algorithm.has("unk_id") ? Json(description.pieces[algorithm.integer("unk_id")]) : Json();
+  const Json unknown =
+      algorithm.has("unk_id") ? Json(description.pieces[algorithm.integer("unk_id")]) : Json();
   Json model;
   if (algorithm.name == kByteBpe || algorithm.name == kSentencePieceBpe) {
     model["type"] = "BPE";
@@ -82,7 +86,8 @@ Json model_json(const Description& description) {
     model["continuing_subword_prefix"] = algorithm.text("continuing_subword_prefix");
     model["max_input_chars_per_word"] = algorithm.integer("max_input_chars_per_word");
   } else {
-    sdk::fail(sdk::Status::kCannotLoad, "tokenizer.json cannot be written for the algorithm ", algorithm.name);
+    sdk::fail(sdk::Status::kCannotLoad, "tokenizer.json cannot be written for the algorithm ",
+              algorithm.name);
   }
   model["vocab"] = vocabulary_json(description);
   return model;
@@ -134,7 +139,8 @@ Json tokenizer_json(const Description& description) {
   Json root;
   root["version"] = "1.0";
   root["added_tokens"] = std::move(added);
-  for (const Stage stage : {kNormalizers, kPreTokenizers, kDecoders}) root[stage.name] = steps_to_json(steps, stage);
+  for (const Stage stage : {kNormalizers, kPreTokenizers, kDecoders})
+    root[stage.name] = steps_to_json(steps, stage);
   root[kPostProcessors.name] = post_processor_json(description);
   root["model"] = model_json(description);
   return root;
@@ -184,8 +190,10 @@ std::vector<std::string> write_folder(const Definition& definition, sdk::Contain
             generation_json(definition, container.find_asset("generation_config.json")), 2);
   std::vector<std::string> notes;
   for (const sdk::Step& step : definition.description.steps) {
-    if (step.has("longest_match")) notes.emplace_back("transformers will normalize some combining marks in another way");
-    if (step.name.starts_with("post_processor.")) notes.push_back(concat("transformers will not run ", step.name));
+    if (step.has("longest_match"))
+      notes.emplace_back("transformers will normalize some combining marks in another way");
+    if (step.name.starts_with("post_processor."))
+      notes.push_back(concat("transformers will not run ", step.name));
   }
   return notes;
 }

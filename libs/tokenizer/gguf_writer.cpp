@@ -42,7 +42,8 @@ class GgufWriter {
     } else if (is(kWordPiece)) {
       write_wordpiece();
     } else {
-      sdk::fail(sdk::Status::kCannotLoad, "GGUF cannot hold a tokenizer with the algorithm ", description_.algorithm.name);
+      sdk::fail(sdk::Status::kCannotLoad, "GGUF cannot hold a tokenizer with the algorithm ",
+                description_.algorithm.name);
     }
     write_tokens();
     write_special_tokens();
@@ -52,7 +53,9 @@ class GgufWriter {
 
  private:
   bool is(std::string_view algorithm) const { return description_.algorithm.name == algorithm; }
-  void set(std::string_view name, Value value) { metadata_.set(concat("tokenizer.ggml.", name), std::move(value)); }
+  void set(std::string_view name, Value value) {
+    metadata_.set(concat("tokenizer.ggml.", name), std::move(value));
+  }
 
   const sdk::Step* find_step(std::string_view name) const {
     const auto step = std::ranges::find(description_.steps, name, &sdk::Step::name);
@@ -76,7 +79,8 @@ class GgufWriter {
     if (split == nullptr) {
       notes_.emplace_back("llama.cpp will refuse the file: GGUF has no name for its pre-tokenizer");
     } else {
-      note_steps({"pre_tokenizer.ByteLevel", "pre_tokenizer.Split", "pre_tokenizer.Digits", "pre_tokenizer.Punctuation"});
+      note_steps({"pre_tokenizer.ByteLevel", "pre_tokenizer.Split", "pre_tokenizer.Digits",
+                  "pre_tokenizer.Punctuation"});
     }
     std::vector<std::string> lines;
     lines.reserve(description_.merges.size());
@@ -89,8 +93,9 @@ class GgufWriter {
   void write_sentencepiece() {
     set("model", Value::of_text(is(kUnigram) ? "t5" : "llama"));
     set("pre", Value::of_text("default"));
-    std::vector<float> scores = is(kUnigram) ? std::vector<float>(description_.scores.begin(), description_.scores.end())
-                                             : scores_of_merges(description_);
+    std::vector<float> scores =
+        is(kUnigram) ? std::vector<float>(description_.scores.begin(), description_.scores.end())
+                     : scores_of_merges(description_);
     scores.resize(row_count_, std::ranges::min(scores));
     set("scores", Value::of_numbers(scores));
 
@@ -99,7 +104,8 @@ class GgufWriter {
     set("add_space_prefix", Value::of(scheme != "never" || find_step("normalizer.Prepend") != nullptr));
     if (scheme == "first") notes_.emplace_back("llama.cpp will add a space after each special token");
     const bool trims = std::ranges::any_of(description_.steps, [](const sdk::Step& step) {
-      return step.name == "pre_tokenizer.WhitespaceSplit" || (step.has("regex") && step.text("regex") == " {2,}");
+      return step.name == "pre_tokenizer.WhitespaceSplit" ||
+             (step.has("regex") && step.text("regex") == " {2,}");
     });
     if (trims) set("remove_extra_whitespaces", Value::of(true));
     if (const sdk::Step* step = find_step("normalizer.Precompiled")) {
@@ -107,8 +113,8 @@ class GgufWriter {
       set("precompiled_charsmap", Value::of_numbers(std::vector<uint8_t>(map.begin(), map.end())));
     }
     if (trims && !is(kUnigram)) notes_.emplace_back("llama.cpp will keep repeated spaces");
-    note_steps({"normalizer.Prepend", "normalizer.Replace", "pre_tokenizer.Metaspace", "pre_tokenizer.WhitespaceSplit",
-                is(kUnigram) ? "normalizer.Precompiled" : ""});
+    note_steps({"normalizer.Prepend", "normalizer.Replace", "pre_tokenizer.Metaspace",
+                "pre_tokenizer.WhitespaceSplit", is(kUnigram) ? "normalizer.Precompiled" : ""});
   }
 
   void write_wordpiece() {
@@ -125,20 +131,24 @@ class GgufWriter {
     const sdk::Step& algorithm = description_.algorithm;
     if (flags == 0) return TokenType::kUnused;
     const bool sentencepiece = is(kSentencePieceBpe) || is(kUnigram);
-    if (sentencepiece && algorithm.has("unk_id") && algorithm.integer("unk_id") == token) return TokenType::kUnknown;
+    if (sentencepiece && algorithm.has("unk_id") && algorithm.integer("unk_id") == token)
+      return TokenType::kUnknown;
     if ((flags & APRH_TOKEN_SPECIAL) != 0) return TokenType::kControl;
     if ((flags & APRH_TOKEN_ADDED) != 0) return TokenType::kUserDefined;
-    return sentencepiece && sdk::fallback_byte(description_.pieces[token]) ? TokenType::kByte : TokenType::kNormal;
+    return sentencepiece && sdk::fallback_byte(description_.pieces[token]) ? TokenType::kByte
+                                                                           : TokenType::kNormal;
   }
 
   std::string spelling_of(int32_t token, TokenType type) const {
     if (type == TokenType::kUnused) return concat("[PAD", token, ']');
     const std::string& piece = description_.pieces[token];
     // llama.cpp looks for these in the raw text.
-    if ((description_.flags[token] & APRH_TOKEN_VERBATIM) != 0) return sdk::replace_all(piece, sdk::kSpaceMark, " ");
+    if ((description_.flags[token] & APRH_TOKEN_VERBATIM) != 0)
+      return sdk::replace_all(piece, sdk::kSpaceMark, " ");
     if (!is(kWordPiece) || type != TokenType::kNormal) return piece;
     const std::string& prefix = description_.algorithm.text("continuing_subword_prefix");
-    return piece.starts_with(prefix) && piece != prefix ? piece.substr(prefix.size()) : concat(sdk::kSpaceMark, piece);
+    return piece.starts_with(prefix) && piece != prefix ? piece.substr(prefix.size())
+                                                        : concat(sdk::kSpaceMark, piece);
   }
 
   void write_tokens() {
@@ -159,11 +169,13 @@ class GgufWriter {
 
   void write_special_tokens() {
     std::map<std::string_view, int32_t> tokens;  // By role.
-    for (const auto& entry : kGgufSpecialTokens) tokens[entry.first] = definition_.find_special(std::string(entry.first));
+    for (const auto& entry : kGgufSpecialTokens)
+      tokens[entry.first] = definition_.find_special(std::string(entry.first));
     std::vector<int32_t> stops = definition_.stop_tokens;
     if (description_.algorithm.has("unk_id")) tokens["unk_token"] = description_.algorithm.integer("unk_id");
     if (!description_.prefix.empty()) tokens["bos_token"] = description_.prefix.front();
-    if (!description_.suffix.empty()) tokens[is(kWordPiece) ? "sep_token" : "eos_token"] = description_.suffix.back();
+    if (!description_.suffix.empty())
+      tokens[is(kWordPiece) ? "sep_token" : "eos_token"] = description_.suffix.back();
     if (tokens["eos_token"] == sdk::kNoToken && !stops.empty()) tokens["eos_token"] = stops.front();
     for (const auto& [role, key] : kGgufSpecialTokens) {
       if (tokens[role] != sdk::kNoToken) metadata_.set(std::string(key), Value::of<uint32_t>(tokens[role]));
@@ -183,7 +195,8 @@ class GgufWriter {
     std::vector<std::string> names;
     for (const auto& [name, source] : definition_.chat_templates) {
       if (name != "default") names.push_back(name);
-      metadata_.set(concat(kGgufTemplateKey, name == "default" ? "" : concat('.', name)), Value::of_text(source));
+      metadata_.set(concat(kGgufTemplateKey, name == "default" ? "" : concat('.', name)),
+                    Value::of_text(source));
     }
     if (!names.empty()) metadata_.set("tokenizer.chat_templates", Value::of_texts(std::move(names)));
   }
@@ -197,7 +210,8 @@ class GgufWriter {
 
 }  // namespace
 
-std::vector<std::string> write_gguf(const Definition& definition, sdk::Metadata& metadata, uint64_t row_count) {
+std::vector<std::string> write_gguf(const Definition& definition, sdk::Metadata& metadata,
+                                    uint64_t row_count) {
   return GgufWriter(definition, metadata, row_count).write();
 }
 

@@ -90,7 +90,8 @@ void read_piece(std::string_view message, Description& description) {
 }
 
 void read_trainer(std::string_view message, Definition& definition) {
-  constexpr std::string_view kAlgorithms[] = {kUnigram, kSentencePieceBpe, "sentencepiece-word", "sentencepiece-char"};
+  constexpr std::string_view kAlgorithms[] = {kUnigram, kSentencePieceBpe, "sentencepiece-word",
+                                              "sentencepiece-char"};
   Description& description = definition.description;
   description.algorithm.name = kUnigram;
   description.algorithm.attributes["byte_fallback"] = "false";
@@ -98,7 +99,8 @@ void read_trainer(std::string_view message, Definition& definition) {
       {"unk_token", "<unk>"}, {"bos_token", "<s>"}, {"eos_token", "</s>"}, {"pad_token", "<pad>"}};
   for (Fields field(message); field.next();) {
     if (field.number == 3) {
-      if (field.value == 0 || field.value > std::size(kAlgorithms)) unsupported(sdk::concat("model type ", field.value));
+      if (field.value == 0 || field.value > std::size(kAlgorithms))
+        unsupported(sdk::concat("model type ", field.value));
       description.algorithm.name = kAlgorithms[field.value - 1];
     }
     if (field.number == 24 && field.value != 0) unsupported("treat_whitespace_as_suffix");
@@ -138,7 +140,8 @@ Definition read_sentencepiece(std::string_view bytes, SentencePieceOptions& opti
     if (field.number == 5 && !read_normalizer(field.bytes).charsmap.empty()) unsupported("denormalizer");
   }
   // They follow the pieces, so a file that was cut between two pieces lacks them.
-  if (!trainer || !normalizer) sdk::fail(Status::kMalformed, "the model is cut short: its settings are missing");
+  if (!trainer || !normalizer)
+    sdk::fail(Status::kMalformed, "the model is cut short: its settings are missing");
   read_trainer(*trainer, definition);
   options = read_normalizer(*normalizer);
   if (description.algorithm.name == kUnigram) description.algorithm.attributes["single_precision"] = "true";

@@ -25,11 +25,13 @@ constexpr Default kDefaults[] = {{"pre_tokenizer.ByteLevel", "use_regex", "true"
                                  {"decoder.Metaspace", "prepend_scheme", "always"}};
 
 constexpr std::string_view kFlagKeys[] = {
-    "add_prefix_space", "clean_text", "cleanup",       "handle_chinese_chars", "individual_digits", "invert",
-    "lowercase",        "split",      "strip_accents", "strip_left",           "strip_right",       "use_regex"};
+    "add_prefix_space",  "clean_text", "cleanup",     "handle_chinese_chars",
+    "individual_digits", "invert",     "lowercase",   "split",
+    "strip_accents",     "strip_left", "strip_right", "use_regex"};
 
 [[noreturn]] void wrong_kind(const Json& value, std::string_view what, std::string_view expected) {
-  sdk::fail(Status::kMalformed, what, " must be ", expected, ", not ", value.is_null() ? "missing" : value.type_name());
+  sdk::fail(Status::kMalformed, what, " must be ", expected, ", not ",
+            value.is_null() ? "missing" : value.type_name());
 }
 
 Step read_step(const Json& json, std::string name) {
@@ -39,7 +41,8 @@ Step read_step(const Json& json, std::string name) {
     if (key == "type" || key == "trim_offsets" || key == "str_rep" || value.is_null()) continue;
     if (key == "pattern" && value.is_object()) {
       const bool regex = value.contains("Regex");
-      attributes[regex ? "regex" : "string"] = text_of(member(value, regex ? "Regex" : "String"), "a pattern");
+      attributes[regex ? "regex" : "string"] =
+          text_of(member(value, regex ? "Regex" : "String"), "a pattern");
     } else if (key == "precompiled_charsmap") {
       attributes[key] = from_base64(text_of(value, key));
     } else {
@@ -76,7 +79,8 @@ bool read_template(const Json& json, Description& description) {
     const std::string& name = text_of(member(member(item, "SpecialToken"), "id"), "a template's token");
     const Json& ids = member(member(member(json, "special_tokens"), name), "ids");
     if (ids.is_null()) sdk::fail(Status::kMalformed, "the post-processor gives no id for '", name, "'");
-    for (const Json& id : array_of(ids, name)) (texts == 0 ? before : after).push_back(token_of(id, description));
+    for (const Json& id : array_of(ids, name))
+      (texts == 0 ? before : after).push_back(token_of(id, description));
   }
   description.prefix.insert(description.prefix.begin(), before.begin(), before.end());
   description.suffix.insert(description.suffix.end(), after.begin(), after.end());
@@ -89,7 +93,8 @@ bool read_post_processor(const Json& json, std::string_view type, Description& d
   if (type != "BertProcessing" && type != "RobertaProcessing") return type == "ByteLevel";
   const auto end_token = [&](std::string_view key) {
     const Json::array_t& pair = array_of(member(json, key), key);
-    if (pair.size() != 2) sdk::fail(Status::kMalformed, "the post-processor's '", key, "' must be a text and an id");
+    if (pair.size() != 2)
+      sdk::fail(Status::kMalformed, "the post-processor's '", key, "' must be a text and an id");
     return token_of(pair[1], description);
   };
   description.prefix.insert(description.prefix.begin(), end_token("cls"));
@@ -101,8 +106,10 @@ void read_stage(const Json& json, Stage stage, Description& description) {
   if (json.is_null()) return;
   const std::string& type = text_of(member(json, "type"), concat("the type of a ", stage.name));
   if (type == "Sequence") {
-    for (const Json& part : array_of(member(json, stage.list), stage.list)) read_stage(part, stage, description);
-  } else if (std::string_view(stage.name) != kPostProcessors.name || !read_post_processor(json, type, description)) {
+    for (const Json& part : array_of(member(json, stage.list), stage.list))
+      read_stage(part, stage, description);
+  } else if (std::string_view(stage.name) != kPostProcessors.name ||
+             !read_post_processor(json, type, description)) {
     Step step = read_step(json, concat(stage.name, '.', type));
     const bool idle = type == "Precompiled" && text_or(json, "precompiled_charsmap", "").empty();
     if (!idle) description.steps.push_back(std::move(step));

@@ -16,14 +16,16 @@ void read_vocabulary(const Json& vocabulary, Description& description) {
       if (!entry.is_array() || entry.size() != 2 || !entry[1].is_number()) {
         sdk::fail(Status::kMalformed, "token ", description.pieces.size(), " must be a piece and a score");
       }
-      set_token(description, std::ssize(description.pieces), text_of(entry[0], "a piece"), APRH_TOKEN_LEARNED);
+      set_token(description, std::ssize(description.pieces), text_of(entry[0], "a piece"),
+                APRH_TOKEN_LEARNED);
       description.scores.push_back(entry[1].get<double>());
     }
   } else {
     for (const auto& [piece, id] : object_of(vocabulary, "the vocabulary")) {
       const int64_t token = integer_of(id, "a token id");
       if (static_cast<size_t>(token) < description.flags.size() && description.flags[token] != 0) {
-        sdk::fail(Status::kMalformed, "'", piece, "' and '", description.pieces[token], "' both have the id ", token);
+        sdk::fail(Status::kMalformed, "'", piece, "' and '", description.pieces[token], "' both have the id ",
+                  token);
       }
       set_token(description, token, piece, APRH_TOKEN_LEARNED);
     }
@@ -40,8 +42,8 @@ std::string type_of(const Json& model) {
 
 void read_bpe(const Json& model, Description& description) {
   // No plugin of ours has these variants, so the checker refuses them by name.
-  const bool affixes =
-      !text_or(model, "continuing_subword_prefix", "").empty() || !text_or(model, "end_of_word_suffix", "").empty();
+  const bool affixes = !text_or(model, "continuing_subword_prefix", "").empty() ||
+                       !text_or(model, "end_of_word_suffix", "").empty();
   const Json& dropout = member(model, "dropout");
   if (affixes || (dropout.is_number() && dropout.get<double>() != 0)) {
     description.algorithm.name = affixes ? "bpe-with-affixes" : "bpe-with-dropout";
@@ -68,7 +70,8 @@ void read_algorithm(const Json& model, Definition& definition) {
   if (type == "BPE") {
     read_bpe(model, description);
   } else if (type == "Unigram") {
-    description.algorithm = {std::string(kUnigram), {{"byte_fallback", flag_text(flag_or(model, "byte_fallback", false))}}};
+    description.algorithm = {std::string(kUnigram),
+                             {{"byte_fallback", flag_text(flag_or(model, "byte_fallback", false))}}};
   } else if (type == "WordPiece") {
     description.algorithm.name = kWordPiece;
     attributes["continuing_subword_prefix"] = text_or(model, "continuing_subword_prefix", "##");
@@ -111,7 +114,8 @@ Definition read_tokenizer_json(std::string_view text) {
     // The library would move it to another id than the file says.
     if (static_cast<size_t>(token) < description.flags.size() && description.flags[token] != 0 &&
         description.pieces[token] != piece) {
-      sdk::fail(Status::kMalformed, "'", piece, "' and '", description.pieces[token], "' both have the id ", token);
+      sdk::fail(Status::kMalformed, "'", piece, "' and '", description.pieces[token], "' both have the id ",
+                token);
     }
     read_added_token(entry, token, description);
   }

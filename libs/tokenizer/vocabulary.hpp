@@ -24,7 +24,8 @@ struct NetworkFacts {
 
 struct Vocabulary {
   // Derives the model manifest, has it checked, and opens the one plugin that matches it. Without
-  // `manifest_path`, a manifest file beside the model is used if there is one. Probes in the file are replayed.
+  // `manifest_path`, a manifest file beside the model is used if there is one. Probes in the file are
+  // replayed.
   static Vocabulary load(const core::Registry& registry, const core::ModelFile& file,
                          const NetworkFacts& network, const std::optional<std::string>& manifest_path);
 

@@ -9,7 +9,8 @@
 
 namespace aprhost::tokenizer {
 
-std::vector<std::string> write_gguf(const Definition& definition, sdk::Metadata& metadata, uint64_t row_count);
+std::vector<std::string> write_gguf(const Definition& definition, sdk::Metadata& metadata,
+                                    uint64_t row_count);
 std::vector<std::string> write_folder(const Definition& definition, sdk::Container& container);
 
 }  // namespace aprhost::tokenizer

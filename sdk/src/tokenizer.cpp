@@ -55,7 +55,8 @@ TokenizerDescription TokenizerDescription::from_abi(const aprh_tokenizer_descrip
                                    .prefix = {abi.prefix, abi.prefix + abi.prefix_count},
                                    .suffix = {abi.suffix, abi.suffix + abi.suffix_count}};
   description.pieces.reserve(abi.token_count);
-  for (const aprh_str piece : std::span(abi.pieces, abi.token_count)) description.pieces.emplace_back(view(piece));
+  for (const aprh_str piece : std::span(abi.pieces, abi.token_count))
+    description.pieces.emplace_back(view(piece));
   if (abi.scores != nullptr) description.scores.assign(abi.scores, abi.scores + abi.token_count);
   for (const aprh_step& step : std::span(abi.steps, abi.step_count)) {
     description.steps.push_back(step_from_abi(step));

@@ -13,7 +13,8 @@ namespace {
 std::vector<std::string> bytes_of_tokens(const sdk::TokenizerDescription& description) {
   std::vector<std::string> bytes;
   bytes.reserve(description.pieces.size());
-  for (const std::string& piece : description.pieces) bytes.push_back(sdk::from_byte_alphabet(piece).value_or(""));
+  for (const std::string& piece : description.pieces)
+    bytes.push_back(sdk::from_byte_alphabet(piece).value_or(""));
   return bytes;
 }
 
@@ -35,7 +36,8 @@ class ByteBpe {
         ignore_merges_(description.algorithm.flag("ignore_merges")),
         merges_whole_(bytes_.size()) {
     description.algorithm.allow_only({"byte_fallback", "fuse_unk", "ignore_merges", "unk_id"});
-    for (int byte = 0; byte < 256; ++byte) byte_tokens_[byte] = index_.find(std::string(1, static_cast<char>(byte)));
+    for (int byte = 0; byte < 256; ++byte)
+      byte_tokens_[byte] = index_.find(std::string(1, static_cast<char>(byte)));
   }
 
   void encode(std::string_view word, Scratch& scratch, Tokens& out) const {
@@ -53,7 +55,8 @@ class ByteBpe {
     }
     const size_t start = out.size();
     merger_.merge(scratch.symbols, scratch.merger, out);
-    if (out.size() == start + 1 && out.back() == whole) merges_whole_[whole].store(true, std::memory_order_relaxed);
+    if (out.size() == start + 1 && out.back() == whole)
+      merges_whole_[whole].store(true, std::memory_order_relaxed);
   }
 
  private:

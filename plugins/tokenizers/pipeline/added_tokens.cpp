@@ -13,7 +13,8 @@ bool is_markup(std::string_view piece) {
   if (sdk::character_at(piece, 0).bytes == piece.size()) return false;
   for (size_t offset = 0; offset < piece.size();) {
     const sdk::Character character = sdk::character_at(piece, offset);
-    if (character.code != kSpaceMark && (is_punctuation(character.code) || is_symbol(character.code))) return true;
+    if (character.code != kSpaceMark && (is_punctuation(character.code) || is_symbol(character.code)))
+      return true;
     offset += character.bytes;
   }
   return false;
@@ -26,7 +27,8 @@ uint32_t last_origin(std::string_view piece, uint8_t flags) {
 }
 
 bool touches_word(std::string_view text, size_t begin, size_t end) {
-  return (begin > 0 && is_word_character(sdk::character_at(text, sdk::previous_character(text, begin)).code)) ||
+  return (begin > 0 &&
+          is_word_character(sdk::character_at(text, sdk::previous_character(text, begin)).code)) ||
          (end < text.size() && is_word_character(sdk::character_at(text, end).code));
 }
 
@@ -45,14 +47,17 @@ const aprh_text_span* forbidding_span(std::span<const aprh_text_span> spans, siz
 AddedTokens::AddedTokens(const sdk::TokenizerDescription& description, const Normalizer* normalizer) {
   for (int32_t token = 0; token < std::ssize(description.pieces); ++token) {
     const uint8_t flags = description.flags[token];
-    if ((flags & APRH_TOKEN_ADDED) == 0 || ((flags & APRH_TOKEN_NORMALIZED) != 0) != (normalizer != nullptr)) continue;
+    if ((flags & APRH_TOKEN_ADDED) == 0 || ((flags & APRH_TOKEN_NORMALIZED) != 0) != (normalizer != nullptr))
+      continue;
     const std::string& piece = description.pieces[token];
     std::string storage;
-    const std::string_view text =
-        normalizer == nullptr || (flags & APRH_TOKEN_VERBATIM) != 0 ? piece : normalizer->apply(piece, storage);
+    const std::string_view text = normalizer == nullptr || (flags & APRH_TOKEN_VERBATIM) != 0
+                                      ? piece
+                                      : normalizer->apply(piece, storage);
     if (text.empty()) continue;
     trie_.insert(text, token);
-    rules_[token] = {flags, last_origin(piece, flags), text.ends_with(piece) ? text.size() - piece.size() : 0};
+    rules_[token] = {flags, last_origin(piece, flags),
+                     text.ends_with(piece) ? text.size() - piece.size() : 0};
     guarded_ |= rules_[token].last_origin != APRH_ORIGIN_MESSAGE;
   }
 }
@@ -70,7 +75,8 @@ std::vector<AddedTokens::Match> AddedTokens::find(std::string_view text,
     if (match.token == sdk::kNoToken) continue;
     offset = match.end;
     const Rule& rule = rules_.at(match.token);
-    if (const auto* span = forbidding_span(spans, match.begin + rule.prefix_bytes, match.end, rule.last_origin)) {
+    if (const auto* span =
+            forbidding_span(spans, match.begin + rule.prefix_bytes, match.end, rule.last_origin)) {
       // A message that ends in half a token must not hide one of the template's.
       offset = span->begin > match.begin ? match.begin + 1 : std::min<size_t>(match.end, span->end);
       continue;

@@ -31,8 +31,8 @@ class AddedTokens {
  private:
   struct Rule {
     uint8_t flags;
-    uint32_t last_origin;   // The last APRH_ORIGIN_* in whose text it is found.
-    size_t prefix_bytes;    // What the normalizer put in front, which any text may supply.
+    uint32_t last_origin;  // The last APRH_ORIGIN_* in whose text it is found.
+    size_t prefix_bytes;   // What the normalizer put in front, which any text may supply.
   };
 
   Trie trie_;

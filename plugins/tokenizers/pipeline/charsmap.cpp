@@ -10,7 +10,9 @@
 namespace aprhost::tokenizers {
 namespace {
 
-[[noreturn]] void damaged() { sdk::fail(sdk::Status::kMalformed, "the precompiled character map is damaged"); }
+[[noreturn]] void damaged() {
+  sdk::fail(sdk::Status::kMalformed, "the precompiled character map is damaged");
+}
 
 // The fields of a unit of the darts-clone library.
 uint32_t child_offset(uint32_t unit) { return (unit >> 10) << ((unit & 0x200) >> 6); }
@@ -44,7 +46,8 @@ Charsmap::Match Charsmap::find(std::string_view text, bool longest) const {
     if (!has_leaf(unit)) continue;
     if (node >= units_.size()) damaged();
     const uint32_t start = leaf_value(units_[node]);
-    if (start >= replacements_.size() || sdk::character_at(replacements_, start).form != sdk::Character::kWhole) {
+    if (start >= replacements_.size() ||
+        sdk::character_at(replacements_, start).form != sdk::Character::kWhole) {
       damaged();
     }
     match = {length, replacements_.c_str() + start};
@@ -69,7 +72,8 @@ std::string Charsmap::apply_by_longest_match(std::string_view text) const {
 
 void Charsmap::append_grapheme(std::string& out, std::string_view grapheme) const {
   constexpr size_t kShortBytes = 5;
-  if (const Match whole = grapheme.size() <= kShortBytes ? find(grapheme, false) : Match{}; whole.bytes != 0) {
+  if (const Match whole = grapheme.size() <= kShortBytes ? find(grapheme, false) : Match{};
+      whole.bytes != 0) {
     out += whole.replacement;
     return;
   }

@@ -49,8 +49,10 @@ void byte_fallback(std::string& text, Stream& stream) {
 
 Stage metaspace(const sdk::Step& step) {
   step.allow_only({"replacement", "prepend_scheme"});
-  return [mark = Pattern::literal(step.text("replacement")), prepends = step.text("prepend_scheme") != "never"](
-             std::string& text, Stream& stream) { text = mark.replace(text, prepends && !stream.follows ? "" : " "); };
+  return [mark = Pattern::literal(step.text("replacement")),
+          prepends = step.text("prepend_scheme") != "never"](std::string& text, Stream& stream) {
+    text = mark.replace(text, prepends && !stream.follows ? "" : " ");
+  };
 }
 
 Stage word_piece(const sdk::Step& step) {
@@ -101,7 +103,8 @@ Decoder::Decoder(const sdk::TokenizerDescription& description) : description_(de
 
 Stage Decoder::make(const sdk::Step& step) {
   const auto require_streaming = [&](bool streams) {
-    if (!streams) sdk::fail(Status::kCannotLoad, step.name, " cannot stream after the tokens have been joined");
+    if (!streams)
+      sdk::fail(Status::kCannotLoad, step.name, " cannot stream after the tokens have been joined");
   };
   if (step.name == "decoder.Replace") {
     step.allow_only({"string", "regex", "content"});
@@ -112,7 +115,8 @@ Stage Decoder::make(const sdk::Step& step) {
   }
   if (step.name == "decoder.Strip") {
     step.allow_only({"content", "start", "stop"});
-    if (!is_one_character(step.text("content"))) sdk::fail(Status::kCannotLoad, step.name, " needs one character");
+    if (!is_one_character(step.text("content")))
+      sdk::fail(Status::kCannotLoad, step.name, " needs one character");
     if (!fused_) return strip_each(step.text("content"), step.integer("start"), step.integer("stop"));
     require_streaming(step.integer("stop") == 0 && !strips_start_);
     strips_start_ = true;

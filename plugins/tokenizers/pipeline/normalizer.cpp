@@ -18,12 +18,14 @@ constexpr std::pair<std::string_view, NormalForm> kForms[] = {{"normalizer.NFC",
                                                               {"normalizer.NFKD", NormalForm::kNfkd}};
 
 // The ideographs that BERT makes words of their own.
-constexpr CodeRange kChinese[] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},   {0x20000, 0x2A6DF},
-                                  {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F}};
+constexpr CodeRange kChinese[] = {{0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},
+                                  {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF},
+                                  {0x2F800, 0x2FA1F}};
 
 bool is_chinese(char32_t code) {
-  return code >= kChinese[0].first &&
-         std::ranges::any_of(kChinese, [&](CodeRange range) { return code >= range.first && code <= range.last; });
+  return code >= kChinese[0].first && std::ranges::any_of(kChinese, [&](CodeRange range) {
+           return code >= range.first && code <= range.last;
+         });
 }
 
 std::string without(std::string_view text, bool (*test)(char32_t)) {
@@ -60,8 +62,10 @@ Function strip(const sdk::Step& step) {
 
 Function precompiled(const sdk::Step& step) {
   step.allow_only({"precompiled_charsmap", "longest_match"});
-  return [map = Charsmap(step.text("precompiled_charsmap")), longest = step.has("longest_match")](
-             std::string_view text) { return longest ? map.apply_by_longest_match(text) : map.apply_by_grapheme(text); };
+  return [map = Charsmap(step.text("precompiled_charsmap")),
+          longest = step.has("longest_match")](std::string_view text) {
+    return longest ? map.apply_by_longest_match(text) : map.apply_by_grapheme(text);
+  };
 }
 
 Function make(const sdk::Step& step) {
@@ -82,9 +86,11 @@ Function make(const sdk::Step& step) {
   }
   step.allow_only({});
   if (step.name == "normalizer.Lowercase") return to_lower_case;
-  if (step.name == "normalizer.StripAccents") return [](std::string_view text) { return without(text, is_mark); };
+  if (step.name == "normalizer.StripAccents")
+    return [](std::string_view text) { return without(text, is_mark); };
   for (const auto& form : kForms) {
-    if (step.name == form.first) return [form](std::string_view text) { return to_normal_form(text, form.second); };
+    if (step.name == form.first)
+      return [form](std::string_view text) { return to_normal_form(text, form.second); };
   }
   sdk::fail(sdk::Status::kCannotLoad, "unknown step ", step.name);
 }

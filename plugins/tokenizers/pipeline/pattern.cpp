@@ -42,7 +42,8 @@ struct Matcher {
   }
 
   std::unique_ptr<pcre2_match_data, Free<pcre2_match_data_free>> data{pcre2_match_data_create(1, nullptr)};
-  std::unique_ptr<pcre2_match_context, Free<pcre2_match_context_free>> context{pcre2_match_context_create(nullptr)};
+  std::unique_ptr<pcre2_match_context, Free<pcre2_match_context_free>> context{
+      pcre2_match_context_create(nullptr)};
   std::unique_ptr<pcre2_jit_stack, Free<pcre2_jit_stack_free>> stack;
   const size_t* bounds = pcre2_get_ovector_pointer(data.get());
 };
@@ -71,7 +72,8 @@ class Pattern::Regex {
                       PCRE2_NO_UTF_CHECK, matcher.data.get(), matcher.context.get());
     } while (result == PCRE2_ERROR_JIT_STACKLIMIT && matcher.enlarge_stack());
     if (result == PCRE2_ERROR_NOMATCH) return nullptr;
-    if (result < 0) sdk::fail(Status::kFailed, "the tokenizer's pattern cannot split this text: ", describe(result));
+    if (result < 0)
+      sdk::fail(Status::kFailed, "the tokenizer's pattern cannot split this text: ", describe(result));
     return matcher.bounds;
   }
 

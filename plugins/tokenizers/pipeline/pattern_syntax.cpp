@@ -45,7 +45,8 @@ class Translator {
   }
 
   void outside_class() {
-    if (rest_.starts_with("}+")) refuse("'+' after a counted repeat, which libraries read in different ways,");
+    if (rest_.starts_with("}+"))
+      refuse("'+' after a counted repeat, which libraries read in different ways,");
     if (rest_.starts_with("(?m") || rest_.starts_with("(?x")) refuse("the option (?m) or (?x)");
     if (take("{,")) {
       out_ += "{0,";
@@ -78,7 +79,8 @@ class Translator {
     } else if (letter == "d" || letter == "D") {
       property("Nd", letter == "D");
     } else if (letter == "w" || letter == "W") {
-      members(concat("\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}", recent("L"), recent("M"), recent("Nd")), letter == "W");
+      members(concat("\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}", recent("L"), recent("M"), recent("Nd")),
+              letter == "W");
     } else if ((letter == "p" || letter == "P") && take("{")) {
       const bool negated = take("^") != (letter == "P");
       property(take_bytes(rest_.find('}')), negated);
@@ -128,6 +130,8 @@ class Translator {
 
 }  // namespace
 
-std::string to_pcre2_syntax(std::string_view pattern, bool recent) { return Translator(pattern, recent).run(); }
+std::string to_pcre2_syntax(std::string_view pattern, bool recent) {
+  return Translator(pattern, recent).run();
+}
 
 }  // namespace aprhost::tokenizers

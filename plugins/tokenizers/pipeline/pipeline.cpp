@@ -14,7 +14,8 @@ Pipeline::Pipeline(const sdk::TokenizerDescription& description, std::string_vie
       pre_tokenizer_(description.steps),
       decoder_(description) {
   if (description.algorithm.name != algorithm) {
-    sdk::fail(sdk::Status::kCannotLoad, "its library implements ", algorithm, ", not ", description.algorithm.name);
+    sdk::fail(sdk::Status::kCannotLoad, "its library implements ", algorithm, ", not ",
+              description.algorithm.name);
   }
   for (const sdk::Step& step : description.steps) {
     const std::string stage = step.name.substr(0, step.name.find('.'));
@@ -24,7 +25,8 @@ Pipeline::Pipeline(const sdk::TokenizerDescription& description, std::string_vie
   }
 }
 
-void Pipeline::encode(const aprh_encode_request& request, Tokens& out, const PreTokenizer::WordSink& words) const {
+void Pipeline::encode(const aprh_encode_request& request, Tokens& out,
+                      const PreTokenizer::WordSink& words) const {
   if (request.add_special != 0) out.insert(out.end(), description_.prefix.begin(), description_.prefix.end());
   size_t done = 0;
   for (const auto& match : raw_tokens_.find(sdk::view(request.text), {request.spans, request.span_count})) {
@@ -39,14 +41,16 @@ void Pipeline::encode(const aprh_encode_request& request, Tokens& out, const Pre
 void Pipeline::encode_stretch(const aprh_encode_request& request, size_t begin, size_t end, Tokens& out,
                               const PreTokenizer::WordSink& words) const {
   std::string storage;
-  const std::string_view text = normalizer_.apply(sdk::view(request.text).substr(begin, end - begin), storage);
+  const std::string_view text =
+      normalizer_.apply(sdk::view(request.text).substr(begin, end - begin), storage);
   std::vector<AddedTokens::Match> matches = normalized_tokens_.find(text, {});
   if (!matches.empty() && normalized_tokens_.guarded() && request.span_count != 0) {
     matches = normalized_tokens_.find(text, normalized_spans(request, begin, end));
   }
   size_t done = 0;
   for (const AddedTokens::Match& match : matches) {
-    if (done < match.begin) pre_tokenizer_.split(text.substr(done, match.begin - done), begin + done == 0, words);
+    if (done < match.begin)
+      pre_tokenizer_.split(text.substr(done, match.begin - done), begin + done == 0, words);
     out.push_back(match.token);
     done = match.end;
   }

@@ -29,7 +29,8 @@ class Pipeline {
   // Of the request's bytes [begin, end), which hold no raw added token.
   void encode_stretch(const aprh_encode_request& request, size_t begin, size_t end, Tokens& out,
                       const PreTokenizer::WordSink& words) const;
-  std::vector<aprh_text_span> normalized_spans(const aprh_encode_request& request, size_t begin, size_t end) const;
+  std::vector<aprh_text_span> normalized_spans(const aprh_encode_request& request, size_t begin,
+                                               size_t end) const;
 
   const sdk::TokenizerDescription& description_;
   Normalizer normalizer_;
@@ -52,14 +53,17 @@ template <class Algorithm>
 class Tokenizer {
  public:
   explicit Tokenizer(sdk::TokenizerDescription description)
-      : description_(std::move(description)), pipeline_(description_, Algorithm::kName), algorithm_(description_) {
+      : description_(std::move(description)),
+        pipeline_(description_, Algorithm::kName),
+        algorithm_(description_) {
     description_.merges = std::vector<aprh_merge>();  // The algorithm has its own table.
   }
 
   Tokens encode(const aprh_encode_request& request) const {
     Tokens tokens;
     typename Algorithm::Scratch scratch;
-    pipeline_.encode(request, tokens, [&](std::string_view word) { algorithm_.encode(word, scratch, tokens); });
+    pipeline_.encode(request, tokens,
+                     [&](std::string_view word) { algorithm_.encode(word, scratch, tokens); });
     return tokens;
   }
 

@@ -52,25 +52,26 @@ bool joins(Behavior behavior, bool previous_matches, bool matches) {
 }
 
 Stage splitter(Pattern pattern, Behavior behavior, bool invert = false) {
-  return [pattern = std::move(pattern), behavior, invert](std::string_view text, bool first, const Rest& rest) {
-    size_t begin = 0;  // The word so far is [begin, end).
-    size_t end = 0;
-    bool previous_matches = false;
-    const auto extend = [&](size_t next_end, bool matches) {
-      if (!joins(behavior, previous_matches, matches)) {
+  return
+      [pattern = std::move(pattern), behavior, invert](std::string_view text, bool first, const Rest& rest) {
+        size_t begin = 0;  // The word so far is [begin, end).
+        size_t end = 0;
+        bool previous_matches = false;
+        const auto extend = [&](size_t next_end, bool matches) {
+          if (!joins(behavior, previous_matches, matches)) {
+            rest(text.substr(begin, end - begin), first && begin == 0);
+            begin = behavior == Behavior::kRemoved && matches ? next_end : end;
+          }
+          end = next_end;
+          previous_matches = matches;
+        };
+        for (Pattern::Search search(pattern, text); search.next();) {
+          if (search.begin != end) extend(search.begin, invert);
+          extend(search.end, !invert);
+        }
+        if (end != text.size()) extend(text.size(), invert);
         rest(text.substr(begin, end - begin), first && begin == 0);
-        begin = behavior == Behavior::kRemoved && matches ? next_end : end;
-      }
-      end = next_end;
-      previous_matches = matches;
-    };
-    for (Pattern::Search search(pattern, text); search.next();) {
-      if (search.begin != end) extend(search.begin, invert);
-      extend(search.end, !invert);
-    }
-    if (end != text.size()) extend(text.size(), invert);
-    rest(text.substr(begin, end - begin), first && begin == 0);
-  };
+      };
 }
 
 Stage prefixer(std::string prefix, bool only_first) {
@@ -92,8 +93,9 @@ PreTokenizer::PreTokenizer(std::span<const sdk::Step> steps) {
       sdk::fail(Status::kCannotLoad, step.name, " after pre_tokenizer.ByteLevel is not supported");
     }
     if (byte_level && !spelled) {
-      stages_.emplace_back(
-          [](std::string_view text, bool first, const Rest& rest) { rest(sdk::to_byte_alphabet(text), first); });
+      stages_.emplace_back([](std::string_view text, bool first, const Rest& rest) {
+        rest(sdk::to_byte_alphabet(text), first);
+      });
       spelled = true;
     }
     add(step);
@@ -141,7 +143,8 @@ void PreTokenizer::add(const sdk::Step& step) {
 void PreTokenizer::add_byte_level(const sdk::Step& step) {
   step.allow_only({"add_prefix_space", "use_regex"});
   if (step.flag("add_prefix_space")) stages_.push_back(prefixer(" ", false));
-  if (step.flag("use_regex")) stages_.push_back(splitter(Pattern::regex(kByteLevelPattern), Behavior::kIsolated));
+  if (step.flag("use_regex"))
+    stages_.push_back(splitter(Pattern::regex(kByteLevelPattern), Behavior::kIsolated));
 }
 
 void PreTokenizer::add_metaspace(const sdk::Step& step) {
@@ -151,8 +154,9 @@ void PreTokenizer::add_metaspace(const sdk::Step& step) {
   if (scheme != "always" && scheme != "first" && scheme != "never") {
     sdk::fail(Status::kCannotLoad, step.name, " has the unknown prepend_scheme '", scheme, "'");
   }
-  stages_.emplace_back(
-      [mark](std::string_view text, bool first, const Rest& rest) { rest(sdk::replace_all(text, " ", mark), first); });
+  stages_.emplace_back([mark](std::string_view text, bool first, const Rest& rest) {
+    rest(sdk::replace_all(text, " ", mark), first);
+  });
   if (scheme != "never") stages_.push_back(prefixer(mark, scheme == "first"));
   if (step.flag("split")) stages_.push_back(splitter(Pattern::literal(mark), Behavior::kMergedWithNext));
 }

@@ -52,14 +52,16 @@ int combining_class(int32_t code) {
 // utf8proc's own entry points sort marks in quadratic time, and know characters that are too new.
 void append_normalized(std::string& out, std::string_view run, NormalForm form, std::vector<int32_t>& codes) {
   const bool compatible = form == NormalForm::kNfkc || form == NormalForm::kNfkd;
-  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0));
+  const auto options =
+      static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0));
   codes.clear();
   for (size_t offset = 0; offset < run.size();) {
     const sdk::Character character = sdk::character_at(run, offset);
     offset += character.bytes;
     int32_t parts[18] = {static_cast<int32_t>(character.code)};  // U+FDFA has the most.
     const bool changes = set_of<kNormalizable>().contains(character.code);
-    const auto count = changes ? utf8proc_decompose_char(parts[0], parts, std::size(parts), options, nullptr) : 1;
+    const auto count =
+        changes ? utf8proc_decompose_char(parts[0], parts, std::size(parts), options, nullptr) : 1;
     codes.insert(codes.end(), parts, parts + count);
   }
   for (auto marks = codes.begin(); marks != codes.end();) {
@@ -68,8 +70,8 @@ void append_normalized(std::string& out, std::string_view run, NormalForm form, 
     marks = starter == codes.end() ? starter : starter + 1;
   }
   if (form == NormalForm::kNfc || form == NormalForm::kNfkc) {
-    codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes),
-                                          static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE)));
+    codes.resize(utf8proc_normalize_utf32(
+        codes.data(), std::ssize(codes), static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE)));
   }
   for (const int32_t code : codes) sdk::append_character(out, code);
 }

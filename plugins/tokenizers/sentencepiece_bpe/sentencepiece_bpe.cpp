@@ -93,5 +93,6 @@ class SentencePieceBpe {
 }  // namespace
 }  // namespace aprhost::tokenizers
 
-APRH_PLUGIN(APRH_TOKENIZER_ID,
-            aprhost::sdk::tokenizer_api<aprhost::tokenizers::Tokenizer<aprhost::tokenizers::SentencePieceBpe>>())
+APRH_PLUGIN(
+    APRH_TOKENIZER_ID,
+    aprhost::sdk::tokenizer_api<aprhost::tokenizers::Tokenizer<aprhost::tokenizers::SentencePieceBpe>>())

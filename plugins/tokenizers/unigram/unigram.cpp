@@ -70,7 +70,8 @@ class Unigram {
       const auto offer = [&](int32_t token, size_t byte_count, double piece_score) {
         const double score = rounded(paths[begin].score + piece_score);
         Path& path = paths[begin + byte_count];
-        if (path.piece_bytes == 0 || score > path.score) path = {score, static_cast<uint32_t>(byte_count), token};
+        if (path.piece_bytes == 0 || score > path.score)
+          path = {score, static_cast<uint32_t>(byte_count), token};
       };
       bool known = false;
       trie_.for_each_prefix(word.substr(begin), [&](int32_t token, size_t byte_count) {
