@@ -39,7 +39,7 @@ std::string show(const Names& names) {
 struct Split {
   static std::optional<Split> of(const std::string& name) {
     constexpr std::string_view kPattern = "-#####-of-#####.gguf";
-    const auto fits = [](char wanted, unsigned char c) {
+    const auto fits = [](unsigned char wanted, unsigned char c) {
       return wanted == '#' ? std::isdigit(c) != 0 : wanted == c;
     };
     if (name.size() < kPattern.size()) return std::nullopt;

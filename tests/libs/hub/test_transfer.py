@@ -140,7 +140,7 @@ def test_a_full_disk_is_an_io_error(aprhost, cache):
 
 
 def test_processes_wait_for_huggingface_hubs_lock_and_download_once(aprhost, hub, cache):
-    with FileLock(cache.parent / ".locks" / cache.name / f"{HASH}.lock", preserve_lock_file=True):
+    with FileLock(cache.parent / ".locks" / cache.name / f"{HASH}.lock"):
         processes = [start(aprhost, stderr=subprocess.PIPE) for _ in range(3)]
         for process in processes:
             assert b"waiting for another process" in process.stderr.readline()
