@@ -16,7 +16,7 @@ template <class Narrow>
 void store_halves(const TensorType& type, std::span<const float> values, std::byte* out, Narrow narrow,
                   float overflow) {
   const auto overflows = [=](float value) {
-    return (std::abs(value) >= overflow) & (std::abs(value) < INFINITY);
+    return std::abs(value) >= overflow && std::abs(value) < INFINITY;
   };
   unsigned overflow_count = 0;
   for (size_t i = 0; i < values.size(); ++i) {
