@@ -140,6 +140,7 @@ int main(int argc, char** argv) try {
   const char* cap = std::getenv("APRHOST_CPU_ISA");
   const Isa& isa = choose_isa(Features::detect(), cap != nullptr ? cap : "");
   benchmark::AddCustomContext("instruction set", std::string(isa.name));
+  arena();  // Filled before any clock runs.
   register_all(isa.kernels());
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
