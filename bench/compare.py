@@ -68,7 +68,7 @@ class Comparison:
         if path is None or not path.exists():
             problem = "is needed for these rows" if path is None else f"does not exist: {path}"
             raise MeasurementError(f"--{name.replace('_', '-')} {problem}")
-        return path
+        return path.absolute()
 
     def field(self, row: Row) -> list[Contestant]:
         """aprhost first, then each peer in each of its settings."""
@@ -193,6 +193,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         "--out", type=Path, default=ROOT / "build/comparison", help="receives the table and the chart"
     )
     arguments = parser.parse_args()
+    arguments.build = arguments.build.absolute()
     arguments.llama_batched_bench = arguments.llama_batched_bench or arguments.llama_bench.with_name(
         "llama-batched-bench"
     )

@@ -42,10 +42,11 @@ def run(*arguments: object) -> Run:
     command = [str(argument) for argument in arguments]
     # A limit on OpenMP's threads would slow only the peers.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OMP_")}
-    with tempfile.TemporaryFile() as log:
+    # The peers write logs into their working folder.
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         with subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, env=environment
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, env=environment, cwd=folder
         ) as process:
             assert process.stdout is not None
             output = process.stdout.read(1)
