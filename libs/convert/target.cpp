@@ -30,7 +30,7 @@ struct Sink {
 
 std::vector<Target> Target::all(const core::Registry& registry) {
   std::vector<const core::PluginManifest*> plugins = registry.of_kind("format");
-  std::ranges::stable_partition(plugins, &core::PluginManifest::added);
+  std::stable_partition(plugins.begin(), plugins.end(), std::mem_fn(&core::PluginManifest::added));
   std::vector<Target> targets;
   for (const core::PluginManifest* plugin : plugins) {
     const aprh_format_api* api = &load(*plugin);
