@@ -26,8 +26,8 @@ import shapes
 
 HERE = Path(__file__).resolve().parent
 TOTAL_SECONDS = 460
-# Mean KL divergence from `reference` where activations are rounded to 16 bits.
-KL_BOUND = 2e-3
+# Of the logits against `reference`: ten times the 2^-11 by which f16 rounds.
+ERROR_BOUND = 5e-3
 SANITIZED_TESTS = [
     "MatmulMatchesReferenceOn",
     "MatmulHandlesDeep",
@@ -47,17 +47,9 @@ class Skipped(Exception):
     pass
 
 
-def mean_kl(expected: list[float], actual: list[float], width: int) -> float:
-    def log_probabilities(row: list[float]) -> list[float]:
-        peak = max(row)
-        total = peak + math.log(sum(math.exp(value - peak) for value in row))
-        return [value - total for value in row]
-
-    total = 0.0
-    for start in range(0, len(expected), width):
-        p, q = (log_probabilities(logits[start : start + width]) for logits in (expected, actual))
-        total += sum(math.exp(p[i]) * (p[i] - q[i]) for i in range(width))
-    return total * width / len(expected)
+def relative_error(expected: list[float], actual: list[float]) -> float:
+    """Random weights give distributions whose KL divergence would hide a fault."""
+    return math.dist(expected, actual) / math.hypot(*expected)
 
 
 class Check:
@@ -150,7 +142,8 @@ class Check:
     def suite(self, backend: str, tests: list[str], *tool: str) -> str:
         targets = {"cuda": ["cuda", "cuda_fast"], "vulkan": ["vulkan_gpu"]}[backend]
         if self.rehearsal:
-            targets, tests = [target.replace("cuda", "cuda_emulated") for target in targets], ["ANanPasses"]
+            targets = {"cuda": ["cuda_emulated*"], "vulkan": ["vulkan_subgroup8"]}[backend]
+            tests = ["ANanPasses"]
         patterns = ":".join(f"*.{test}*/{target}" for test in tests for target in targets)
         output = self.run(
             *tool, HERE / "bin/backend_tests", f"--gtest_filter={patterns}", seconds=60 if tool else 120
@@ -195,12 +188,12 @@ class Check:
 
     def compare(self, backend: str, mix: str) -> str:
         model = self.model("small", mix)
-        width = shapes.SHAPES["tiny" if self.rehearsal else "small"].vocabulary
         expected = self.logits(model, "reference")
-        bound = max(KL_BOUND, 1.5 * mean_kl(expected, self.logits(model, "cpu"), width))
+        # `cpu` rounds the activations of quantized weights to 8 bits too.
+        bound = max(ERROR_BOUND, 1.5 * relative_error(expected, self.logits(model, "cpu")))
         runs = [self.logits(model, backend), self.logits(model, backend, "--stepwise")]
-        prompt, steps = (mean_kl(expected, logits, width) for logits in runs)
-        detail = f"mean KL {prompt:.1e} as a prompt and {steps:.1e} step by step; the bound is {bound:.1e}"
+        prompt, steps = (relative_error(expected, logits) for logits in runs)
+        detail = f"logits off by {prompt:.1e} as a prompt and {steps:.1e} by steps; the bound is {bound:.1e}"
         if not (prompt < bound and steps < bound):
             raise Failed(detail)
         if backend == "cuda" and runs[1] != self.logits(model, backend, "--stepwise", APRHOST_CUDA_PLAIN="1"):

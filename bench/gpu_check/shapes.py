@@ -28,7 +28,13 @@ SHAPES = {
 }
 
 # GGUF's number for the type, and the values and bytes of a block.
-TYPES = {"f32": (0, 1, 4), "f16": (1, 1, 2), "q4_k": (12, 256, 144), "q6_k": (14, 256, 210)}
+TYPES = {
+    "f32": (0, 1, 4),
+    "bias": (0, 1, 4),
+    "f16": (1, 1, 2),
+    "q4_k": (12, 256, 144),
+    "q6_k": (14, 256, 210),
+}
 POOL_VALUES = 256 * 4099
 DEVIATION = 0.03
 ALIGNMENT = 32
@@ -48,10 +54,10 @@ class Tensor(NamedTuple):
 
 @functools.cache
 def pool(kind: str) -> bytes:
-    """Blocks that tensors are cut from. Norms and biases are near 1, and matrices near 0."""
+    """Blocks that tensors are cut from. Norms ("f32") are near 1, and the rest near 0."""
     generator = random.Random(0)
-    if kind == "f32":
-        return struct.pack("<65536f", *(generator.gauss(1, 0.1) for _ in range(65536)))
+    if kind in ("f32", "bias"):
+        return struct.pack("<65536f", *(generator.gauss(kind == "f32", 0.1) for _ in range(65536)))
     if kind == "f16":
         return struct.pack(f"<{POOL_VALUES}e", *(generator.gauss(0, DEVIATION) for _ in range(POOL_VALUES)))
     blocks = range(POOL_VALUES // 256)
@@ -84,7 +90,7 @@ def tensors_of(shape: Shape, mix: str) -> list[Tensor]:
         ]:
             tensors.append(Tensor(f"blk.{layer}.{name}.weight", kind, rows, columns))
             if shape.architecture == "qwen2" and name in ("attn_q", "attn_k", "attn_v"):
-                tensors.append(Tensor(f"blk.{layer}.{name}.bias", "f32", 1, rows))
+                tensors.append(Tensor(f"blk.{layer}.{name}.bias", "bias", 1, rows))
     return tensors
 
 
