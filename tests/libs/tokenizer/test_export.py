@@ -105,7 +105,10 @@ def test_qwen_gets_its_pre_name_types_and_padding(export, tokenizer_source):
 @pytest.mark.parametrize("name", ["smollm2", "qwen2.5", "llama3", "phi-3", "mistral-v1", "t5", "bert"])
 def test_llama_cpp_reads_our_gguf(aprhost, export, llama_cpp, tokenizer_source, tmp_path, name):
     source = tokenizer_source(name)
-    model = write_gguf(tmp_path / "m.gguf", export(source, "gguf")["metadata"])
+    keys = export(source, "gguf")["metadata"]
+    model = write_gguf(tmp_path / "m.gguf", keys)
+    # llama-tokenize adds special tokens only for a model that has a BOS, so T5 gets no EOS from it.
+    flags = ["--add-special"] if keys["tokenizer.ggml.add_bos_token"] else []
     for text in TEXTS:
         command = [
             llama_cpp / "build/bin/llama-tokenize",
@@ -117,7 +120,7 @@ def test_llama_cpp_reads_our_gguf(aprhost, export, llama_cpp, tokenizer_source, 
             "--log-disable",
         ]
         output = subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout
-        assert json.loads(output) == aprhost.json("tokenize", source, "-p", text, "--add-special"), text
+        assert json.loads(output) == aprhost.json("tokenize", source, "-p", text, *flags), text
 
 
 @pytest.fixture
