@@ -5,7 +5,7 @@
 
 namespace aprhost::cpu::amx {
 
-using Amx = avx512::Vectors<struct Own>;
+using Amx = avx512::Vectors<struct Tiles>;
 
 // One slice of a panel, [16 pairs of the depth][16 rows][2], as tdpbf16ps takes its second factor.
 struct WeightTile {

@@ -10,13 +10,13 @@ constexpr size_t kStagedBytes = 21 << 10;  // Leaves a third of the first cache 
 constexpr size_t kSpanBytes = 256 << 10;
 
 // Few rows: memory is the limit, and each weight is decoded in a register on its one way through. A tile of
-// two panels takes one from each half of the product, so that it reads two long streams.
+// several panels takes one from each part of the product, so that it reads as many long streams.
 template <class V, Form kForm, size_t kRows = V::kTileRows>
 void stream(const Product& p) {
   if constexpr (kRows > 1) {
     if (p.row_count < kRows) return stream<V, kForm, kRows - 1>(p);
   }
-  constexpr size_t kPrefetchBytes = 2048;
+  constexpr size_t kPrefetchBytes = kTilePanels < V >> 2 ? 1024 : 2048;
   const size_t turns = (p.panel_count + kTilePanels<V> - 1) / kTilePanels<V>;
   const std::byte* packed = p.panels;
   uintptr_t ahead = reinterpret_cast<uintptr_t>(packed) + kPrefetchBytes;
@@ -91,9 +91,27 @@ void multiply_staged(const Product& p) {
   }
 }
 
+// One row leaves the registers for twice the panels, and memory gives more to four streams than to two.
+template <class V>
+struct Wide : V {
+  static constexpr size_t kTileVectors = 2 * V::kTileVectors;
+};
+
 template <class V, Form kForm>
 void multiply(const Product& product) {
-  product.row_count <= V::kTileRows ? stream<V, kForm>(product) : multiply_staged<V, kForm>(product);
+  if (product.row_count > V::kTileRows) return multiply_staged<V, kForm>(product);
+  Product rest = product;
+  if constexpr (kTilePanels<V> == 2) {
+    if (product.row_count == 1) {
+      Product fours = product;
+      fours.panel_count = product.panel_count / 4 * 4;
+      stream<Wide<V>, kForm, 1>(fours);
+      rest.panels += fours.panel_count * product.panel_bytes;
+      rest.panel_count -= fours.panel_count;
+      rest.out += fours.panel_count * kPanelRows;
+    }
+  }
+  stream<V, kForm>(rest);
 }
 
 // Fills in the quantized forms.

@@ -10,7 +10,7 @@ namespace aprhost::cpu::dot {
 template <class V, Form kShape, size_t kRows>
 class Tile {
  public:
-  // The tile's second panel, if it has two, is `panel_step` panels after its first.
+  // The tile's panels are `panel_step` apart. If that is zero, each gets and stores the same result.
   [[gnu::always_inline]] Tile(const Product& p, size_t row, size_t panel, size_t panel_step, size_t block)
       : inputs_(p.inputs + row * p.input_stride + block * sizeof(Input<kShape>)),
         input_stride_(p.input_stride),

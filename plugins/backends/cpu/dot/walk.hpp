@@ -64,7 +64,7 @@ class Walk {
 // Prefetches `kBytes` at the same place in each of kPanels panels. The addresses need not be valid.
 template <class V, size_t kPanels, size_t kBytes, int kLocality = 3>
 [[gnu::always_inline]] inline void fetch(uintptr_t address, size_t panel_step) {
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (size_t panel = 0; panel < kPanels; ++panel) {
 #pragma GCC unroll 16
     for (size_t i = 0; i < kBytes; i += kLineBytes)

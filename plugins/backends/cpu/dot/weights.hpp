@@ -87,7 +87,7 @@ struct Factors {
 
   template <Form kForm>
   [[gnu::always_inline]] void read(const std::byte* block, size_t panel_step) {
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (size_t v = 0; v < V::kTileVectors; ++v) {
       const Column<V, kForm> packed = column<V, kForm>(block, panel_step, v);
       Floats<V> read[kLayouts[kShape].has_minimum ? 2 * kGroups : kGroups];
