@@ -1,0 +1,108 @@
+"""The avx512, amx and neon kernels: their object files, and whole models on the processor or emulated."""
+
+import copy
+import functools
+import platform
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import logits
+from support.seeded import VOCABULARY, write_gguf
+
+IS_X86 = platform.machine() == "x86_64"
+IDS = np.random.default_rng(1).integers(VOCABULARY, size=150).tolist()
+PROSE = Path(__file__).parents[2] / "support/prose.txt"
+TARGETS = ["avx512", "amx", "neon"] + ["avx512-emulated", "amx-emulated"] * IS_X86
+
+
+@pytest.fixture(scope="module", params=TARGETS)
+def capped(request, aprhost, build, seeded):
+    """The program on one instruction set. Skips if the machine lacks it."""
+    isa, _, emulated = request.param.partition("-")
+    options = ["--add-plugins", build / "tests/emulated-cpu"] if emulated else []
+    program = functools.partial(aprhost, *options, env={"APRHOST_CPU_ISA": isa})
+    if (
+        f"backend: cpu ({isa})"
+        not in program("run", seeded("llama").gguf, "-p", "a", "-n", 1, "--no-gpu").stderr
+    ):
+        assert not emulated
+        pytest.skip(f"this machine lacks {isa}")
+    return program
+
+
+@pytest.mark.parametrize("isa", ["avx2", "avx512", "amx", "neon"] if IS_X86 else ["neon"])
+def test_no_code_can_be_shared_with_another_instruction_set(build, isa):
+    """The linker keeps one copy of an inline function. Each must name its namespace; none runs at load."""
+    objects = list(build.rglob(f"aprhost_cpu_kernels.dir/{isa}/*.o"))
+    if not objects and isa == "neon" and "APRHOST_SANITIZE:BOOL=ON" in (build / "CMakeCache.txt").read_text():
+        pytest.skip("sanitizer builds leave out the cross build")
+    listing = subprocess.run(
+        ["nm", "-C", "--defined-only", *objects], capture_output=True, text=True, check=True
+    )
+    symbols = [line.split(" ", 2)[1:] for line in listing.stdout.splitlines() if " " in line]
+    functions = [name for kind, name in symbols if kind in "TW"]
+    assert f"aprhost::cpu::{isa}::kernels()" in functions
+    assert [name for name in functions if f"aprhost::cpu::{isa}::" not in name] == []
+    assert [name for _, name in symbols if name.startswith("_GLOBAL__sub_I")] == []
+
+
+@pytest.fixture(scope="module")
+def file_of(aprhost, seeded, tmp_path_factory):
+    """Gives a seeded model in one type, and its logits from `reference`."""
+    root = tmp_path_factory.mktemp("isa")
+
+    @functools.cache
+    def make(architecture, matrix_type):
+        path = write_gguf(
+            seeded(architecture).model, root / f"{architecture}-{matrix_type}.gguf", matrix_type
+        )
+        return path, logits.trace(aprhost, path, IDS, "--backend", "reference")
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("architecture", "matrix_type"), [("qwen2", "BF16"), ("llama", "F16"), ("gpt2", "F32")]
+)
+def test_float_weights_meet_the_bound(capped, file_of, architecture, matrix_type):
+    path, exact = file_of(architecture, matrix_type)
+    assert logits.mean_kl(exact, logits.trace(capped, path, IDS, "--backend", "cpu")) < logits.FLOAT_KL_BOUND
+
+
+def test_quantized_weights_lose_what_rounding_activations_to_int8_loses(capped, file_of, seeded):
+    """transformers with the file's weights and each activation rounded as the peers round it."""
+    import torch
+
+    def rounded(_, inputs):
+        blocks = inputs[0].unflatten(-1, (-1, 32))
+        scale = blocks.abs().amax(-1, keepdim=True) / 127
+        return ((blocks / scale).round() * scale).flatten(-2)
+
+    for matrix_type in ["Q8_0", "Q5_1"]:
+        path, exact = file_of("qwen2", matrix_type)
+        model = logits.with_weights_of(copy.deepcopy(seeded("qwen2").model), path)
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear):
+                module.register_forward_pre_hook(rounded)
+        theirs = logits.mean_kl(exact, logits.oracle(model, IDS))
+        assert logits.mean_kl(exact, logits.trace(capped, path, IDS, "--backend", "cpu")) <= 1.5 * theirs
+
+
+def test_a_reproducible_prompt_has_the_bits_of_generation(capped, file_of):
+    path, _ = file_of("qwen2", "Q8_0")
+    prompt = logits.trace(capped, path, IDS, "--backend", "cpu", "--reproducible")
+    assert prompt.tobytes() == logits.trace(capped, path, IDS, "--backend", "cpu", "--stepwise").tobytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "mix"), [("smollm2", "Q8_0"), ("smollm2", "Q4_K_M"), ("gpt2", "Q4_K_M")])
+def test_real_weights_meet_the_bound(aprhost, capped, peer_gguf, peer_logits, name, mix):
+    path = peer_gguf(name, mix)
+    ids = aprhost.json("tokenize", path, "-f", PROSE)[:256]
+    exact = logits.trace(aprhost, path, ids, "--backend", "reference")
+    ours = logits.mean_kl(exact, logits.trace(capped, path, ids, "--backend", "cpu"))
+    theirs = logits.mean_kl(exact, peer_logits(path, ids, stepwise=False))
+    print(f"{name} {mix}: KL of cpu {ours:.2e}, of peer {theirs:.2e}")
+    assert ours <= 1.5 * theirs

@@ -1,0 +1,177 @@
+// Puts the emulated paths and the AMX tiles through the shared suite, and holds the tiles to tighter bounds.
+#include <algorithm>
+#include <cmath>
+
+#include "tests/plugins/backends/suite.hpp"
+#include "tests/support/support.hpp"
+
+namespace aprhost::test {
+namespace {
+
+constexpr double kInt8Error = 0.5 / 127;
+constexpr double kBf16Error = 0x1p-8;
+
+const core::Registry& emulated_plugins() {
+  static const core::Registry plugins(
+      {.usual = {build_directory() + "/plugins"}, .added = {build_directory() + "/tests/emulated-cpu"}});
+  return plugins;
+}
+
+Target emulated(Target target) {
+  target.plugins = emulated_plugins;
+  return target;
+}
+
+Target with_tiles() {
+  return {.backend = "cpu",
+          .isa = "amx",
+          .block_error = kInt8Error,
+          .product_error = 2 * kBf16Error,
+          .reproducible = false};
+}
+
+std::string name_of(const testing::TestParamInfo<Target>& target) {
+  return sdk::concat("cpu_", target.param.isa, target.param.reproducible ? "" : "_tiles",
+                     target.param.plugins != nullptr ? "_emulated" : "");
+}
+
+INSTANTIATE_TEST_SUITE_P(InstructionSets, EveryBackend,
+                         testing::Values(emulated({"cpu", "avx512", kInt8Error}), with_tiles(),
+                                         emulated(with_tiles())),
+                         name_of);
+
+class Tiles : public EveryBackend {};
+
+INSTANTIATE_TEST_SUITE_P(Amx, Tiles, testing::Values(with_tiles(), emulated(with_tiles())), name_of);
+
+sdk::Graph product_graph(const sdk::Tensor& x, const sdk::Tensor& weight) {
+  core::GraphBuilder g;
+  g.matmul(g.embed(x), weight);
+  return std::move(g).finish();
+}
+
+Floats multiply(const sdk::Tensor& x, const sdk::Tensor& weight, uint32_t threads = 1) {
+  return Runner("cpu", product_graph(x, weight), {.threads = threads}).count_to(x.row_count());
+}
+
+// The terms' errors are independent, so those of a sum go by the root of its terms' squares. A term is off by
+// at most two roundings, and by 0.8 of one in the root mean square: this allows six times that.
+void expect_product(const sdk::Tensor& x, const sdk::Tensor& weight) {
+  const size_t depth = weight.row_values();
+  // With 16-bit weights, only the product of two low parts and the rounding of one are lost.
+  const double rounding = weight.type().is_quantized() ? kBf16Error : 2 * kBf16Error * kBf16Error;
+  const Floats xs = x.decode();
+  const Floats weights = weight.decode();
+  Floats expected;
+  std::vector<double> bounds;
+  for (const float* row = xs.data(); row != xs.data() + xs.size(); row += depth) {
+    for (const float* out = weights.data(); out != weights.data() + weights.size(); out += depth) {
+      double sum = 0;
+      double squares = 0;
+      for (size_t k = 0; k < depth; ++k) {
+        const double term = double{row[k]} * out[k];
+        sum += term;
+        squares += term * term;
+      }
+      expected.push_back(sum);
+      bounds.push_back(5 * std::sqrt(squares) * (rounding + std::sqrt(depth) * kFloatError));
+    }
+  }
+  EXPECT_TRUE(is_within(multiply(x, weight), expected, bounds))
+      << weight.type().name << ' ' << sdk::to_string(weight.shape()) << " by " << x.row_count() << " rows";
+}
+
+TEST_P(Tiles, MatchDecodeThenMultiplyOnPartialTiles) {
+  Random random(1);
+  for (const char* type : kWeightTypes) {
+    const size_t block = sdk::tensor_type(type).block_values;
+    for (const size_t rows : {17, 33, 49, 130}) {
+      const size_t depth = block * (1 + random.below(600 / block));
+      expect_product(random.tensor({rows, depth}), random.matrix(type, 1 + random.below(70), depth));
+    }
+  }
+}
+
+TEST_P(Tiles, HandleDeepMatricesAndAnySizeOfActivations) {
+  Random random(2);
+  for (const char* type : {"f16", "bf16", "q5_0", "q6_k"}) {
+    expect_product(random.tensor({18, 4352}), random.matrix(type, 35, 4352));
+    for (const float size : {1e5F, 1e20F, 1e-20F, 0.0F})
+      expect_product(random.tensor({17, 256}, size), random.matrix(type, 5, 256));
+  }
+}
+
+TEST_P(Tiles, RoundEachQuantizedWeightOnceAndNoOther) {
+  Random random(3);
+  constexpr size_t kDepth = 256;
+  constexpr size_t kOutputs = 33;
+  Floats identity(kDepth * kDepth);
+  for (size_t i = 0; i < kDepth; ++i) identity[i * kDepth + i] = 1;
+  const sdk::Tensor x = random.tensor({kDepth, kDepth}, identity);
+  for (const char* type : kWeightTypes) {
+    const sdk::Tensor weight = random.matrix(type, kOutputs, kDepth);
+    const Floats decoded = weight.decode();
+    // Decoding cancels numbers of up to 2^8 times the largest weight.
+    const double cancellation =
+        0x1p9 * kFloatError * std::max(std::ranges::max(decoded), -std::ranges::min(decoded));
+    Floats expected(decoded.size());
+    std::vector<double> bounds(decoded.size());
+    for (size_t i = 0; i < decoded.size(); ++i) {
+      expected[i] = decoded[i % kOutputs * kDepth + i / kOutputs];
+      if (weight.type().is_quantized()) bounds[i] = kBf16Error * std::abs(expected[i]) + cancellation;
+    }
+    EXPECT_TRUE(is_within(multiply(x, weight), expected, bounds)) << type;
+  }
+}
+
+TEST_P(Tiles, LeaveBatchesOfUpTo16RowsAsTheyAreAlone) {
+  Random random(4);
+  for (const std::string_view type : kWeightTypes) {
+    Runner runner(backend(), product_graph(random.tensor({1, 256}), random.matrix(type, 20, 256)), {});
+    const auto first_of = [&](size_t rows) {
+      Floats all = runner.step({{0, 0, std::vector<int32_t>(rows)}});
+      all.resize(20);
+      return all;
+    };
+    const Floats alone = first_of(1);
+    EXPECT_TRUE(has_same_bits(first_of(16), alone)) << type;
+    // This shows that the other tests here reach the tiles.
+    EXPECT_EQ(first_of(17) == alone, type == "f32") << type;
+  }
+}
+
+TEST_P(Tiles, DoNotDependOnTheThreadCount) {
+  Random random(5);
+  const sdk::Tensor x = random.tensor({40, 2304});
+  for (const char* type : {"bf16", "q4_k"}) {
+    const sdk::Tensor weight = random.matrix(type, 300, 2304);
+    const Floats expected = multiply(x, weight);
+    for (const uint32_t threads : {3, 7})
+      EXPECT_TRUE(has_same_bits(multiply(x, weight, threads), expected)) << type;
+  }
+}
+
+TEST_P(Tiles, KeepANanInItsRow) {
+  Random random(6);
+  for (const char* type : kWeightTypes) {
+    Floats x = random.floats(20 * 512);
+    x[512 + 300] = std::bit_cast<float>(~0U);  // Rounding this up would give a zero.
+    x[18 * 512 + 7] = INFINITY;
+    const Floats y = multiply(random.tensor({20, 512}, x), random.matrix(type, 5, 512));
+    for (size_t i = 0; i < y.size(); ++i)
+      EXPECT_EQ(std::isfinite(y[i]), i / 5 != 1 && i / 5 != 18) << type << ' ' << i;
+  }
+}
+
+TEST_P(Tiles, PassOnWeightsThatAreAllOnes) {
+  Random random(7);
+  for (const char* name : kWeightTypes) {
+    const sdk::TensorType& type = sdk::tensor_type(name);
+    const auto weight =
+        sdk::Tensor::owned("damaged", type, {1, 256}, std::vector(type.bytes(256), std::byte{0xFF}));
+    for (const float y : multiply(random.tensor({17, 256}), weight)) EXPECT_TRUE(std::isnan(y)) << name;
+  }
+}
+
+}  // namespace
+}  // namespace aprhost::test
