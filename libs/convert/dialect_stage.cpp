@@ -206,7 +206,12 @@ std::vector<std::string> Draft::change_dialect(std::string_view dialect, const A
     source_payload_.reset();
   } else {
     if (network != nullptr) changed = model::to_dialect(*network, dialect);
-    if (dialect == sdk::kGgufDialect) widen_vectors(changed, notes);
+    if (dialect == sdk::kGgufDialect) {
+      widen_vectors(changed, notes);
+      // llama.cpp needs this key even to read a vocabulary.
+      const std::string architecture = model::architecture_name(container_);
+      if (!architecture.empty()) changed.metadata.set("general.architecture", Value::of_text(architecture));
+    }
     add_tokenizer(changed, notes);
     if (reversible_) source_payload_ = sdk::encode_payload(make_record(container_, network, notes));
   }
