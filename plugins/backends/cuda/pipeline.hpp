@@ -21,7 +21,7 @@ struct Shape {
   uint32_t longest_span;
   uint32_t top_count;  // Zero unless the device picks the best logits.
 
-  auto operator<=>(const Shape&) const = default;
+  auto operator<=>(const Shape&) const = default;  // NOLINT(modernize-use-nullptr): the 0 is no pointer.
 };
 
 // Where the parts of a batch lie in the buffer that describes it.
