@@ -42,6 +42,21 @@ std::optional<Command> take_command(std::vector<std::string>& arguments) {
   fail(Status::kBadArgument, "unknown command '", *word, "'; see 'aprhost --help'");
 }
 
+// Takes an option and the word after it, which Boost refuses as a value if it looks like an option: -p -v.
+std::vector<po::option> take_with_value(std::vector<std::string>& words, const Options& options) {
+  for (const Option& option : options) {
+    const bool short_form =
+        option.names != long_name(option) && words[0] == sdk::concat('-', option.names.back());
+    if (words.size() < 2 || option.value_name.empty() ||
+        !(short_form || words[0] == sdk::concat("--", long_name(option))))
+      continue;
+    const po::option taken(std::string(long_name(option)), {words[1]});
+    words.erase(words.begin(), words.begin() + 2);
+    return {taken};
+  }
+  return {};
+}
+
 Invocation parse_options(const std::vector<std::string>& arguments, const Options& options) {
   po::options_description known;
   for (const Option& option : options) {
@@ -52,8 +67,10 @@ Invocation parse_options(const std::vector<std::string>& arguments, const Option
   const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
   std::vector<std::string> operands;
   Invocation::Values values;
-  for (const po::option& given :
-       po::command_line_parser(arguments).options(known).style(style).run().options) {
+  po::command_line_parser parser(arguments);
+  parser.options(known).style(style).extra_style_parser(
+      [&](std::vector<std::string>& words) { return take_with_value(words, options); });
+  for (const po::option& given : parser.run().options) {
     if (given.position_key >= 0) {
       operands.push_back(given.value.front());
       continue;

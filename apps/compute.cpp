@@ -28,7 +28,11 @@ engine::BackendChoice backend_choice(const Invocation& invocation) {
     sdk::fail(Status::kBadArgument, "give only one of --backend, --gpu and --no-gpu");
   }
   if (invocation.has("no-gpu")) choice.name = "cpu";
-  if (const auto type = invocation.text("quantize")) model::check_quantization(invocation.registry(), *type);
+  const core::Registry& registry = invocation.registry();
+  if (registry.of_kind("format").empty())
+    sdk::fail(Status::kCannotLoad, registry.describe_installed("format"));
+  if (!choice.name.empty()) core::find_backend(registry, choice.name);
+  if (const auto type = invocation.text("quantize")) model::check_quantization(registry, *type);
   return choice;
 }
 

@@ -2,6 +2,8 @@
 
 #include "apps/progress.hpp"
 #include "libs/hub/fetch.hpp"
+#include "libs/model/facts.hpp"
+#include "libs/tokenizer/reading.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -23,7 +25,17 @@ Options model_options() {
 }
 
 core::ModelFile open_model(const Invocation& invocation, const std::string& operand, Need need) {
-  return core::ModelFile::open(invocation.registry(), local_path(operand, need));
+  const core::Registry& registry = invocation.registry();
+  // Without a format plugin, opening says so, and a download would be wasted.
+  return core::ModelFile::open(registry,
+                               registry.of_kind("format").empty() ? operand : local_path(operand, need));
+}
+
+core::ModelFile open_weights(const Invocation& invocation) {
+  core::ModelFile file = open_model(invocation, invocation.operands()[0]);
+  if (const auto path = invocation.text("manifest"))
+    tokenizer::Reading::of(file, model::network_facts(file), path);
+  return file;
 }
 
 }  // namespace aprhost::app

@@ -16,4 +16,7 @@ Options model_options();
 core::ModelFile open_model(const Invocation& invocation, const std::string& operand,
                            Need need = Need::kWeights);
 
+// The first operand, for a command that needs no tokenizer. A --manifest must still agree with the file.
+core::ModelFile open_weights(const Invocation& invocation);
+
 }  // namespace aprhost::app

@@ -1,14 +1,27 @@
 #include "apps/npy.hpp"
 
 #include <cerrno>
+#include <filesystem>
 #include <system_error>
 
 #include "aprhost/sdk/error.hpp"
 
 namespace aprhost::app {
+namespace {
+
+std::string replaceable(std::string path) {
+  std::error_code absent;
+  const auto status = std::filesystem::status(path, absent);
+  if (exists(status) && !(is_regular_file(status) && path.ends_with(".npy"))) {
+    sdk::fail(sdk::Status::kCheckFailed, path, " exists and is not a .npy file, so it is not replaced");
+  }
+  return path;
+}
+
+}  // namespace
 
 NpyWriter::NpyWriter(std::string path, const sdk::Shape& shape)
-    : path_(std::move(path)),
+    : path_(replaceable(std::move(path))),
       partial_path_(path_ + ".partial"),
       file_(std::fopen(partial_path_.c_str(), "wb"), std::fclose) {
   require(file_ != nullptr);

@@ -58,10 +58,9 @@ def hub_model():
             return Path(
                 huggingface_hub.snapshot_download(repository, allow_patterns=patterns, ignore_patterns="*/*")
             )
-        except (
-            huggingface_hub.errors.HfHubHTTPError,
-            huggingface_hub.errors.LocalEntryNotFoundError,
-        ) as error:
+        except huggingface_hub.errors.HfHubHTTPError as error:
+            if error.response.status_code not in {401, 403, 404}:
+                raise
             pytest.skip(f"the hub does not serve {repository}: {error}")
 
     return download

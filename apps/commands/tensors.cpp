@@ -50,7 +50,7 @@ sdk::Json to_json(const std::optional<convert::Statistics>& s) {
 }
 
 sdk::Status list_tensors(const Invocation& invocation) {
-  const std::vector<Tensor> tensors = choose(invocation, open_model(invocation, invocation.operands()[0]));
+  const std::vector<Tensor> tensors = choose(invocation, open_weights(invocation));
   if (const std::optional<std::string> path = invocation.text("save")) save(tensors, *path);
   std::vector<std::optional<convert::Statistics>> statistics;
   std::vector<std::vector<std::string>> rows = {{"name", "type", "shape", "size"}};

@@ -35,7 +35,7 @@ Status trace(const Invocation& invocation) {
     sdk::fail(Status::kBadArgument, "trace needs --ids FILE and --logits OUT.npy");
   const engine::BackendChoice choice = backend_choice(invocation);
   SwapPlan swaps(invocation);
-  const auto network = model::Network::load(open_model(invocation, invocation.operands()[0]));
+  const auto network = model::Network::load(open_weights(invocation));
   const std::vector<int32_t> ids = read_ids(*ids_path, network.settings.vocabulary_size);
 
   const auto positions = static_cast<uint32_t>(ids.size());

@@ -69,6 +69,7 @@ class Download {
     for (const std::string& name : selection.files) {
       if (paths_[name] != cache_.file_path(commit_, name)) cache_.link(commit_, name, require(name).hash);
     }
+    carry_over(reference.revision);
     for (const auto& answer : answers_) {
       if (!answer.second) cache_.record_absent(commit_, answer.first);
     }
@@ -77,6 +78,21 @@ class Download {
   }
 
  private:
+  // Files that were not asked for this time must go on working offline once the revision has moved.
+  void carry_over(const std::string& revision) {
+    const std::optional<std::string> old = cache_.commit_of(revision);
+    if (!old || *old == commit_) return;
+    for (const std::string& name : cache_.stored_files(*old)) {
+      if (paths_.contains(name) || !find(name)) continue;
+      const RemoteFile& file = require(name);
+      if (holds(cache_.blob_path(file.hash), file, false, options_.progress)) {
+        cache_.link(commit_, name, file.hash);
+      } else {
+        sdk::warn(name, " has changed on the hub; pull it again before using it offline");
+      }
+    }
+  }
+
   Catalog catalog() {
     Catalog catalog{.open = [this](const std::string& name) { return store(name); }};
     if (auto names = remote_.list(commit_)) {
@@ -174,6 +190,9 @@ Fetched fetch_repository(const Settings& settings, const Reference& reference, c
   const Cache cache(settings.cache, reference.repository);
   Cached cached = look_in(cache, reference, options.weights);
   if (settings.offline) {
+    if (options.refresh)
+      fail(Status::kNetworkError,
+           "offline mode is on (HF_HUB_OFFLINE), so the model can be neither updated nor checked");
     if (cached.model) return use_unconfirmed(cached, "offline mode");
     fail(Status::kNetworkError, "offline mode is on (HF_HUB_OFFLINE), and the cache in ", settings.cache,
          " lacks ", cached.missing.empty() ? "this model" : sdk::join(cached.missing));

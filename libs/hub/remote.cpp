@@ -166,8 +166,12 @@ std::optional<std::set<std::string>> Remote::list(const std::string& revision) {
 bool Remote::download(const RemoteFile& file, Request request) {
   request.url = file_url(file.commit, file.name);
   const Response response = http_.send(request);
-  if (!response.ok() && response.status != 416) refuse(response, file.commit);
-  return response.ok();
+  if (response.ok() || response.status == 416) return response.ok();
+  if (!response.url.starts_with(endpoint_ + '/')) {
+    fail(Status::kNetworkError, "the hub's storage server answered HTTP ", response.status,
+         "; a proxy may block it");
+  }
+  refuse(response, file.commit);
 }
 
 }  // namespace aprhost::hub

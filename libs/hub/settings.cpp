@@ -58,6 +58,7 @@ Settings Settings::from_environment() {
   if (settings.cache.starts_with("~/")) {
     sdk::fail(Status::kBadArgument, "HOME is not set, so set HF_HOME to a folder for downloads");
   }
+  if (is_true(variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}))) settings.token = settings.token_file = "";
   settings.endpoint.erase(settings.endpoint.find_last_not_of('/') + 1);
   settings.metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT", settings.metadata_timeout);
   settings.download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout);

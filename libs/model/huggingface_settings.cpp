@@ -83,6 +83,12 @@ void refuse_unimplemented(const Json& config, const Architecture& architecture) 
   for (const char* key : {"scale_attn_weights", "is_causal"}) {
     if (!flag(config, key).value_or(true)) fail(Status::kCannotLoad, key, " = false is not supported");
   }
+  // Qwen2 always states a window, and has a switch for it.
+  if (const auto window = integer(config, "sliding_window");
+      window && architecture.name != "qwen2" &&
+      *window < integer(config, "max_position_embeddings").value_or(INT64_MAX)) {
+    fail(Status::kCannotLoad, "sliding_window = ", *window, " is not supported");
+  }
   if (const Json* layer_types = find(config, "layer_types")) {
     for (const Json& type : *layer_types) {
       if (type != "full_attention")

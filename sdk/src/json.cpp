@@ -79,6 +79,10 @@ class Builder final : public nlohmann::json_sax<Json> {
 }  // namespace
 
 Json parse_json(std::string_view text) {
+  // The library stops at a zero byte, which is right only for padding.
+  if (const size_t zero = text.find('\0'); text.find_first_not_of('\0', zero) != std::string_view::npos) {
+    fail(Status::kMalformed, "not valid JSON: there is a zero byte at offset ", zero);
+  }
   Json result;
   Builder builder(result);
   Json::sax_parse(text, &builder);

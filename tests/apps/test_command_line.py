@@ -47,7 +47,7 @@ def test_bad_arguments(aprhost, arguments, cause):
 
 def test_a_value_may_look_like_an_option(aprhost, seeded):
     model = seeded("llama").gguf
-    for text in ["- a list", "--json", "-n"]:
+    for text in ["- a list", "--json", "-v", "-p", ""]:
         assert (
             aprhost("tokenize", model, "-p", text).stdout
             == aprhost("tokenize", model, "-f", "-", stdin=text).stdout
@@ -114,3 +114,35 @@ def test_bench_reports_medians(aprhost, seeded):
         assert report[f"{work}_tokens_per_second"] == pytest.approx(
             statistics.median(report[f"{work}_samples"])
         )
+
+
+def test_logits_never_replace_another_kind_of_file(aprhost, seeded, tmp_path):
+    model = shutil.copy(seeded("gpt2").gguf, tmp_path)
+    assert "not replaced" in aprhost.refusal(
+        "trace", model, "--ids", "-", "--logits", model, stdin="[1]", status=5
+    )
+
+
+def test_json_does_not_end_at_a_zero_byte(aprhost, seeded, tmp_path):
+    command = ["trace", seeded("gpt2").gguf, "--ids", "-", "--logits", tmp_path / "out.npy"]
+    assert "zero byte at offset 3" in aprhost.refusal(*command, stdin="[1]\0,2]", status=4)
+
+
+@pytest.mark.parametrize("command", ["bench", "tensors"])
+def test_a_manifest_counts_where_no_tokenizer_is_needed(aprhost, seeded, tmp_path, command):
+    (tmp_path / "wrong.toml").write_text('architecture = "gpt2"')
+    aprhost.refusal(command, seeded("llama").gguf, "--manifest", tmp_path / "wrong.toml", status=5)
+
+
+def test_a_named_folder_outranks_what_its_weights_carry(aprhost, seeded, tmp_path):
+    aprhost("convert", seeded("llama").folder, tmp_path / "model.safetensors")
+    config = (seeded("llama").folder / "config.json").read_text()
+    (tmp_path / "config.json").write_text(config.replace("silu", "relu"))
+    aprhost("run", tmp_path / "model.safetensors", "-p", "a", "-n", 1)
+    assert "'relu'" in aprhost.refusal("run", tmp_path, "-p", "a", status=6)
+
+
+def test_nothing_is_downloaded_for_a_run_that_cannot_work(aprhost, tmp_path):
+    command, env = ["run", "hf://some/model", "-p", "a"], {"HF_HUB_OFFLINE": "1"}  # A download would exit 10.
+    aprhost.refusal("--plugins", tmp_path, *command, "--quantize", "q8_0", status=6, env=env)
+    aprhost.refusal(*command, "--backend", "cpuu", status=9, env=env)

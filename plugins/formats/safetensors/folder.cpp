@@ -111,13 +111,15 @@ sdk::Container SafeTensors::open(const std::string& path) {
   const bool whole_folder = is_folder(path);
   sdk::Container model = whole_folder ? read_folder(path) : read_file_or_index(path);
   unstow(model);
-  if (!model.assets.empty()) return model;  // A file that brings its own may lie beside another model's.
+  // A file that brings its own may lie beside another model's, but a folder that is named speaks for itself.
+  if (!model.assets.empty() && !whole_folder) return model;
 
   fs::path folder = whole_folder ? fs::path(path) : fs::path(path).parent_path();
   if (folder.empty()) folder = ".";
   for (const std::string& name : names_in(folder, is_asset)) {
     const auto file = sdk::MappedFile::open(folder / name);
     sdk::with_subject(name, [&] { require_no_lfs_pointer(file->content()); });
+    std::erase_if(model.assets, [&](const sdk::Asset& stowed) { return stowed.name == name; });
     model.assets.push_back({name, file->content(), file});
   }
   return model;

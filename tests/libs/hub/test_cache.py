@@ -171,3 +171,13 @@ def test_the_real_hub(aprhost, hub_model, tmp_path):
         assert os.readlink(ours) == os.readlink(expected / name)
     offline = {**env, "HF_HUB_OFFLINE": "1"}
     assert aprhost("tokenize", f"hf://{repository}", "-p", "Hello", env=offline).stdout.strip() == "[19556]"
+
+
+def test_a_partial_pull_keeps_the_model_working_offline(aprhost, hub, model):
+    offline = {"HF_HUB_OFFLINE": "1"}
+    hub.publish(model)
+    expected = run(aprhost).stdout
+    hub.publish({**model, "README.md": b"New"})
+    aprhost("pull", REF, "--no-weights")
+    assert run(aprhost, env=offline).stdout == expected
+    assert "nor checked" in aprhost.refusal("pull", REF, status=10, env=offline)

@@ -226,3 +226,13 @@ def test_the_bar_is_drawn_only_on_a_terminal(aprhost, hub, terminal, disabled):
     os.close(ours)
     os.close(theirs)
     assert (b"% of 293.0 KiB" in shown) == (terminal and not disabled)
+
+
+def test_the_token_can_be_withheld(aprhost, hub):
+    assert pulled(aprhost, HF_TOKEN="hf_abc", HF_HUB_DISABLE_IMPLICIT_TOKEN="1") == CONTENT
+    assert {seen.headers["Authorization"] for seen in hub.requests} == {None}
+
+
+def test_a_blocked_storage_server_is_a_network_error(aprhost, hub):
+    hub.faults["storage"] = [lambda request: request.reply(403)] * 10
+    assert "storage server answered HTTP 403" in aprhost.refusal("pull", REF, status=10)

@@ -26,6 +26,7 @@ def refusal(aprhost, path, status):
         ("qwen2", {"rope_scaling": {"type": "yarn", "factor": 4.0}}, 6, "RoPE scaling 'yarn'"),
         ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 2.0}}, 6, "RoPE scaling 'linear'"),
         ("llama", {"partial_rotary_factor": 0.5}, 6, "partial_rotary_factor"),
+        ("llama", {"sliding_window": 2}, 6, "sliding_window = 2"),
         ("llama", {"hidden_act": "relu"}, 6, "activation 'relu'"),
         ("gpt2", {"activation_function": "gelu"}, 6, "activation 'gelu'"),
         ("gpt2", {"scale_attn_weights": False}, 6, "scale_attn_weights"),
