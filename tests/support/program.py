@@ -3,6 +3,14 @@
 import json
 import os
 import subprocess
+from pathlib import Path
+
+# A sanitizer's finding must not pass for one of the program's own exit codes.
+SANITIZERS = {
+    "ASAN_OPTIONS": "exitcode=99",
+    "UBSAN_OPTIONS": "exitcode=99",
+    "LSAN_OPTIONS": f"print_suppressions=0:suppressions='{Path(__file__).parent / 'leaks.supp'}'",
+}
 
 
 class Program:
@@ -15,8 +23,7 @@ class Program:
             [self.path, *map(str, arguments)],
             input=stdin.encode() if isinstance(stdin, str) else stdin,
             capture_output=True,
-            # A sanitizer's finding must not pass for one of the program's own exit codes.
-            env={**os.environ, "ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99", **(env or {})},
+            env={**os.environ, **SANITIZERS, **(env or {})},
             check=False,
         )
         result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode(errors="replace")

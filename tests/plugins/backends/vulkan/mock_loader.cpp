@@ -3,6 +3,7 @@
 //   gpu          a discrete GPU: memory that the host cannot map, a budget, and limits at or below the least
 //   old          a device of Vulkan 1.1
 //   no-barriers  drops every barrier
+//   leaky        destroys no buffer
 //   lost N       submission N reports a lost device
 //   skipped N    submission N signals its fence and does nothing else
 //   late N       the first wait for submission N times out
@@ -126,6 +127,10 @@ void destroy_device(VkDevice device, const VkAllocationCallbacks* allocator) {
   real<destroy_device>(device, allocator);
 }
 
+void destroy_buffer(VkDevice device, VkBuffer buffer, const VkAllocationCallbacks* allocator) {
+  if (!is("leaky")) real<destroy_buffer>(device, buffer, allocator);
+}
+
 VkResult begin(VkCommandBuffer commands, const VkCommandBufferBeginInfo* info) {
   ++counts.recordings;
   return real<begin>(commands, info);
@@ -182,6 +187,7 @@ extern "C" __attribute__((visibility("default"))) PFN_vkVoidFunction vkGetInstan
   replace<map>(name, "vkMapMemory", function);
   replace<create_device>(name, "vkCreateDevice", function);
   replace<destroy_device>(name, "vkDestroyDevice", function);
+  replace<destroy_buffer>(name, "vkDestroyBuffer", function);
   replace<begin>(name, "vkBeginCommandBuffer", function);
   replace<dispatch>(name, "vkCmdDispatch", function);
   replace<copy>(name, "vkCmdCopyBuffer", function);

@@ -63,3 +63,7 @@ INSTANTIATE_TEST_SUITE_P(Vulkan, EveryBackend, testing::ValuesIn(targets()),
                          [](const auto& target) { return "vulkan_" + kSetups[target.index].name; });
 
 }  // namespace aprhost::test
+
+extern "C" __attribute__((visibility("default"))) const char* __lsan_default_options() {
+  return "print_suppressions=0:suppressions='" APRHOST_VULKAN_TESTS "/../../../support/leaks.supp'";
+}

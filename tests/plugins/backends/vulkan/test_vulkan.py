@@ -46,7 +46,18 @@ class Vulkan:
 
     def run(self, model, *options, count=4, **settings):
         return self(
-            "run", model, "-p", "fox", "-n", count, "--ignore-eos", "--context", 16, *options, **settings
+            "run",
+            model,
+            "-p",
+            "fox",
+            "-n",
+            count,
+            "--ignore-eos",
+            "--context",
+            16,
+            "--raw",
+            *options,
+            **settings,
         )
 
 
@@ -94,7 +105,7 @@ def test_reproducible_logits_do_not_depend_on_chunking(vulkan, llama):
 @pytest.mark.parametrize(
     "settings",
     [
-        # One page of the cache fits a binding, and of the logits 31 rows.
+        # One page of the cache fits a binding, and of the logits 15 rows.
         {"APRHOST_VULKAN_RANGE_BYTES": 20_000},
         {"mock": "gpu"},
     ],
@@ -116,18 +127,25 @@ def test_a_cache_in_several_banks_moves_both_ways(aprhost, vulkan, llama, tmp_pa
     assert logits.mean_kl(exact[126:], np.load(out)[126:]) < logits.FLOAT_KL_BOUND
 
 
-def test_a_cache_past_the_reach_of_a_shader_is_refused(vulkan, llama):
-    command = ["bench", llama, "--backend", "vulkan"]
-    result = vulkan(*command, status=9, APRHOST_VULKAN_RANGE_BYTES=1000)
-    assert "the device allows 1000" in result.stderr
+@pytest.mark.parametrize(
+    ("range_bytes", "message"), [(1000, "the device allows 1000"), (20_000, "can reach only 1664")]
+)
+def test_what_cannot_be_split_is_refused_when_compiling(vulkan, llama, range_bytes, message):
+    command = ["bench", llama, "--backend", "vulkan", "--parallel", 1 if range_bytes == 1000 else 8]
+    assert message in vulkan(*command, status=9, APRHOST_VULKAN_RANGE_BYTES=range_bytes).stderr
 
 
-def test_the_validation_layer_catches_a_missing_barrier(vulkan, llama):
-    result = vulkan.run(llama, "--backend", "vulkan", mock="no-barriers", status=-signal.SIGTRAP)
-    assert "SYNC-HAZARD" in result.stdout
+@pytest.mark.parametrize(
+    ("fault", "message"), [("no-barriers", "SYNC-HAZARD"), ("leaky", "has not been destroyed")]
+)
+def test_the_validation_layer_fails_a_run(vulkan, llama, fault, message):
+    assert (
+        message
+        in vulkan.run(llama, "--backend", "vulkan", count=1, mock=fault, status=-signal.SIGTRAP).stdout
+    )
 
 
-def test_a_token_is_one_submission_of_recorded_commands(aprhost, vulkan, llama):
+def test_a_token_is_one_submission_of_recorded_commands(vulkan, llama):
     short, long = (
         vulkan.run(llama, "--backend", "vulkan", "--draft", "off", count=n, mock="") for n in (3, 9)
     )
