@@ -11,6 +11,7 @@
 #include "libs/convert/hashes.hpp"
 #include "libs/convert/tokenizer_step.hpp"
 #include "libs/model/dialect.hpp"
+#include "libs/tokenizer/reading.hpp"
 
 namespace aprhost::convert {
 namespace {
@@ -20,6 +21,8 @@ using sdk::concat;
 using sdk::fail;
 using sdk::Status;
 using sdk::Tensor;
+
+constexpr std::string_view kTemplateFolder = "additional_chat_templates";
 
 bool has_quantized(const sdk::Container& container) {
   return std::ranges::any_of(container.tensors,
@@ -32,6 +35,8 @@ std::vector<Tensor> unportable_tensors(const sdk::Container& container, const Ta
   return tensors;
 }
 
+bool is_shard(const fs::path& path) { return path.filename().string().find("-of-") != std::string::npos; }
+
 void require_source_elsewhere(const std::string& source, const std::string& output) {
   std::error_code absent;
   const auto same = [&](const fs::path& a, const fs::path& b) { return fs::equivalent(a, b, absent); };
@@ -39,7 +44,10 @@ void require_source_elsewhere(const std::string& source, const std::string& outp
   // In the source's folder, such a file would replace its weights or be read in their place.
   const bool usual_name =
       fs::path(output).filename().string().starts_with("model") && output.ends_with(".safetensors");
-  if (same(source, output) || same(folder_of(source), output) ||
+  const bool among_shards = same(folder_of(source), folder_of(output)) &&
+                            (source.ends_with(".index.json") ? usual_name || is_shard(output)
+                                                             : is_shard(source) && is_shard(output));
+  if (same(source, output) || same(folder_of(source), output) || among_shards ||
       (usual_name && same(source, folder_of(output)))) {
     fail(Status::kCheckFailed, "the source lies there; convert to another name");
   }
@@ -55,15 +63,18 @@ void require_only_a_model(const core::Registry& registry, const std::string& fol
   } catch (const sdk::Error&) {
     present = coming;  // A damaged model is replaced if its files have the names that the new one's will.
   }
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    const bool weights = name.starts_with("model") &&
-                         (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json"));
-    if (entry.is_directory() || (!weights && present.find_asset(name) == nullptr)) {
+  bool has_model = tokenizer::has_tokenizer(present);
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    const std::string name = entry.path().lexically_relative(folder);
+    const bool weights = name == "model.safetensors" || name == "model.safetensors.index.json" ||
+                         (name.starts_with("model-") && is_shard(name) && name.ends_with(".safetensors"));
+    has_model |= weights;
+    if (entry.is_directory() ? name != kTemplateFolder : !weights && present.find_asset(name) == nullptr) {
       fail(Status::kCheckFailed, "replacing the folder would remove '", name,
            "', which is not part of a model");
     }
   }
+  if (!has_model) fail(Status::kCheckFailed, "the folder holds files, but no model to replace");
 }
 
 }  // namespace
@@ -249,7 +260,11 @@ void Conversion::verify(const std::string& path, const sdk::Container& meant,
       if (request_.stages.empty() && after != before)
         fail(Status::kCheckFailed, "its settings are not the source's");
     }
-    if (tokenizer_) tokenizer_->verify(written);
+    // One that was left by an earlier model will apply to this one.
+    const std::string beside = path_ + ".manifest.toml";
+    if (tokenizer_)
+      tokenizer_->verify(written,
+                         !target_.is_folder() && fs::exists(beside) ? std::optional(beside) : std::nullopt);
   } catch (const sdk::Error& error) {
     if (error.status() == Status::kFailed || error.status() == Status::kIoError) throw;
     fail(Status::kCheckFailed, "the output failed its verification and was not kept: ", error.what());

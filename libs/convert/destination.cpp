@@ -92,9 +92,12 @@ Destination::~Destination() {
 
 void Destination::write(std::string_view name, uint64_t offset, std::string_view bytes) {
   constexpr uint64_t kSendBytes = 16 << 20;
-  if (name.empty() == folder_ || name.find_first_of("/\0", 0, 2) != std::string_view::npos) {
+  const fs::path relative(name);
+  if (name.empty() == folder_ || name.find('\0') != std::string_view::npos || relative.is_absolute() ||
+      std::count(relative.begin(), relative.end(), "..") != 0) {
     fail(Status::kMalformed, "'", name, "' is not a name for a file of the output");
   }
+  if (relative.has_parent_path()) fs::create_directories(draft_path_ / relative.parent_path());
   File& file =
       files_.try_emplace(std::string(name), folder_ ? sdk::concat(draft_path_, '/', name) : draft_path_)
           .first->second;

@@ -130,7 +130,9 @@ Tensor narrowed(const Tensor& vector, const sdk::TensorType& type) {
   return std::memcmp(narrow.decode().data(), values.data(), vector.byte_count()) == 0 ? narrow : vector;
 }
 
-Container restore(const Metadata& record, const model::Network* network, std::string_view dialect) {
+// Sets `retyped` if a tensor no longer has the type that the record gives it.
+Container restore(const Metadata& record, const model::Network* network, std::string_view dialect,
+                  bool& retyped) {
   Container container{.dialect = std::string(dialect), .assets = sdk::assets_in(record)};
   for (const Metadata::Entry& entry : record) {
     if (entry.key.starts_with("key:")) container.metadata.append(entry.key.substr(4), entry.value);
@@ -141,7 +143,6 @@ Container restore(const Metadata& record, const model::Network* network, std::st
   }
   const Value* tensors = record.find("tensors");
   if (tensors == nullptr || !tensors->is_array()) refuse_record("has no list of tensors");
-  bool retyped = false;
   for (uint64_t i = 0; i < tensors->size(); ++i) {
     const auto fields = (*tensors)[i].texts();
     if (!fields || fields->size() != 3) refuse_record("has a malformed list of tensors");
@@ -201,9 +202,13 @@ std::vector<std::string> Draft::change_dialect(std::string_view dialect, const A
   Container changed{.dialect = std::string(dialect)};
   if (const Metadata record = source_payload_ ? decode(*source_payload_) : Metadata();
       record.text("dialect") == dialect) {
-    changed = restore(record, network, dialect);
+    bool retyped = false;
+    changed = restore(record, network, dialect, retyped);
     notes.push_back(concat("restores the original keys, files, names and types from ", kSourceKey));
     source_payload_.reset();
+    // The keys that describe the new types, such as the name of a mix, exist only on this side.
+    if (retyped && reversible_)
+      source_payload_ = sdk::encode_payload(make_record(container_, network, notes));
   } else {
     if (network != nullptr) changed = model::to_dialect(*network, dialect);
     if (dialect == sdk::kGgufDialect) {

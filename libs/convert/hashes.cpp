@@ -42,6 +42,10 @@ bool check_hashes(const sdk::Container& container, const Progress& progress) {
   const std::optional<std::string_view> stored =
       entry != nullptr ? sdk::read_entry(kHashesKey, *entry, sdk::fingerprint({.tensors = tensors}))
                        : std::nullopt;
+  // An entry that does not apply still starts with its version.
+  if (entry != nullptr && entry->text().value_or("").find_first_of("123456789") != 0) {
+    sdk::fail(Status::kCheckFailed, kHashesKey, " is damaged");
+  }
   if (!stored) return false;
   if (stored->size() != tensors.size() * kDigits) sdk::fail(Status::kCheckFailed, kHashesKey, " is damaged");
 

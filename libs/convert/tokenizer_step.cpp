@@ -72,12 +72,15 @@ void TokenizerStep::complete(sdk::Container& container, bool gguf_keys,
     remove(bare);
     if (bare.assets.size() == container.assets.size()) write(container, notes);
   }
+  // Other readers know nothing of the manifest that said how to split.
+  if (tokenizer::needs_manifest(container)) write(container, notes);
   tokenizer::write_entries(vocabulary_, container);
 }
 
-void TokenizerStep::verify(const core::ModelFile& written) const {
+void TokenizerStep::verify(const core::ModelFile& written,
+                           const std::optional<std::string>& manifest_path) const {
   const auto loaded =
-      tokenizer::Vocabulary::load(registry_, written, model::network_facts(written), std::nullopt);
+      tokenizer::Vocabulary::load(registry_, written, model::network_facts(written), manifest_path);
   if (const auto difference = tokenizer::first_difference(*vocabulary_.definition, *loaded.definition)) {
     sdk::fail(Status::kCheckFailed, "its tokenizer is not the source's: ", *difference);
   }

@@ -22,7 +22,7 @@ class TokenizerStep {
   // and the probes.
   void complete(sdk::Container& container, bool gguf_keys, std::vector<std::string>& notes) const;
   // Throws kCheckFailed unless the file gives the source's ids, templates, special tokens and stop tokens.
-  void verify(const core::ModelFile& written) const;
+  void verify(const core::ModelFile& written, const std::optional<std::string>& manifest_path) const;
 
   static void remove(sdk::Container& container);
 

@@ -91,6 +91,9 @@ std::vector<Check> validate(const core::Registry& registry, const core::ModelFil
     if (weights_only) return skipped("not asked for");
     const auto vocabulary =
         tokenizer::Vocabulary::load(registry, file, model::network_facts(file), manifest_path);
+    if (tokenizer::has_stale_entry(container)) {
+      fail(Status::kCheckFailed, "the tokenizer or chat template has changed since the file was written");
+    }
     const size_t probes = tokenizer::replay_probes(container, vocabulary.tokenizer);
     return passed(concat(vocabulary.tokenizer.size(), " tokens; ",
                          probes != 0 ? concat(probes, " probes give their ids") : "the file has no probes"));

@@ -5,6 +5,7 @@
 #include "aprhost/sdk/text.hpp"
 #include "libs/tokenizer/export.hpp"
 #include "libs/tokenizer/json.hpp"
+#include "libs/tokenizer/known.hpp"
 #include "libs/tokenizer/sources.hpp"
 #include "libs/tokenizer/writers.hpp"
 
@@ -125,6 +126,7 @@ Json make_entry(const Definition& definition, const sdk::Container& container) {
   entry["suffix"] = wanted.suffix;
   entry["special_tokens"] = definition.special_tokens;
   entry["stop_tokens"] = definition.stop_tokens;
+  entry["native_stop_tokens"] = native.stop_tokens;
   entry["token_count"] = wanted.pieces.size();
   for (size_t token = 0; token < wanted.pieces.size(); ++token) {
     const bool same = token < given.pieces.size() && wanted.pieces[token] == given.pieces[token] &&
@@ -168,7 +170,10 @@ void read_entry(const Json& entry, Definition& definition) {
   description.prefix = read_numbers(entry, "prefix");
   description.suffix = read_numbers(entry, "suffix");
   definition.special_tokens = read_texts(entry, "special_tokens");
-  definition.stop_tokens = read_numbers(entry, "stop_tokens");
+  // config.json names stop tokens too, and is not part of the fingerprint.
+  if (read_numbers(entry, "native_stop_tokens") == definition.stop_tokens) {
+    definition.stop_tokens = read_numbers(entry, "stop_tokens");
+  }
   for (const Json& token : array_of(member(entry, "tokens"), "tokens")) {
     if (!token.is_array() || token.size() != 3)
       sdk::fail(Status::kMalformed, "a token must be an id, flags and a piece");
@@ -258,6 +263,15 @@ void write_entries(const Vocabulary& vocabulary, sdk::Container& container) {
   };
   set(kTokenizerEntry, make_entry(*vocabulary.definition, container));
   set(kProbesEntry, make_probes(vocabulary));
+}
+
+bool needs_manifest(const sdk::Container& container) {
+  return lacks_split(read_native(container).definition.description);
+}
+
+bool has_stale_entry(const sdk::Container& container) {
+  const Json entry = parse_entry(container, kTokenizerEntry);
+  return !entry.is_null() && text_or(entry, "describes", "") != native_fingerprint(container);
 }
 
 size_t replay_probes(const sdk::Container& container, const core::Tokenizer& tokenizer) {

@@ -37,6 +37,12 @@ std::vector<std::string> write_native(const Definition& definition, sdk::Contain
 // are final: the first entry holds what they do not say, and their fingerprint.
 void write_entries(const Vocabulary& vocabulary, sdk::Container& container);
 
+// Whether the native fields leave open how text is split.
+bool needs_manifest(const sdk::Container& container);
+
+// Whether the native fields have changed since the first entry was written.
+bool has_stale_entry(const sdk::Container& container);
+
 // Returns how many probes the container has. Throws kCheckFailed if one gives other ids. Loading does this.
 size_t replay_probes(const sdk::Container& container, const core::Tokenizer& tokenizer);
 

@@ -139,7 +139,12 @@ class GgufReader {
       // Old converters wrote -1 for none.
       if (!stated || *stated == -1 || *stated == UINT32_MAX) continue;
       const int32_t token = checked_token(description_, *stated, key);
-      definition_.special_tokens.emplace(role, description_.pieces[token]);
+      // Converters copy such ids from config.json, where they may name ordinary text: pad_token_id 0 is "!".
+      const std::string& piece = description_.pieces[token];
+      const bool is_text = description_.flags[token] == APRH_TOKEN_LEARNED && !piece.starts_with('<') &&
+                           !piece.starts_with('[');
+      if (is_text && role != std::string_view("bos_token") && role != std::string_view("eos_token")) continue;
+      definition_.special_tokens.emplace(role, piece);
       description_.flags[token] |= kSpecial;
     }
     // Early Llama files name none, and count on these places.

@@ -29,6 +29,12 @@ constexpr std::string_view kAssetNames[] = {"config.json",
                                             "chat_template.jinja",
                                             "chat_template.json"};
 
+constexpr std::string_view kTemplateFolder = "additional_chat_templates/";
+
+bool is_template(std::string_view name) {
+  return name.ends_with(".jinja") && name.find('/') == std::string_view::npos;
+}
+
 bool is_pickle(std::string_view name) {
   return (name.starts_with("pytorch_model") && name.ends_with(".bin")) || name.ends_with(".pth") ||
          name.ends_with(".pt") || name.ends_with(".ckpt");
@@ -87,6 +93,8 @@ bool is_folder(const std::string& path) {
 }  // namespace
 
 bool SafeTensors::is_asset(std::string_view name) {
+  if (name.starts_with(kTemplateFolder)) return is_template(name.substr(kTemplateFolder.size()));
+  if (name.find('/') != std::string_view::npos) return false;
   return std::ranges::count(kAssetNames, name) != 0 || name.ends_with(".tiktoken");
 }
 
@@ -116,7 +124,12 @@ sdk::Container SafeTensors::open(const std::string& path) {
 
   fs::path folder = whole_folder ? fs::path(path) : fs::path(path).parent_path();
   if (folder.empty()) folder = ".";
-  for (const std::string& name : names_in(folder, is_asset)) {
+  std::vector<std::string> names = names_in(folder, is_asset);
+  if (is_folder(folder / kTemplateFolder)) {
+    for (const std::string& name : names_in(folder / kTemplateFolder, is_template))
+      names.push_back(sdk::concat(kTemplateFolder, name));
+  }
+  for (const std::string& name : names) {
     const auto file = sdk::MappedFile::open(folder / name);
     sdk::with_subject(name, [&] { require_no_lfs_pointer(file->content()); });
     std::erase_if(model.assets, [&](const sdk::Asset& stowed) { return stowed.name == name; });
