@@ -168,6 +168,9 @@ class Selector {
   Selection without_weights(const std::string& prefix) const {
     Selection selection{prefix.substr(0, prefix.size() - 1), vocabulary(prefix)};
     selection.equipped = !selection.files.empty() && (!weights_ || has(prefix + "config.json"));
+    for (std::string& name : ending_in(prefix + "additional_chat_templates/", ".jinja")) {
+      selection.files.push_back(std::move(name));
+    }
     for (const std::string_view name : kSettingFiles) {
       if (has(sdk::concat(prefix, name))) selection.files.push_back(sdk::concat(prefix, name));
     }

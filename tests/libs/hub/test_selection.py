@@ -164,3 +164,9 @@ def test_no_name_from_the_hub_leads_outside_the_cache(aprhost, hub, tmp_path):
         hub.headers = {header: outside}
         assert f"no valid {what}" in aprhost.refusal("pull", REF + "/m.gguf", status=10)
     assert not list(tmp_path.rglob("escaped*"))
+
+
+def test_additional_chat_templates_come_along(aprhost, hub):
+    name = "additional_chat_templates/tool_use.jinja"
+    hub.publish(files([*SMALL, "model.safetensors", name]))
+    assert name in aprhost.json("pull", REF)["files"]
