@@ -130,7 +130,7 @@ def test_json_does_not_end_at_a_zero_byte(aprhost, seeded, tmp_path):
 
 @pytest.mark.parametrize("command", ["bench", "tensors"])
 def test_a_manifest_counts_where_no_tokenizer_is_needed(aprhost, seeded, tmp_path, command):
-    (tmp_path / "wrong.toml").write_text('architecture = "gpt2"')
+    (tmp_path / "wrong.toml").write_text('[model]\narchitecture = "gpt2"')
     aprhost.refusal(command, seeded("llama").gguf, "--manifest", tmp_path / "wrong.toml", status=5)
 
 

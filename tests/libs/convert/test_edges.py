@@ -76,7 +76,7 @@ def test_what_a_manifest_supplies_is_written_for_other_readers(aprhost, model, t
 
 
 def test_a_manifest_left_beside_the_output_takes_part_in_verification(aprhost, model, tmp_path):
-    (tmp_path / "m.gguf.manifest.toml").write_text('architecture = "gpt2"')
+    (tmp_path / "m.gguf.manifest.toml").write_text('[model]\narchitecture = "gpt2"')
     aprhost("convert", model.folder, tmp_path / "m.gguf", status=5)
     assert not (tmp_path / "m.gguf").exists()
 
