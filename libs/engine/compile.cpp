@@ -69,8 +69,10 @@ std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk
                   reasons.empty() ? "" : "; passed over: ", sdk::join(reasons, "; "));
       return program;
     } catch (const sdk::Error& error) {
-      if (name + 1 == names.end()) throw;
       reasons.emplace_back(error.what());
+      if (name + 1 != names.end()) continue;
+      if (!choice.gpu_only) throw;
+      sdk::fail(Status::kBackendUnavailable, "no GPU can run the model (", sdk::join(reasons, "; "), ")");
     }
   }
 }

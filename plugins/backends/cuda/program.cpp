@@ -20,7 +20,7 @@ void require_memory(const sdk::Graph& graph, const aprh_limits& limits) {
   size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "tell the free memory");
   if (needed > free) {
-    sdk::fail(sdk::Status::kCannotLoad, "the model and its cache need ", needed,
+    sdk::fail(sdk::Status::kBackendUnavailable, "the model and its cache need ", needed,
               " bytes of device memory, but only ", free, " of ", total, " are free");
   }
   sdk::debug("cuda: taking ", needed, " of ", free, " free bytes");

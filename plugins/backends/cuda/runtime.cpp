@@ -23,8 +23,11 @@ int attribute(cudaDeviceAttr name, int device) {
 
 void check(cudaError_t result, const char* doing) {
   if (result == cudaSuccess) return;
-  sdk::fail(result == cudaErrorMemoryAllocation ? sdk::Status::kCannotLoad : sdk::Status::kInferenceFailed,
-            "CUDA failed to ", doing, ": ", cudaGetErrorString(result));
+  const bool unavailable = result == cudaErrorMemoryAllocation || result == cudaErrorDevicesUnavailable ||
+                           result == cudaErrorNoKernelImageForDevice ||
+                           result == cudaErrorUnsupportedPtxVersion;
+  sdk::fail(unavailable ? sdk::Status::kBackendUnavailable : sdk::Status::kInferenceFailed, "CUDA failed to ",
+            doing, ": ", cudaGetErrorString(result));
 }
 
 PinnedBytes allocate_pinned(size_t bytes) {

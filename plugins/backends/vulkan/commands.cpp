@@ -97,9 +97,16 @@ void Commands::clear(const Region& region) {
   vk().CmdFillBuffer(commands_.handle, region.buffer->handle.get(), region.offset, region.bytes, 0);
 }
 
+void Commands::cut() {
+  check(vk().EndCommandBuffer(commands_.handle), "record commands");
+  earlier_.push_back(std::exchange(commands_, device_.begin_commands()));
+  unfinished_.clear();
+}
+
 void Commands::run() {
   if (!is_ended_) check(vk().EndCommandBuffer(commands_.handle), "record commands");
   is_ended_ = true;
+  for (const CommandBuffer& part : earlier_) device_.run(part.handle);
   device_.run(commands_.handle);
 }
 

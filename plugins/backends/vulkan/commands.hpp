@@ -36,6 +36,8 @@ class Commands {
   }
   void copy(const Region& from, const Region& to);
   void clear(const Region& region);
+  // What follows is a submission of its own.
+  void cut();
 
   // Runs the commands and waits. Nothing more can be recorded, but they can run again.
   void run();
@@ -49,6 +51,7 @@ class Commands {
 
   Device& device_;
   std::vector<Owned<VkDescriptorPool>> pools_;
+  std::vector<CommandBuffer> earlier_;
   CommandBuffer commands_;
   uint32_t sets_left_ = 0;
   std::vector<Binding> unfinished_;  // Since the last barrier.

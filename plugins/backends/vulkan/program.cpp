@@ -144,10 +144,15 @@ void Program::write_angles(const Shape& shape) const {
 }
 
 Commands Program::record(const Shape& shape) {
+  constexpr uint32_t kMostRowsAtOnce = 32;
   Commands commands(device_);
   batch_.record_upload(commands);
   const Pass all = {commands, device_.adapter(), shape.all, shape.context_pages, batch_.region(), values_};
-  for (size_t index = 0; index < plan_.first_output_stage; ++index) operations_[index](all);
+  for (size_t index = 0; index < plan_.first_output_stage; ++index) {
+    operations_[index](all);
+    // A driver may reset a device whose submission takes 2 s, as a whole prompt would on a small GPU.
+    if (shape.all.count > kMostRowsAtOnce && plan_.stages[index].kind == Stage::Kind::kAttend) commands.cut();
+  }
   if (shape.wanted.count == 0) return commands;
 
   Pass wanted = {commands, device_.adapter(), shape.wanted, shape.context_pages, batch_.region(), values_};

@@ -120,7 +120,7 @@ def test_a_second_device_runs(emulated, seeded):
 
 def test_too_little_memory_is_reported_before_loading(emulated, seeded):
     run = functools.partial(emulated, "-v", "bench", seeded("llama").gguf, *ONE_STEP)
-    refusal = run(*CUDA, gpu="memory=100000", status=6).stderr
+    refusal = run(*CUDA, gpu="memory=100000", status=9).stderr
     needed = int(
         re.search(r"need (\d+) bytes of device memory, but only 100000 of 100000 are free", refusal)[1]
     )
