@@ -3,11 +3,16 @@ aprhost_add_library(aprhost_cpu_kernels isa.cpp pack.cpp processor.cpp unpack.cp
 set_source_files_properties(pack.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_source_files_properties(unpack.cpp attention.cpp row_operations.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-# One instruction set: its folder's files, with its flags. Kernels are optimised in every build type.
+# One instruction set: its folder's files, with its flags. Kernels are optimised in every build type, except
+# that unrolled vector tiles with both sanitizers' checks would take the optimiser minutes a file.
 function(aprhost_add_cpu_isa folder)
+  set(level -O2)
+  if(APRHOST_SANITIZE AND NOT folder STREQUAL scalar)
+    set(level -O0)
+  endif()
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   target_sources(aprhost_cpu_kernels PRIVATE ${sources})
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${ARGN}")
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "${level};-fno-math-errno;${ARGN}")
 endfunction()
 
 aprhost_add_cpu_isa(scalar)

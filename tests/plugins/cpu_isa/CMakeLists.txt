@@ -9,6 +9,11 @@ endif()
 set(cpu ${PROJECT_SOURCE_DIR}/plugins/backends/cpu)
 file(GLOB kernels CONFIGURE_DEPENDS ${cpu}/avx512/*.cpp ${cpu}/amx/*.cpp)
 set(flags -O1 -fno-math-errno -mavx2 -mfma -mf16c -Wno-psabi)
+if(APRHOST_SANITIZE)
+  # Inline checks in the unrolled tiles would take the optimiser minutes a file, so these get only ASan, as calls.
+  list(APPEND flags -fno-sanitize=undefined -fno-sanitize-address-use-after-scope
+                    $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
+endif()
 set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "${flags}" INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/emulated/include)
 set_source_files_properties(emulated/intrinsics.cpp PROPERTIES COMPILE_OPTIONS "${flags};-O2")
