@@ -1,6 +1,7 @@
 #include "plugins/backends/vulkan/commands.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace aprhost::vulkan {
 namespace {

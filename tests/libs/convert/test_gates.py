@@ -77,8 +77,8 @@ def quantized(aprhost, source, folder):
     return folder / "q4_k_m.gguf"
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("name", ["smollm2", pytest.param("gpt2", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["smollm2", "gpt2"])
 def test_real_models_pass_the_gates(aprhost, request, tmp_path, name):
     pass_the_gates(aprhost, request.getfixturevalue(name), tmp_path)
 

@@ -240,9 +240,12 @@ def test_the_pipeline_cache_is_kept_and_no_fault_of_it_matters(vulkan, llama, tm
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["folder", "Q8_0"])
-def test_smollm2_meets_the_bound(aprhost, vulkan, smollm2, request, source):
-    model = smollm2 if source == "folder" else request.getfixturevalue("peer_gguf")("smollm2", source)
+@pytest.mark.parametrize("source", ["folder", "apr", "Q8_0"])
+def test_smollm2_meets_the_bound(aprhost, vulkan, smollm2, request, tmp_path, source):
+    model = request.getfixturevalue("peer_gguf")("smollm2", source) if source == "Q8_0" else smollm2
+    if source == "apr":
+        model = tmp_path / "model.apr"
+        aprhost("convert", smollm2, model)
     ids = aprhost.json("tokenize", smollm2, "-p", logits.PROSE)[:48]
     for count, options in ((48, []), (3, ["--stepwise"])):
         distance = kl_from_reference(aprhost, model, ids[:count], vulkan.trace(model, ids[:count], *options))
