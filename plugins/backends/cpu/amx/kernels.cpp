@@ -86,8 +86,9 @@ void decode_quantized(const std::byte* packed, size_t index, WeightTile& out) {
                                       k % 4 * 0x01010101U);
       return bits_of(Amx::fma(from_bits(based), scale, shift)) + kHalfStep;
     };
+    constexpr size_t kGroupValues = kSliceValues / kGroups;
 #pragma GCC unroll 16
-    for (size_t k = g * kSliceValues / kGroups; k < (g + 1) * kSliceValues / kGroups; k += 2)
+    for (size_t k = g * kGroupValues; k < (g + 1) * kGroupValues; k += 2)
       out.lines[k / 2] = pair_of(weight(k), weight(k + 1));
   }
 }
