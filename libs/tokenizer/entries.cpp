@@ -25,6 +25,7 @@ constexpr std::string_view kProbeTexts[] = {
     "3333+777=4110, 1234567.89  1 \u00BD x\u00B2",
     "for (int i = 0; i < n; ++i) {\n        sum += a[i]/2;  // ok\n}\n",
     "\u00E4\u00F6\u00FC\u00DF cafe\u0301 \uFB01n C\u1EEDa Vi\u1EC7t \u041F\u0440\u0438\u0432\u0435\u0442",
+    // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one text on two lines.
     "\u4F60\u597D\uFF0C\u4E16\u754C \u3053\u3093\u306B\u3061\u306F \uD55C\uAD6D\uC5B4 "
     "\u0928\u092E\u0938\u094D\u0924\u0947",
     "\U0001F999 \U0001F468\u200D\U0001F469\u200D\U0001F467"};
