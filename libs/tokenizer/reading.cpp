@@ -11,7 +11,6 @@ namespace aprhost::tokenizer {
 namespace {
 
 using core::ModelManifest;
-using sdk::concat;
 using sdk::Status;
 
 std::string usual_manifest_path(const std::string& model_path) {

@@ -122,9 +122,10 @@ def test_a_real_reply_is_carried_through(aprhost, smollm2):
         "run",
         smollm2,
         "-p",
-        "Name the capital of France and its river.",
+        "What is the capital of France?",
         "-n",
-        16,
+        12,
+        "--ignore-eos",
         "--backend",
         "cpu",
     ]
