@@ -21,8 +21,7 @@ constexpr size_t kMaxProbedAddedTokens = 32;
 // Between them they tell apart the known splits, the normal forms and the ways to treat a leading space.
 constexpr std::string_view kProbeTexts[] = {
     "Hello world, it's a brutalist TEST. I'VE seen camelCaseWords!",
-    " leading space,  two,   three\ttab \n\n  newlines\r\n ",
-    "3333+777=4110, 1234567.89  1 \u00BD x\u00B2",
+    " leading space,  two,   three\ttab \n\n  newlines\r\n ", "3333+777=4110, 1234567.89  1 \u00BD x\u00B2",
     "for (int i = 0; i < n; ++i) {\n        sum += a[i]/2;  // ok\n}\n",
     "\u00E4\u00F6\u00FC\u00DF cafe\u0301 \uFB01n C\u1EEDa Vi\u1EC7t \u041F\u0440\u0438\u0432\u0435\u0442",
     // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one text on two lines.
