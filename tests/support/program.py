@@ -5,9 +5,13 @@ import os
 import subprocess
 from pathlib import Path
 
+# GCC 12's runtime guesses the extent of a plugin's thread-local block from its address. When the guess is
+# wrong, the leak check crashes.
+os.environ.setdefault("ASAN_OPTIONS", "intercept_tls_get_addr=0")
+
 # A sanitizer's finding must not pass for one of the program's own exit codes.
 SANITIZERS = {
-    "ASAN_OPTIONS": "exitcode=99",
+    "ASAN_OPTIONS": "exitcode=99:" + os.environ["ASAN_OPTIONS"],
     "UBSAN_OPTIONS": "exitcode=99",
     "LSAN_OPTIONS": f"print_suppressions=0:suppressions='{Path(__file__).parent / 'leaks.supp'}'",
 }
