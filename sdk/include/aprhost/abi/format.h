@@ -19,7 +19,7 @@ typedef struct aprh_format_output {
   uint32_t struct_size;
   uint32_t is_folder;
   void* context;
-  /* `file` is a plain name inside a folder, and empty otherwise. [one thread at a time] */
+  /* `file` is a relative path inside a folder, and empty otherwise. [one thread at a time] */
   aprh_status (*write)(void* context, aprh_str file, uint64_t offset, aprh_str bytes, aprh_error* error);
   /* The container's metadata once more, to be called after the tensors were read and to be written in its
    * place. Only hexadecimal digits inside strings differ, so a header keeps its size: this is how hashes of
