@@ -161,7 +161,7 @@ def test_the_packed_gpu_check_passes_its_rehearsal_and_can_fail(build, tmp_path,
     assert len(re.findall(r"^\| (cuda: .*|bandwidth) \| passed", report, re.MULTILINE)) == 10, report
 
     monkeypatch.setenv("APRHOST_EMULATED_GPU", "failing_call=50")
-    for plugin in (tmp_path / "gpu-check/plugins").rglob("*vulkan.*"):
+    for plugin in (tmp_path / "gpu-check/plugins").rglob("aprhost-vulkan.*"):
         plugin.unlink()
     assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 1
     assert "an injected fault" in (tmp_path / "gpu-report.md").read_text()
