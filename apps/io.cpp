@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
@@ -19,6 +20,8 @@ using sdk::Status;
 
 constexpr size_t kMaxFileBytes = size_t{1} << 30;
 constexpr size_t kMaxStreamBytes = size_t{256} << 20;  // Its size shows only once it is in memory.
+constexpr size_t kLongStreamBytes = size_t{8} << 20;
+constexpr size_t kMaxJsonBytes = size_t{128} << 20;  // What parse_json takes.
 
 [[noreturn]] void fail_from_errno(std::string_view subject) {
   const int code = errno;
@@ -28,19 +31,17 @@ constexpr size_t kMaxStreamBytes = size_t{256} << 20;  // Its size shows only on
 
 std::string subject_of(const std::string& path) { return path == "-" ? "standard input" : path; }
 
-}  // namespace
-
-std::string read_text(const std::string& path) {
+// Past `most_bytes`, or the limit of its kind of file, it fails with `too_long`.
+std::string read_within(const std::string& path, size_t most_bytes, Status too_long) {
   const auto close = [](FILE* opened) { return opened == stdin ? 0 : std::fclose(opened); };
   const std::unique_ptr<FILE, decltype(close)> file(path == "-" ? stdin : std::fopen(path.c_str(), "rb"));
   if (!file) fail_from_errno(subject_of(path));
   struct stat status {};
   const bool sized = ::fstat(::fileno(file.get()), &status) == 0 && S_ISREG(status.st_mode);
-  const size_t max_bytes = sized ? kMaxFileBytes : kMaxStreamBytes;
+  const size_t max_bytes = std::min(most_bytes, sized ? kMaxFileBytes : kMaxStreamBytes);
   const auto require_fit = [&](size_t byte_count) {
     if (byte_count <= max_bytes) return;
-    sdk::fail(Status::kBadArgument, subject_of(path), " is longer than the limit of ",
-              format_bytes(max_bytes));
+    sdk::fail(too_long, subject_of(path), " is longer than the limit of ", format_bytes(max_bytes));
   };
   require_fit(status.st_size);
   std::string text;
@@ -48,6 +49,8 @@ std::string read_text(const std::string& path) {
   char buffer[1 << 16];
   while (const size_t count = std::fread(buffer, 1, sizeof buffer, file.get())) {
     require_fit(text.size() + count);
+    // Growing by steps would touch twice the memory. Pages that stay unused cost nothing.
+    if (!sized && text.size() > kLongStreamBytes) text.reserve(max_bytes);
     text.append(buffer, count);
   }
   if (std::ferror(file.get()) != 0) fail_from_errno(subject_of(path));
@@ -56,8 +59,12 @@ std::string read_text(const std::string& path) {
   return text;
 }
 
+}  // namespace
+
+std::string read_text(const std::string& path) { return read_within(path, SIZE_MAX, Status::kBadArgument); }
+
 sdk::Json read_json(const std::string& path) {
-  const std::string text = read_text(path);
+  const std::string text = read_within(path, kMaxJsonBytes, Status::kMalformed);
   return sdk::with_subject(subject_of(path), [&] { return sdk::parse_json(text); });
 }
 
@@ -90,7 +97,12 @@ void print(std::string_view text) {
 }
 
 void print_json(const sdk::Json& document) {
-  print(document.dump(-1, ' ', false, sdk::Json::error_handler_t::replace) + '\n');
+  const auto dump = [&](bool in_ascii) {
+    return document.dump(-1, ' ', in_ascii, sdk::Json::error_handler_t::replace);
+  };
+  // The library escapes DEL and the controls from U+0080 on only along with all that is not ASCII.
+  const std::string text = dump(false);
+  print((sdk::printable(text) == text ? text : dump(true)) + '\n');
 }
 
 std::string format_bytes(uint64_t byte_count) {

@@ -4,6 +4,7 @@ A case makes its input in the current folder and returns the command's arguments
 """
 
 import base64
+import json
 import os
 import resource
 import shutil
@@ -91,7 +92,7 @@ def many_merges():
 
 
 def many_prefixes():
-    added = [{"id": 3 + i, "content": f"{i:04}".ljust(4096, "a"), "special": True} for i in range(2100)]
+    added = [{"id": 3 + i, "content": f"{i:04}".ljust(4096, "a"), "special": True} for i in range(1100)]
     return tokenize(added_tokens=added)
 
 
@@ -142,7 +143,7 @@ CASES = {
     "SafeTensors index": (4, "limit is 100000000", lambda: inspect('{"weight_map"', 10**8 + 1)),
     "SafeTensors tensors": (
         4,
-        "limit is 1048576",
+        "more than 1048576 keys",
         lambda: inspect(raw_safetensors(dict.fromkeys(range(MIB + 1), 0))),
     ),
     "rank": (4, "the limit is 8", lambda: shaped([1] * 9)),
@@ -155,10 +156,16 @@ CASES = {
     ),
     "layers": (4, "1024", lambda: settings(num_hidden_layers=1025)),
     "width": (4, "16777216", lambda: settings(intermediate_size=16 * MIB + 1)),
-    "JSON bytes": (4, "limit is 134217728", lambda: sized(messages(""), "chat.json", 128 * MIB + 1)),
+    "JSON bytes": (4, "limit of 128.0 MiB", lambda: sized(messages(""), "chat.json", 128 * MIB + 1)),
+    "JSON as large as the cap": (
+        4,
+        "limit of 128.0 MiB",
+        lambda: sized(messages(""), "chat.json", 1024 * MIB),
+    ),
     "JSON levels": (4, "128 levels", lambda: messages("[" * 129)),
     "JSON arrays": (4, "more than 8388608", lambda: messages("[" + "[]," * 9 * MIB)),
-    "JSON keys": (4, "more than 8388608", lambda: messages("{" + '"":"",' * 5 * MIB)),
+    "JSON keys": (4, "more than 8388608", lambda: messages("[" + '{"":""},' * 3 * MIB)),
+    "JSON levels behind strings": (4, "128 levels", lambda: messages(r'["\\", "\"]]", ' * 129)),
     "text file": (2, "limit of 1.0 GiB", lambda: tokenize("-f", file("text", b"", 1024 * MIB + 1))),
     "text stream": (2, "limit of 256.0 MiB", lambda: tokenize("-f", "/dev/zero")),
     "manifest bytes": (4, "1048576 bytes", lambda: manifest("#" * (MIB + 1))),
@@ -172,7 +179,7 @@ CASES = {
     "token id": (4, "between 0 and 4194303", lambda: tokenize(model={"vocab": {"a": 4 * MIB}})),
     "token bytes": (4, "limit is 4096", lambda: tokenize(model={"vocab": {"a" * 4097: 0}})),
     "merges": (4, "limit is 4194304", many_merges),
-    "prefixes": (6, "more than 8388608", many_prefixes),
+    "prefixes": (6, "more than 4194304", many_prefixes),
     "steps": (
         4,
         "limit is 64",
@@ -231,8 +238,13 @@ CASES = {
             "{% set r = range(99999) %}" + "{% for a in r %}" * 2 + "{{ a if a < 0 }}" + "{% endfor %}" * 2
         ),
     ),
+    "template passes": (
+        1,
+        "steps",
+        lambda: template("{% set r = range(99999) %}" + "{% for a in r %}" * 2 + "{% endfor %}" * 2),
+    ),
     "template string": (1, "67108864 bytes", lambda: repeated("'a'", "ns.x + ns.x")),
-    "template memory": (1, "limit of 536870912", lambda: repeated("[1]", "ns.x + ns.x")),
+    "template memory": (1, "limit of 268435456", lambda: repeated("[1]", "ns.x + ns.x")),
 }
 
 
@@ -257,3 +269,10 @@ def test_past_a_limit_comes_a_refusal(aprhost, tmp_path, monkeypatch, record_pro
 def test_a_manifest_just_inside_the_limit_of_nesting_is_parsed(aprhost, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "unknown key 'a'" in aprhost.refusal(*manifest("model." + "a." * 2047 + "a = 1"), status=4)
+
+
+def test_json_just_inside_the_limit_of_nesting_is_parsed(aprhost, tmp_path, monkeypatch):
+    """Brackets in a string open nothing."""
+    monkeypatch.chdir(tmp_path)
+    nested = "[" * 125 + json.dumps('\\"[{' * 200 + "\\") + "]" * 125
+    aprhost(*messages(f'{{"messages": [{{"role": "user", "content": "a", "x": {nested}}}]}}'))

@@ -1,6 +1,7 @@
 #include "aprhost/sdk/json.hpp"
 
-#include <unordered_map>
+#include <array>
+#include <bit>
 #include <vector>
 
 #include "aprhost/sdk/cursor.hpp"
@@ -13,9 +14,36 @@ namespace {
 // has about a quarter of either.
 constexpr size_t kMaxBytes = size_t{128} << 20;
 constexpr size_t kMaxItems = size_t{1} << 23;
+constexpr size_t kMaxKeys = size_t{1} << 20;  // Of one object, such as a vocabulary or a table of tensors.
 
-// The library's own builder searches an ordered object for every key that it adds, which is quadratic, and
-// has no limit on nesting.
+// Counts before anything is built, so that a refusal takes no memory. The parser stops at the first error,
+// and up to there it sees the same items and levels.
+void check_limits(std::string_view text) {
+  size_t item_count = 0;
+  size_t depth = 0;
+  std::array<size_t, kMaxJsonDepth + 1> key_counts{};  // By level.
+  bool awaits_item = true;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == ' ' || c == '\n' || c == '\r' || c == '\t') continue;
+    if (c == ']' || c == '}') {
+      if (depth == 0) return;
+      key_counts[depth--] = 0;
+    } else if (awaits_item && ++item_count > kMaxItems) {
+      fail(Status::kMalformed, "JSON has more than ", kMaxItems, " keys and values");
+    }
+    const bool opens = c == '[' || c == '{';
+    if (opens && ++depth > kMaxJsonDepth)
+      fail(Status::kMalformed, "JSON is nested deeper than ", kMaxJsonDepth, " levels");
+    if (c == ':' && ++key_counts[depth] > kMaxKeys)
+      fail(Status::kMalformed, "a JSON object has more than ", kMaxKeys, " keys");
+    awaits_item = opens || c == ',' || c == ':';
+    if (c != '"') continue;
+    for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
+  }
+}
+
+// The library's own builder searches an ordered object for every key that it adds, which is quadratic.
 class Builder final : public nlohmann::json_sax<Json> {
  public:
   explicit Builder(Json& result) : result_(result) {}
@@ -31,7 +59,6 @@ class Builder final : public nlohmann::json_sax<Json> {
   bool start_array(size_t) override { return open(); }
 
   bool key(std::string& name) override {
-    count_item();
     open_.back().keys.push_back(std::move(name));
     return true;
   }
@@ -46,11 +73,14 @@ class Builder final : public nlohmann::json_sax<Json> {
     Level& level = open_.back();
     Json::object_t members;
     members.reserve(level.keys.size());
-    std::unordered_map<std::string_view, Json*> seen;
+    // A flat hash table: a node for each key would take longer than all the parsing.
+    std::vector<Json::object_t::value_type*> seen(std::bit_ceil(2 * level.keys.size()));
+    const size_t mask = seen.size() - 1;
     for (size_t i = 0; i < level.keys.size(); ++i) {
-      Json*& slot = seen[level.keys[i]];
-      if (slot == nullptr) slot = &members.emplace_back(level.keys[i], nullptr).second;
-      *slot = std::move(level.values[i]);
+      size_t slot = std::hash<std::string>()(level.keys[i]) & mask;
+      while (seen[slot] != nullptr && seen[slot]->first != level.keys[i]) slot = (slot + 1) & mask;
+      if (seen[slot] == nullptr) seen[slot] = &members.emplace_back(std::move(level.keys[i]), nullptr);
+      seen[slot]->second = std::move(level.values[i]);
     }
     open_.pop_back();
     return add(std::move(members));
@@ -68,26 +98,17 @@ class Builder final : public nlohmann::json_sax<Json> {
   };
 
   bool open() {
-    if (open_.size() == kMaxJsonDepth)
-      fail(Status::kMalformed, "JSON is nested deeper than ", kMaxJsonDepth, " levels");
     open_.emplace_back();
     return true;
   }
 
-  void count_item() {
-    if (++item_count_ > kMaxItems)
-      fail(Status::kMalformed, "JSON has more than ", kMaxItems, " keys and values");
-  }
-
   bool add(Json value) {
-    count_item();
     (open_.empty() ? result_ : open_.back().values.emplace_back()) = std::move(value);
     return true;
   }
 
   Json& result_;
   std::vector<Level> open_;
-  size_t item_count_ = 0;
 };
 
 }  // namespace
@@ -100,6 +121,7 @@ Json parse_json(std::string_view text) {
   if (const size_t zero = text.find('\0'); text.find_first_not_of('\0', zero) != std::string_view::npos) {
     fail(Status::kMalformed, "not valid JSON: there is a zero byte at offset ", zero);
   }
+  check_limits(text);
   Json result;
   Builder builder(result);
   Json::sax_parse(text, &builder);

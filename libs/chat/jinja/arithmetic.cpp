@@ -77,7 +77,9 @@ Value add(const Value& left, const Value& right) {
     return escape_html(left).followed_by(escaped.text()).with_markup(true);
   }
   if (is_list_or_tuple(left) && left.kind() == right.kind()) {
-    Values out = left.items();
+    Values out;
+    out.reserve(left.items().size() + right.items().size());
+    out.insert(out.end(), left.items().begin(), left.items().end());
     out.insert(out.end(), right.items().begin(), right.items().end());
     return Value::of_items(std::move(out), left.kind());
   }

@@ -9,8 +9,8 @@
 namespace aprhost::chat::jinja {
 
 struct Limits {
-  uint64_t steps = 20'000'000;                 // An expression, a statement, an item or 32 bytes read.
-  uint64_t created_bytes = uint64_t{1} << 29;  // All strings and collections, also those freed again.
+  uint64_t steps = 8'000'000;                  // An expression, a statement, an item or 32 bytes read.
+  uint64_t created_bytes = uint64_t{1} << 28;  // All strings and collections, also those freed again.
   size_t string_bytes = size_t{64} << 20;      // One string, or the output.
   size_t depth = 1000;                         // Expressions, statements and macro calls in progress.
 };

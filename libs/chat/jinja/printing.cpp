@@ -13,6 +13,7 @@ namespace {
 
 // The shortest digits that read back as the same number.
 std::string float_text(double value) {
+  Budget::spend_steps(4);
   if (std::isnan(value)) return "nan";
   const bool fixed = value == 0 || (std::abs(value) >= 1e-4 && std::abs(value) < 1e16);
   const auto format = fixed ? std::chars_format::fixed : std::chars_format::scientific;

@@ -30,6 +30,7 @@ class Scope {
       variable.second = std::move(value);
       return;
     }
+    if (variables_.empty()) variables_.reserve(4);  // A pass of a loop sets two at least.
     variables_.emplace_back(name, std::move(value));
   }
 

@@ -132,6 +132,7 @@ Evaluator::Flow Evaluator::repeat(const Statement& statement, const Value& items
   const Value loop = Value::of_loop(open.loop);
   bool finished_a_pass = false;  // In Jinja, one that ends in break or continue does not count.
   for (Flow flow = Flow::kNext; flow != Flow::kBreak && open.loop->advance(); line_ = statement.line) {
+    Budget::spend_steps();  // For the scope, which takes longer to make than the item.
     Scope pass(&scope);
     pass.set("loop", loop);
     assign(statement.expressions[0], open.loop->current(), pass);

@@ -130,7 +130,6 @@ sdk::Container SafeTensors::read_file(const std::shared_ptr<const sdk::MappedFil
     require_at_most("bytes", text.size(), kMaxHeaderBytes);
     return sdk::parse_json(text);
   });
-  require_at_most("tensors", header.size(), kMaxTensors);
 
   sdk::Container container{.dialect = std::string(sdk::kHuggingFaceDialect)};
   std::vector<TensorEntry> entries;

@@ -1,10 +1,16 @@
 #include "plugins/tokenizers/pipeline/trie.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "aprhost/sdk/error.hpp"
 
 namespace aprhost::tokenizers {
+namespace {
+
+constexpr uint32_t kMaxNodes = 1 << 22;  // A key holds a node and a byte, and the table is sparse.
+
+}  // namespace
 
 void Trie::insert(std::string_view text, int32_t token) {
   uint32_t& root = roots_[static_cast<uint8_t>(text[0])];
@@ -21,7 +27,6 @@ void Trie::insert(std::string_view text, int32_t token) {
 }
 
 uint32_t Trie::add_node() {
-  constexpr uint32_t kMaxNodes = 1 << 23;  // A key holds a node and a byte, and the table is sparse.
   if (tokens_.size() == kMaxNodes) {
     sdk::fail(sdk::Status::kCannotLoad, "the tokens have more than ", kMaxNodes, " different prefixes");
   }
@@ -30,8 +35,9 @@ uint32_t Trie::add_node() {
 }
 
 void Trie::make_room() {
-  if (tokens_.size() * 2 < edges_.size()) return;
-  for (const Edge& edge : std::exchange(edges_, std::vector<Edge>(edges_.size() * 4))) {
+  if (tokens_.size() * 2 <= edges_.size()) return;
+  const size_t size = std::min(edges_.size() * 4, size_t{2} * kMaxNodes);
+  for (const Edge& edge : std::exchange(edges_, std::vector<Edge>(size))) {
     if (edge.child != 0) edges_[slot_of(edge.key)] = edge;
   }
 }

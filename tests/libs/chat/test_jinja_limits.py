@@ -96,7 +96,7 @@ def test_allowed(build, source, text):
 @pytest.mark.heavy
 def test_the_default_limits_end_an_endless_template(build):
     source = "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"
-    assert "20000000 steps" in answer_to(build, source, {})["error"]
+    assert "8000000 steps" in answer_to(build, source, {})["error"]
 
 
 def test_a_string_built_piece_by_piece_costs_only_its_length(build):
