@@ -118,8 +118,9 @@ std::vector<KnownSplit> make_splits() {
       {"llama-bpe", {cl100k, bytes}, true, true},
       {"llama3", {cl100k, bytes}, true, true},
       {"llama-v3", {cl100k, bytes}, true, true},
+      // Llama 3's vocabulary without a BOS, as in SmolLM3. llama.cpp applies the merges to every word.
+      {"smaug-bpe", {cl100k, bytes}, true},
       {"dbrx", {cl100k, bytes}},
-      {"smaug-bpe", {cl100k, bytes}},
       {"glm4", {cl100k, bytes}},
       {"tekken", {by_case("", R"(\p{N})"), bytes}, true, true},
       {"gpt-4o", {o200k, bytes}},

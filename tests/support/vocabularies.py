@@ -33,6 +33,7 @@ MANIFESTS = {
 HUB_FILES = {
     "gpt2": ("openai-community/gpt2", "tokenizer.json"),
     "roberta": ("FacebookAI/roberta-base", "tokenizer.json"),
+    "smollm3": ("HuggingFaceTB/SmolLM3-3B", "tokenizer.json"),
     "t5": ("google-t5/t5-small", "tokenizer.json"),
     "t5-spiece": ("google-t5/t5-small", "spiece.model"),
     "xlm-r": ("FacebookAI/xlm-roberta-base", "tokenizer.json"),

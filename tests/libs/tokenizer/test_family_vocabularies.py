@@ -82,3 +82,9 @@ def test_a_reply_stops_at_the_end_of_its_turn(aprhost, tmp_path, pre, eos, in_te
     }
     report = aprhost.json("inspect", write_gguf(tmp_path / "m.gguf", keys))
     assert report["tokenizer"]["stop_tokens"] == list(range(4, 4 + len(stops)))
+
+
+@pytest.mark.parametrize(("pre", "expected"), [("smaug-bpe", [4]), ("llama-bpe", [4]), ("dbrx", [3, 2])])
+def test_a_word_of_llama_3s_vocabulary_needs_no_merge(aprhost, tmp_path, pre, expected):
+    keys = {"model": "gpt2", "pre": pre, "tokens": ["a", "b", "c", "ab", "abc"], "merges": ["a b"]}
+    assert aprhost.json("tokenize", write_gguf(tmp_path / "m.gguf", keys), "-p", "abc") == expected

@@ -69,7 +69,9 @@ def test_phi3_gguf_gets_the_strip_flags_that_it_lacks(aprhost, tokenizer_source,
 
 
 @counts
-@pytest.mark.parametrize(("name", "pre"), [("qwen3", "qwen2"), ("smollm2", "smollm")])
+@pytest.mark.parametrize(
+    ("name", "pre"), [("qwen3", "qwen2"), ("smollm2", "smollm"), ("smollm3", "smaug-bpe")]
+)
 def test_gguf_gets_the_pipeline_of_its_pre_name(aprhost, tokenizer_source, tmp_path, name, pre, count):
     path = tokenizer_source(name) / "tokenizer.json"
     model = vocabularies.write_gguf(
