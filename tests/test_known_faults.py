@@ -2,7 +2,9 @@
 
 import ctypes.util
 import json
+import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import gguf
@@ -139,3 +141,28 @@ def test_moved_backends_are_missed_with_the_place_that_was_searched(aprhost, bui
         )
     message = aprhost.refusal("--plugins", tmp_path, "run", tiny, "-p", "a", status=6)
     assert f"no backend plugins were found in {tmp_path}" in message
+
+
+def test_a_template_that_cannot_be_rendered_is_not_replaced(aprhost, tiny, tmp_path):
+    folder = shutil.copytree(tiny, tmp_path / "m")
+    for source, cause in [("{% include 'x' %}", "include"), ("{{ messages|groupby('role') }}", "groupby")]:
+        (folder / "chat_template.jinja").write_text(source)
+        assert cause in aprhost.refusal("run", folder, "-p", "a", status=6)
+
+
+def test_the_cpu_backend_starts_no_more_threads_than_the_affinity_allows(aprhost, tiny):
+    """The chat stays open on its input, so its threads can be counted."""
+
+    def threads(*options):
+        with subprocess.Popen(
+            [aprhost.path, "chat", tiny, "--no-gpu", "-n", "1", *options],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]),
+        ) as process:
+            process.stdin.write(b"a\n")
+            process.stdin.flush()
+            assert process.stdout.readline()
+            return len(os.listdir(f"/proc/{process.pid}/task"))
+
+    assert threads() == threads("-t", "1") < threads("-t", "2")

@@ -96,19 +96,36 @@ def test_unsound_weights_are_found_without_hashes(aprhost, seeded, tmp_path, val
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
-def test_every_command_refuses_a_truncated_model(aprhost, seeded, tmp_path, output):
+def test_every_command_refuses_a_truncated_model(aprhost, build, seeded, tmp_path, output):
     model = tmp_path / output
     aprhost("convert", seeded("llama").gguf, model)
     os.truncate(weights_of(model), weights_of(model).stat().st_size - 5000)
-    commands = [
-        ["run", model, "-p", "x"],
-        ["tokenize", model, "-p", "x"],
+    sound, work = seeded("llama").gguf, ["--work-dir", tmp_path]
+    alone = ["bench", "chat", "inspect", "manifest", "plugins", "tensors", "trace", "validate"]
+    commands = [[name, model] for name in alone] + [
+        ["conform", build / "plugins/tokenizers", "--model", model],
         ["convert", model, tmp_path / "next.gguf"],
+        ["diff", model, sound],
+        ["diff", sound, model],
+        ["perplexity", model, "-f", "-"],
+        ["perplexity", sound, "-f", "-", "--against", model],
+        ["qa", model, "--skip-ollama"],
+        ["qa", model, "--matrix", "--no-gpu", *work],
+        ["qa", sound, "--skip-ollama", "--safetensors-path", model],
+        ["rosetta", "chain", model, "apr", "gguf", *work],
+        ["rosetta", "inspect", model],
+        ["rosetta", "verify", model],
+        ["run", model, "-p", "x"],
+        ["run", sound, "-p", "x", "--draft", model],
+        ["serve", model, "--port", 0],
+        ["tokenize", model, "-p", "x"],
+        ["trace", model, "--payload"],
     ]
-    for command in commands + [
-        [name, model] for name in ["inspect", "tensors", "validate", "manifest", "bench"]
-    ]:
-        assert "truncated: tensor '" in aprhost.refusal(*command, status=4)
+    listed = aprhost("--help").stdout.split("Commands:\n")[1].split("\n\n")[0].splitlines()
+    without_model = {"completion", "list", "manual", "pull"}
+    assert {line.split()[0] for line in listed} - without_model == {command[0] for command in commands}
+    for command in commands:
+        assert "truncated: tensor '" in aprhost.refusal(*command, status=4, stdin="the dog\n"), command
     assert list(tmp_path.iterdir()) == [model]
 
 
