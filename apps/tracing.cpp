@@ -103,7 +103,8 @@ void print_payload(const Json& report, Stream stream) {
     print_section("Reply", line_rows(reply["text"]), {.stream = stream});
     verdicts.push_back(
         {"reply", "sound",
-         reply["stopped"] == true ? "it ends with a stop token" : "it was cut; -n allows more"});
+         concat("no garbage or repetition; ",
+                reply["stopped"] == true ? "it ends with a stop token" : "it was cut, and -n allows more")});
     if (!reply["garbage"].is_null()) verdicts[1] = {"reply", "flagged", reply["garbage"]};
   }
   print_section("", verdicts, {.stream = stream});
@@ -143,10 +144,11 @@ void trace_payload(const Invocation& invocation, const model::Network& network,
   if (reply_tokens == 0 || activations.top.empty()) return;
   const diagnose::Reply reply =
       diagnose::generate(program, vocabulary, prompt.tokens, {.max_tokens = reply_tokens});
+  const std::string garbage = diagnose::find_garbage(reply.text);
   report["reply"] = {{"text", reply.text},
                      {"tokens", describe_tokens(vocabulary.tokenizer, reply.tokens)},
                      {"stopped", reply.stopped},
-                     {"garbage", or_null(diagnose::find_garbage(reply.text))}};
+                     {"garbage", or_null(garbage.empty() ? diagnose::find_repetition(reply.text) : garbage)}};
 }
 
 void print_trace(const Json& report, Stream stream) {

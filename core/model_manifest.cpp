@@ -5,6 +5,7 @@
 
 #include "aprhost/sdk/cursor.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
+#include "aprhost/sdk/text.hpp"
 #include "core/toml_file.hpp"
 
 namespace aprhost::core {
@@ -106,11 +107,14 @@ std::string ModelManifest::to_toml() const {
   write_map(tokenizer, "added_tokens", added_tokens);
 
   const toml::table root{{"model", std::move(model)}, {"tokenizer", std::move(tokenizer)}};
-  std::ostringstream out;
-  out << toml::toml_formatter(
-             root, toml::format_flags::allow_unicode_strings | toml::format_flags::indent_array_elements)
-      << '\n';
-  return out.str();
+  const auto format = [&](toml::format_flags flags) {
+    std::ostringstream out;
+    out << toml::toml_formatter(root, flags | toml::format_flags::indent_array_elements) << '\n';
+    return out.str();
+  };
+  // The library escapes the controls from U+0080 on only along with all that is not ASCII.
+  const std::string text = format(toml::format_flags::allow_unicode_strings);
+  return sdk::printable(text, "\n") == text ? text : format(toml::format_flags::none);
 }
 
 void ModelManifest::require_agreement(const ModelManifest& stated) const {

@@ -135,7 +135,8 @@ Status diff(const Invocation& invocation) {
   if (operands.size() == 2) load.manifest_path = invocation.text("manifest-b");
   const Specimen a = Specimen::load(invocation.registry(), open_model(invocation, operands.front()), load_a);
   const Specimen b = Specimen::load(invocation.registry(), open_model(invocation, operands.back()), load);
-  if (on_a.name != on_b.name && !a.network && !b.network) sdk::fail(Status::kCannotLoad, a.network_problem);
+  const bool needs_network = on_a.name != on_b.name || invocation.has("quantize");
+  if (needs_network && !a.network && !b.network) sdk::fail(Status::kCannotLoad, a.network_problem);
 
   ProgressBar bar;
   Diff diff = Diff::of(a, b, progress_on(bar));

@@ -168,7 +168,9 @@ void print_matrix(const std::vector<diagnose::MatrixCell>& cells) {
 }
 
 std::vector<std::string> qualify_matrix(const Invocation& invocation, Json& report) {
-  refuse_options(invocation, gate_options(), "sets a gate, and --matrix has fixed checks of its own");
+  // The other skips leave out nothing that the matrix would do.
+  const Options skips = {{"skip-golden"}, {"skip-throughput"}, {"skip-activations"}};
+  refuse_options(invocation, gate_options() + skips, "sets a gate, and --matrix has fixed checks of its own");
   ProgressBar bar;
   diagnose::MatrixOptions options{
       .backend = backend_choice(invocation),

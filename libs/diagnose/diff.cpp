@@ -161,6 +161,11 @@ void Diff::run(const core::Registry& registry, const Specimen& a, const engine::
     const auto program = specimen.compile(registry, choice);
     if (!same_backend && program->backend_id() != kReference) {
       const BackendCheck check = check_backend(registry, *program, choice, tokens);
+      if (!check.model_is_finite && findings.empty()) {
+        sdk::fail(sdk::Status::kInferenceFailed, specimen.file.path,
+                  ": the logits are not finite on reference either, so no backend can be judged; 'aprhost "
+                  "trace --payload' shows where that begins");
+      }
       if (!check.fault.empty()) findings.push_back({"layer", "wrong_op", check.op, check.fault});
     }
     return Run{program->graph(), record(*program, tokens, 0), program->backend_id()};

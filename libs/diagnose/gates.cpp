@@ -8,6 +8,7 @@
 #include "libs/diagnose/activations.hpp"
 #include "libs/diagnose/backend_check.hpp"
 #include "libs/diagnose/diff.hpp"
+#include "libs/diagnose/ollama.hpp"
 #include "libs/diagnose/recording.hpp"
 #include "libs/diagnose/tokenizer_checks.hpp"
 #include "libs/tokenizer/export.hpp"
@@ -195,6 +196,8 @@ Gate run_gate(const Listing& listing, Examination& e) {
 
 std::vector<Gate> run_gates(const core::Registry& registry, core::ModelFile file,
                             const GateOptions& options) {
+  // A mistake in the address shows before the other gates have taken their time.
+  if (!options.skipped.contains("ollama_parity")) const Ollama checked(options.ollama_host);
   Examination examination{registry, options, Specimen::load(registry, std::move(file), options.load)};
   std::vector<Gate> gates;
   for (const Listing& listing : kGates) {

@@ -57,7 +57,9 @@ Specimen Specimen::load(const core::Registry& registry, core::ModelFile file, co
 Tokens Specimen::sample_tokens(size_t count) const {
   count = std::min<size_t>(count, context_tokens);
   Tokens tokens = vocabulary ? prompt(kProse, false) : Tokens();
-  if (!vocabulary) {
+  // A broken tokenizer may drop all of the text.
+  if (tokens.size() < 2) {
+    tokens.clear();
     for (size_t i = 1; i <= count; ++i) tokens.push_back(i * 7919 % network->settings.vocabulary_size);
   }
   tokens.resize(std::min(count, tokens.size()));

@@ -148,15 +148,35 @@ struct Outcome {
   std::optional<double> rounding;
 };
 
-const Tensor* find(std::span<const Tensor> tensors, const std::string& name) {
-  const auto found = std::ranges::find(tensors, name, &Tensor::name);
-  if (found != tensors.end()) return &*found;
-  return name == "output.weight" ? find(tensors, "token_embd.weight") : nullptr;
-}
+// The tensors of one model. With a tensor for each expert there can be more than 100,000.
+class Side {
+ public:
+  explicit Side(std::span<const Tensor> tensors) : tensors_(tensors) {
+    for (const Tensor& tensor : tensors) by_name_.emplace(tensor.name(), &tensor);
+  }
 
-Outcome compare_one(const std::string& name, std::span<const Tensor> all_a, std::span<const Tensor> all_b) {
-  const Tensor* a = find(all_a, name);
-  const Tensor* b = find(all_b, name);
+  bool has(const std::string& name) const { return by_name_.contains(name); }
+
+  const Tensor* find(const std::string& name) const {
+    if (has(name)) return by_name_.at(name);
+    return name == "output.weight" ? find("token_embd.weight") : nullptr;
+  }
+
+  // Those with which one of ours may have changed places: in a usual model, those of 50 layers to each side.
+  std::span<const Tensor> around(const Tensor& tensor) const {
+    constexpr size_t kReach = 512;
+    const size_t index = &tensor - tensors_.data();
+    return tensors_.first(std::min(index + kReach, tensors_.size())).subspan(index - std::min(index, kReach));
+  }
+
+ private:
+  std::span<const Tensor> tensors_;
+  std::map<std::string_view, const Tensor*> by_name_;
+};
+
+Outcome compare_one(const std::string& name, const Side& side_a, const Side& side_b) {
+  const Tensor* a = side_a.find(name);
+  const Tensor* b = side_b.find(name);
   if (a == nullptr || b == nullptr)
     return {Finding{.cause = "missing", .detail = a == nullptr ? "only B has it" : "only A has it"}};
   if (a->shape() != b->shape()) {
@@ -168,7 +188,7 @@ Outcome compare_one(const std::string& name, std::span<const Tensor> all_a, std:
   const Gap gap(*a, *b);
   Outcome outcome;
   if (!gap.is_none() && gap.is_rounding()) outcome.rounding = gap.relative();
-  if (!gap.is_none() && !outcome.rounding) outcome.finding = gap.explain(all_a);
+  if (!gap.is_none() && !outcome.rounding) outcome.finding = gap.explain(side_a.around(*a));
   if (outcome.finding && a->name() != b->name()) {
     outcome.finding = {
         .cause = "tied",
@@ -193,14 +213,16 @@ bool comes_before(const Tensor& a, const Tensor& b) {
 
 TensorComparison compare_tensors(std::span<const Tensor> a, std::span<const Tensor> b,
                                  const convert::Progress& progress) {
+  const Side side_a(a);
+  const Side side_b(b);
   std::vector<Tensor> all(a.begin(), a.end());
   for (const Tensor& tensor : b) {
-    if (std::ranges::find(a, tensor.name(), &Tensor::name) == a.end()) all.push_back(tensor);
+    if (!side_a.has(tensor.name())) all.push_back(tensor);
   }
   std::ranges::sort(all, comes_before);
   std::vector<Outcome> outcomes(all.size());
   convert::for_each_tensor(all, "comparing", progress,
-                           [&](size_t i) { outcomes[i] = compare_one(all[i].name(), a, b); });
+                           [&](size_t i) { outcomes[i] = compare_one(all[i].name(), side_a, side_b); });
 
   TensorComparison result;
   std::map<std::string, size_t> counts;  // By cause.

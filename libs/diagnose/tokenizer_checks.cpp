@@ -1,11 +1,13 @@
 #include "libs/diagnose/tokenizer_checks.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "aprhost/sdk/utf8.hpp"
 #include "libs/chat/prompt.hpp"
+#include "libs/convert/compare.hpp"
 #include "libs/model/facts.hpp"
 #include "libs/tokenizer/export.hpp"
 #include "libs/tokenizer/reading.hpp"
@@ -62,12 +64,28 @@ std::optional<std::string> difference_in(const Definition& a, const Definition& 
   return tokenizer::first_difference(x, y);
 }
 
+void copy_merges(Definition& to, const Definition& from) { to.description.merges = from.description.merges; }
+
+// Merges that come from scores share a rank where they make one token, and a list of them cannot. So they
+// agree if they are the same ones, and no two come in opposite orders.
+bool merge_alike(std::vector<aprh_merge> a, std::vector<aprh_merge> b) {
+  const auto parts = [](const aprh_merge& merge) {
+    return std::tuple(merge.left, merge.right, merge.result);
+  };
+  std::ranges::sort(a, {}, parts);
+  std::ranges::sort(b, {}, parts);
+  if (!std::ranges::equal(a, b, {}, parts, parts)) return false;
+  std::vector<std::pair<int64_t, int64_t>> ranks(a.size());
+  for (size_t i = 0; i < a.size(); ++i) ranks[i] = {a[i].rank, b[i].rank};
+  std::ranges::sort(ranks);
+  return std::ranges::is_sorted(ranks, {}, &std::pair<int64_t, int64_t>::second);
+}
+
 std::optional<Finding> compare_merges(const Definition& a, const Definition& b) {
   const size_t in_a = a.description.merges.size();
   const size_t in_b = b.description.merges.size();
-  const auto first = difference_in(
-      a, b, [](Definition& to, const Definition& from) { to.description.merges = from.description.merges; });
-  if (!first) return std::nullopt;
+  const auto first = difference_in(a, b, copy_merges);
+  if (!first || merge_alike(a.description.merges, b.description.merges)) return std::nullopt;
   if (std::min(in_a, in_b) >= (1 - kMostUnreachable) * std::max(in_a, in_b))
     return Finding{"merges", "", "", *first};
   return Finding{"merges", "lost_merges", "",
@@ -75,7 +93,7 @@ std::optional<Finding> compare_merges(const Definition& a, const Definition& b) 
                         in_a, " merges and B has ", in_b)};
 }
 
-// The first text, of the probes and the added tokens, that gives other ids.
+// The first text, of the probes, the added tokens and each token's own, that gives other ids.
 std::optional<Finding> compare_ids(const Vocabulary& a, const Vocabulary& b) {
   std::vector<std::string> texts(tokenizer::probe_texts().begin(), tokenizer::probe_texts().end());
   const sdk::TokenizerDescription& x = a.definition->description;
@@ -83,6 +101,8 @@ std::optional<Finding> compare_ids(const Vocabulary& a, const Vocabulary& b) {
   for (size_t token = 0; token < std::min(x.flags.size(), y.flags.size()); ++token) {
     if (x.flags[token] != y.flags[token]) texts.push_back(concat("a ", x.pieces[token], " b"));
   }
+  for (size_t token = 0; token < a.tokenizer.size(); ++token)
+    texts.push_back(a.tokenizer.decode(Tokens{static_cast<core::Token>(token)}));
   for (const std::string& text : texts) {
     const Tokens in_a = a.tokenizer.encode(text, {.add_special = true});
     const Tokens in_b = b.tokenizer.encode(text, {.add_special = true});
@@ -129,6 +149,27 @@ std::shared_ptr<const Definition> definition_of(const Specimen& specimen) {
   } catch (const sdk::Error&) {
     return nullptr;
   }
+}
+
+// "The same" must not rest on tokenizers that could not be read.
+Findings compare_as_stored(const sdk::Container& a, const sdk::Container& b) {
+  const auto tokenizer_of = [](const sdk::Container& whole) {
+    sdk::Container part{.assets = whole.assets};
+    std::erase_if(part.assets, [](const sdk::Asset& asset) { return asset.name == "config.json"; });
+    for (const sdk::Metadata::Entry& entry : whole.metadata) {
+      if (entry.key.starts_with("tokenizer.")) part.metadata.append(entry.key, entry.value);
+    }
+    return part;
+  };
+  if (!tokenizer::has_tokenizer(a) && !tokenizer::has_tokenizer(b)) return {};
+  for (const bool of_b : {true, false}) {
+    const std::vector<std::string> lines =
+        convert::compare_metadata(tokenizer_of(of_b ? a : b), tokenizer_of(of_b ? b : a));
+    if (lines.empty()) continue;
+    return {{"tokenizer", "", "",
+             concat("neither loads, and they are not stored alike: in ", of_b ? "B, " : "A, ", lines[0])}};
+  }
+  return {};
 }
 
 }  // namespace
@@ -178,7 +219,9 @@ std::optional<FinishedTurn> FinishedTurn::of(const Vocabulary& vocabulary) {
 Findings compare_tokenizers(const Specimen& a, const Specimen& b, std::vector<std::string>& notes) {
   const auto x = definition_of(a);
   const auto y = definition_of(b);
-  if (!x || !y) return {};
+  if (!x || !y) {
+    return a.vocabulary || b.vocabulary ? Findings() : compare_as_stored(a.file.container, b.file.container);
+  }
   Findings findings;
   const auto pieces = difference_in(*x, *y, [](Definition& to, const Definition& from) {
     to.description.pieces = from.description.pieces;
@@ -186,10 +229,12 @@ Findings compare_tokenizers(const Specimen& a, const Specimen& b, std::vector<st
   if (pieces) findings.push_back({"vocabulary", "", "", *pieces});
   if (const auto merges = compare_merges(*x, *y)) findings.push_back(*merges);
 
-  const auto rules = difference_in(*x, *y, [](Definition& to, const Definition& from) {
+  auto rules = difference_in(*x, *y, [](Definition& to, const Definition& from) {
     to.description = from.description;
+    to.description.merges.clear();
     to.special_tokens = from.special_tokens;
   });
+  if (!rules && difference_in(*x, *y, copy_merges)) rules = "the order of merges that one side ranks alike";
   const bool can_run = a.vocabulary && b.vocabulary;
   if (findings.empty() && rules) {
     std::optional<Finding> ids = can_run ? compare_ids(*a.vocabulary, *b.vocabulary) : Finding{"tokenizer"};

@@ -1,8 +1,10 @@
 """`diff` on seeded models. A is a GGUF file by the `gguf` package, and B a folder by transformers."""
 
+import json
+
 import numpy as np
 import pytest
-from support import faults, files
+from support import faults, files, vocabularies
 from support.families import FAMILIES
 from support.seeded import CHAT_TEMPLATE, gguf_tensors, write_gguf
 
@@ -142,6 +144,53 @@ def test_a_changed_tokenizer_is_named(diff, seeded, copy, plant, area, cause):
     folder = copy(seeded("llama").folder)
     plant(folder)
     assert first(diff(seeded("llama").gguf, folder, "--no-run"))[:2] == (area, cause)
+
+
+def test_rules_that_change_one_word_make_a_difference(diff, tmp_path):
+    keys = {"model": "gpt2", "tokens": ["q", "x", "z", "qx", "qxz"], "merges": ["q x"]}
+    a, b = (vocabularies.write_gguf(tmp_path / pre, keys | {"pre": pre}) for pre in ["dbrx", "smaug-bpe"])
+    report = diff(a, b)
+    assert first(report)[:2] == ("tokenizer", "other_ids")
+    assert '"qxz"' in report["findings"][0]["detail"]
+
+
+def test_merges_from_scores_are_those_of_the_list(aprhost, tokenizer_source):
+    command = ["diff", tokenizer_source("phi-3"), tokenizer_source("phi-3.gguf"), "--json"]
+    # The two were published with different templates.
+    areas = {finding["area"] for finding in json.loads(aprhost(*command, status=1).stdout)["findings"]}
+    assert "template" in areas and not areas & {"vocabulary", "merges"}
+
+
+def test_merges_in_another_order_differ(diff, tmp_path):
+    keys = {"model": "gpt2", "pre": "gpt-2", "tokens": ["a", "b", "ab", "ba"]}
+    a = vocabularies.write_gguf(tmp_path / "a.gguf", keys | {"merges": ["a b", "b a"]})
+    b = vocabularies.write_gguf(tmp_path / "b.gguf", keys | {"merges": ["b a", "a b"]})
+    assert first(diff(a, b))[0] == "merges"
+
+
+def test_tokenizers_that_cannot_be_read_are_compared_as_stored(diff, seeded, tmp_path):
+    a = files.rewrite_gguf(seeded("llama").gguf, tmp_path / "a.gguf", {"tokenizer.ggml.pre": "novel"})
+    b = files.rewrite_gguf(a, tmp_path / "b.gguf", {"tokenizer.ggml.eos_token_id": 0})
+    diff(a, a, "--no-run", status=0)
+    assert "eos_token_id" in diff(a, b, "--no-run")["findings"][0]["detail"]
+
+
+def test_what_cannot_be_looked_at_is_not_the_same(aprhost, seeded, copy):
+    folder = copy(seeded("llama").folder)
+    faults.edit_tensors(folder, "model.norm.weight", faults.with_value(np.nan, 0))
+    backends = ["--backend-a", "reference", "--backend-b", "cpu"]
+    assert "not finite on reference" in aprhost.refusal("diff", folder, *backends, status=8)
+    faults.edit_json(folder, "config.json", lambda config: config.update(hidden_act="relu"))
+    assert "relu" in aprhost.refusal("diff", folder, "--quantize", "q8_0", status=6)
+
+
+def test_a_tokenizer_that_drops_all_text(diff, gates, seeded, copy):
+    folder = copy(seeded("llama").folder)
+    step = {"type": "Replace", "pattern": {"Regex": "."}, "content": ""}
+    faults.edit_json(folder, "tokenizer.json", lambda tokenizer: tokenizer.update(normalizer=step))
+    assert first(diff(folder, seeded("llama").gguf))[:2] == ("tokenizer", "other_ids")
+    report = gates(folder, "tokenizer reference_parity activations", status=5)
+    assert [name for name, gate in report.items() if gate["outcome"] == "failed"] == ["tokenizer"]
 
 
 def test_any_flipped_bit_of_the_weights_is_named(aprhost, diff, seeded, tmp_path):

@@ -22,10 +22,10 @@ def reciter(seeded, tmp_path):
     Its layers add nothing, so the output matrix is a table of the token that follows each token.
     """
 
-    def make(text):
+    def make(text, ends=True):
         model, tokenizer = seeded("llama").model, make_tokenizer()
         chain = [tokenizer.encode(character).ids for character in "\n" + text]
-        chain = [token for tokens in chain for token in tokens] + [2]
+        chain = [token for tokens in chain for token in tokens] + [2] * ends
         tensors = {name: values.copy() for name, values in gguf_tensors(model).items()}
         for name, values in tensors.items():
             values *= 1e-4 if "attn_output" in name or "ffn_down" in name else 1
@@ -198,6 +198,20 @@ def test_ollama(gates, seeded, ollama):
         assert (
             "no Ollama answers" in run(env={"OLLAMA_HOST": f"127.0.0.1:{silent.getsockname()[1]}"})["message"]
         )
+
+
+def test_mistaken_options_are_refused_before_any_gate(aprhost, seeded):
+    model = seeded("llama").gguf
+    message = aprhost.refusal("qa", model, status=2, env={"OLLAMA_HOST": "not an address"})
+    assert "OLLAMA_HOST" in message and "gate:" not in message
+    assert "--skip-golden" in aprhost.refusal("qa", model, "--matrix", "--skip-golden", status=2)
+
+
+def test_trace_flags_a_reply_that_repeats_itself(aprhost, reciter):
+    # The line break leads back to the start.
+    for text, garbage in [("4.", None), ("4.\n", "it repeats itself")]:
+        report = aprhost.json("trace", reciter(text, ends=not garbage), "--payload", "-n", 40, "-t", 1)
+        assert report["reply"]["garbage"] == garbage
 
 
 def matrix(aprhost, model, tmp_path, *options):

@@ -3,6 +3,7 @@
 import os
 import pty
 import subprocess
+import tomllib
 
 import numpy as np
 import pytest
@@ -191,3 +192,19 @@ def test_columns_line_up_and_a_files_controls_are_escaped(aprhost, seeded, tmp_p
     for result in [aprhost("trace", hostile), aprhost("diff", model, hostile, status=1)]:
         assert "\\x1b[2J\\x9b\\x07" in result.stdout
         assert not set("\x1b\x9b\x07") & set(result.stdout + result.stderr)
+
+
+def test_no_report_passes_a_files_controls_on(aprhost, seeded, tmp_path):
+    model, name = seeded("llama").gguf, "<é\x1b\x7f\x9b>"
+    tokens = files.gguf_keys(model)["tokenizer.ggml.tokens"][1]
+    tokens[2] = name  # The EOS.
+    hostile = files.rewrite_gguf(model, tmp_path / "m.gguf", {"tokenizer.ggml.tokens": tokens})
+    commands = [([command, hostile], 0) for command in ["inspect", "manifest", "trace", "validate"]]
+    commands += [(["diff", model, hostile], 1), (["qa", hostile, "--skip-ollama", "--skip-throughput"], 5)]
+    for command, status in commands:
+        for form in [[], ["--json"]]:
+            result = aprhost(*command, *form, status=status)
+            assert not set("\x1b\x7f\x9b") & set(result.stdout + result.stderr), command
+    assert aprhost.json("trace", hostile)["stop_tokens"][0]["piece"] == name
+    manifest = tomllib.loads(aprhost("manifest", hostile).stdout)
+    assert manifest["tokenizer"]["special_tokens"]["eos_token"] == name
