@@ -3,6 +3,7 @@
 #include <cstring>
 #include <filesystem>
 #include <map>
+#include <set>
 
 #include "apps/child_process.hpp"
 #include "apps/conversion.hpp"
@@ -85,18 +86,18 @@ class Session {
       return (path + '/').starts_with((fs::path(given_.operands()[0]) / "").native()) ||
              path.starts_with(fs::absolute(fs::path(given_.operands()[0]) / "").native());
     };
+    std::vector<conform::Subject> subjects;
+    for (const core::PluginManifest& plugin : registry.plugins()) {
+      if (plugin.added && is_ours(plugin.path)) subjects.push_back(subject_for(plugin));
+    }
+    require_known_names(subjects);
     for (const core::PluginProblem& problem : registry.problems()) {
       if (is_ours(problem.path) && !given_.has("only"))
         record(problem.path, "Loads", "failed", {problem.reason});
     }
-    for (const core::PluginManifest& plugin : registry.plugins()) {
-      if (plugin.added && is_ours(plugin.path)) check(plugin);
-    }
-    if (checks_.empty()) {
-      sdk::fail(given_.has("only") ? Status::kBadArgument : Status::kNotFound, given_.operands()[0], ": ",
-                given_.has("only") ? "no plugin or check there is named as --only says"
-                                   : "no .plugin.toml file lies in it");
-    }
+    for (const conform::Subject& subject : subjects) check(subject);
+    if (checks_.empty())
+      sdk::fail(Status::kNotFound, given_.operands()[0], ": no .plugin.toml file lies in it");
     return {{"checks", checks_}, {"ops", ops_}, {"counts", counts_}};
   }
 
@@ -107,7 +108,22 @@ class Session {
     });
   }
 
-  void check(const core::PluginManifest& plugin) {
+  // A misspelt name beside a right one must not leave its checks out unnoticed.
+  void require_known_names(const std::vector<conform::Subject>& subjects) const {
+    std::set<std::string> names;
+    for (const conform::Subject& subject : subjects) {
+      names.insert(subject.plugin.id);
+      for (const conform::Check& check : conform::checks_for(subject))
+        names.insert(concat(subject.plugin.id, '/', check.name));
+    }
+    for (const std::string& only : given_.texts("only")) {
+      if (names.contains(only)) continue;
+      sdk::fail(Status::kBadArgument, "--only: ", given_.operands()[0], " has no plugin or check '", only,
+                "'");
+    }
+  }
+
+  conform::Subject subject_for(const core::PluginManifest& plugin) const {
     conform::Subject subject{plugin, widened_.registry(), given_.registry(), models_,
                              given_.text("manifest")};
     for (const convert::StageRequest& stage : stages_) {
@@ -116,7 +132,11 @@ class Session {
     subject.device = given_.text("device").value_or("");
     subject.always_rounds = given_.has("always-rounds");
     subject.scratch_folder = scratch_.path();
+    return subject;
+  }
 
+  void check(const conform::Subject& subject) {
+    const core::PluginManifest& plugin = subject.plugin;
     std::map<std::string, bool> compiled;
     for (const conform::Check& check : conform::checks_for(subject)) {
       if (!is_chosen(plugin.id, check.name)) continue;
@@ -149,7 +169,7 @@ class Session {
 
   std::string command_for(const std::string& only) const {
     std::string line = concat("aprhost conform ", for_shell(given_.operands()[0]));
-    for (const char* option : {"plugins", "add-plugins", "model", "manifest", "stage", "device"}) {
+    for (const char* option : {"plugins", "add-plugins", "model", "manifest", "stage", "device", "timeout"}) {
       for (const std::string& value : given_.texts(option))
         line += concat(" --", option, ' ', for_shell(value));
     }

@@ -50,7 +50,8 @@ void refuses_the_unknown(const Subject& subject, Result& result) {
   const auto device = open(subject);
   constexpr uint32_t kOne = 1;
   const aprh_entry attribute = {sdk::to_abi("from_the_future"), {APRH_VALUE_U32, 0, 1, &kOne}};
-  for (const std::string_view what : {"op", "attribute", "type"}) {
+  // With nothing changed it must compile, or a backend that refuses every graph would conform.
+  for (const std::string_view what : {"", "op", "attribute", "type"}) {
     core::GraphBuilder g;
     g.embed(Random(0).tensor({2, 32}));
     const sdk::AbiGraph graph(std::move(g).finish());
@@ -71,6 +72,10 @@ void refuses_the_unknown(const Subject& subject, Result& result) {
     aprh_program* program = nullptr;
     const aprh_status status = api.compile(device.get(), &changed, &limits, &program, &error);
     if (status == APRH_OK) api.destroy(program);
+    if (what.empty()) {
+      result.expect(status == APRH_OK ? Fault() : message, "it refuses even a lone embed of f32");
+      continue;
+    }
     result.expect(
         unless(status == APRH_CANNOT_LOAD && !message.empty(), "expected APRH_CANNOT_LOAD and a reason"),
         "a graph with an unknown ", what);

@@ -21,18 +21,18 @@ Container input_for(const Subject& subject) {
 }
 
 sdk::StageResult apply(const Subject& subject, const Container& input) {
-  return core::apply_stage(subject.plugins, subject.plugin.id, input, subject.stage_options);
-}
-
-void loads(const Subject& subject, Result& result) {
-  const Container input = input_for(subject);
   try {
-    result.expect(unless(apply(subject, input).container.dialect == input.dialect, "it changed the dialect"));
+    return core::apply_stage(subject.plugins, subject.plugin.id, input, subject.stage_options);
   } catch (const sdk::Error& error) {
     if (error.status() != Status::kBadArgument) throw;
     throw Skip{sdk::concat(error.what(), "; give it --stage ", subject.plugin.id,
                            ":KEY=VALUE, or a --model of the dialect ", input.dialect)};
   }
+}
+
+void loads(const Subject& subject, Result& result) {
+  const Container input = input_for(subject);
+  result.expect(unless(apply(subject, input).container.dialect == input.dialect, "it changed the dialect"));
 }
 
 void says_what_it_changes(const Subject& subject, Result& result) {
@@ -42,10 +42,12 @@ void says_what_it_changes(const Subject& subject, Result& result) {
 }
 
 void refuses_an_unknown_option(const Subject& subject, Result& result) {
-  Subject changed = subject;
-  changed.stage_options.push_back({"from_the_future", "1"});
+  const Container input = input_for(subject);
+  apply(subject, input);  // Or the refusal below might have another cause.
+  std::vector<sdk::StageOption> options = subject.stage_options;
+  options.push_back({"from_the_future", "1"});
   try {
-    apply(changed, input_for(subject));
+    core::apply_stage(subject.plugins, subject.plugin.id, input, options);
     result.expect("it accepted the option 'from_the_future'");
   } catch (const sdk::Error& error) {
     result.expect(unless(error.status() == Status::kBadArgument, "expected APRH_BAD_ARGUMENT"), error.what());

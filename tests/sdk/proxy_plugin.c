@@ -137,12 +137,17 @@ static aprh_status compile(aprh_backend* self, const aprh_graph* original, const
   const aprh_node** nodes = allocate(graph.node_count * sizeof *nodes);
   for (uint64_t i = 0; i < graph.node_count; ++i) {
     aprh_node node = *graph.nodes[i];
-    if (equals(node.op, "gelu_tanh") && is("lacks-gelu")) {
-      error->append(error->context, (aprh_str)TEXT("no gelu_tanh here"));
+    if ((equals(node.op, "gelu_tanh") && is("lacks-gelu")) || is("lacks-every-op")) {
+      error->append(error->context, (aprh_str)TEXT("no such op here"));
       return APRH_CANNOT_LOAD;
     }
     if (equals(node.op, "gelu_tanh") && is("takes-silu-for-gelu")) node.op = (aprh_str)TEXT("silu");
     if (equals(node.op, "embed") && is("ignores-attributes")) node.attribute_count = 0;
+    if (equals(node.op, "gated_delta") && is("lacks-a-cache-and-takes-keys-for-queries")) {
+      uint32_t* inputs = memcpy(allocate(4 * node.input_count), node.inputs, 4 * node.input_count);
+      inputs[0] = inputs[1];
+      node.inputs = inputs;
+    }
     nodes[i] = RESIZED(&node);
   }
   graph.nodes = nodes;
@@ -152,6 +157,11 @@ static aprh_status compile(aprh_backend* self, const aprh_graph* original, const
 
 static aprh_status step(aprh_program* program, const aprh_batch* batch, const aprh_output* output,
                         aprh_error* error) {
+  const char* sign = getenv("APRHOST_TEST_FAILS_WHILE"); /* A file exists. */
+  if (sign != NULL && access(sign, F_OK) == 0) {
+    error->append(error->context, (aprh_str)TEXT("the device is lost"));
+    return APRH_INFERENCE_FAILED;
+  }
   return backend.step(program, RESIZED(batch), RESIZED(output), error);
 }
 
@@ -200,7 +210,7 @@ static const void* make_table(const aprh_plugin* inner) {
     api.compile = compile;
     api.step = step;
     api.list_devices = list_devices;
-    if (shorter) api.read_cache = NULL, api.write_cache = NULL;
+    if (shorter || strstr(twist, "lacks-a-cache") != NULL) api.read_cache = NULL, api.write_cache = NULL;
     return resized(&api, is("too-short") ? offsetof(aprh_backend_api, step) : sizeof api);
   }
   aprh_stage_api api = stage = *(const aprh_stage_api*)inner->query((aprh_str)TEXT(APRH_STAGE_ID));

@@ -39,9 +39,11 @@ sdk::Graph attention_graph(Heads heads) {
 }
 
 // An error of d in the scores moves the result by 2 d. A score sums `size` terms, and the mix one a position.
+// The worst case of factors rounded to 16 bits would allow any result. But those roundings are independent,
+// so they grow as the score does.
 double attention_bound(const Rounding& rounding, Heads heads, size_t positions) {
   const double score_error =
-      kSharpness * std::sqrt(heads.size) * ((heads.size + 4) * kFloatError + rounding.product_error);
+      kSharpness * (std::sqrt(heads.size) * (heads.size + 4) * kFloatError + rounding.product_error);
   return 2 * score_error + (2 * positions + 32) * kFloatError + rounding.product_error + rounding.share_error;
 }
 

@@ -114,13 +114,18 @@ void families_match_reference_and_their_caches_move_both_ways(Trial& t) {
     Runner reference = t.reference(graph, {.positions = kLength, .sequences = 2});
     const Runner::Part prompt = {0, 0, std::span(tokens).first(70), 40};
     t.expect(is_near(t, runner.step({prompt}), reference.step({prompt})), name, " on a prompt");
-    move_cache(runner, reference, 70);
-    move_cache(reference, runner, 70);
+    bool has_moved = false;
+    t.attempt([&] {
+      move_cache(runner, reference, 70);
+      move_cache(reference, runner, 70);
+      has_moved = true;
+    });
     for (const uint32_t position : {70, 71}) {
       const Runner::Part own = {0, position, {&tokens[position], 1}};
       const Runner::Part moved = {1, position, own.tokens};
       const Floats expected = reference.step({own});
       t.expect(is_near(t, runner.step({own}), expected), name, " on a token");
+      if (!has_moved) continue;
       t.expect(is_near(t, runner.step({moved}), expected), name, " with the cache of reference");
       t.expect(is_near(t, reference.step({moved}), expected), name, " on reference with its cache");
     }

@@ -59,8 +59,11 @@ void states_match_reference_over_ragged_batches(Trial& t) {
     Runner reference = t.reference(graph, kOptions);
     const std::string& name = graph.nodes.back().name;
     // A sequence at position 0 starts from zeros, whatever its slot holds.
-    for (const uint32_t slot : {0, 1, 2})
-      runner.write_state(slot, Floats(graph.cache_values(sdk::CacheKind::kState), NAN));
+    // A backend that cannot move its cache still has its results compared.
+    t.attempt([&] {
+      for (const uint32_t slot : {0, 1, 2})
+        runner.write_state(slot, Floats(graph.cache_values(sdk::CacheKind::kState), NAN));
+    });
     for (const std::vector<Runner::Part>& parts :
          {std::vector{part(1, 0, 1, 1)},
           {part(0, 0, 2, 2), part(1, 1, 1, 1)},

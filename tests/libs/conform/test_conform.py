@@ -90,6 +90,13 @@ def test_a_gpu_backend_conforms(aprhost, build, cuda_emulation, backend, check):
         ("tokenizer", "drops-a-letter", "AgreesWithOthers", "the ids are"),
         ("backend", "takes-silu-for-gelu", ROW_OPS, "gelu_tanh"),
         ("backend", "ignores-attributes", "RefusesTheUnknown", "an unknown attribute"),
+        ("backend", "lacks-every-op", "RefusesTheUnknown", "it refuses even a lone embed"),
+        (
+            "backend",
+            "lacks-a-cache-and-takes-keys-for-queries",
+            "StatesMatchReferenceOverRaggedBatches",
+            "gated_delta",
+        ),
         ("stage", "depends-on-the-piece", "RowsAreTheSameHoweverTheyAreRead", "read one by one"),
         ("stage", "says-nothing", "SaysWhatItChanges", "it gave no note"),
         ("stage", "ignores-options", "RefusesAnUnknownOption", "it accepted"),
@@ -126,7 +133,7 @@ def test_a_check_that_hangs_fails(aprhost, build):
     report = aprhost(
         "conform", folder, "--only", "proxy/RefusesTruncatedFiles", "--timeout", 1, env=env, status=5
     )
-    assert "it did not finish in 1 s" in report.stdout
+    assert "it did not finish in 1 s" in report.stdout and " --timeout 1 --only " in report.stdout
 
 
 def test_a_refused_op_is_neither_passed_nor_failed(aprhost, build):
@@ -141,7 +148,10 @@ def test_what_cannot_be_checked_does_not_pass(aprhost, build, tmp_path):
     assert "it needs a --model" in result.stdout and "no check could run" in result.stderr
     assert "no such folder" in aprhost.refusal("conform", tmp_path / "none", status=3)
     assert "no .plugin.toml" in aprhost.refusal("conform", tmp_path, status=3)
-    assert "--only" in aprhost.refusal("conform", build / "plugins", "--only", "gguf/Typo", status=2)
+    only = ["--only", "gguf/Loads", "--only", "gguf/Typo"]
+    assert "'gguf/Typo'" in aprhost.refusal("conform", build / "plugins", *only, status=2)
+    result = aprhost("conform", build / "plugins", "--only", "quantize/RefusesAnUnknownOption", status=5)
+    assert "give it --stage quantize:KEY=VALUE" in result.stdout
     (tmp_path / "a.plugin.toml").write_text("abi = 2")
     (check,) = json.loads(aprhost("conform", tmp_path, "--json", status=5).stdout)["checks"]
     assert check["plugin"].endswith("a.plugin.toml") and "ABI version 2" in check["details"][0]
