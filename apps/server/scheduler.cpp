@@ -1,7 +1,9 @@
 #include "apps/server/scheduler.hpp"
 
+#include <chrono>
 #include <future>
 
+#include "aprhost/sdk/log.hpp"
 #include "libs/engine/compile.hpp"
 
 namespace aprhost::server {
@@ -77,15 +79,29 @@ void Scheduler::run() {
     }
     publish();
   };
+  const auto has_work = [this] { return stopping_ || !commands_.empty() || !unfinished_.empty(); };
   for (;;) {
     std::unique_lock lock(mutex_);
-    posted_.wait(lock, [&] { return stopping_ || !commands_.empty() || !unfinished_.empty(); });
+    if (status_.load.failed_steps == 0 || failure_) {
+      posted_.wait(lock, has_work);
+    } else if (!posted_.wait_for(lock, std::chrono::seconds(status_.backend_is_failing() ? 1 : 0),
+                                 has_work)) {
+      commands_.emplace_back([this] { probe(); });
+    }
     if (stopping_) return;
     const std::vector<std::function<void()>> commands = std::exchange(commands_, {});
     lock.unlock();
     for (const std::function<void()>& command : commands) guarded(command);
     if (!unfinished_.empty()) guarded([this] { engine_->step(); });
   }
+}
+
+void Scheduler::probe() {
+  start({kProbeGroup, 0}, {.prompt = {0},
+                           .max_tokens = 1,
+                           .on_token = [](int32_t) { return true; },
+                           .on_finish = [](const engine::Outcome&) {},
+                           .on_error = [](const sdk::Error&) {}});
 }
 
 void Scheduler::start(Key key, engine::Request request) {
@@ -119,7 +135,11 @@ void Scheduler::publish() {
   const std::lock_guard lock(mutex_);
   status_.backend = engine_->program().backend_id();
   status_.device = engine_->program().device_description();
+  const bool was_failing = status_.backend_is_failing();
   status_.load = engine_->load();
+  if (status_.backend_is_failing() != was_failing) {
+    sdk::warn(was_failing ? "ready again, on " : "not ready, because every step fails on ", status_.backend);
+  }
   status_.failure = failure_;
 }
 

@@ -28,6 +28,10 @@ class Scheduler {
     engine::Load load;
     // Why the engine cannot go on. Every request, also a later one, gets this error.
     std::optional<sdk::Error> failure;
+
+    // One failed step may be the fault of its batch, so an idle scheduler follows it with a step of its own.
+    // It repeats that until one succeeds, since a server that is out of use gets no request that could.
+    bool backend_is_failing() const { return load.failed_steps > 1; }
   };
 
   Scheduler(std::unique_ptr<engine::Engine> engine, std::function<void()> on_failure);
@@ -49,6 +53,8 @@ class Scheduler {
  private:
   using Key = std::pair<GroupId, size_t>;  // The second is the place in the group.
 
+  static constexpr GroupId kProbeGroup = 0;
+
   struct Unfinished {
     engine::Engine::RequestId id;
     std::function<void(const sdk::Error& error)> on_error;
@@ -56,6 +62,7 @@ class Scheduler {
 
   void post(std::function<void()> command);
   void run();
+  void probe();
   void start(Key key, engine::Request request);
   void end_with_error(Key key, const sdk::Error& error);
   void fail(const std::exception& error);
@@ -70,7 +77,7 @@ class Scheduler {
   mutable std::mutex mutex_;  // For the next five.
   std::condition_variable posted_;
   std::vector<std::function<void()>> commands_;
-  GroupId next_group_ = 0;
+  GroupId next_group_ = kProbeGroup + 1;
   Status status_{};
   bool stopping_ = false;
 

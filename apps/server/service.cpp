@@ -114,6 +114,7 @@ void Service::handle(const HttpRequest& request, std::string body, std::shared_p
   if (route == nullptr) return exchange->respond({204});  // A preflight, which `amend` answers.
   if (request.method == "GET") return exchange->respond((this->*route->get)(request));
   require_ready();
+  if (route->gate == &Service::generations_) require_working_backend();
   Call call{std::move(exchange), (this->*route->gate).enter()};
   (this->*route->threads).post([this, route, body = std::move(body), call = std::move(call)]() mutable {
     const std::shared_ptr<Exchange> way_back = call.exchange;
@@ -153,6 +154,11 @@ void Service::require_ready() const {
   if (is_draining_) throw Refusal(503, "the server is shutting down", "", "draining");
 }
 
+void Service::require_working_backend() const {
+  if (!scheduler_->status().backend_is_failing()) return;
+  throw Refusal(503, "the backend fails every step; POST /backend swaps to another", "", "backend_failing");
+}
+
 HttpResponse Service::page(const HttpRequest&) const {
   return {200,
           {{"Content-Type", "text/html; charset=utf-8"}, {"Content-Security-Policy", kPagePolicy}},
@@ -161,6 +167,7 @@ HttpResponse Service::page(const HttpRequest&) const {
 
 HttpResponse Service::health(const HttpRequest&) const {
   require_ready();
+  require_working_backend();
   return json_response({{"status", "ok"}});
 }
 

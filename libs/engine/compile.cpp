@@ -17,8 +17,8 @@ aprh_limits limits_for(const sdk::Graph& graph, const BackendChoice& choice, con
   const uint32_t sequences = workload.sequence_count;
   const uint32_t outputs = sequences * workload.outputs_per_sequence;
   const uint32_t rows = std::min(kChunkRows, uint64_t{workload.context_tokens} * sequences);
-  aprh_limits limits{.max_rows = std::max(rows, outputs),
-                     .max_outputs = outputs,
+  aprh_limits limits{.max_rows = std::max(rows, outputs + workload.spare_outputs),
+                     .max_outputs = outputs + workload.spare_outputs,
                      .max_sequences = sequences,
                      .max_positions = workload.context_tokens,
                      .thread_count = choice.thread_count,

@@ -22,6 +22,7 @@ struct Workload {
   uint32_t context_tokens;  // Of each sequence.
   uint32_t sequence_count = 1;
   uint32_t outputs_per_sequence = 1;  // Rows of logits in one step.
+  uint32_t spare_outputs = 0;         // More of them, for the prompts that are scored.
 };
 
 // Logs the choice, and why a better backend was passed over. A named backend never falls back.

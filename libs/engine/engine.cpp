@@ -29,7 +29,7 @@ Engine::Engine(std::unique_ptr<core::Program> program, std::unique_ptr<Drafter> 
 Engine::RequestId Engine::submit(Request request) {
   require_room(request.prompt.size(), program_->limits().max_positions);
   for (const int32_t token : request.prompt) require_token(token, program_->vocabulary_size());
-  if (request.max_tokens == 0) {
+  if (request.max_tokens == 0 && !request.scores_prompt) {
     request.on_finish({Finish::kMaxTokens});
   } else {
     Sampler sampler(request.sampling, program_->vocabulary_size());
@@ -53,7 +53,8 @@ bool Engine::step() {
   if (scheduled_.empty()) return false;
 
   Job& first = *scheduled_.front();
-  const bool may_draft = drafter_ && running_.size() == 1 && first.pending_count() == 1;
+  const bool may_draft =
+      drafter_ && running_.size() == 1 && first.pending_count() == 1 && first.request.max_tokens != 0;
   if (may_draft && drafter_request_ != first.id) {
     drafter_request_ = first.id;
     drafter_->start(first.sequence.tokens);
@@ -64,7 +65,9 @@ bool Engine::step() {
   const auto proposed = std::chrono::steady_clock::now();
   try {
     run_batch();
+    failed_steps_ = 0;
   } catch (const sdk::Error& error) {
+    ++failed_steps_;
     for (Job* job : std::exchange(scheduled_, {})) abandon(*job, error);
   }
   const auto end = std::chrono::steady_clock::now();
@@ -72,8 +75,11 @@ bool Engine::step() {
   size_t output = 0;
   size_t token_count = 0;
   for (Job* job : scheduled_) {
+    const size_t first_output = output;
+    output += job->scored_count() + (job->wants_logits() ? 1 : 0);
+    if (!score_prompt(*job, first_output)) continue;
     if (job->wants_logits()) {
-      token_count += advance(*job, output++);
+      token_count += advance(*job, output - 1);
     } else {
       cache_.commit(job->sequence, job->row_count, job->row_count);
       if (job->sequence.cached_count == job->checkpoint) cache_.keep(cache_.share(job->sequence));
@@ -92,13 +98,15 @@ SwapReport Engine::swap(std::unique_ptr<core::Program> next, Transfer transfer) 
   const SwapReport report = cache_.transfer(*program_, *next, running_sequences(), transfer);
   program_ = std::move(next);
   budget_ = {};
+  failed_steps_ = 0;
   return report;
 }
 
 Load Engine::load() const {
   size_t running_pages = 0;
   for (const Job& job : running_) running_pages += job.sequence.pages.size();
-  return {running_.size(), waiting_.size(), running_pages, cache_.held_page_count(), cache_.page_count()};
+  return {running_.size(),          waiting_.size(),     running_pages,
+          cache_.held_page_count(), cache_.page_count(), failed_steps_};
 }
 
 std::vector<Sequence*> Engine::running_sequences() {
@@ -123,9 +131,15 @@ void Engine::schedule() {
   }
   size_t room = program_->limits().max_rows - scheduled_.size();
   if (!scheduled_.empty()) room = std::min(room, kPromptRowsBesideReplies);
+  size_t spare_outputs = program_->limits().max_outputs - running_.size();
   for (Job& job : running_) {
     if (room == 0 || is_replying(job)) continue;
-    job.row_count = std::min(prepare_prompt(job), room);
+    if (job.request.scores_prompt) {
+      job.row_count = std::min({job.pending_count(), room, 1 + spare_outputs});
+      spare_outputs -= job.row_count - 1;
+    } else {
+      job.row_count = std::min(prepare_prompt(job), room);
+    }
     room -= job.row_count;
     scheduled_.push_back(&job);
   }
@@ -166,13 +180,14 @@ void Engine::run_batch() {
   top_count_ = 1;
   for (Job* job : scheduled_) {
     Sequence& sequence = job->sequence;
+    const size_t output_count = job->scored_count() + (job->wants_logits() ? 1 : 0);
     if (draft_.empty()) {
       cache_.add(batch_, sequence, std::span(sequence.tokens).subspan(sequence.cached_count, job->row_count),
-                 job->wants_logits());
+                 output_count);
     } else {
       cache_.add(batch_, sequence, draft_, draft_.size(), true);
     }
-    if (!job->wants_logits() || top_count_ == 0) continue;
+    if (output_count == 0 || top_count_ == 0) continue;
     const bool needs_all = job->request.constraint || job->request.on_logprobs;
     const uint32_t needed = needs_all ? 0 : job->sampler.candidates_needed();
     top_count_ = needed == 0 ? 0 : std::max(top_count_, needed);
@@ -186,9 +201,38 @@ void Engine::run_batch() {
   }
 }
 
+std::span<float> Engine::logits_of(size_t output) {
+  const size_t vocabulary = program_->vocabulary_size();
+  return std::span(logits_).subspan(output * vocabulary, vocabulary);
+}
+
+// False if the job has ended with an error.
+bool Engine::score_prompt(Job& job, size_t first_output) {
+  try {
+    for (size_t row = 0; row < job.scored_count(); ++row) {
+      log_softmax(logits_of(first_output + row), logprobs_);
+      report(job.request, job.request.prompt[job.sequence.cached_count + row + 1]);
+    }
+  } catch (const sdk::Error& error) {
+    abandon(job, error);
+  }
+  return !job.has_ended;
+}
+
+void Engine::report(const Request& request, int32_t token) const {
+  std::vector<aprh_candidate> best(std::min<size_t>(request.top_logprob_count, logprobs_.size()));
+  if (!best.empty()) sdk::select_top(logprobs_, best);
+  request.on_logprobs({token, logprobs_[token], best});
+}
+
 // Samples from the job's outputs for as long as the draft guessed what was sampled. Each token is drawn as
 // it would be without a draft, so the distribution, and even a seed's reply, stay the same.
 size_t Engine::advance(Job& job, size_t first_output) {
+  if (job.request.max_tokens == 0) {
+    cache_.commit(job.sequence, job.row_count, job.row_count);
+    finish(job, Finish::kMaxTokens, true);
+    return 0;
+  }
   size_t count = 0;
   std::optional<Finish> reason;
   try {
@@ -209,8 +253,7 @@ size_t Engine::advance(Job& job, size_t first_output) {
 
 int32_t Engine::sample(Job& job, size_t output) {
   if (top_count_ != 0) return job.sampler.sample(std::span(top_).subspan(output * top_count_, top_count_));
-  const size_t vocabulary = program_->vocabulary_size();
-  const std::span<float> logits = std::span(logits_).subspan(output * vocabulary, vocabulary);
+  const std::span<float> logits = logits_of(output);
   if (job.request.on_logprobs) log_softmax(logits, logprobs_);
   if (job.request.constraint) job.request.constraint->mask(logits);
   return job.sampler.sample(logits, job.sequence.tokens);
@@ -219,14 +262,13 @@ int32_t Engine::sample(Job& job, size_t output) {
 std::optional<Finish> Engine::emit(Job& job, int32_t token) const {
   const Request& request = job.request;
   std::vector<int32_t>& tokens = job.sequence.tokens;
-  if (std::ranges::count(request.stop_tokens, token) != 0) return Finish::kStopToken;
+  if (std::ranges::count(request.stop_tokens, token) != 0) {
+    if (request.scores_prompt) report(request, token);
+    return Finish::kStopToken;
+  }
   tokens.push_back(token);
   if (request.constraint) request.constraint->accept(token);
-  if (request.on_logprobs) {
-    std::vector<aprh_candidate> best(std::min<size_t>(request.top_logprob_count, logprobs_.size()));
-    if (!best.empty()) sdk::select_top(logprobs_, best);
-    request.on_logprobs({logprobs_[token], best});
-  }
+  if (request.on_logprobs) report(request, token);
   if (!request.on_token(token)) return Finish::kDeclined;
   if (tokens.size() - request.prompt.size() == request.max_tokens) return Finish::kMaxTokens;
   if (tokens.size() == program_->limits().max_positions) return Finish::kContextFull;

@@ -27,6 +27,7 @@ struct Outcome {
 
 // Natural logarithms of the model's own probabilities: before temperature, penalties and constraints.
 struct Logprobs {
+  int32_t token;
   float chosen;
   std::span<const aprh_candidate> best;  // Best first, with the logarithm as `logit`.
 };
@@ -46,6 +47,9 @@ struct Request {
   // If set, it is called before each `on_token`, with this many of the best tokens.
   std::function<void(const Logprobs& logprobs)> on_logprobs;
   uint32_t top_logprob_count = 0;
+  // Then `on_logprobs` is also called for each token of the prompt but the first, and for a stop token. Such
+  // a prompt takes nothing from the cache.
+  bool scores_prompt = false;
 };
 
 struct Load {
@@ -54,6 +58,7 @@ struct Load {
   size_t running_pages;  // Counted once for each running request that holds them.
   size_t held_pages;     // By running requests, or for prompts that begin like ended ones.
   size_t page_count;
+  size_t failed_steps;  // In a row, since the last step or swap that succeeded.
 };
 
 // Throws kInferenceFailed, with both numbers, unless the context holds the prompt and one more token.
@@ -99,6 +104,11 @@ class Engine {
 
     size_t pending_count() const { return sequence.tokens.size() - sequence.cached_count; }
     bool wants_logits() const { return row_count == pending_count(); }
+    // The rows of the current step whose logits score the prompt's next token.
+    size_t scored_count() const {
+      if (!request.scores_prompt || sequence.cached_count >= request.prompt.size()) return 0;
+      return row_count - (wants_logits() ? 1 : 0);
+    }
   };
 
   std::vector<Sequence*> running_sequences();
@@ -106,6 +116,9 @@ class Engine {
   size_t prepare_prompt(Job& job);
   bool propose(Job& job);
   void run_batch();
+  std::span<float> logits_of(size_t output);
+  bool score_prompt(Job& job, size_t first_output);
+  void report(const Request& request, int32_t token) const;
   size_t advance(Job& job, size_t first_output);
   int32_t sample(Job& job, size_t output);
   std::optional<Finish> emit(Job& job, int32_t token) const;
@@ -117,6 +130,7 @@ class Engine {
   std::list<Job> running_;  // Both oldest first.
   std::list<Job> waiting_;
   RequestId next_id_ = 1;
+  size_t failed_steps_ = 0;
 
   std::unique_ptr<Drafter> drafter_;
   RequestId drafter_request_ = 0;  // Whose sequence the drafter follows.

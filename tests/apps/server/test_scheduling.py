@@ -5,6 +5,7 @@ import signal
 import socket
 
 import pytest
+from support.abi import proxy
 from support.scripted import CONTEXT
 from support.server import CHAT, COMPLETIONS, HELLO, Answer, Server, eventually
 
@@ -96,6 +97,31 @@ def test_a_swap_keeps_replies_going_and_a_failed_one_changes_nothing(aprhost, gr
             "Hello there, world",
             "reference",
         )
+
+
+def test_a_backend_that_fails_every_step_is_not_ready_until_it_recovers_or_is_swapped(
+    aprhost, build, greeter, tmp_path
+):
+    folder, env = proxy(build, "backend")
+    fault = tmp_path / "fault"
+    env["APRHOST_TEST_FAILS_WHILE"] = str(fault)
+    with Server(aprhost, greeter, "--add-plugins", folder, "--backend", "proxy", env=env) as server:
+
+        def break_it():
+            fault.touch()
+            assert "the device is lost" in server.chat().error(500)["message"]
+            eventually(lambda: server("/health").status == 503)
+            for answer in [server("/health"), server.chat(stream=True)]:
+                assert answer.error(503)["code"] == "backend_failing"
+
+        break_it()
+        fault.unlink()
+        eventually(lambda: server("/health").status == 200)
+        assert server.chat().json()["backend"] == "proxy"
+        break_it()
+        assert server("/backend", {"backend": "cpu"}).status == 200
+        assert (server("/health").status, server.chat().json()["backend"]) == (200, "cpu")
+        assert server.log().count("not ready, because every step fails on proxy") == 2
 
 
 def test_sigterm_finishes_what_was_accepted_and_refuses_the_rest(aprhost, greeter):

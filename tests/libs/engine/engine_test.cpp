@@ -301,6 +301,38 @@ TEST_P(EngineOn, LogprobsAreThoseOfTheModelAlone) {
   EXPECT_NEAR(seen.at(1), std::ranges::max(logits) - std::log(total), 1e-4);
 }
 
+TEST_P(EngineOn, PromptsAreScoredWholeBesideOtherRepliesWhateverTheCacheHolds) {
+  const Request plain{.prompt = random_tokens(150, 1), .max_tokens = 30};
+  std::vector<float> expected;
+  std::vector<float> row;
+  const auto scoring = program({150});
+  Scorer(*scoring).feed(std::span(plain.prompt).first(149), [&](std::span<const float> logits) {
+    log_softmax(logits, row);
+    expected.push_back(row[plain.prompt[expected.size() + 1]]);
+  });
+
+  Engine engine(program({.context_tokens = 200, .sequence_count = 3, .spare_outputs = 7}));
+  const Tokens usual = run(engine, plain).tokens;
+  Reply replies[3];
+  std::vector<float> seen[2];
+  submit(engine, plain, replies[2]);
+  for (const uint32_t i : {0, 1}) {
+    submit(engine,
+           {.prompt = plain.prompt,
+            .max_tokens = 30 * i,
+            .on_logprobs = [&seen, i](const Logprobs& logprobs) { seen[i].push_back(logprobs.chosen); },
+            .scores_prompt = true},
+           replies[i]);
+  }
+  drain(engine);
+  EXPECT_EQ(seen[0], expected);
+  EXPECT_TRUE(replies[0].outcome && replies[0].tokens.empty());
+  ASSERT_EQ(seen[1].size(), 149U + 30);
+  EXPECT_EQ(std::vector(seen[1].begin(), seen[1].begin() + 149), expected);
+  EXPECT_EQ(replies[1].tokens, usual);
+  EXPECT_EQ(replies[2].tokens, usual);
+}
+
 TEST(Sampler, PenalisesWhatTheReplyHas) {
   Sampler sampler({.presence_penalty = 0.5F, .frequency_penalty = 1}, 3);
   Tokens drawn;
