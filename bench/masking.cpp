@@ -69,11 +69,11 @@ void measure(const std::string& path) {
     std::vector<double> masking;
     for (int repetition = 0; repetition < 9; ++repetition) {
       const double start = cpu_milliseconds();
-      const chat::Turn turn = prepare(one.schema);
+      const auto constraint = prepare(one.schema).make_constraint();
       const double compiled = cpu_milliseconds();
       for (const core::Token token : tokens) {
-        turn.constraint->mask(logits);
-        turn.constraint->accept(token);
+        constraint->mask(logits);
+        constraint->accept(token);
       }
       compiling.push_back(compiled - start);
       masking.push_back((cpu_milliseconds() - compiled) / static_cast<double>(tokens.size()));

@@ -14,6 +14,8 @@ namespace {
 
 // Beside those of accepted requests: for idle clients, health checks and refusals.
 constexpr size_t kSpareConnections = 512;
+// Each takes a row of logits, a megabyte for the largest vocabularies.
+constexpr uint32_t kScoredRowsPerStep = 32;
 
 std::optional<std::string> api_key(const Invocation& invocation) {
   const char* variable = std::getenv("APRHOST_API_KEY");
@@ -46,7 +48,8 @@ Loaded load(const Invocation& invocation, const LoadOptions& options, uint32_t s
   auto program = api::compile(invocation.registry(), network, options,
                               {.context_tokens = context,
                                .sequence_count = sequence_count,
-                               .outputs_per_sequence = drafter ? engine::kMaxDraftTokens + 1 : 1});
+                               .outputs_per_sequence = drafter ? engine::kMaxDraftTokens + 1 : 1,
+                               .spare_outputs = kScoredRowsPerStep});
   std::unique_ptr<const server::ServedModel> served(
       new server::ServedModel{.name = invocation.text("model-name").value_or(default_name(operand)),
                               .answers_to_any_name = !invocation.has("model-name"),

@@ -11,8 +11,26 @@ namespace {
 using engine::Finish;
 using sdk::Json;
 
+// So that no event comes near the limit on what a client has not read.
+constexpr size_t kPromptTokensPerEvent = 256;
+
 size_t count_characters(std::string_view text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+// Where each token starts in the text. They are counted from its end, as it lacks a BOS that was added.
+std::deque<size_t> character_offsets(std::span<const core::Token> tokens, size_t text_characters,
+                                     const core::Tokenizer& tokenizer) {
+  core::Tokenizer::Decoder decoder = tokenizer.decoder();
+  std::deque<size_t> offsets;
+  size_t decoded = 0;
+  for (const core::Token token : tokens) {
+    offsets.push_back(decoded);
+    decoded += count_characters(decoder.push(token));
+  }
+  decoded += count_characters(decoder.finish());
+  for (size_t& offset : offsets) offset -= std::min(offset, decoded - std::min(decoded, text_characters));
+  return offsets;
 }
 
 Json call_json(const chat::ToolCall& call) {
@@ -41,7 +59,7 @@ Json message_json(const chat::Reply& reply) {
 
 }  // namespace
 
-ChoiceWriter::ChoiceWriter(Task& task, size_t index, const core::Tokenizer& tokenizer)
+ChoiceWriter::ChoiceWriter(const Task& task, size_t index, const core::Tokenizer& tokenizer)
     : api_(task.api),
       index_(index),
       streams_(task.streams),
@@ -49,20 +67,29 @@ ChoiceWriter::ChoiceWriter(Task& task, size_t index, const core::Tokenizer& toke
       echo_(task.echoes ? task.choices[index].prompt_text : ""),
       decoder_(tokenizer.decoder(task.api == Api::kCompletions)),
       stops_(task.stops),
-      parser_(std::move(task.choices[index].parser)),
+      parser_(task.choices[index].syntax),
       character_count_(count_characters(task.choices[index].prompt_text)),
       logprobs_(task.api, tokenizer) {
+  if (const engine::Request& request = task.choices[index].request; request.scores_prompt) {
+    prompt_offsets_ = character_offsets(request.prompt, character_count_, tokenizer);
+    prompt_offsets_.pop_front();
+    logprobs_.add({request.prompt.front()});
+  }
   if (streams_ && api_ == Api::kChat) add_item({{"role", "assistant"}, {"content", ""}});
   if (streams_ && !echo_.empty()) add_item(echo_);
 }
 
 void ChoiceWriter::score(const engine::Logprobs& logprobs) {
-  held_.push_back(
-      {{0, logprobs.chosen, {logprobs.best.begin(), logprobs.best.end()}, character_count_}, decoded_bytes_});
+  ScoredToken scored{
+      logprobs.token, logprobs.chosen, {logprobs.best.begin(), logprobs.best.end()}, character_count_};
+  if (prompt_offsets_.empty()) return held_.push_back({std::move(scored), decoded_bytes_});
+  scored.character_offset = prompt_offsets_.front();
+  prompt_offsets_.pop_front();
+  logprobs_.add(scored);
+  if (streams_ && prompt_offsets_.size() % kPromptTokensPerEvent == 0) add_item("");
 }
 
 bool ChoiceWriter::push(core::Token token) {
-  if (has_logprobs_) held_.back().scored.token = token;
   const std::string text = decoder_.push(token);
   decoded_bytes_ += text.size();
   character_count_ += count_characters(text);

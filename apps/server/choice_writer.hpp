@@ -14,10 +14,10 @@ namespace aprhost::server {
 // A streamed reply gives items as it goes; another gives one when it is finished.
 class ChoiceWriter {
  public:
-  // Takes the parser of the task's choice `index`, and borrows the tokenizer.
-  ChoiceWriter(Task& task, size_t index, const core::Tokenizer& tokenizer);
+  // Of the task's choice `index`. Borrows the tokenizer.
+  ChoiceWriter(const Task& task, size_t index, const core::Tokenizer& tokenizer);
 
-  // Of the token that is pushed next.
+  // Of the next token of a prompt that is scored, or else of the reply.
   void score(const engine::Logprobs& logprobs);
   // False once a stop string has ended the reply.
   bool push(core::Token token);
@@ -53,6 +53,7 @@ class ChoiceWriter {
   size_t character_count_;  // Of the prompt, and what was decoded.
 
   std::deque<HeldToken> held_;
+  std::deque<size_t> prompt_offsets_;  // In characters, of the prompt's tokens that are yet to be scored.
   LogprobList logprobs_;
   std::vector<std::string> items_;
 };

@@ -31,7 +31,8 @@ std::string make_envelope(const Task& task, const ServedModel& model) {
 // Once its requests are submitted, only the scheduler's thread touches it.
 class Generation {
  public:
-  Generation(Task& task, Call call, const ServedModel& model, const Scheduler& scheduler, Metrics& metrics)
+  Generation(const Task& task, Call call, const ServedModel& model, const Scheduler& scheduler,
+             Metrics& metrics)
       : call_(std::move(call)),
         scheduler_(scheduler),
         metrics_(metrics),
@@ -53,7 +54,11 @@ class Generation {
     for (ChoiceWriter& writer : writers_) stream(writer);
   }
 
-  void on_logprobs(size_t index, const engine::Logprobs& logprobs) { writers_[index].score(logprobs); }
+  void on_logprobs(size_t index, const engine::Logprobs& logprobs) {
+    if (has_failed_) return;
+    writers_[index].score(logprobs);
+    stream(writers_[index]);
+  }
 
   bool on_token(size_t index, core::Token token) {
     if (has_failed_) return false;

@@ -40,7 +40,7 @@ void append(std::string& items, const Json& item) {
 void LogprobList::add(const ScoredToken& scored) {
   const std::string bytes = token_bytes(tokenizer_, scored.token);
   if (api_ == Api::kChat) {
-    Json entry = chat_entry(bytes, scored.logprob);
+    Json entry = chat_entry(bytes, *scored.logprob);
     Json& best = entry["top_logprobs"] = Json::array();
     for (const aprh_candidate& other : scored.best)
       best.push_back(chat_entry(token_bytes(tokenizer_, other.token), other.logit));
@@ -50,10 +50,10 @@ void LogprobList::add(const ScoredToken& scored) {
   for (const aprh_candidate& other : scored.best) {
     best.emplace(token_text(token_bytes(tokenizer_, other.token)), finite(other.logit));
   }
-  best.emplace(token_text(bytes), finite(scored.logprob));
+  if (scored.logprob) best.emplace(token_text(bytes), finite(*scored.logprob));
   append(arrays_[0], token_text(bytes));
-  append(arrays_[1], finite(scored.logprob));
-  append(arrays_[2], best);
+  append(arrays_[1], scored.logprob ? Json(finite(*scored.logprob)) : Json());
+  append(arrays_[2], scored.logprob ? best : Json());
   append(arrays_[3], scored.character_offset);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,7 @@ namespace aprhost::server {
 
 struct ScoredToken {
   core::Token token;
-  float logprob;
+  std::optional<float> logprob;  // A prompt's first token has none.
   std::vector<aprh_candidate> best;
   size_t character_offset;  // In the prompt and the reply together.
 };

@@ -14,7 +14,7 @@ namespace {
 using sdk::Json;
 
 constexpr int64_t kMaxChoices = 128;
-constexpr size_t kMaxConstrainedChoices = 16;  // Each has a grammar and masks of its own.
+constexpr size_t kMaxConstrainedChoices = 16;  // Each keeps masks of its own.
 constexpr int64_t kMaxTopLogprobs = 20;
 constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 1024;
@@ -130,9 +130,6 @@ void read_chat_options(Fields& fields, Task& task) {
 void read_completion_options(Fields& fields, Task& task) {
   task.top_logprob_count = fields.integer("logprobs", 0, kMaxTopLogprobs);
   task.echoes = fields.flag("echo").value_or(false);
-  if (task.echoes && task.top_logprob_count) {
-    refuse_field("echo", "cannot go with 'logprobs', because a prompt's tokens are not scored");
-  }
   fields.allow_only("suffix", R"("")");
   fields.allow_only("best_of", std::to_string(task.choices_per_prompt));
   fields.allow({"response_format"});
@@ -155,34 +152,38 @@ chat::Prompt read_prompt(const Json& given, const ServedModel& model) {
   return {model.vocabulary.tokenizer.decode(tokens), std::move(tokens)};
 }
 
-// `common` is what all choices share.
-void add_choice(Task& task, const engine::Request& common, chat::Turn turn, const ServedModel& model) {
+// Those of one prompt. `common` is what all choices share.
+void add_choices(Task& task, const engine::Request& common, const chat::Turn& turn,
+                 const ServedModel& model) {
   try {
     engine::require_room(turn.prompt.tokens.size(), model.context_tokens);
   } catch (const sdk::Error& error) {
     throw Refusal(400, error.what(), task.api == Api::kChat ? "messages" : "prompt",
                   turn.prompt.tokens.empty() ? "" : "context_length_exceeded");
   }
-  if (turn.constraint && common.stop_tokens.empty()) {
+  if (turn.make_constraint && common.stop_tokens.empty()) {
     refuse_field("ignore_eos", "cannot go with strict tools, or with 'parallel_tool_calls' false");
   }
-  if (turn.constraint &&
-      std::max<size_t>(task.choices_per_prompt, task.choices.size() + 1) > kMaxConstrainedChoices) {
+  if (turn.make_constraint && task.choices.size() + task.choices_per_prompt > kMaxConstrainedChoices) {
     refuse_field("n", "may ask for at most ", kMaxConstrainedChoices, " choices that follow a schema");
   }
-  engine::Request request = common;
-  request.prompt = std::move(turn.prompt.tokens);
-  request.constraint = std::move(turn.constraint);
-  request.sampling.seed += task.choices.size() % task.choices_per_prompt;
-  task.choices.push_back({std::move(request), std::move(turn.parser),
-                          task.api == Api::kChat ? "" : std::move(turn.prompt.text)});
+  for (uint32_t i = 0; i < task.choices_per_prompt; ++i) {
+    engine::Request request = common;
+    request.prompt = turn.prompt.tokens;
+    if (turn.make_constraint) request.constraint = turn.make_constraint();
+    request.sampling.seed += i;
+    task.choices.push_back({std::move(request), turn.syntax, task.api == Api::kChat ? "" : turn.prompt.text});
+  }
 }
 
 void require_bounded_logprobs(const Task& task, const ServedModel& model) {
   if (task.streams || !task.top_logprob_count) return;
-  const uint64_t tokens = std::min(task.choices.front().request.max_tokens, model.context_tokens);
-  if (const uint64_t count = task.choices.size() * tokens * (*task.top_logprob_count + 1);
-      count > kMaxUnstreamedLogprobs) {
+  uint64_t count = 0;
+  for (const Choice& choice : task.choices) {
+    const uint64_t tokens = choice.request.max_tokens + (task.echoes ? choice.request.prompt.size() : 0);
+    count += std::min<uint64_t>(tokens, model.context_tokens) * (*task.top_logprob_count + 1);
+  }
+  if (count > kMaxUnstreamedLogprobs) {
     refuse_field("logprobs", "could give ", count, " numbers, and one response holds ",
                  kMaxUnstreamedLogprobs, "; stream it, or lower 'max_tokens'");
   }
@@ -213,17 +214,16 @@ Task read_task(Api api, const Json& request, const ServedModel& model) {
 
   engine::Request common{.max_tokens = read_max_tokens(api, fields, model),
                          .sampling = read_sampling(fields, model),
-                         .top_logprob_count = task.top_logprob_count.value_or(0)};
+                         .top_logprob_count = task.top_logprob_count.value_or(0),
+                         .scores_prompt = task.echoes && task.top_logprob_count};
   const bool ignores_eos = fields.flag("ignore_eos").value_or(false);
   if (!ignores_eos) common.stop_tokens = model.vocabulary.stop_tokens;
   const auto rules = chat::ReplyRules::from_json(request);
   refuse_other_endings(rules, task, ignores_eos);
 
   if (api == Api::kChat) {
-    while (task.choices.size() < task.choices_per_prompt) {
-      add_choice(task, common, read_turn(fields, model), model);
-      fields.refuse_the_rest();
-    }
+    add_choices(task, common, read_turn(fields, model), model);
+    fields.refuse_the_rest();
   } else {
     const std::vector<const Json*> prompts = list_prompts(fields.require("prompt"));
     fields.refuse_the_rest();
@@ -232,12 +232,10 @@ Task read_task(Api api, const Json& request, const ServedModel& model) {
     }
     for (const Json* given : prompts) {
       const chat::Prompt prompt = read_prompt(*given, model);
-      for (uint32_t i = 0; i < task.choices_per_prompt; ++i) {
-        // A plain completion is all text, also where it looks like reasoning.
-        add_choice(task, common,
-                   rules.schema ? model.assistant.prepare(prompt, rules) : chat::Turn{.prompt = prompt},
-                   model);
-      }
+      // A plain completion is all text, also where it looks like reasoning.
+      add_choices(task, common,
+                  rules.schema ? model.assistant.prepare(prompt, rules) : chat::Turn{.prompt = prompt},
+                  model);
     }
   }
   require_bounded_logprobs(task, model);

@@ -15,7 +15,7 @@ enum class Api { kChat, kCompletions };
 
 struct Choice {
   engine::Request request;  // Without callbacks.
-  chat::ReplyParser parser;
+  chat::ReplySyntax syntax;
   std::string prompt_text;  // Of a completion.
 };
 

@@ -146,9 +146,9 @@ Reply Model::generate(std::span<const Token> prompt, const GenerateOptions& opti
                           .max_tokens = api::checked(options).max_tokens,
                           .sampling = sampling_of(options)};
   if (!options.ignore_eos) request.stop_tokens = parts_->vocabulary.stop_tokens;
-  chat::Turn turn = turn_for(*parts_, prompt, options);
-  request.constraint = std::move(turn.constraint);
-  return Generation(*parts_, options, std::move(turn.parser)).run(std::move(request), on_text);
+  const chat::Turn turn = turn_for(*parts_, prompt, options);
+  if (turn.make_constraint) request.constraint = turn.make_constraint();
+  return Generation(*parts_, options, chat::ReplyParser(turn.syntax)).run(std::move(request), on_text);
 }
 
 void Model::cancel() noexcept { parts_->is_cancelled = true; }

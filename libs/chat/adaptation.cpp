@@ -139,6 +139,20 @@ void describe_tools(Values& messages, const Value& tools, bool takes_system) {
   }
 }
 
+// Where such a template put it while that message was the last.
+void move_system_into_last_question(Values& messages) {
+  const auto question = std::find_if(messages.rbegin(), messages.rend(),
+                                     [](const Value& message) { return has_role(message, "user"); });
+  if (question == messages.rend() || !has_role(messages.front(), "system") || !is_result(messages.back()))
+    return;
+  Text text;
+  append_content(text, messages.front());
+  text.append("\n\n");
+  append_content(text, *question);
+  *question = with_member(*question, "content", Value::of_text(std::move(text)));
+  messages.erase(messages.begin());
+}
+
 // Mistral's templates take only ids of nine letters and digits.
 void shorten_ids(Values& messages) {
   std::map<std::string, size_t, std::less<>> numbers;
@@ -178,6 +192,7 @@ void adapt_tools(Conversation& conversation, const ToolTraits& traits) {
     }
   }
   if (!writes.results) messages = with_results_as_text(messages);
+  if (traits.loses_system_before_a_result) move_system_into_last_question(messages);
   if (traits.syntax && is_mistral(*traits.syntax)) shorten_ids(messages);
   if (has_tools && !traits.describes_tools) {
     describe_tools(messages, conversation.tools(), traits.takes_system);

@@ -181,8 +181,8 @@ class Assistant::State {
     }
     Turn turn{.prompt = std::move(prompt)};
     if (needs_constraint(functions, rules))
-      turn.constraint = constrain_reply(index(), syntax, functions, rules);
-    turn.parser = ReplyParser(std::move(syntax));
+      turn.make_constraint = constrain_reply(index(), syntax, functions, rules);
+    turn.syntax = std::move(syntax);
     return turn;
   }
 

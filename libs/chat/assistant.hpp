@@ -4,12 +4,14 @@
 //   Turn turn = assistant.prepare(Conversation::from_json(request), ReplyRules::from_json(request));
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
 #include "libs/chat/prompt.hpp"
 #include "libs/chat/reply_parser.hpp"
+#include "libs/chat/reply_syntax.hpp"
 #include "libs/engine/constraint.hpp"
 
 namespace aprhost::chat {
@@ -29,13 +31,16 @@ struct ReplyRules {
   std::string schema_name = "response_format";           // Starts the errors about it.
 };
 
-// For one reply. It does not borrow from the Assistant.
+// Gives a constraint for one reply. All of them share one compiled grammar.
+using ConstraintMaker = std::function<std::unique_ptr<engine::Constraint>()>;
+
+// For any number of replies to one prompt. It does not borrow from the Assistant.
 struct Turn {
   Prompt prompt;
-  // Null if the reply is free. It allows the vocabulary's stop tokens only when the reply is complete, and
-  // then perhaps nothing else, so the request must end at them.
-  std::unique_ptr<engine::Constraint> constraint;
-  ReplyParser parser;
+  // Null if the reply is free. A constraint allows the vocabulary's stop tokens only when the reply is
+  // complete, and then perhaps nothing else, so the request must end at them.
+  ConstraintMaker make_constraint;
+  ReplySyntax syntax;  // For a ReplyParser.
 };
 
 // Thread-safe. The first constraint builds an index of the vocabulary, which later ones share.

@@ -46,6 +46,14 @@ struct JsonScanner {
   bool escaped = false;
 };
 
+// As the inside of a JSON string. `text` may end within a character.
+std::string json_escaped(std::string_view text);
+// That of a JSON value which begins so; none if it is a string or no value.
+grammar::Types type_by_start(char first);
+// A value that was written without quotes. It is a string unless it looks like another of the types, which
+// no string of grammar::tagged_members does.
+std::string bare_to_json(std::string_view text, grammar::Types types);
+
 // Reads what follows an opening marker. Borrows the syntax and the sink.
 class CallReader {
  public:
@@ -61,6 +69,10 @@ class CallReader {
   std::string held;
 };
 
+// The one of those below that reads the syntax.
+std::unique_ptr<CallReader> call_reader(const ReplySyntax& syntax, DeltaSink& sink);
+
+std::unique_ptr<CallReader> gemma_call_reader(const ReplySyntax& syntax, DeltaSink& sink);
 std::unique_ptr<CallReader> json_call_reader(const ReplySyntax& syntax, DeltaSink& sink);
 std::unique_ptr<CallReader> tagged_call_reader(const ReplySyntax& syntax, DeltaSink& sink);
 

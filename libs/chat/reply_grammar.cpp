@@ -44,10 +44,12 @@ class ReplyGrammar {
 
   Id literal(std::string_view text) { return g_.literal(std::string(text)); }
 
-  // The token if there is one, which is how the model has learnt it.
+  // The token if there is one, which is how the model has learnt it. A word may follow it.
   Id marker(std::string_view text) {
-    const std::optional<int32_t> token = index_.control_token(text);
-    return token ? g_.token(*token) : literal(text);
+    const size_t end = text.find_last_of(">]") + 1;
+    const std::optional<int32_t> token = index_.control_token(text.substr(0, end));
+    if (!token) return literal(text);
+    return end == text.size() ? g_.token(*token) : g_.sequence({g_.token(*token), literal(text.substr(end))});
   }
 
   Id any_spelling(std::string_view text) { return g_.choice({marker(text), literal(text)}); }
@@ -76,6 +78,7 @@ class ReplyGrammar {
       case CallSyntax::kHermes:
       case CallSyntax::kTagged:
         return several(g_.sequence({open, literal("\n"), one, literal("\n"), marker(kCallEnd)}), "\n");
+      case CallSyntax::kGemma: return several(g_.sequence({open, one, marker(kGemmaCallEnd)}), "");
       case CallSyntax::kLlama:  // Its template refuses a message with two calls.
         return g_.sequence({g_.optional(open), one});
       case CallSyntax::kGranite:
@@ -94,6 +97,7 @@ class ReplyGrammar {
       case CallSyntax::kTagged:
         return g_.sequence(
             {literal(sdk::concat(kFunctionStart, name, ">\n")), arguments, literal(kFunctionEnd)});
+      case CallSyntax::kGemma: return g_.sequence({literal(sdk::concat(kGemmaCall, name)), arguments});
       case CallSyntax::kLlama: return object("parameters", literal("}"));
       case CallSyntax::kMistralList:
         return object("arguments", g_.pattern(R"(^(, "id": "[a-zA-Z0-9]{9}")?\}$)"));
@@ -116,6 +120,8 @@ class ReplyGrammar {
   }
 
   Id arguments(const sdk::Json& schema) {
+    if (syntax_.calls == CallSyntax::kGemma)
+      return grammar::terse_object(g_, schema, {kGemmaQuote, marker(kGemmaQuote)});
     if (syntax_.calls != CallSyntax::kTagged) return grammar::json_object(g_, schema);
     return grammar::tagged_members(g_, schema, {kParameterStart, kParameterEnd});
   }
@@ -129,13 +135,14 @@ class ReplyGrammar {
 
 }  // namespace
 
-std::unique_ptr<engine::Constraint> constrain_reply(std::shared_ptr<const grammar::TokenIndex> index,
-                                                    const ReplySyntax& syntax,
-                                                    std::span<const Function> functions,
-                                                    const ReplyRules& rules) {
-  grammar::Grammar grammar;
-  const Id root = ReplyGrammar(grammar, *index, syntax, rules).build(functions);
-  return std::make_unique<grammar::GrammarConstraint>(std::move(index), std::move(grammar), root);
+ConstraintMaker constrain_reply(std::shared_ptr<const grammar::TokenIndex> index, const ReplySyntax& syntax,
+                                std::span<const Function> functions, const ReplyRules& rules) {
+  const auto compiled = std::make_shared<grammar::Grammar>();
+  const Id root = ReplyGrammar(*compiled, *index, syntax, rules).build(functions);
+  compiled->settle();
+  return [index = std::move(index), compiled, root] {
+    return std::make_unique<grammar::GrammarConstraint>(index, compiled, root);
+  };
 }
 
 }  // namespace aprhost::chat

@@ -23,9 +23,7 @@ struct Function {
 
 // `functions` are those that may be called. What the constraint lets through, a ReplyParser with the same
 // syntax reads as valid content, or as calls whose arguments are valid if the call is forced or strict.
-std::unique_ptr<engine::Constraint> constrain_reply(std::shared_ptr<const grammar::TokenIndex> index,
-                                                    const ReplySyntax& syntax,
-                                                    std::span<const Function> functions,
-                                                    const ReplyRules& rules);
+ConstraintMaker constrain_reply(std::shared_ptr<const grammar::TokenIndex> index, const ReplySyntax& syntax,
+                                std::span<const Function> functions, const ReplyRules& rules);
 
 }  // namespace aprhost::chat

@@ -125,11 +125,11 @@ class ReplyParser::State {
     if (!may_call() && pending_.empty()) return write(Kind::kContent, byte);
     if (syntax_.calls == CallSyntax::kLlama && byte == '{' && pending_.empty() &&
         !has_begun(Kind::kContent)) {
-      call_ = json_call_reader(syntax_, sink);
+      call_ = call_reader(syntax_, sink);
       return read_call(byte);
     }
     if (!completes(opening_marker(syntax_.calls), byte, Kind::kContent)) return;
-    call_ = (syntax_.calls == CallSyntax::kTagged ? tagged_call_reader : json_call_reader)(syntax_, sink);
+    call_ = call_reader(syntax_, sink);
     call_->held = opening_marker(syntax_.calls);
   }
 

@@ -15,6 +15,7 @@ enum class CallSyntax : uint8_t {
   kTagged,         // <tool_call><function=f><parameter=x>1</parameter></function></tool_call>
   kLlama,          // {"name": "f", "parameters": {}} as the whole reply, or after <|python_tag|>
   kGranite,        // <|tool_call|>[{"name": "f", "arguments": {}}]
+  kGemma,          // <|tool_call>call:f{x:1,y:<|"|>text<|"|>}<tool_call|>
   kMistralList,    // [TOOL_CALLS][{"name": "f", "arguments": {}}]
   kMistral,        // [TOOL_CALLS]f[ARGS]{}
   kMistralWithId,  // [TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{}
@@ -26,6 +27,9 @@ constexpr std::string_view kFunctionStart = "<function=";
 constexpr std::string_view kFunctionEnd = "</function>";
 constexpr std::string_view kParameterStart = "<parameter=";
 constexpr std::string_view kParameterEnd = "</parameter>";
+constexpr std::string_view kGemmaCall = "call:";
+constexpr std::string_view kGemmaCallEnd = "<tool_call|>";
+constexpr std::string_view kGemmaQuote = "<|\"|>";
 constexpr std::string_view kMistralId = "[CALL_ID]";
 constexpr std::string_view kMistralArguments = "[ARGS]";
 
@@ -34,6 +38,7 @@ constexpr bool is_mistral(CallSyntax syntax) { return syntax >= CallSyntax::kMis
 constexpr std::string_view opening_marker(CallSyntax syntax) {
   if (is_mistral(syntax)) return "[TOOL_CALLS]";
   if (syntax == CallSyntax::kLlama) return "<|python_tag|>";
+  if (syntax == CallSyntax::kGemma) return "<|tool_call>";
   return syntax == CallSyntax::kGranite ? "<|tool_call|>" : kCallStart;
 }
 

@@ -1,5 +1,4 @@
 // Calls with a tag around each argument, as Qwen3-Coder writes them. Only the schema tells 12 from "12".
-#include "aprhost/sdk/json.hpp"
 #include "libs/chat/call_reader.hpp"
 
 namespace aprhost::chat {
@@ -8,52 +7,6 @@ namespace {
 using grammar::Types;
 
 constexpr size_t kMaxTagBytes = 1024;
-
-// As the inside of a JSON string. `text` may end within a character.
-std::string escaped(std::string_view text) {
-  std::string out;
-  for (const char byte : text) {
-    if (static_cast<uint8_t>(byte) >= ' ' && byte != '"' && byte != '\\') {
-      out += byte;
-    } else {
-      const std::string quoted = sdk::Json(std::string(1, byte)).dump();
-      out.append(quoted, 1, quoted.size() - 2);
-    }
-  }
-  return out;
-}
-
-Types type_by_start(char first) {
-  if (first == '{') return grammar::kObject;
-  if (first == '[') return grammar::kArray;
-  if (first == 'n') return grammar::kNull;
-  if (first == 't' || first == 'f') return grammar::kBoolean;
-  return first == '-' || (first >= '0' && first <= '9') ? grammar::kNumber : 0;
-}
-
-bool is_json(std::string_view text) {
-  try {
-    sdk::parse_json(text);
-  } catch (const sdk::Error&) {
-    return false;
-  }
-  return true;
-}
-
-// grammar::tagged_members writes no string that this takes for anything else.
-std::string to_json(std::string_view text, Types types) {
-  const bool may_be_string = (types & grammar::kString) != 0;
-  std::string_view value = text;
-  while (!may_be_string && !value.empty() && is_space(value.front())) value.remove_prefix(1);
-  while (!may_be_string && !value.empty() && is_space(value.back())) value.remove_suffix(1);
-  // The templates print single values as Python does.
-  if (value == "None") value = "null";
-  if (value == "True") value = "true";
-  if (value == "False") value = "false";
-  const bool may_be_json = !value.empty() && static_cast<uint8_t>(value.back()) > ' ' &&
-                           (type_by_start(value[0]) & (may_be_string ? types : grammar::kAnyType)) != 0;
-  return may_be_json && is_json(value) ? std::string(value) : sdk::concat('"', escaped(text), '"');
-}
 
 class TaggedCallReader final : public CallReader {
  public:
@@ -77,7 +30,7 @@ class TaggedCallReader final : public CallReader {
 
   void finish() override {
     if (in_value_) {
-      write(is_streamed() ? escaped(text_) : text_);
+      write(is_streamed() ? json_escaped(text_) : text_);
     } else if (has_called_ && (kFunctionEnd.starts_with(text_) || kCallEnd.starts_with(text_))) {
       held.clear();
     }
@@ -103,7 +56,8 @@ class TaggedCallReader final : public CallReader {
     }
     if (function_ != nullptr && tag.starts_with(kParameterStart)) {
       types_ = (*function_)[after(kParameterStart)];
-      write(sdk::concat(separator_, '"', escaped(after(kParameterStart)), "\": ", is_streamed() ? "\"" : ""));
+      write(sdk::concat(separator_, '"', json_escaped(after(kParameterStart)),
+                        "\": ", is_streamed() ? "\"" : ""));
       separator_ = ", ";
       in_value_ = at_value_start_ = true;
       scanner_ = {};
@@ -124,14 +78,14 @@ class TaggedCallReader final : public CallReader {
     if (text_.ends_with(kParameterEnd) && !scanner_.in_string) {
       text_.resize(text_.size() - kParameterEnd.size());
       if (text_.ends_with('\n')) text_.pop_back();
-      write(is_streamed() ? escaped(text_) + '"' : to_json(text_, types_));
+      write(is_streamed() ? json_escaped(text_) + '"' : bare_to_json(text_, types_));
       text_.clear();
       in_value_ = false;
       return;
     }
     while (is_streamed() &&
            !kParameterEnd.starts_with(std::string_view(text_).substr(text_.starts_with('\n') ? 1 : 0))) {
-      write(escaped({text_.data(), 1}));
+      write(json_escaped({text_.data(), 1}));
       text_.erase(0, 1);
     }
   }

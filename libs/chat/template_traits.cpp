@@ -45,8 +45,8 @@ bool reads_back(CallSyntax syntax, std::string_view text) {
 // `history` has a call, and `prompt` is what came before it.
 std::optional<CallSyntax> syntax_of_call(std::string_view prompt, std::string_view history) {
   const size_t argument = history.find("probe_argument");
-  for (const CallSyntax syntax :
-       {CallSyntax::kHermes, CallSyntax::kTagged, CallSyntax::kGranite, CallSyntax::kMistral}) {
+  for (const CallSyntax syntax : {CallSyntax::kHermes, CallSyntax::kTagged, CallSyntax::kGranite,
+                                  CallSyntax::kGemma, CallSyntax::kMistral}) {
     const size_t start = history.rfind(opening_marker(syntax), argument);
     if (start == std::string_view::npos || !reads_back(syntax, history.substr(start))) continue;
     if (syntax != CallSyntax::kMistral) return syntax;
@@ -82,6 +82,9 @@ ToolTraits ToolTraits::of(const tokenizer::Vocabulary& vocabulary) {
   const std::string dialogue = sdk::concat(kQuestion, ',', kCallAndResult);
   const std::string history = render(vocabulary, dialogue, true);
   const std::string bare_history = render(vocabulary, dialogue, false);
+  const std::string guided = render(vocabulary, sdk::concat(kSystem, ',', dialogue), true);
+  traits.loses_system_before_a_result =
+      traits.takes_system && holds(guided, "probe_result") && !holds(guided, "probe_system");
   traits.with_tools = {holds(history, "probe_argument"), holds(history, "probe_result")};
   traits.without_tools = {holds(bare_history, "probe_argument"), holds(bare_history, "probe_result")};
   traits.syntax = traits.with_tools.calls ? syntax_of_call(prompt, history) : syntax_of_instructions(prompt);
@@ -94,7 +97,8 @@ bool templates_mention(const tokenizer::Vocabulary& vocabulary, std::string_view
 }
 
 ReasoningMarkers reasoning_markers(const tokenizer::Vocabulary& vocabulary, const Prompt& prompt) {
-  constexpr ReasoningMarkers kKnown[] = {{"<think>", "</think>"}, {"[THINK]", "[/THINK]"}};
+  constexpr ReasoningMarkers kKnown[] = {
+      {"<think>", "</think>"}, {"[THINK]", "[/THINK]"}, {"<|channel>thought", "<channel|>"}};
   // Only the template's own text opens or closes the reasoning.
   std::string_view end =
       std::string_view(prompt.text).substr(prompt.spans.empty() ? 0 : prompt.spans.back().end);

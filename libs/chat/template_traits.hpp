@@ -20,6 +20,7 @@ struct ToolTraits {
 
   bool describes_tools = false;
   bool takes_system = false;
+  bool loses_system_before_a_result = false;  // It writes that only into a last message that is the user's.
   History with_tools;
   History without_tools;  // A model may have another template for that.
   // Empty if the template has a syntax of its own that is not implemented.

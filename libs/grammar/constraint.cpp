@@ -33,12 +33,14 @@ bool keep_only(const TokenSet& allowed, std::span<float> logits) {
 
 }  // namespace
 
-GrammarConstraint::GrammarConstraint(std::shared_ptr<const TokenIndex> index, Grammar grammar,
-                                     Grammar::Id root, size_t cache_bytes)
-    : index_(std::move(index)), grammar_(std::move(grammar)), matcher_(grammar_), cache_bytes_(cache_bytes) {
-  grammar_.settle();
-  state_ = matcher_.start(root);
-}
+GrammarConstraint::GrammarConstraint(std::shared_ptr<const TokenIndex> index,
+                                     std::shared_ptr<const Grammar> grammar, Grammar::Id root,
+                                     size_t cache_bytes)
+    : index_(std::move(index)),
+      grammar_(std::move(grammar)),
+      matcher_(*grammar_),
+      state_(matcher_.start(root)),
+      cache_bytes_(cache_bytes) {}
 
 void GrammarConstraint::mask(std::span<float> logits) {
   auto known = masks_.find(state_);
@@ -63,7 +65,7 @@ void GrammarConstraint::accept(int32_t token) {
   size_t kept_bytes = matcher_.memory_bytes() + (masks_.size() + outlooks_.size()) * index_->size() / 8;
   for (const auto& outlook : outlooks_) kept_bytes += outlook.first.size() * sizeof(char16_t);
   if (kept_bytes <= cache_bytes_) return;
-  Matcher fresh(grammar_);
+  Matcher fresh(*grammar_);
   state_ = fresh.adopt(matcher_, state_);
   matcher_ = std::move(fresh);
   masks_.clear();

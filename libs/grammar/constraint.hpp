@@ -14,9 +14,10 @@ class GrammarConstraint final : public engine::Constraint {
  public:
   static constexpr size_t kCacheBytes = size_t{8} << 20;
 
-  // What it has learnt of states and their masks is dropped whenever it passes `cache_bytes`.
-  GrammarConstraint(std::shared_ptr<const TokenIndex> index, Grammar grammar, Grammar::Id root,
-                    size_t cache_bytes = kCacheBytes);
+  // The grammar is settled. What it has learnt of states and their masks is dropped whenever it passes
+  // `cache_bytes`.
+  GrammarConstraint(std::shared_ptr<const TokenIndex> index, std::shared_ptr<const Grammar> grammar,
+                    Grammar::Id root, size_t cache_bytes = kCacheBytes);
   GrammarConstraint(const GrammarConstraint&) = delete;
   GrammarConstraint& operator=(const GrammarConstraint&) = delete;
 
@@ -25,7 +26,7 @@ class GrammarConstraint final : public engine::Constraint {
 
  private:
   std::shared_ptr<const TokenIndex> index_;
-  Grammar grammar_;
+  std::shared_ptr<const Grammar> grammar_;
   Matcher matcher_;
   Matcher::State state_;
   std::unordered_map<Matcher::State, TokenSet> masks_;

@@ -1,10 +1,12 @@
 #include "libs/grammar/json_rules.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <tuple>
 
 #include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/text.hpp"
 #include "libs/grammar/alternatives.hpp"
 #include "libs/grammar/pattern.hpp"
 
@@ -28,8 +30,13 @@ uint32_t remaining(uint64_t most, uint64_t used) {
 
 class Compiler {
  public:
-  Compiler(Grammar& grammar, const Json& json)
-      : g_(grammar), effort_(grammar.effort()), schema_(json, effort_), alternatives_(schema_, effort_) {
+  // With a quote, it writes the notation of terse_object.
+  Compiler(Grammar& grammar, const Json& json, const Quote* quote = nullptr)
+      : g_(grammar),
+        effort_(grammar.effort()),
+        schema_(json, effort_),
+        alternatives_(schema_, effort_),
+        terse_(terse_of(quote)) {
     if (const std::optional<sdk::Error>& fault = schema_.fault()) sdk::fail(fault->status(), fault->what());
     alternatives_.require_disjoint_branches();
   }
@@ -78,6 +85,18 @@ class Compiler {
     Id close;
     Id close_empty;
   };
+
+  struct Terse {
+    Id quote;
+    Automaton texts;  // That may stand between quotes.
+    Automaton bare_names;
+  };
+
+  std::optional<Terse> terse_of(const Quote* quote) {
+    if (quote == nullptr) return std::nullopt;
+    return Terse{quote->rule, Automaton::without(quote->text, effort_),
+                 compile_pattern("^[A-Za-z0-9_$.@-]+$", effort_)};
+  }
 
   [[noreturn]] void refuse(const Shape& shape, std::string_view keyword, std::string_view reason) const {
     sdk::fail(Status::kBadArgument, schema_.place(keyword, shape.subschema), ' ', reason);
@@ -135,7 +154,9 @@ class Compiler {
   void add_options(Id choice, const Shape& shape, Types wanted) {
     const Types types = written_types(shape) & wanted;
     const auto add = [&](Id option) { g_.add_option(choice, option); };
-    if ((types & kString) != 0) add(quoted(strings(shape, nullptr, Spelling::kJson)));
+    if ((types & kString) != 0)
+      add(quoted(terse_ ? strings(shape, &terse_->texts, Spelling::kPlain)
+                        : strings(shape, nullptr, Spelling::kJson)));
     if (shape.values) {
       for (const Json* listed : *shape.values) {
         if ((type_of(*listed) & types & ~kString) != 0 && alternatives_.admits(shape, *listed))
@@ -143,7 +164,7 @@ class Compiler {
       }
       return;
     }
-    if ((types & kNull) != 0) add(g_.literal("null"));
+    if ((types & kNull) != 0) add(null_);
     if ((types & kBoolean) != 0) add(g_.choice({g_.literal("true"), g_.literal("false")}));
     if ((types & kNumber) != 0) add(number(shape));
     if ((types & kArray) != 0) add(array(shape));
@@ -154,18 +175,24 @@ class Compiler {
 
   // Outside ASCII, a character may also be written as an escape.
   Id exact_string(std::string_view text) {
+    if (terse_) return quoted(g_.text(Automaton::words({text}, effort_).both(terse_->texts, effort_)));
     const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
     if (std::all_of(text.begin(), text.end(), is_plain)) return g_.literal(sdk::concat('"', text, '"'));
     return quoted(g_.text(Automaton::words({text}, effort_), Spelling::kJson));
   }
 
+  Id exact_name(std::string_view name) {
+    return terse_ && terse_->bare_names.matches(name) ? g_.literal(std::string(name)) : exact_string(name);
+  }
+
   Id exactly(const Json& json) {
+    if (json.is_null()) return null_;
     if (json.is_string()) return exact_string(json.get_ref<const std::string&>());
     if (!json.is_structured()) return g_.literal(json.dump());
     std::vector<Id> parts = {json.is_array() ? open_array_ : open_object_};
     for (auto item = json.begin(); item != json.end(); ++item) {
       if (item != json.begin()) parts.push_back(comma_);
-      if (json.is_object()) parts.insert(parts.end(), {exact_string(item.key()), colon_});
+      if (json.is_object()) parts.insert(parts.end(), {exact_name(item.key()), colon_});
       parts.push_back(exactly(*item));
     }
     if (!json.empty()) parts.push_back(space_);
@@ -234,11 +261,13 @@ class Compiler {
 
   Id object(const Shape& shape) {
     const auto listed = [&](std::string_view name) {
-      return g_.sequence({exact_string(name), colon_, value(shape.member(name))});
+      return g_.sequence({exact_name(name), colon_, value(shape.member(name))});
     };
     const auto other = [&](const Automaton& taken) {
-      const Id name = strings(shape.names, Automaton::any().minus(taken, effort_), Spelling::kJson);
-      return g_.sequence({quoted(name), colon_, value(shape.other_members)});
+      const Id name =
+          terse_ ? strings(shape.names, terse_->bare_names.minus(taken, effort_), Spelling::kPlain)
+                 : quoted(strings(shape.names, Automaton::any().minus(taken, effort_), Spelling::kJson));
+      return g_.sequence({name, colon_, value(shape.other_members)});
     };
     const Id close = g_.sequence({space_, end_object_});
     return g_.nested({open_object_, members(shape, {listed, other, comma_, close, end_object_})});
@@ -254,6 +283,8 @@ class Compiler {
         if (required.insert(name).second && !shape.properties.contains(name)) names.push_back(name);
       }
     }
+    if (terse_)
+      std::ranges::stable_sort(names, {}, [](std::string_view name) { return sdk::lower_case(name); });
     const Count count = shape.member_count;
     if (count.most < std::max<uint64_t>(required.size(), count.least)) return g_.choice();
     if (count.least > std::max<size_t>(required.size(), 1)) {
@@ -315,15 +346,17 @@ class Compiler {
   Effort& effort_;
   const Schema schema_;
   Alternatives alternatives_;
+  const std::optional<Terse> terse_;
   std::map<Conjunction, Id> values_;
   std::vector<std::map<Conjunction, Id>::const_iterator> unfilled_;
   std::map<std::tuple<long double, long double, uint64_t, bool>, Id> numbers_;
   std::map<Types, Automaton> bare_texts_;
 
   const Id nothing_ = g_.sequence({});
-  const Id space_ = g_.pattern(kSpace);
-  const Id quote_ = g_.literal("\"");
-  const Id colon_ = g_.pattern("^: ?$");
+  const Id space_ = terse_ ? nothing_ : g_.pattern(kSpace);
+  const Id quote_ = terse_ ? terse_->quote : g_.literal("\"");
+  const Id colon_ = g_.pattern(terse_ ? "^:$" : "^: ?$");
+  const Id null_ = terse_ ? g_.pattern("^(null|None)$") : g_.literal("null");
   const Id comma_ = g_.sequence({g_.literal(","), space_});
   const Id open_array_ = g_.sequence({g_.literal("["), space_});
   const Id end_array_ = g_.literal("]");
@@ -336,6 +369,10 @@ class Compiler {
 Id json_value(Grammar& grammar, const Json& schema) { return Compiler(grammar, schema).root(kAnyType); }
 
 Id json_object(Grammar& grammar, const Json& schema) { return Compiler(grammar, schema).root(kObject); }
+
+Id terse_object(Grammar& grammar, const Json& schema, const Quote& quote) {
+  return Compiler(grammar, schema, &quote).root(kObject);
+}
 
 Id tagged_members(Grammar& grammar, const Json& schema, const MemberTags& tags) {
   return Compiler(grammar, schema).tagged_root(tags);

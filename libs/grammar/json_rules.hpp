@@ -17,6 +17,14 @@ Grammar::Id json_value(Grammar& grammar, const nlohmann::ordered_json& schema);
 // The same, if it is an object.
 Grammar::Id json_object(Grammar& grammar, const nlohmann::ordered_json& schema);
 
+struct Quote {
+  std::string_view text;
+  Grammar::Id rule;  // That writes it.
+};
+// An object without whitespace or escapes. A string lies between quotes, and never holds one. Members come in
+// the order of the alphabet, a plain name is bare, and null may be None.
+Grammar::Id terse_object(Grammar& grammar, const nlohmann::ordered_json& schema, const Quote& quote);
+
 // An object as a run of members, each `before_name` NAME ">\n" VALUE "\n" `end` "\n".
 struct MemberTags {
   std::string_view before_name;

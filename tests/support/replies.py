@@ -68,13 +68,13 @@ def write_tokenizer(folder, pieces, special, markup, model, **steps):
     )
 
 
-def byte_level_tokenizer(folder, missing=b""):
+def byte_level_tokenizer(folder, missing=b"", markup=()):
     """As Qwen's: any bytes may be a token, and so is each marker."""
     alphabet = byte_alphabet()
     tokens = [bytes([byte]) for byte in range(256) if byte not in missing] + fragments()
     pieces = ["".join(alphabet[byte] for byte in token) for token in tokens if token != b"</think>"]
     step = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    return write_tokenizer(folder, pieces, SPECIAL, MARKUP, {}, pre_tokenizer=step, decoder=step)
+    return write_tokenizer(folder, pieces, SPECIAL, [*MARKUP, *markup], {}, pre_tokenizer=step, decoder=step)
 
 
 def sentencepiece_tokenizer(folder):

@@ -75,6 +75,29 @@ def test_each_prompt_gets_n_choices_in_order(server, prompt):
     assert sorted(piece["index"] for piece in pieces if piece["finish_reason"]) == [0, 1, 2, 3]
 
 
+def test_a_scored_echo_lists_the_prompt_the_reply_and_the_token_that_ended_it(server):
+    fields = {"prompt": "é" + "a" * 300, "echo": True, "logprobs": 1, "temperature": 0}
+    (choice,) = server.complete(**fields).json()["choices"]
+    lists = choice["logprobs"]
+    assert choice["text"] == fields["prompt"] + GREETING
+    assert lists["tokens"][2:] == ["a"] * 300 + ["Hello", " there", ", world", "<|im_end|>"]
+    assert lists["text_offset"] == [0, 0, *range(1, 301), 301, 306, 312, 319]
+    assert (lists["token_logprobs"][0], lists["top_logprobs"][0]) == (None, None)
+    assert list(lists["top_logprobs"][2]) == ["Hello", "a"]
+
+    events = server.complete(**fields, stream=True).events()
+    parts = [event["choices"][0]["logprobs"] for event in events]
+    assert streamed(events, "text") == choice["text"]
+    assert {name: [item for part in parts if part for item in part[name]] for name in lists} == lists
+
+
+def test_each_choice_follows_the_schema_from_its_own_start(server):
+    schema = {"enum": ["first", "second", "third"]}
+    response_format = {"type": "json_schema", "json_schema": {"schema": schema}}
+    choices = server.chat(response_format=response_format, n=16, seed=1).json()["choices"]
+    assert {json.loads(choice["message"]["content"]) for choice in choices} == set(schema["enum"])
+
+
 def test_an_echo_alone_needs_no_token(server):
     assert server.complete([104, 105], echo=True, max_tokens=0).json()["choices"][0]["text"] == "hi"
 
@@ -179,7 +202,7 @@ def test_nulls_and_fields_that_cannot_change_the_answer_are_accepted(server):
         (COMPLETIONS, {"prompt": [1, "a"]}, "prompt"),
         (COMPLETIONS, {"suffix": "end"}, "suffix"),
         (COMPLETIONS, {"best_of": 3}, "best_of"),
-        (COMPLETIONS, {"echo": True, "logprobs": 1}, "echo"),
+        (COMPLETIONS, {"prompt": "a" * 4000, "echo": True, "logprobs": 20, "n": 64}, "logprobs"),
         (COMPLETIONS, {"tools": [WEATHER]}, "tools"),
     ],
 )

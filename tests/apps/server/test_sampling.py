@@ -82,6 +82,22 @@ def test_top_logprobs_are_those_of_transformers(exact, seeded):
     assert entry["top_logprobs"][0] == {name: entry[name] for name in ["token", "logprob", "bytes"]}
 
 
+@pytest.mark.parametrize("max_tokens", [0, 1])
+def test_echoed_prompts_are_scored_as_by_transformers(exact, seeded, max_tokens):
+    long = make_tokenizer().encode(TEXT * 5).ids[:100]
+    prompts = [long, PROMPT, long[:70], PROMPT[:1], long]
+    reply = exact.complete(prompts, echo=True, logprobs=2, max_tokens=max_tokens, temperature=0).json()
+    for ids, choice in zip(prompts, reply["choices"], strict=True):
+        rows = np.array(logits.oracle(seeded("llama").model, ids), np.float64)
+        rows -= np.logaddexp.reduce(rows, axis=1, keepdims=True)
+        following = ids[1:] + [rows[-1].argmax()] * max_tokens
+        first, *scores = choice["logprobs"]["token_logprobs"]
+        assert first is None
+        assert scores == pytest.approx([rows[i, token] for i, token in enumerate(following)], abs=1e-3)
+        best = [max(top.values()) for top in choice["logprobs"]["top_logprobs"][1:]]
+        assert best == pytest.approx(rows.max(axis=1)[: len(following)], abs=1e-3)
+
+
 def test_a_seed_repeats_a_reply_and_the_default_temperature_is_1(exact):
     first, second = chosen_logprobs(exact, seed=-7, n=2)
     assert first != second

@@ -323,8 +323,13 @@ def test_no_template_drops_tools_calls_or_results(build, model, test_data):
         assert "Zürich" in result.get("prompt", ""), (name, result)
         assert "21 degrees" in result["prompt"], name
         assert ("Gives weather" in result["prompt"]) == has_tools, name
-        # Nemo's template writes the system message only into a last message that is the user's.
-        assert "Be brief." in result["prompt"] or name in (GEMMA, NEMO), name
+        assert "Be brief." in result["prompt"] or name == GEMMA, name
+
+
+def test_nemo_keeps_its_system_message_where_the_call_saw_it(answer):
+    """Its template writes that only into a last message that is the user's."""
+    before, after = (answer(NEMO, ask(messages=dialogue()[:count]))["prompt"] for count in (2, 4))
+    assert before.endswith("[INST]Be brief.\n\nHi[/INST]") and after.startswith(before)
 
 
 def test_the_generic_form(answer):

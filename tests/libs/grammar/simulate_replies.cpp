@@ -35,7 +35,8 @@ void check(bool holds, std::string_view what) {
 }
 
 // Adds up the deltas as a client would.
-Json parse(ReplyParser parser, const std::vector<std::string_view>& pieces) {
+Json parse(const ReplySyntax& syntax, const std::vector<std::string_view>& pieces) {
+  ReplyParser parser(syntax);
   Reply sum;
   for (size_t i = 0; i <= pieces.size(); ++i) {
     for (const Delta& delta : i < pieces.size() ? parser.push(pieces[i]) : parser.finish()) {
@@ -62,10 +63,9 @@ class Case {
  public:
   Case(const tokenizer::Vocabulary& vocabulary, const Assistant& assistant, const Json& given)
       : vocabulary_(vocabulary),
-        assistant_(assistant),
         given_(given),
-        conversation_(Conversation::from_json(given.at("request"))),
         rules_(ReplyRules::from_json(given.at("request"))),
+        turn_(assistant.prepare(Conversation::from_json(given.at("request")), rules_)),
         logits_(vocabulary.tokenizer.size() + kPaddedIds),
         favoured_(vocabulary.stop_tokens),
         random_(given.value("seed", 0)) {
@@ -74,9 +74,8 @@ class Case {
   }
 
   Json answer() {
-    const Turn turn = prepare();
-    Json result = {{"prompt", turn.prompt.text}, {"tokens", turn.prompt.tokens}};
-    result["constrained"] = turn.constraint != nullptr;
+    Json result = {{"prompt", turn_.prompt.text}, {"tokens", turn_.prompt.tokens}};
+    result["constrained"] = turn_.make_constraint != nullptr;
     for (int i = 0; i < given_.value("walks", 0); ++i) result["walks"].push_back(walk());
     for (const std::string& text : texts("accepts")) result["accepts"].push_back(accepts(text));
     for (const std::string& text : texts("parses")) result["parses"].push_back(parse_at_every_cut(text));
@@ -88,7 +87,6 @@ class Case {
   std::vector<std::string> texts(const char* name) const {
     return given_.value(name, std::vector<std::string>());
   }
-  Turn prepare() const { return assistant_.prepare(conversation_, rules_); }
 
   bool is_stop(Token token) const {
     return std::count(vocabulary_.stop_tokens.begin(), vocabulary_.stop_tokens.end(), token) != 0;
@@ -117,52 +115,51 @@ class Case {
   }
 
   Json walk() {
-    Turn turn = prepare();
+    const auto constraint = turn_.make_constraint();
     std::vector<Token> tokens;
     while (tokens.size() < kMaxSteps) {
-      mask(*turn.constraint);
+      mask(*constraint);
       const Token token = draw();
       if (is_stop(token)) break;
-      turn.constraint->accept(token);
+      constraint->accept(token);
       tokens.push_back(token);
     }
     const std::string text = vocabulary_.tokenizer.decode(tokens);
-    Json result = parse(std::move(turn.parser), {text});
+    Json result = parse(turn_.syntax, {text});
     result.update({{"text", text}, {"tokens", tokens}, {"finished", tokens.size() < kMaxSteps}});
     return result;
   }
 
   bool accepts(const std::string& text) {
-    const Turn turn = prepare();
+    const auto constraint = turn_.make_constraint();
     for (const Token token : vocabulary_.tokenizer.encode(text)) {
-      mask(*turn.constraint);
+      mask(*constraint);
       if (logits_[token] != 0) return false;
-      turn.constraint->accept(token);
+      constraint->accept(token);
     }
-    mask(*turn.constraint);
+    mask(*constraint);
     return logits_[vocabulary_.stop_tokens.at(0)] == 0;
   }
 
   Json parse_at_every_cut(std::string_view text) const {
-    Json whole = parse(prepare().parser, {text});
+    Json whole = parse(turn_.syntax, {text});
     std::vector<std::string_view> characters;
     for (size_t cut = 0; cut < text.size(); cut += characters.back().size()) {
       characters.push_back(text.substr(cut, sdk::character_at(text, cut).bytes));
       if (!given_.value("cuts", true)) continue;
-      check(parse(prepare().parser, {text.substr(0, cut), text.substr(cut)}) == whole,
-            "a cut changes the reply");
+      check(parse(turn_.syntax, {text.substr(0, cut), text.substr(cut)}) == whole, "a cut changes the reply");
     }
-    check(parse(prepare().parser, characters) == whole, "cutting everywhere changes the reply");
+    check(parse(turn_.syntax, characters) == whole, "cutting everywhere changes the reply");
     return whole;
   }
 
   // Gives the number of steps compared. A small "cache_bytes" makes the constraint drop its cache often.
   size_t compare_masks(size_t step_count) {
     const auto index = std::make_shared<grammar::TokenIndex>(vocabulary_);
-    grammar::Grammar rules;
-    const grammar::Grammar::Id root = grammar::json_value(rules, *rules_.schema);
+    const auto rules = std::make_shared<grammar::Grammar>();
+    const grammar::Grammar::Id root = grammar::json_value(*rules, *rules_.schema);
     grammar::GrammarConstraint constraint(index, rules, root, given_.at("cache_bytes"));
-    grammar::Matcher matcher(rules);
+    grammar::Matcher matcher(*rules);
     grammar::Matcher::State state = matcher.start(root);
     const auto after = [&](Token token) {
       matcher.renew_allowance();
@@ -186,10 +183,9 @@ class Case {
   }
 
   const tokenizer::Vocabulary& vocabulary_;
-  const Assistant& assistant_;
   const Json& given_;
-  const Conversation conversation_;
   const ReplyRules rules_;
+  const Turn turn_;
   std::vector<float> logits_;
   std::vector<Token> favoured_;
   std::mt19937_64 random_;

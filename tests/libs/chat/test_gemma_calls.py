@@ -1,0 +1,139 @@
+"""Gemma 4's thought channel, and its notation for calls, which is not JSON."""
+
+import json
+
+import jsonschema
+import pytest
+from support import replies
+from support.replies import USER, simulate, strict_loads, with_schema
+from support.schemas import INTEGER, STRING, record
+from support.templates import oracle
+
+QUOTE = '<|"|>'
+MARKERS = ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", QUOTE]
+# The least template with that notation. The published one is among llama.cpp's files.
+SMALL = """
+{%- macro show(x) %}
+{%- if x is string %}<|"|>{{ x }}<|"|>
+{%- elif x is mapping %}{{ '{' }}
+{%- for k, v in x | dictsort %}{{ ',' if not loop.first }}{{ k }}:{{ show(v) }}{% endfor %}}
+{%- elif x is sequence %}[{% for v in x %}{{ ',' if not loop.first }}{{ show(v) }}{% endfor %}]
+{%- else %}{{ x | lower if x is boolean else x }}{% endif %}
+{%- endmacro %}{{ show(tools) }}
+{%- for m in messages %}[{{ m.role }}]
+{%- if m.reasoning_content %}<|channel>thought {{ m.reasoning_content }}<channel|>{% endif %}{{ m.content }}
+{%- for c in m.tool_calls %}<|tool_call>call:{{ c.function.name }}{{ show(c.function.arguments) }}<tool_call|>
+{%- endfor %}{% endfor %}
+{%- if add_generation_prompt %}[assistant]{{ '<|channel>thought <channel|>' if not enable_thinking }}
+{%- endif %}"""
+SCHEMAS = {
+    "weather": {
+        "type": "object",
+        "properties": {
+            "zip": {"type": ["string", "null"], "maxLength": 4},
+            "city": {"type": "string", "maxLength": 40},
+            "Exact": {"type": "boolean"},
+            "area": record(size={"type": "number"}, names={"type": "array", "items": STRING, "maxItems": 2}),
+            "unit: °": {"enum": ["°C", 1, {"a b": [None, "x"]}, QUOTE]},
+        },
+        "required": ["city"],
+    },
+    "now": {"type": "object", "properties": {}, "additionalProperties": INTEGER},
+}
+TOOLS = [
+    {"type": "function", "function": {"name": name, "description": "Any", "parameters": schema}}
+    for name, schema in SCHEMAS.items()
+]
+ARGUMENTS = {
+    "zip": None,
+    "city": ' Zü "東"\\\n}<|"😀,a:<',
+    "Exact": True,
+    "area": {"size": -0.5, "names": ["12", ""]},
+}
+CALLS = [["weather", ARGUMENTS], ["now", {}]]
+THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
+
+
+@pytest.fixture(scope="module", params=["small", pytest.param("published", marks=pytest.mark.slow)])
+def template(request):
+    if request.param == "small":
+        return SMALL
+    return (request.getfixturevalue("llama_cpp") / "models/templates/google-gemma-4-31B-it.jinja").read_text()
+
+
+@pytest.fixture(scope="module")
+def answer(build, template, tmp_path_factory):
+    model = replies.byte_level_tokenizer(tmp_path_factory.mktemp("gemma"), markup=MARKERS)
+    return lambda request, **case: simulate(
+        build, model, [{"template": template, "request": request, **case}]
+    )[0]
+
+
+def ask(**more):
+    return {"messages": [USER], "tools": TOOLS, **THINKING, **more}
+
+
+def decoded(reply):
+    return [[name, strict_loads(arguments)] for name, arguments in reply["calls"]]
+
+
+@pytest.mark.heavy
+def test_rendered_calls_are_read_back_and_may_be_forced(answer, template):
+    calls = [{"id": name, "function": {"name": name, "arguments": arguments}} for name, arguments in CALLS]
+    message = {"role": "assistant", "content": "", "reasoning_content": "Is 1 < 2?", "tool_calls": calls}
+    variables = {"tools": TOOLS, "bos_token": "<|im_start|>", "enable_thinking": True}
+    prompt = oracle(template, {**variables, "messages": [USER], "add_generation_prompt": True})
+    # A reply ends at the token that opens a result.
+    text = oracle(template, {**variables, "messages": [USER, message]}).removesuffix("<|tool_response>")
+    assert text.startswith(prompt)
+    result = answer(
+        ask(tool_choice="required"), parses=[text[len(prompt) :]], accepts=[text[len(prompt) :], "Hi"]
+    )
+    (reply,) = result["parses"]
+    assert (result["prompt"], result["accepts"]) == (prompt, [True, False])
+    assert (reply["content"], reply["reasoning"], decoded(reply)) == ("", "Is 1 < 2?", CALLS)
+
+    results = [{"role": "tool", "tool_call_id": name, "content": f"from {name}"} for name in SCHEMAS]
+    assert "from now" in answer(ask(messages=[USER, message, *results]))["prompt"]
+
+
+def test_forced_calls_are_valid(answer):
+    request = ask(tool_choice="required", chat_template_kwargs=None)
+    walks = answer(request, walks=40, favoured=[QUOTE, "]", "}", ":", ","])["walks"]
+    calls = [call for walk in walks if walk["finished"] for call in decoded(walk)]
+    assert {name for _, arguments in calls for name in arguments} > set(SCHEMAS["weather"]["properties"])
+    assert all(walk["content"] == "" for walk in walks if walk["finished"])
+    for name, arguments in calls:
+        jsonschema.validate(arguments, SCHEMAS[name])
+
+
+def test_the_thought_channel_is_reasoning_and_a_schema_starts_after_it(answer):
+    texts = ["<|channel>thought\nSo.\n<channel|>5", "5", "<|channel>other<channel|>5"]
+    result = answer(with_schema(INTEGER, **THINKING), parses=texts, accepts=texts)
+    assert result["accepts"] == [True, True, False]
+    assert [(reply["reasoning"], reply["content"]) for reply in result["parses"]] == [
+        ("So.", "5"),
+        ("", "5"),
+        ("", texts[2]),
+    ]
+    assert answer(with_schema(INTEGER), accepts=texts)["accepts"] == [False, True, False]
+
+
+def test_unusual_and_broken_calls_lose_no_text(answer):
+    cases = [
+        (
+            f"{{ {QUOTE}a b{QUOTE}: é , c:[ ]}} <tool_call|>Done",
+            "Done",
+            json.dumps({"a b": "é", "c": []}, ensure_ascii=False),
+        ),
+        (f'{{a:{QUOTE}é<|"', "", '{"a": "é<|\\"'),
+        ("{a:1<tool_call|>", "", '{"a": 1'),
+        ("{}<tool_c", "", "{}"),
+        ("{}élan", "élan", "{}"),
+    ]
+    strangers = ["<|tool_call>call:other{}<tool_call|>", "<|tool_call>now{}", "<|tool_call>call:no"]
+    parses = answer(ask(), parses=[f"<|tool_call>call:now{case[0]}" for case in cases] + strangers)["parses"]
+    expected = [(content, [["now", arguments]]) for _, content, arguments in cases]
+    assert [(reply["content"], reply["calls"]) for reply in parses] == expected + [
+        (text, []) for text in strangers
+    ]
