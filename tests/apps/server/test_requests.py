@@ -264,6 +264,22 @@ def test_a_message_that_the_template_would_skip_is_refused(aprhost, tmp_path):
         assert server.chat(messages=HELLO + late).error(400)["param"] == "messages[1]"
 
 
+def test_nemo_takes_a_system_message_before_a_result(aprhost, test_data, tmp_path):
+    template = test_data("templates/mistralai-Mistral-Nemo-Instruct-2407.jinja").read_text()
+    call = {"id": "call_1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        *HELLO,
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "sunny"},
+    ]
+    with Server(
+        aprhost, write_scripted(tmp_path / "m.gguf", ["ok"], "{% set bos_token = '' %}" + template)
+    ) as server:
+        tokens = server("/tokenize", {"messages": messages, "tools": [WEATHER]}).json()["tokens"]
+    assert b"[INST]Be brief.\n\nhello[/INST]" in bytes(token for token in tokens if token < 256)
+
+
 def test_tokenize_and_detokenize(server):
     assert server("/tokenize", {"content": "é<|im_end|>"}).json()["tokens"] == [0xC3, 0xA9, 260]
     assert server("/tokenize", {"prompt": "<|im_end|>", "parse_special": False}).json()["count"] == 10
