@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "plugins/backends/shared/form.hpp"
+#include "plugins/backends/shared/gain.hpp"
 
 namespace aprhost::cuda {
 
@@ -28,6 +29,7 @@ constexpr uint32_t at_most(uint32_t value, uint32_t limit) { return value < limi
 constexpr uint32_t stride_of(uint32_t width) { return parts(width, kChunkValues) * kChunkValues; }
 
 using backends::Form;
+using backends::gain_bits;
 
 constexpr bool is_float(Form form) { return form <= Form::kBf16; }
 
@@ -120,12 +122,6 @@ struct Matrix {
   uint32_t chunk_bytes;
   float unit;
 };
-
-// The bits of the power of two that brings a magnitude, given by its bits, to between 2^14 and 2^15.
-constexpr uint32_t gain_bits(uint32_t magnitude_bits) {
-  const uint32_t exponent = at_most(magnitude_bits >> 23, 254);
-  return (268 - (exponent < 32 ? 32 : exponent)) << 23;
-}
 
 // Keys or values of one attention node, as f16: [page][head], and then in the order of a tensor core's second
 // operand. Heads are padded with zeros to whole steps.

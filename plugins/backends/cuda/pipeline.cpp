@@ -22,7 +22,6 @@ using Kind = Stage::Kind;
 // Kernels index the columns of a row with a grid's second dimension, which ends at 65,535.
 constexpr uint32_t kMaxWidth = 1 << 22;
 constexpr uint32_t kMaxHeads = 4096;
-constexpr uint32_t kMostSplits = 64;
 constexpr uint32_t kReproducibleSplits = 8;
 constexpr uint32_t kMostPartials = 1024;  // Rows times splits.
 constexpr uint32_t kAttentionWarpsPerMultiprocessor = 8;

@@ -9,7 +9,7 @@ namespace aprhost::cuda {
 namespace {
 
 // Two blocks of this size fit the multiprocessors that have the most.
-constexpr uint32_t kMostSharedBytes = 96 << 10;
+constexpr uint32_t kMostSharedBytes = 112 << 10;
 // From this version on a graph keeps the overlap of its kernels.
 constexpr int kOverlapVersion = 12030;
 

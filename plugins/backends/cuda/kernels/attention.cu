@@ -1,351 +1,87 @@
-// Attention on tensor cores, a page at a time, with a running softmax.
-//
-// A warp takes 16 queries that share a key head, from one row or from several of a span, so each key is read
-// once for all of them. Keys and values go from the cache straight into registers, and warps never meet.
-// Lane 4g + t follows queries g and g + 8, its two sides.
-#include "plugins/backends/cuda/kernels/common.cuh"
+// Chooses the kernel of attention, and joins its splits.
+#include "plugins/backends/cuda/kernels/attention.cuh"
 
 namespace aprhost::cuda {
 namespace {
 
-constexpr uint32_t kQueries = 16;
-constexpr uint32_t kMostWarps = 4;
-// The steps of a head's result that one warp makes. Larger heads take several, which each compute the scores.
-constexpr uint32_t kOutputSteps = 4;
-constexpr uint32_t kOctets = kPageSlots / 8;
-constexpr uint32_t kCombiningWarps = 4;
+constexpr uint32_t kWarpSplits = 8;
+constexpr uint32_t kMostWarps = kMostSplits / kWarpSplits;
 
-constexpr uint32_t tiles_per_span(const Attention& attention) {
-  return parts(attention.longest_span * attention.heads_per_key, kQueries);
-}
-constexpr uint32_t slices_per_head(const Attention& attention) {
-  return parts(attention.keys.step_count(), kOutputSteps);
-}
-constexpr uint32_t head_count(const Attention& attention) {
-  return attention.keys.head_count * attention.heads_per_key;
-}
-
-// The first position that is seen from `position`.
-constexpr uint32_t window_start(const Attention& attention, uint32_t position) {
-  return attention.window != 0 && position >= attention.window ? position + 1 - attention.window : 0;
-}
-
-// Positions, both included.
-struct Range {
-  uint32_t first;
-  uint32_t last;
+// One column of some splits.
+struct Part {
+  float mix = 0;
+  float peak = -INFINITY;
+  float total = 0;
 };
 
-struct Query {
-  bool exists;  // One that does not repeats the span's last.
-  uint32_t row;
-  uint32_t head;
-  uint32_t position;
-  float scale = 0;  // From a product with a key to its score.
-  float peak = 0;
-  float total = 0;  // Of this lane's shares.
-};
-
-__device__ __forceinline__ size_t offset_of(const Attention& attention, uint32_t row, uint32_t head) {
-  const uint32_t size = attention.keys.head_size;
-  return size_t{row} * stride_of(head_count(attention) * size) + head * size;
+template <uint32_t kCount>
+__device__ __forceinline__ Part joined(const Part (&all)[kCount]) {
+  Part whole;
+#pragma unroll
+  for (const Part& part : all) whole.peak = larger(whole.peak, part.peak);
+#pragma unroll
+  for (const Part& part : all) {
+    const float share = __expf(part.peak - (whole.peak == -INFINITY ? 0 : whole.peak));
+    whole.mix = fmaf(share, part.mix, whole.mix);
+    whole.total = fmaf(share, part.total, whole.total);
+  }
+  return whole;
 }
 
-__device__ __forceinline__ float* partial_of(const Attention& attention, uint32_t row, uint32_t head,
-                                             uint32_t split) {
-  return attention.partials + ((size_t{row} * head_count(attention) + head) * attention.split_count + split) *
-                                  (attention.keys.head_size + 2);
-}
-
-// Rounds both queries to f16, each times its own power of two. The lane takes columns 8t to 8t + 7 of each
-// step and leaves them, for itself alone, in operands[step][half][lane].
-__device__ __forceinline__ void stage(const Attention& attention, Query (&queries)[2], uint4* operands) {
-  const uint32_t size = attention.keys.head_size;
-  const uint32_t first = lane_index() % 4 * 8;
-  const float* values[2] = {attention.queries + offset_of(attention, queries[0].row, queries[0].head),
-                            attention.queries + offset_of(attention, queries[1].row, queries[1].head)};
-  uint32_t peak_bits[2] = {};
-#pragma unroll 2
-  for (uint32_t k = first; k < size; k += kStepValues) {
-#pragma unroll
-    for (uint32_t i = 0; i < 16; ++i) {
-      peak_bits[i / 8] =
-          larger(peak_bits[i / 8], magnitude_bits(values[i / 8][at_most(k + i % 8, size - 1)]));
-    }
-  }
-  float gains[2];
-#pragma unroll
-  for (uint32_t side = 0; side < 2; ++side) {
-    gains[side] = __uint_as_float(gain_bits(largest_of_lanes<4>(peak_bits[side])));
-    queries[side].scale = attention.scale / gains[side];
-  }
-  const auto two = [&](uint32_t side, uint32_t k) {
-    return ptx::round_to_halves(k < size ? values[side][k] * gains[side] : 0,
-                                k + 1 < size ? values[side][k + 1] * gains[side] : 0);
-  };
-  for (uint32_t i = 0; i < 2 * attention.keys.step_count(); ++i) {
-    const uint32_t k = i / 2 * kStepValues + first + i % 2 * 4;
-    operands[i * kLanes] = {two(0, k), two(1, k), two(0, k + 2), two(1, k + 2)};
-  }
-}
-
-// scores[n][i] belongs to side i / 2 and slot 8n + 2t + i % 2.
-__device__ __forceinline__ void score(const uint4* operands, const uint4* keys, uint32_t step_count,
-                                      float (&scores)[kOctets][4]) {
-#pragma unroll 1
-  for (uint32_t step = 0; step < step_count; ++step) {
-    uint4 b[kOctets];
-#pragma unroll
-    for (uint32_t n = 0; n < kOctets; ++n) b[n] = keys[(step * kOctets + n) * kLanes];
-#pragma unroll
-    for (uint32_t n = 0; n < kOctets; ++n) {
-      ptx::mma_halves(scores[n], operands[2 * step * kLanes], {b[n].x, b[n].y});
-      ptx::mma_halves(scores[n], operands[(2 * step + 1) * kLanes], {b[n].z, b[n].w});
-    }
-  }
-}
-
-// Turns one side's scores into shares. Returns the factor by which its earlier shares shrink.
-__device__ __forceinline__ float soften(const Attention& attention, Query& query, uint32_t side,
-                                        uint32_t first_position, float (&scores)[kOctets][4]) {
-#pragma unroll
-  for (uint32_t i = 0; i < 2 * kOctets; ++i) scores[i / 2][2 * side + i % 2] *= query.scale;
-  if (attention.cap != 0) {
-#pragma unroll
-    for (uint32_t i = 0; i < 2 * kOctets; ++i) {
-      float& value = scores[i / 2][2 * side + i % 2];
-      value = softcap(value, attention.cap);
-    }
-  }
-  const uint32_t oldest = query.position - window_start(attention, query.position);
-  float peak = query.peak;
-#pragma unroll
-  for (uint32_t i = 0; i < 2 * kOctets; ++i) {
-    float& value = scores[i / 2][2 * side + i % 2];
-    const uint32_t position = first_position + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-    if (query.position - position > oldest) value = -INFINITY;  // The ages of later positions wrap.
-    peak = larger(peak, value);
-  }
-  peak = largest_of_lanes<4>(peak);
-  const float base = peak == -INFINITY ? 0 : peak;
-  const float shrink = __expf(query.peak - base);
-  query.peak = peak;
-  query.total *= shrink;
-#pragma unroll
-  for (uint32_t i = 0; i < 2 * kOctets; ++i) {
-    float& value = scores[i / 2][2 * side + i % 2];
-    value = __expf(value - base);
-    query.total += value;
-  }
-  return shrink;
-}
-
-// mixes[n][i] belongs to side i / 2 and column 8n + 2t + i % 2. The page starts at `position`. What lies
-// outside `seen` may be anything, NaNs too, so it is cleared.
-__device__ __forceinline__ void mix(const float (&shares)[kOctets][4], const uint4* values,
-                                    uint32_t step_count, uint32_t position, Range seen,
-                                    float (&mixes)[4 * kOutputSteps][4]) {
-  uint32_t masks[kOctets];
-  uint4 operands[kOctets / 2];
-#pragma unroll
-  for (uint32_t n = 0; n < kOctets; ++n) {
-    const uint32_t index = position + 8 * n + lane_index() % 4 * 2 - seen.first;
-    const uint32_t last = seen.last - seen.first;
-    masks[n] = (index <= last ? 0xFFFF : 0) | (index + 1 <= last ? 0xFFFF0000 : 0);
-  }
-#pragma unroll
-  for (uint32_t n = 0; n < kOctets; n += 2) {
-    operands[n / 2] = {ptx::round_to_halves(shares[n][0], shares[n][1]),
-                       ptx::round_to_halves(shares[n][2], shares[n][3]),
-                       ptx::round_to_halves(shares[n + 1][0], shares[n + 1][1]),
-                       ptx::round_to_halves(shares[n + 1][2], shares[n + 1][3])};
-  }
-#pragma unroll
-  for (uint32_t step = 0; step < kOutputSteps; ++step) {
-    if (step >= step_count) continue;
-    uint4 b[8];
-#pragma unroll
-    for (uint32_t i = 0; i < 8; ++i) b[i] = values[(8 * step + i) * kLanes];
-#pragma unroll
-    for (uint32_t i = 0; i < 8; ++i) {
-      const uint32_t n = i % 2 * 4;
-      ptx::mma_halves(mixes[4 * step + i / 2], operands[n / 2], {b[i].x & masks[n], b[i].y & masks[n + 1]});
-      ptx::mma_halves(mixes[4 * step + i / 2], operands[n / 2 + 1],
-                      {b[i].z & masks[n + 2], b[i].w & masks[n + 3]});
-    }
-  }
-}
-
-// Returns whether the lane has stored a NaN.
-__device__ __forceinline__ bool store(const Attention& attention, const Query& query, uint32_t side,
-                                      uint32_t first_column, Range rows,
-                                      const float (&mixes)[4 * kOutputSteps][4]) {
-  const float total = sum_of_lanes<4>(query.total);
-  if (!query.exists || query.position < rows.first || query.position > rows.last) return false;
-  const uint32_t size = attention.keys.head_size;
-  const bool whole = attention.split_count == 1;
-  float* out = whole ? attention.out + offset_of(attention, query.row, query.head)
-                     : partial_of(attention, query.row, query.head, blockIdx.z);
-  const float scale = whole ? 1 / total : 1;
-  uint32_t peak_bits = 0;
-#pragma unroll
-  for (uint32_t i = 0; i < 8 * kOutputSteps; ++i) {
-    const uint32_t column = first_column + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-    const float value = mixes[i / 2][2 * side + i % 2];
-    if (column < size) out[column] = value * scale;
-    peak_bits = larger(peak_bits, magnitude_bits(value));
-  }
-  if (!whole && first_column == 0 && lane_index() % 4 == 0) {
-    out[size] = query.peak;
-    out[size + 1] = total;
-  }
-  return peak_bits > kInfinityBits;
-}
-
-// One key head of one sequence.
-struct Pages {
-  const uint32_t* table;
-  uint32_t key_head;
-
-  __device__ __forceinline__ const uint4* head(const Cache& cache, uint32_t index) const {
-    return reinterpret_cast<const uint4*>(cache.halves + table[index] * cache.page_halves() +
-                                          size_t{key_head} * cache.head_halves());
-  }
-  __device__ __forceinline__ void fetch(const Attention& attention, uint32_t index) const {
-    prefetch(head(attention.keys, index), 2 * attention.keys.head_halves());
-    prefetch(head(attention.values, index), 2 * attention.keys.head_halves());
-  }
-};
-
-// The first page of the block's split that is seen from `position`, if it reaches that far.
-__device__ __forceinline__ uint32_t first_page(const Attention& attention, uint32_t position) {
-  const uint32_t page = window_start(attention, position) / kPageSlots;
-  return page + (blockIdx.z + attention.split_count - page % attention.split_count) % attention.split_count;
-}
-
-// Computes the queries at the positions `rows`. Returns whether any lane has stored a NaN.
-__device__ __forceinline__ bool attend_rows(const Attention& attention, const Pages& pages,
-                                            const uint4* operands, Range rows, Query (&queries)[2]) {
-  const uint32_t first_step = blockIdx.y % slices_per_head(attention) * kOutputSteps;
-  const uint32_t step_count = attention.keys.step_count();
-#pragma unroll
-  for (Query& query : queries) {
-    query.peak = -INFINITY;
-    query.total = 0;
-  }
-  float mixes[4 * kOutputSteps][4] = {};
-  const Range seen = {window_start(attention, rows.first), rows.last};
-  for (uint32_t index = first_page(attention, rows.first); index * kPageSlots <= rows.last;
-       index += attention.split_count) {
-    const uint32_t next = index + attention.split_count;
-    if (next * kPageSlots <= rows.last) pages.fetch(attention, next);
-    float scores[kOctets][4] = {};
-    score(operands, pages.head(attention.keys, index) + lane_index(), step_count, scores);
-#pragma unroll
-    for (uint32_t side = 0; side < 2; ++side) {
-      const float shrink = soften(attention, queries[side], side, index * kPageSlots, scores);
-#pragma unroll
-      for (uint32_t i = 0; i < 8 * kOutputSteps; ++i) mixes[i / 2][2 * side + i % 2] *= shrink;
-    }
-    mix(scores, pages.head(attention.values, index) + first_step * 8 * kLanes + lane_index(),
-        step_count - first_step, index * kPageSlots, seen, mixes);
-  }
-  uint32_t found = 0;
-#pragma unroll
-  for (uint32_t side = 0; side < 2; ++side) {
-    found |= store(attention, queries[side], side, first_step * kStepValues, rows, mixes);
-  }
-  return largest_of_lanes<kLanes>(found) != 0;
-}
-
-// The grid is (tiles of queries, key heads and their slices, splits).
-__global__ void __launch_bounds__(kMostWarps* kLanes, 2)
-    attention_kernel(const __grid_constant__ Attention attention) {
-  ptx::await_inputs();
-  const uint32_t warp = ptx::warp_index();
-  const uint32_t tile = blockIdx.x * (blockDim.x / kLanes) + warp;
-  if (tile >= attention.span_count * tiles_per_span(attention)) return;
-  const Span span = attention.spans[tile / tiles_per_span(attention)];
-  const uint32_t group = attention.heads_per_key;
-  const uint32_t first_query = tile % tiles_per_span(attention) * kQueries;
-  const uint32_t last_query = span.row_count * group - 1;
-  const Row& first_row = attention.rows[span.first_row];
-  const Range all = {first_row.position + first_query / group,
-                     first_row.position + at_most(first_query + kQueries - 1, last_query) / group};
-  if (first_query > last_query || first_page(attention, all.first) * kPageSlots > all.last) return;
-  const Pages pages = {attention.tables + first_row.tables[attention.keys.kind],
-                       blockIdx.y / slices_per_head(attention)};
-  pages.fetch(attention, first_page(attention, all.first));
-
-  Query queries[2];
-#pragma unroll
-  for (uint32_t side = 0; side < 2; ++side) {
-    const uint32_t wanted = first_query + 8 * side + lane_index() / 4;
-    const uint32_t index = at_most(wanted, last_query);
-    queries[side] = {wanted == index, span.first_row + index / group, pages.key_head * group + index % group,
-                     first_row.position + index / group};
-  }
-  uint4* operands = reinterpret_cast<uint4*>(ptx::shared_memory()) +
-                    warp * attention.keys.step_count() * 2 * kLanes + lane_index();
-  stage(attention, queries, operands);
-
-  // A share of zero does not hide a NaN among the values that only other rows see, so then each row starts
-  // again by itself.
-  for (Range rows = all; rows.first <= all.last;) {
-    const bool starts_again =
-        attend_rows(attention, pages, operands, rows, queries) && rows.first != rows.last;
-    if (!starts_again) rows.first = rows.last + 1;
-    rows.last = rows.first;
-  }
-}
-
-// The grid is (rows, heads). Only the splits with a page that the row sees count, from that of its first on.
-__global__ void __launch_bounds__(kCombiningWarps* kLanes)
+// The grid is (rows, heads, steps). Only the splits with a page that the row sees count, from that of its
+// first on.
+__global__ void __launch_bounds__(kMostWarps* kLanes)
     combine_kernel(const __grid_constant__ Attention attention) {
-  ptx::await_inputs();
   const uint32_t size = attention.keys.head_size;
+  const uint32_t column = blockIdx.z * kStepValues + lane_index();
   const uint32_t position = attention.rows[blockIdx.x].position;
   const uint32_t page = window_start(attention, position) / kPageSlots;
   const uint32_t count = at_most(position / kPageSlots + 1 - page, attention.split_count);
-  const auto partial_at = [&](uint32_t i) {
-    return partial_of(attention, blockIdx.x, blockIdx.y, (page + i) % attention.split_count);
-  };
-  float peak = -INFINITY;
-  for (uint32_t split = lane_index(); split < count; split += kLanes) {
-    peak = larger(peak, partial_at(split)[size]);
+  const uint32_t first = ptx::warp_index() * kWarpSplits;
+  const float* partials[kWarpSplits];
+#pragma unroll
+  for (uint32_t i = 0; i < kWarpSplits; ++i)
+    partials[i] = partial_of(attention, blockIdx.x, blockIdx.y, (page + first + i) % attention.split_count);
+  ptx::await_inputs();
+
+  Part own[kWarpSplits];
+#pragma unroll
+  for (uint32_t i = 0; i < kWarpSplits; ++i) {
+    if (first + i < count)
+      own[i] = {partials[i][at_most(column, size - 1)], partials[i][size], partials[i][size + 1]};
   }
-  peak = largest_of_lanes<kLanes>(peak);
-  for (uint32_t column = threadIdx.x; column < size; column += blockDim.x) {
-    float sum = 0;
-    float total = 0;
-#pragma unroll 8
-    for (uint32_t split = 0; split < count; ++split) {
-      const float* partial = partial_at(split);
-      const float share = __expf(partial[size] - peak);
-      sum = fmaf(share, partial[column], sum);
-      total = fmaf(share, partial[size + 1], total);
+  Part whole = joined(own);
+  if (count > kWarpSplits) {
+    auto* shared = reinterpret_cast<Part*>(ptx::shared_memory());
+    shared[threadIdx.x] = whole;
+    __syncthreads();
+    Part warps[kMostWarps];
+#pragma unroll
+    for (uint32_t i = 0; i < kMostWarps; ++i) {
+      if (i * kWarpSplits < count) warps[i] = shared[i * kLanes + lane_index()];
     }
-    attention.out[offset_of(attention, blockIdx.x, blockIdx.y) + column] = sum * (1 / total);
+    whole = joined(warps);
   }
+  if (first == 0 && column < size)
+    attention.out[offset_of(attention, blockIdx.x, blockIdx.y) + column] = whole.mix / whole.total;
+}
+
+bool goes_by_rows(const Attention& attention) {
+  return attention.longest_span == 1 || attention.row_count <= kSpanRows;
 }
 
 }  // namespace
 
 uint32_t attention_warps(const Attention& attention) {
-  return attention.span_count * tiles_per_span(attention) * attention.keys.head_count *
-         slices_per_head(attention);
+  return goes_by_rows(attention) ? row_attention_warps(attention) : span_attention_warps(attention);
 }
 
 void attend(Queue& queue, const Attention& attention) {
-  const uint32_t steps = attention.keys.step_count();
-  // The tiles of a prompt share their pages through one L1 cache. Lone rows spread over the device instead.
-  const uint32_t warps = attention.longest_span == kSpanRows && steps <= 8 ? kMostWarps : 1;
-  const dim3 grid(parts(attention.span_count * tiles_per_span(attention), warps),
-                  attention.keys.head_count * slices_per_head(attention), attention.split_count);
-  launch(queue, attention_kernel, grid, warps, warps * steps * 2 * kLanes * sizeof(uint4), attention);
+  (goes_by_rows(attention) ? attend_rows : attend_spans)(queue, attention);
   if (attention.split_count == 1) return;
-  launch(queue, combine_kernel, dim3(attention.row_count, head_count(attention)),
-         at_most(steps, kCombiningWarps), 0, attention);
+  const uint32_t warps = parts(attention.split_count, kWarpSplits);
+  launch(queue, combine_kernel, dim3(attention.row_count, head_count(attention), attention.keys.step_count()),
+         warps, warps * kLanes * sizeof(Part), attention);
 }
 
 }  // namespace aprhost::cuda

@@ -82,12 +82,4 @@ __device__ __forceinline__ Key key_of(float logit, uint32_t token) {
 
 __device__ __forceinline__ float softcap(float x, float cap) { return cap * tanhf(x / cap); }
 
-// For a whole warp.
-__device__ __forceinline__ void prefetch(const void* start, uint32_t bytes) {
-#pragma unroll 1
-  for (uint32_t offset = 64 * lane_index(); offset < bytes; offset += 64 * kLanes) {
-    ptx::prefetch_to_l2(static_cast<const std::byte*>(start) + offset);
-  }
-}
-
 }  // namespace aprhost::cuda

@@ -58,7 +58,8 @@ struct Input {
   float epsilon;
 };
 
-// What becomes of each pair of results, in this order. Null pointers are skipped.
+// What becomes of each pair of results, in this order. Null pointers are skipped. Results with `angles`, and
+// those for the cache, have no multiplier and no residual.
 struct Finish {
   uint32_t width;
   uint32_t distance;  // As in first_of_pair. Zero: only the first is activated, and the two are multiplied.
@@ -198,6 +199,7 @@ void gated_delta(Queue& queue, const Delta& delta, uint32_t row_count);
 
 constexpr uint32_t kMaxHeadSize = 1024;
 constexpr uint32_t kSpanRows = 16;
+constexpr uint32_t kMostSplits = 64;
 
 struct Attention {
   const float* queries;

@@ -14,6 +14,7 @@ constexpr uint32_t kThreads = kWarps * kLanes;
 constexpr uint32_t kRows = kPromptPassRows;
 constexpr uint32_t kPairs = kWarps * kTilePairs;
 constexpr uint32_t kRoundingWarps = 2;
+constexpr uint32_t kEndings = 4;  // That a thread has in flight.
 
 // One chunk of a block's rows, as [step][row][t]: the quads of both halves.
 constexpr uint32_t kPanelVectors = kChunkSteps * kRows * 4;
@@ -147,7 +148,8 @@ __global__ void __launch_bounds__(kThreads, 2) prompt_kernel(const __grid_consta
 #pragma unroll 1
   for (uint32_t chunk = 0; chunk < matrix.chunk_count; ++chunk) {
     uint4 operands[2 * kChunkSteps];
-    if (chunk + 2 < matrix.chunk_count) prefetch(chunk_of(matrix, tile, chunk + 2), matrix.chunk_bytes);
+    if (chunk + 2 < matrix.chunk_count)
+      ptx::prefetch_to_l2(chunk_of(matrix, tile, chunk + 2), matrix.chunk_bytes);
     with_form(matrix.form, [&](auto tag) {
       decode<decltype(tag)::kValue>(chunk_of(matrix, tile, chunk), gains, operands);
     });
@@ -173,12 +175,25 @@ __global__ void __launch_bounds__(kThreads, 2) prompt_kernel(const __grid_consta
   // Read again, since the loop has no registers to spare.
   const Pass pass = pass_of(product, index, kRows);
   const uint32_t pair = threadIdx.x % kPairs;
+  const Finish& finish = product.finishes[share.segment];
+  constexpr uint32_t kStride = kThreads / kPairs;
 #pragma unroll 1
-  for (uint32_t i = threadIdx.x / kPairs; i < pass.row_count; i += kThreads / kPairs) {
-    const float2 sum = shared.sums[i][pair];
-    const float scale = arguments.inverse_gains[index * kRows + i];
-    finish_pair(product.finishes[share.segment], product.rows, pass.first_row + i,
-                share.first_tile * kTilePairs + pair, {sum.x * scale, sum.y * scale});
+  for (uint32_t first = threadIdx.x / kPairs; first < pass.row_count; first += kEndings * kStride) {
+    Ending endings[kEndings];
+    float scales[kEndings];
+#pragma unroll
+    for (uint32_t i = 0; i < kEndings; ++i) {
+      const uint32_t row = at_most(first + i * kStride, pass.row_count - 1);
+      endings[i] = Ending(finish, product.rows, pass.first_row + row, share.first_tile * kTilePairs + pair);
+      endings[i].read_inputs(finish);
+      scales[i] = arguments.inverse_gains[index * kRows + row];
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < kEndings; ++i) {
+      if (first + i * kStride >= pass.row_count) break;
+      const float2 sum = shared.sums[first + i * kStride][pair];
+      endings[i].store(finish, {sum.x * scales[i], sum.y * scales[i]});
+    }
   }
 }
 

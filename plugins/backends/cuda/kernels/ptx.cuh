@@ -20,8 +20,19 @@ __device__ __forceinline__ std::byte* shared_memory() {
 // the result in uniform registers.
 __device__ __forceinline__ uint32_t warp_index() { return __shfl_sync(0xFFFFFFFF, threadIdx.x / 32, 0); }
 
+// threadIdx.x, but the compiler cannot move what follows from it out of the loops around the call. Done for
+// all forms at once, that would take more registers than there are.
+__device__ __forceinline__ uint32_t pinned_thread_index() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
+
+// The compiler reads again what it has read before the call, and so need not keep it in a register.
+__device__ __forceinline__ void forget_memory() { asm volatile("" ::: "memory"); }
+
 // Returns when all earlier kernels have finished, and lets the next one start up to its own call. Before it,
-// a thread must write no global memory and read none that a step writes.
+// a thread must write no global memory and read none that a kernel writes.
 __device__ __forceinline__ void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -29,8 +40,41 @@ __device__ __forceinline__ void await_inputs() {
 #endif
 }
 
-__device__ __forceinline__ void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+// For a whole warp. The address and the size are multiples of 16.
+__device__ __forceinline__ void prefetch_to_l2(const void* start, uint32_t bytes) {
+  const size_t address = __cvta_generic_to_global(start);
+#if __CUDA_ARCH__ >= 900
+  if (threadIdx.x % 32 == 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#else
+#pragma unroll 1
+  for (uint32_t offset = threadIdx.x % 32 * 64; offset < bytes; offset += 32 * 64) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address + offset));
+  }
+#endif
+}
+
+// From global to shared memory. The bytes are there once the same thread has called await_copies.
+template <class Item>
+__device__ __forceinline__ void start_copy(Item* to, const Item* from) {
+#if __CUDA_ARCH__ >= 800
+  const auto shared = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  const size_t global = __cvta_generic_to_global(from);
+  if constexpr (sizeof(Item) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(global) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared), "l"(global), "n"(sizeof(Item))
+                 : "memory");
+  }
+#else
+  *to = *from;
+#endif
+}
+
+__device__ __forceinline__ void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
 }
 
 // Of the low 16 bits.

@@ -65,9 +65,7 @@ __device__ __forceinline__ float gain_of(const float* values, uint32_t count, fl
 }
 
 // Columns k to k + 3 of a row, after the norm if there is one.
-__device__ __forceinline__ float4 read_quad(const Input& input, const float* row, Moments moments,
-                                            uint32_t k) {
-  const auto x = load<float4>(row + k);
+__device__ __forceinline__ float4 normed_quad(const Input& input, float4 x, Moments moments, uint32_t k) {
   if (input.norm_scale == nullptr) return x;
   const auto scale = load<float4>(input.norm_scale + k);
   const float4 bias = input.norm_bias != nullptr ? load<float4>(input.norm_bias + k) : float4{0, 0, 0, 0};
@@ -76,6 +74,11 @@ __device__ __forceinline__ float4 read_quad(const Input& input, const float* row
   };
   return {normed(x.x, scale.x, bias.x), normed(x.y, scale.y, bias.y), normed(x.z, scale.z, bias.z),
           normed(x.w, scale.w, bias.w)};
+}
+
+__device__ __forceinline__ float4 read_quad(const Input& input, const float* row, Moments moments,
+                                            uint32_t k) {
+  return normed_quad(input, load<float4>(row + k), moments, k);
 }
 
 __device__ __forceinline__ float activate(Activation activation, float parameter, float x) {
@@ -88,48 +91,97 @@ __device__ __forceinline__ float activate(Activation activation, float parameter
   return (activation == Activation::kSigmoid ? 1 : x) / (1 + expf(-argument));
 }
 
-__device__ __forceinline__ void store_result(const Finish& finish, const Row* rows, uint32_t row,
-                                             uint32_t column, float value) {
-  const size_t index = size_t{row} * stride_of(finish.width) + column;
-  if (finish.multiplier != nullptr) value *= finish.multiplier[index];
-  if (finish.residual != nullptr) value += finish.residual[index];
-  if (finish.out != nullptr) {
-    finish.out[index] = value;
-  } else {
-    const Cache& cache = finish.cache;
-    const size_t offset = rows[row].pages[cache.kind] * cache.page_halves() +
-                          cache.offset(rows[row].position % kPageSlots, column);
-    cache.halves[offset] = static_cast<uint16_t>(ptx::round_to_halves(saturated(value), 0));
-  }
+// Where a result goes: an index into `out`, or else into the cache's halves.
+__device__ __forceinline__ size_t index_of(const Finish& finish, const Row* rows, uint32_t row,
+                                           uint32_t column) {
+  if (finish.out != nullptr) return size_t{row} * stride_of(finish.width) + column;
+  const Cache& cache = finish.cache;
+  return rows[row].pages[cache.kind] * cache.page_halves() +
+         cache.offset(rows[row].position % kPageSlots, column);
 }
 
-// Pairs past the width, which fill the last tile, are dropped.
-__device__ __forceinline__ void finish_pair(const Finish& finish, const Row* rows, uint32_t row,
-                                            uint32_t pair, float2 results) {
-  if (pair >= pair_count(finish.width, finish.distance)) return;
-  const uint32_t first = first_of_pair(pair, finish.distance);
-  const uint32_t second = first + finish.distance;
-  float a = results.x;
-  float b = results.y;
-  if (finish.biases[0] != nullptr) a += finish.biases[0][first];
-  if (finish.biases[1] != nullptr) b += finish.biases[1][second];
-  a = activate(finish.activation, finish.parameter, a);
-  if (finish.distance == 0) {
-    a *= b;
-  } else {
-    b = activate(finish.activation, finish.parameter, b);
-  }
-  if (finish.angles != nullptr) {
-    const float* cosine =
-        finish.angles + size_t{row} * stride_of(2 * finish.distance) + pair % finish.distance;
-    const float2 turn = {cosine[0], cosine[finish.distance]};
-    const float turned = fmaf(a, turn.x, -b * turn.y);
-    b = fmaf(a, turn.y, b * turn.x);
-    a = turned;
-  }
-  store_result(finish, rows, row, first, a);
-  if (second != first && second < finish.width) store_result(finish, rows, row, second, b);
+__device__ __forceinline__ float residual_at(const Finish& finish, size_t index) {
+  return finish.residual != nullptr ? finish.residual[index] : -0.0F;
 }
+
+__device__ __forceinline__ void store_at(const Finish& finish, size_t index, float residual, float value) {
+  if (finish.out == nullptr) {
+    finish.cache.halves[index] = static_cast<uint16_t>(ptx::round_to_halves(saturated(value), 0));
+    return;
+  }
+  if (finish.multiplier != nullptr) value *= finish.multiplier[index];
+  finish.out[index] = value + residual;
+}
+
+__device__ __forceinline__ void store_result(const Finish& finish, const Row* rows, uint32_t row,
+                                             uint32_t column, float value) {
+  const size_t index = index_of(finish, rows, row, column);
+  store_at(finish, index, residual_at(finish, index), value);
+}
+
+// All that a pair needs besides its sums. It is read in stages, so that no load is waited for at the end.
+class Ending {
+ public:
+  // One that stores nothing.
+  Ending() = default;
+
+  // May come before ptx::await_inputs. Pairs past the width, which fill the last tile, are dropped.
+  __device__ __forceinline__ Ending(const Finish& finish, const Row* rows, uint32_t row, uint32_t pair) {
+    if (pair >= pair_count(finish.width, finish.distance)) return;
+    const uint32_t first = first_of_pair(pair, finish.distance);
+    const uint32_t second = first + finish.distance;
+    if (finish.biases[0] != nullptr) biases_.x = finish.biases[0][first];
+    if (finish.biases[1] != nullptr) biases_.y = finish.biases[1][second];
+    if (finish.angles != nullptr) angle_ = row * stride_of(2 * finish.distance) + pair % finish.distance;
+    index_ = index_of(finish, rows, row, first);
+    gap_ = second < finish.width ? index_of(finish, rows, row, second) - index_ : 0;
+  }
+
+  __device__ __forceinline__ void read_inputs(const Finish& finish) {
+    each_input(finish, [](float* to, const float* from) { *to = *from; });
+  }
+  // The same for an ending in shared memory, which is complete after ptx::await_copies.
+  __device__ __forceinline__ void request_inputs(const Finish& finish) {
+    each_input(finish, [](float* to, const float* from) { ptx::start_copy(to, from); });
+  }
+
+  __device__ __forceinline__ void store(const Finish& finish, float2 sums) const {
+    if (gap_ == kDropped) return;
+    float a = activate(finish.activation, finish.parameter, sums.x + biases_.x);
+    float b = sums.y + biases_.y;
+    if (finish.distance == 0) {
+      a *= b;
+    } else {
+      b = activate(finish.activation, finish.parameter, b);
+    }
+    float2 residuals = inputs_;
+    if (finish.angles != nullptr) {
+      const float turned = fmaf(a, inputs_.x, -b * inputs_.y);
+      b = fmaf(a, inputs_.y, b * inputs_.x);
+      a = turned;
+      residuals = {-0.0F, -0.0F};
+    }
+    store_at(finish, index_, residuals.x, a);
+    if (gap_ != 0) store_at(finish, index_ + gap_, residuals.y, b);
+  }
+
+ private:
+  static constexpr uint32_t kDropped = 0xFFFFFFFF;
+
+  template <class Copy>
+  __device__ __forceinline__ void each_input(const Finish& finish, Copy copy) {
+    if (gap_ == kDropped || (finish.angles == nullptr && finish.residual == nullptr)) return;
+    const float* first = finish.angles != nullptr ? finish.angles + angle_ : finish.residual + index_;
+    copy(&inputs_.x, first);
+    copy(&inputs_.y, first + (finish.angles != nullptr ? finish.distance : gap_));
+  }
+
+  size_t index_ = 0;
+  uint32_t angle_ = 0;
+  uint32_t gap_ = kDropped;  // From the first result to the second. Zero if there is only one.
+  float2 biases_ = {-0.0F, -0.0F};
+  float2 inputs_ = {-0.0F, -0.0F};  // The cosine and the sine, or else the residuals.
+};
 
 constexpr uint32_t pass_count(const Product& product, uint32_t pass_rows) {
   return product.passes != nullptr ? product.pass_count : parts(product.row_count, pass_rows);
@@ -153,8 +205,7 @@ __device__ __forceinline__ Share share_of(const Product& product, uint32_t block
   uint32_t segment = 0;
   uint32_t first_tile = block * block_tiles;
   while (first_tile >= product.matrices[segment].tile_count) {
-    // `block_tiles` is a power of two.
-    first_tile -= (product.matrices[segment++].tile_count + block_tiles - 1) & ~(block_tiles - 1);
+    first_tile -= parts(product.matrices[segment++].tile_count, block_tiles) * block_tiles;
   }
   return {segment, first_tile};
 }

@@ -100,11 +100,33 @@ class QuantizedChunk {
   }
 
   __device__ __forceinline__ Factors factors(uint32_t step, uint32_t half, uint32_t side) const {
+    return unpack(groups_[step], extra_ + (layout_of(kForm).groups == Groups::kScale ? step : 0), half, side);
+  }
+
+  // Those of step t alone, for lane 4g + t, as [half][side].
+  static __device__ __forceinline__ void own_factors(const std::byte* chunk, uint32_t lane,
+                                                     Factors (&out)[2][2]) {
     constexpr Layout kLayout = layout_of(kForm);
-    const uint32_t group = groups_[step] >> 16 * side;
-    const auto extra = [&](uint32_t word) { return ptx::widen_half(extra_[word] >> 16 * side); };
+    constexpr bool kByStep = kLayout.groups == Groups::kScale;
+    constexpr uint32_t kWords = at_most(kLayout.extra_words(), kByStep ? 1 : 2);
+    const auto groups = load<uint32_t>(chunk + kLayout.groups_offset() + 4 * lane);
+    uint32_t extras[2] = {};
+    load_words<kWords>(chunk + kLayout.extra_offset() + 4 * kWords * (kByStep ? lane : lane / 4), extras);
+#pragma unroll
+    for (uint32_t i = 0; i < 4; ++i) out[i / 2][i % 2] = unpack(groups, extras, i / 2, i % 2);
+  }
+
+ private:
+  static constexpr uint32_t kLowBits = layout_of(kForm).low_bits;
+  static constexpr uint32_t kHighBits = layout_of(kForm).high_bits;
+
+  static __device__ __forceinline__ Factors unpack(uint32_t groups, const uint32_t* extras, uint32_t half,
+                                                   uint32_t side) {
+    constexpr Layout kLayout = layout_of(kForm);
+    const uint32_t group = groups >> 16 * side;
+    const auto extra = [&](uint32_t word) { return ptx::widen_half(extras[word] >> 16 * side); };
     if constexpr (kLayout.groups == Groups::kScale) {
-      return {ptx::widen_half(group), kLayout.has_minimum ? extra(step) : 0};
+      return {ptx::widen_half(group), kLayout.has_minimum ? extra(0) : 0};
     } else if constexpr (kLayout.groups == Groups::kNibblesOf16) {
       return {extra(0) * small_float(group >> 8 * half & 15),
               -extra(1) * small_float(group >> (8 * half + 4) & 15)};
@@ -115,10 +137,6 @@ class QuantizedChunk {
       return {extra(0) * small_float((s & 255) ^ 128, 128), 0};
     }
   }
-
- private:
-  static constexpr uint32_t kLowBits = layout_of(kForm).low_bits;
-  static constexpr uint32_t kHighBits = layout_of(kForm).high_bits;
 
   // number - offset, without the slow conversion unit.
   static __device__ __forceinline__ float small_float(uint32_t number, float offset = 0) {

@@ -79,12 +79,28 @@ namespace aprhost::cuda::ptx {
 
 std::byte* shared_memory();
 inline uint32_t warp_index() { return threadIdx.x / 32; }
+inline uint32_t pinned_thread_index() { return threadIdx.x; }
+inline void forget_memory() {}
 void await_inputs();
 
-// A device ignores a wrong address. Here it is read, so that the sanitizer sees it.
-inline void prefetch_to_l2(const void* address) {
-  static_cast<void>(*static_cast<const volatile char*>(address));
+// A device ignores a wrong range. Here its ends are read, so that the sanitizer sees them.
+inline void prefetch_to_l2(const void* start, uint32_t bytes) {
+  const auto* first = static_cast<const volatile uint4*>(start);
+  static_cast<void>(first->x +
+                    reinterpret_cast<const volatile uint4*>(static_cast<const char*>(start) + bytes)[-1].w);
 }
+
+// Until the copy is awaited, NaNs lie there.
+void queue_copy(void* to, uint4 value, size_t bytes);
+template <class Item>
+void start_copy(Item* to, const Item* from) {
+  uint4 value = {};
+  const Item item = *from;
+  std::memcpy(&value, &item, sizeof item);
+  std::memset(to, 0xFF, sizeof item);
+  queue_copy(to, value, sizeof item);
+}
+void await_copies();
 
 inline float widen_half(uint32_t bits) { return sdk::f16_to_float(bits); }
 uint32_t round_to_halves(float low, float high);

@@ -1,6 +1,7 @@
 #include "tests/plugins/backends/cuda/emulation/grid.hpp"
 
 #include <memory>
+#include <vector>
 
 #include "aprhost/sdk/error.hpp"
 #include "tests/plugins/backends/cuda/emulation/fiber.hpp"
@@ -18,6 +19,12 @@ struct Stop {
   int line;
 };
 
+struct Copy {
+  void* to;
+  uint4 value;
+  size_t bytes;
+};
+
 struct Machine {
   const Grid* grid;
   Fiber host;
@@ -26,6 +33,7 @@ struct Machine {
   Operands lanes[kWarpLanes];
   std::byte* shared;
   bool has_awaited[kMostThreads];
+  std::vector<Copy> copies[kMostThreads];
 
   unsigned launch_count;
   bool backwards;
@@ -66,6 +74,7 @@ void stop_at(Stop stop) {
 void run_threads() {
   for (;;) {
     machine.has_awaited[threadIdx.x] = false;
+    machine.copies[threadIdx.x].clear();
     machine.grid->thread();
     if (machine.grid->overlaps && !machine.has_awaited[threadIdx.x])
       trap("a thread never awaits its inputs", 0);
@@ -137,3 +146,13 @@ void __syncthreads(int line) { aprhost::emulation::stop_at({nullptr, line}); }
 std::byte* aprhost::cuda::ptx::shared_memory() { return emulation::machine.shared; }
 
 void aprhost::cuda::ptx::await_inputs() { emulation::machine.has_awaited[threadIdx.x] = true; }
+
+void aprhost::cuda::ptx::queue_copy(void* to, uint4 value, size_t bytes) {
+  emulation::machine.copies[threadIdx.x].push_back({to, value, bytes});
+}
+
+void aprhost::cuda::ptx::await_copies() {
+  auto& copies = emulation::machine.copies[threadIdx.x];
+  for (const emulation::Copy& copy : copies) std::memcpy(copy.to, &copy.value, copy.bytes);
+  copies.clear();
+}
