@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def build():
     path = Path(os.environ.get("APRHOST_BUILD", ROOT / "build")).resolve()
     os.environ["APRHOST_BUILD"] = str(path)  # The tests' own programs read it too, in other folders.
+    os.environ.setdefault("MESA_SHADER_CACHE_DIR", str(path / "tests" / "cache"))
     return path
 
 

@@ -38,6 +38,9 @@ SANITIZED_TESTS = [
     "LogitsDoNotDependOnTheThread",
 ]
 
+# A process sets Vulkan up in only one way.
+SUITES = {"cuda": ["cuda", "cuda_fast"], "vulkan": ["vulkan_gpu"], "matrices": ["vulkan_gpu_matrices"]}
+
 Argument = str | int | Path
 
 
@@ -61,6 +64,7 @@ class Check:
         self.rows: list[tuple[str, str, str, float]] = []
         self.logs: list[str] = []
         self.models: dict[tuple[str, str], Path] = {}
+        self.devices: dict[str, str] = {}
         self.bandwidth = 0.0
         self.aprhost: list[Argument] = [HERE / "bin/aprhost", "--plugins", HERE / "plugins"]
         if rehearsal:
@@ -134,18 +138,18 @@ class Check:
         )
         if not self.rehearsal and re.search("llvmpipe|swiftshader", result["device"], re.IGNORECASE):
             raise Skipped(f"{result['device']} is a software device")
-        return str(result["device"])
+        self.devices[backend] = result["device"]
+        return self.devices[backend]
 
     def measure_bandwidth(self) -> str:
         program = "emulated_gpu_bandwidth" if self.rehearsal else "gpu_bandwidth"
         self.bandwidth = float(self.run(HERE / "bin" / program, 1 if self.rehearsal else 1024))
         return f"{self.bandwidth / 1e9:.0f} GB/s read and written by a copy"
 
-    def suite(self, backend: str, tests: list[str], *tool: str) -> str:
-        targets = {"cuda": ["cuda", "cuda_fast"], "vulkan": ["vulkan_gpu"]}[backend]
+    def suite(self, name: str, tests: list[str], *tool: str) -> str:
+        targets = SUITES[name]
         if self.rehearsal:
-            targets = {"cuda": ["cuda_emulated*"], "vulkan": ["vulkan_subgroup8"]}[backend]
-            tests = ["ANanPasses"]
+            targets, tests = ["cuda_emulated*" if name == "cuda" else "vulkan_subgroup8"], ["ANanPasses"]
         patterns = ":".join(f"*.{test}*/{target}" for test in tests for target in targets)
         output = self.run(
             *tool, HERE / "bin/backend_tests", f"--gtest_filter={patterns}", seconds=60 if tool else 120
@@ -232,6 +236,8 @@ class Check:
             self.step("bandwidth", self.measure_bandwidth)
         for backend in backends:
             self.step(f"{backend}: backend suite", partial(self.suite, backend, [""]))
+            if "cooperative matrices" in self.devices[backend]:
+                self.step(f"{backend}: backend suite with matrices", partial(self.suite, "matrices", [""]))
             for mix in ("f16", "q4_k_m"):
                 self.step(f"{backend}: {mix} against reference", partial(self.compare, backend, mix))
             self.step(f"{backend}: llama-3.2-1b f16", partial(self.bench, backend, "llama-3.2-1b", "f16"))

@@ -108,9 +108,11 @@ def header(shape: Shape, tensors: list[Tensor]) -> bytes:
         "attention.head_count_kv": shape.key_heads,
         "attention.layer_norm_rms_epsilon": 1e-6,
         "rope.freq_base": 1e6,
+        "vocab_size": shape.vocabulary,
     }
-    out = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(settings) + 1)
+    out = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(settings) + 2)
     out += text("general.architecture") + struct.pack("<I", 8) + text(shape.architecture)
+    out += text("tokenizer.ggml.model") + struct.pack("<I", 8) + text("none")  # llama.cpp asks for it.
     for key, value in settings.items():
         out += text(f"{shape.architecture}.{key}")
         out += struct.pack("<II", 4, value) if isinstance(value, int) else struct.pack("<If", 6, value)

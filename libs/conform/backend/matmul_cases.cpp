@@ -109,7 +109,7 @@ void matmul_sums_of_extreme_codes_do_not_overflow(Trial& t) {
   for (const char* type : kWeightTypes) {
     if (!sdk::tensor_type(type).is_quantized()) continue;
     for (const int fill : {0x00, 0x7F, 0x80, 0xFF}) {
-      for (const size_t rows : {2, 6}) {
+      for (const size_t rows : {2, 6, 33}) {
         Floats x(rows * 256);
         for (size_t i = 0; i < x.size(); ++i) x[i] = i / 256 % 2 == 0 ? 1 : -1;
         expect_product(t, random.tensor({rows, 256}, x), random.matrix(type, 3, 256, 1, fill), true);
@@ -124,6 +124,12 @@ void matmul_handles_deep_and_wide_matrices(Trial& t) {
     expect_product(t, random.tensor({66, 4352}, ternary(random, 66, 4352)), random.matrix(type, 18, 4352),
                    true);
   }
+  for (const size_t rows : {1, 2, 7}) {
+    for (const char* type : {"f16", "q4_k"})
+      expect_product(t, random.tensor({rows, 8960}, ternary(random, rows, 8960)),
+                     random.matrix(type, 18, 8960), true);
+  }
+  expect_product(t, random.tensor({130, 96}), random.matrix("q8_0", 8200, 96), false);
   expect_product(t, random.tensor({2, 32}, ternary(random, 2, 32)), random.matrix("q4_0", 50257, 32), true);
   expect_product(t, random.tensor({3, 1}), random.matrix("f16", 1, 1), false);
 }
@@ -138,6 +144,15 @@ void matmul_takes_large_tiny_and_zero_activations(Trial& t) {
       expect_product(t, random.tensor({rows, 256}, x), random.matrix(type, 5, 256), false);
     }
   }
+}
+
+void matmul_takes_large_and_tiny_weights(Trial& t) {
+  Random random(9);
+  Floats weights = random.floats(5 * 256);
+  const float sizes[] = {1e6, 1e15, 1e-7, 1e-15, 0};
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] *= sizes[i / 256];
+  for (const size_t rows : {1, 40})
+    expect_product(t, random.tensor({rows, 256}), random.tensor({5, 256}, weights), false);
 }
 
 void matmul_gives_a_row_the_same_bits_in_any_batch(Trial& t) {
@@ -197,6 +212,7 @@ std::vector<BackendCase> matmul_cases() {
       {"MatmulSumsOfExtremeCodesDoNotOverflow", matmul_sums_of_extreme_codes_do_not_overflow},
       {"MatmulHandlesDeepAndWideMatrices", matmul_handles_deep_and_wide_matrices},
       {"MatmulTakesLargeTinyAndZeroActivations", matmul_takes_large_tiny_and_zero_activations},
+      {"MatmulTakesLargeAndTinyWeights", matmul_takes_large_and_tiny_weights},
       {"MatmulGivesARowTheSameBitsInAnyBatch", matmul_gives_a_row_the_same_bits_in_any_batch},
       {"MatmulKeepsANanInItsRow", matmul_keeps_a_nan_in_its_row},
       {"EmbedGivesTheDecodedRowsOfPlainLazyAndTiedTables",

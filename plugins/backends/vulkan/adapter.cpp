@@ -28,6 +28,15 @@ uint64_t setting(const char* name, uint64_t otherwise) {
   return value;
 }
 
+bool is_switched_on(const char* name, bool otherwise) {
+  const char* given = std::getenv(name);
+  if (given == nullptr || *given == 0) return otherwise;
+  const std::string_view text = given;
+  if (text != "0" && text != "1")
+    sdk::fail(Status::kBackendUnavailable, name, " is '", sdk::printable(text), "'; expected 0 or 1");
+  return text == "1";
+}
+
 void require(bool condition, std::string_view what) {
   if (!condition) sdk::fail(Status::kBackendUnavailable, "it lacks ", what);
 }
@@ -57,10 +66,7 @@ void find_memory(Adapter& adapter) {
       adapter.listing.memory_bytes = heap.size;
     }
   }
-  for (const auto& extension :
-       enumerate<VkExtensionProperties>(vk().EnumerateDeviceExtensionProperties, adapter.handle, nullptr)) {
-    adapter.has_budget |= std::string_view(extension.extensionName) == VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
-  }
+  adapter.has_budget = has_extension(adapter.handle, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
 }
 
 // Throws if the device cannot run the shaders.
@@ -103,6 +109,10 @@ void apply_settings(Adapter& adapter) {
   adapter.memory_cap_bytes = setting("APRHOST_VULKAN_MEMORY_BYTES", UINT64_MAX);
   adapter.timeout_ms =
       std::min<uint64_t>(setting("APRHOST_VULKAN_TIMEOUT_MS", adapter.timeout_ms), UINT32_MAX);
+  // A software device is no faster with matrices.
+  if (is_switched_on("APRHOST_VULKAN_MATRICES", adapter.listing.kind == APRH_DEVICE_GPU))
+    adapter.matrices = find_matrix_shape(adapter.handle);
+  if (adapter.matrices) adapter.listing.description += ", cooperative matrices";
 }
 
 }  // namespace

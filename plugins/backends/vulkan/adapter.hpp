@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "aprhost/sdk/backend.hpp"
-#include "plugins/backends/vulkan/api.hpp"
+#include "plugins/backends/vulkan/matrices.hpp"
 
 namespace aprhost::vulkan {
 
@@ -25,6 +25,7 @@ struct Adapter {
   uint64_t allocation_bytes;  // The most that one allocation may have.
   uint64_t memory_cap_bytes;
   uint64_t timeout_ms;
+  std::optional<MatrixShape> matrices;  // If they are to be used.
 
   // What a program may still take of `heap`.
   uint64_t available_bytes() const;

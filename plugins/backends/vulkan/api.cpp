@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "aprhost/sdk/error.hpp"
@@ -28,7 +29,7 @@ Api load() {
                                          .apiVersion = VK_API_VERSION_1_2};
   const VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                      .pApplicationInfo = &application};
-  Api api = {};
+  Api api = {.GetInstanceProcAddr = find};
   const auto create = reinterpret_cast<PFN_vkCreateInstance>(find(nullptr, "vkCreateInstance"));
   const VkResult result = create(&info, nullptr, &api.instance);
   if (result == VK_ERROR_INCOMPATIBLE_DRIVER) sdk::fail(Status::kBackendUnavailable, "no Vulkan driver");
@@ -61,6 +62,12 @@ std::string_view describe(VkResult result) {
     case VK_ERROR_LAYER_NOT_PRESENT: return "a layer is missing";
     default: return "the driver failed";
   }
+}
+
+bool has_extension(VkPhysicalDevice handle, std::string_view name) {
+  return std::ranges::any_of(
+      enumerate<VkExtensionProperties>(vk().EnumerateDeviceExtensionProperties, handle, nullptr),
+      [&](const VkExtensionProperties& one) { return one.extensionName == name; });
 }
 
 void check(VkResult result, std::string_view action) {

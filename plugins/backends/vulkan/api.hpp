@@ -47,6 +47,7 @@
   F(GetBufferMemoryRequirements)            \
   F(GetDeviceQueue)                         \
   F(GetPhysicalDeviceFeatures)              \
+  F(GetPhysicalDeviceFeatures2)             \
   F(GetPhysicalDeviceMemoryProperties2)     \
   F(GetPhysicalDeviceProperties)            \
   F(GetPhysicalDeviceProperties2)           \
@@ -62,6 +63,7 @@ namespace aprhost::vulkan {
 
 struct Api {
   VkInstance instance;
+  PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
 #define APRH_DECLARE(name) PFN_vk##name name;
   APRH_VULKAN_FUNCTIONS(APRH_DECLARE)
 #undef APRH_DECLARE
@@ -87,6 +89,8 @@ std::vector<Item> enumerate(Function function, Arguments... arguments) {
   items.resize(count);
   return items;
 }
+
+bool has_extension(VkPhysicalDevice handle, std::string_view name);
 
 constexpr uint64_t divide_up(uint64_t count, uint64_t size) { return (count + size - 1) / size; }
 constexpr uint64_t round_up(uint64_t count, uint64_t size) { return divide_up(count, size) * size; }

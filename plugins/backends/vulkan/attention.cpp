@@ -1,4 +1,7 @@
 // Attention: a store into the cache, then one workgroup for each group of queries and split of the context.
+#include <bit>
+#include <numeric>
+
 #include "plugins/backends/vulkan/operation.hpp"
 
 namespace aprhost::vulkan {
@@ -117,8 +120,11 @@ class Attend {
         partials_(workshop.partials),
         merge_(workshop.pipelines.request(Shader::kMerge)) {
     const auto request = [&](uint32_t rows, uint32_t heads) {
-      return workshop.pipelines.request(Shader::kAttend,
-                                        {workshop.cache.bank_count(), layer_.padded_head(), rows, heads});
+      const uint32_t head = layer_.padded_head();
+      const uint32_t loads = rows == 1 ? 4 : 2;
+      const uint32_t value_loads = std::bit_floor(std::clamp(512 * loads / head, 1U, 4 * loads));
+      return workshop.pipelines.request(Shader::kAttend, {workshop.cache.bank_count(), head, rows, heads,
+                                                          std::gcd(head / 8, loads), value_loads});
     };
     for_rows_ = request(1, row_heads_);
     if (tile_rows_ != 0) for_tiles_ = request(tile_rows_, 1);

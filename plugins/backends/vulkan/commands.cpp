@@ -98,17 +98,21 @@ void Commands::clear(const Region& region) {
   vk().CmdFillBuffer(commands_.handle, region.buffer->handle.get(), region.offset, region.bytes, 0);
 }
 
-void Commands::cut() {
+void Commands::end_part() {
   check(vk().EndCommandBuffer(commands_.handle), "record commands");
+  parts_.push_back(commands_.handle);
+}
+
+void Commands::cut() {
+  end_part();
   earlier_.push_back(std::exchange(commands_, device_.begin_commands()));
   unfinished_.clear();
 }
 
 void Commands::run() {
-  if (!is_ended_) check(vk().EndCommandBuffer(commands_.handle), "record commands");
+  if (!is_ended_) end_part();
   is_ended_ = true;
-  for (const CommandBuffer& part : earlier_) device_.run(part.handle);
-  device_.run(commands_.handle);
+  device_.run(parts_);
 }
 
 }  // namespace aprhost::vulkan

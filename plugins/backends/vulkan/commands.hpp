@@ -46,6 +46,7 @@ class Commands {
   void bind(const Pipeline& pipeline, std::span<const Binding> bindings,
             std::span<const std::byte> arguments);
   void launch(Groups groups);
+  void end_part();
   void order(std::span<const Binding> accesses);
   VkDescriptorSet make_set(const Pipelines& pipelines);
 
@@ -53,6 +54,7 @@ class Commands {
   std::vector<Owned<VkDescriptorPool>> pools_;
   std::vector<CommandBuffer> earlier_;
   CommandBuffer commands_;
+  std::vector<VkCommandBuffer> parts_;  // Those that have ended.
   uint32_t sets_left_ = 0;
   std::vector<Binding> unfinished_;  // Since the last barrier.
   bool is_ended_ = false;

@@ -27,7 +27,9 @@ VkDevice create_device(const Adapter& adapter) {
                                    .ppEnabledExtensionNames = &budget,
                                    .pEnabledFeatures = &features};
   VkDevice device = VK_NULL_HANDLE;
-  check(vk().CreateDevice(adapter.handle, &info, nullptr, &device), "open the device");
+  check(adapter.matrices ? create_device_with_matrices(adapter.handle, info, &device)
+                         : vk().CreateDevice(adapter.handle, &info, nullptr, &device),
+        "open the device");
   return device;
 }
 
@@ -122,21 +124,25 @@ VkResult Device::wait(uint64_t milliseconds) {
   return vk().WaitForFences(handle(), 1, &fence, VK_TRUE, milliseconds * 1'000'000);
 }
 
-void Device::run(VkCommandBuffer commands) {
+void Device::run(std::span<const VkCommandBuffer> parts) {
   const std::scoped_lock lock(mutex_);
   if (has_failed_) sdk::fail(Status::kInferenceFailed, failure_);
   ++serial_;
   std::memcpy(receipt_.mapped, &serial_, sizeof serial_);
-  const VkCommandBuffer both[] = {commands, sign_receipt_.handle};
-  const VkSubmitInfo submit = {
-      .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 2, .pCommandBuffers = both};
   VkFence fence = fence_.get();
   VkResult result = vk().ResetFences(handle(), 1, &fence);
-  if (result == VK_SUCCESS) result = vk().QueueSubmit(queue_, 1, &submit, fence);
-  if (result == VK_SUCCESS) {
-    result = wait(adapter_.timeout_ms);
-    if (result != VK_SUCCESS && result != VK_ERROR_DEVICE_LOST) state_ = State::kLate;
+  size_t sent = 0;
+  while (result == VK_SUCCESS && sent < parts.size()) {
+    const bool is_last = sent + 1 == parts.size();
+    const VkCommandBuffer both[] = {parts[sent], sign_receipt_.handle};
+    const VkSubmitInfo submit = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                                 .commandBufferCount = is_last ? 2U : 1U,
+                                 .pCommandBuffers = both};
+    result = vk().QueueSubmit(queue_, 1, &submit, is_last ? fence : VK_NULL_HANDLE);
+    if (result == VK_SUCCESS) ++sent;
   }
+  if (result == VK_SUCCESS) result = wait(std::min<uint64_t>(adapter_.timeout_ms * sent, UINT32_MAX));
+  if (sent != 0 && result != VK_SUCCESS && result != VK_ERROR_DEVICE_LOST) state_ = State::kLate;
   if (result == VK_SUCCESS) {
     if (std::memcmp(receipt_.mapped + sizeof serial_, &serial_, sizeof serial_) == 0) return;
     result = VK_ERROR_DEVICE_LOST;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 
 #include "plugins/backends/vulkan/adapter.hpp"
@@ -64,9 +65,9 @@ class Device {
   Buffer make_buffer(uint64_t bytes, Location location);
   CommandBuffer begin_commands();
 
-  // Submits the commands and waits for them. Throws kInferenceFailed if the device is lost or takes too long,
-  // and from then on always.
-  void run(VkCommandBuffer commands);
+  // Submits the parts one by one, and waits for the last. Throws kInferenceFailed if the device is lost or
+  // takes too long, and from then on always.
+  void run(std::span<const VkCommandBuffer> parts);
   bool has_failed() const { return has_failed_; }
 
  private:

@@ -1,6 +1,6 @@
 // A mixture of experts. The device chooses them and groups the rows by expert, so the commands do not depend
 // on the choice. shaders/route.glsl has the terms.
-#include "plugins/backends/vulkan/multiply.hpp"
+#include "plugins/backends/vulkan/product_kernels.hpp"
 
 namespace aprhost::vulkan {
 namespace {
@@ -70,6 +70,7 @@ class Experts {
     routes_ = workshop.scratch(Scratch::kRoutes, 1, places * kRouteWords).region;
     hidden_ = workshop.scratch(Scratch::kHidden, places, hidden_width);
     results_ = workshop.scratch(Scratch::kResults, places, node_.width);
+    rounders_ = {{window_rows_, node_.width, nullptr, workshop}, {places, hidden_width, nullptr, workshop}};
   }
 
   void operator()(const Pass& pass) const {
@@ -94,7 +95,13 @@ class Experts {
                            ChooseArguments{expert_count_, scores.stride, node_.top_k, node_.normalize != 0},
                            {count, 1, 1});
     const Tiles tiles = group(pass, count);
-    for (const Stack& stack : stacks_) multiply(pass, stack, {x.rows(first, count), x.stride}, tiles);
+    const bool rounds = stacks_[0].kernels.for_rows(tiles.expert_rows).takes_halves;
+    Value rows = rounds ? rounders_[0].record(pass, x, first, count) : Value{x.rows(first, count), x.stride};
+    for (const Stack& stack : stacks_) {
+      if (stack.role == Stack::Role::kDown)
+        rows = rounds ? rounders_[1].record(pass, hidden_, 0, tiles.entry_count) : hidden_;
+      multiply(pass, stack, rows, tiles);
+    }
     const ValueId addend = stage_.inputs[2];
     pass.commands.dispatch(blend_,
                            {{0, results_.region},
@@ -116,9 +123,8 @@ class Experts {
     return {entries, expert_rows, std::min(entries, entries / tile_rows + expert_count_)};
   }
 
-  void multiply(const Pass& pass, const Stack& stack, const Value& rows, const Tiles& tiles) const {
+  void multiply(const Pass& pass, const Stack& stack, const Value& x, const Tiles& tiles) const {
     const bool is_down = stack.role == Stack::Role::kDown;
-    const Value& x = is_down ? hidden_ : rows;
     const Value& y = is_down ? results_ : hidden_;
     const Matrix& matrix = *stack.matrix;
     const ProductKernels::Kernel& kernel = stack.kernels.for_rows(tiles.expert_rows);
@@ -155,6 +161,7 @@ class Experts {
   // These have a row for each place.
   Value hidden_;
   Value results_;
+  std::vector<Rounder> rounders_;  // For the batch's rows, and for `hidden_`.
 };
 
 }  // namespace

@@ -1,9 +1,13 @@
 #include "plugins/backends/vulkan/forms.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <limits>
 
 #include "aprhost/sdk/blocks.hpp"
+#include "aprhost/sdk/half.hpp"
+#include "plugins/backends/shared/gain.hpp"
 
 namespace aprhost::vulkan {
 namespace {
@@ -119,6 +123,13 @@ void put_plane(const Slice& slice, size_t shift, uint32_t row, std::byte* plane)
   }
 }
 
+// No value of the row has a larger magnitude than the float with these bits.
+void put_gain(const Form& form, uint64_t depth, uint32_t row, uint32_t bound_bits, std::byte* panel) {
+  const uint32_t gain = backends::gain_bits(bound_bits);
+  const uint64_t end = form.panel_bytes((depth + kSliceValues - 1) / kSliceValues);
+  std::memcpy(panel + end - (kPanelRows - row) * sizeof gain, &gain, sizeof gain);
+}
+
 template <class Block, Form kForm>
 void pack_blocks(const std::byte* source, uint64_t depth, uint32_t row, std::byte* panel) {
   constexpr size_t kBlockSlices = kForm.has_blocks() ? 8 : 1;
@@ -128,6 +139,7 @@ void pack_blocks(const std::byte* source, uint64_t depth, uint32_t row, std::byt
   std::byte* const factors = high + slice_count * kForm.high_bits * kBitBytes;
   std::byte* const blocks = factors + slice_count * kPanelRows * kForm.factor_bytes();
   Block block;
+  uint32_t largest_half = 0;
   for (size_t s = 0; s < slice_count; ++s) {
     if (s % kBlockSlices == 0) std::memcpy(&block, source + s / kBlockSlices * sizeof block, sizeof block);
     const Slice slice = slice_of(block, s % kBlockSlices);
@@ -138,11 +150,28 @@ void pack_blocks(const std::byte* source, uint64_t depth, uint32_t row, std::byt
     std::memcpy(factors + (s * kPanelRows + row) * kForm.factor_bytes(), &slice.factors,
                 kForm.factor_bytes());
     if (kForm.has_blocks()) std::memcpy(blocks + (s / 8 * kPanelRows + row) * 4, &slice.block_scales, 4);
+    const uint32_t both = kForm.has_blocks() ? slice.block_scales : slice.factors;
+    largest_half = std::max({largest_half, both & 0x7FFF, both >> 16 & 0x7FFF});
   }
+  // The most that a scale is multiplied by: a code of 8 bits, or a group's scale of 8 bits and a code of 6.
+  const float bound = sdk::f16_to_float(largest_half) * (kForm.has_blocks() ? 128 * 32 : 128);
+  put_gain(kForm, depth, row, std::bit_cast<uint32_t>(bound), panel);
 }
 
-template <size_t kValueBytes>
+template <class Bits, Form kForm>
 void pack_floats(const std::byte* source, uint64_t depth, uint32_t row, std::byte* panel) {
+  constexpr size_t kValueBytes = sizeof(Bits);
+  uint32_t largest = std::bit_cast<uint32_t>(0x1p14F);  // F16 stays as it is.
+  if constexpr (kValueBytes == 4 || kForm.coding == Coding::kBf16) {
+    std::make_signed_t<Bits> peak = 0;
+    for (size_t i = 0; i < depth; ++i) {
+      Bits bits;
+      std::memcpy(&bits, source + i * kValueBytes, kValueBytes);
+      peak = std::max<decltype(peak)>(peak, bits & std::numeric_limits<decltype(peak)>::max());
+    }
+    largest = static_cast<uint32_t>(peak) << (32 - 8 * kValueBytes);
+  }
+  put_gain(kForm, depth, row, largest, panel);
   const size_t whole = depth * kValueBytes / 16;
   for (size_t i = 0; i < whole; ++i) std::memcpy(panel + (i * kPanelRows + row) * 16, source + i * 16, 16);
   std::copy_n(source + whole * 16, depth * kValueBytes % 16, panel + (whole * kPanelRows + row) * 16);
@@ -153,10 +182,15 @@ constexpr Packer quantized(std::string_view type) {
   return {type, kForm, pack_blocks<Block, kForm>};
 }
 
+template <class Bits, Form kForm>
+constexpr Packer floats(std::string_view type) {
+  return {type, kForm, pack_floats<Bits, kForm>};
+}
+
 constexpr Packer kPackers[] = {
-    {"f32", {32}, pack_floats<4>},
-    {"f16", {16}, pack_floats<2>},
-    {"bf16", {.low_bits = 16, .coding = Coding::kBf16}, pack_floats<2>},
+    floats<uint32_t, Form{32}>("f32"),
+    floats<uint16_t, Form{16}>("f16"),
+    floats<uint16_t, Form{.low_bits = 16, .coding = Coding::kBf16}>("bf16"),
     quantized<sdk::BlockQ40, Form{4, 0, Factors::kScale, 8}>("q4_0"),
     quantized<sdk::BlockQ41, Form{4, 0, Factors::kScaleAndMinimum}>("q4_1"),
     quantized<sdk::BlockQ50, Form{4, 1, Factors::kScale, 16}>("q5_0"),

@@ -8,6 +8,8 @@
 //   high      [slice][8 rows] of 4 * high_bits bytes
 //   factors   [slice][8 rows] of 2 or 4 bytes
 //   blocks    [slice / 8][8 rows] of two f16: the scale and the minimum's scale of a 256-value block
+//   gains     [8 rows] of a float: the power of two by which the row is multiplied before it is rounded to
+//   f16
 //
 // Floats lie in `low` as they are. Codes lie in *quads*: four consecutive values, one in each byte of a word.
 // Quad i of a slice is in word i % 4 from bit i / 4 * 4 of a 4-bit plane, in word i / 4 from bit i % 4 * 2 of
@@ -49,7 +51,8 @@ struct Form {
   }
   constexpr uint64_t panel_bytes(uint64_t slice_count) const {
     return slice_count *
-           (kPanelRows * (4 * (low_bits + high_bits) + factor_bytes()) + (has_blocks() ? 4 : 0));
+               (kPanelRows * (4 * (low_bits + high_bits) + factor_bytes()) + (has_blocks() ? 4 : 0)) +
+           kPanelRows * sizeof(float);
   }
   // The first specialisation constants of the shaders that read it.
   std::vector<uint32_t> constants() const {

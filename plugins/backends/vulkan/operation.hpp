@@ -54,7 +54,7 @@ using Operation = std::function<void(const Pass&)>;
 
 // What operations are made from. All that it refers to outlives them.
 struct Workshop {
-  enum class Scratch { kNormed, kRoutes, kHidden, kResults, kGates };
+  enum class Scratch { kNormed, kHalves, kRoutes, kHidden, kResults, kGates };
 
   // A value that an operation has only while it runs.
   Value scratch(Scratch use, uint32_t row_count, uint32_t width) {

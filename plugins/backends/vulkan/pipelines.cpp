@@ -38,6 +38,13 @@ constexpr uint32_t kLookup[] = {
 constexpr uint32_t kMerge[] = {
 #include "merge.spv.inc"
 };
+constexpr uint32_t kMultiplyHalves[] = {
+#ifdef APRHOST_VULKAN_MATRICES
+#include "multiply_halves.spv.inc"
+#else
+    0
+#endif
+};
 constexpr uint32_t kMultiplyRows[] = {
 #include "multiply_rows.spv.inc"
 };
@@ -50,6 +57,9 @@ constexpr uint32_t kNorm[] = {
 constexpr uint32_t kRope[] = {
 #include "rope.spv.inc"
 };
+constexpr uint32_t kRound[] = {
+#include "round.spv.inc"
+};
 constexpr uint32_t kStore[] = {
 #include "store.spv.inc"
 };
@@ -59,8 +69,8 @@ constexpr uint32_t kTop[] = {
 
 // In the order of Shader.
 constexpr std::span<const uint32_t> kCode[] = {
-    kAttend, kBlend, kChoose,       kCombine,       kConvolve, kDelta, kGates, kGroup,
-    kLookup, kMerge, kMultiplyRows, kMultiplyTiles, kNorm,     kRope,  kStore, kTop};
+    kAttend, kBlend,          kChoose,       kCombine,       kConvolve, kDelta, kGates, kGroup, kLookup,
+    kMerge,  kMultiplyHalves, kMultiplyRows, kMultiplyTiles, kNorm,     kRope,  kRound, kStore, kTop};
 
 }  // namespace
 
@@ -114,14 +124,20 @@ Owned<VkPipeline> Pipelines::compile(Shader shader, const std::vector<uint32_t>&
   for (uint32_t i = 0; i < entries.size(); ++i) entries[i] = {i, i * 4, sizeof(uint32_t)};
   const VkSpecializationInfo specialization = {static_cast<uint32_t>(entries.size()), entries.data(),
                                                constants.size() * sizeof(uint32_t), constants.data()};
-  const VkComputePipelineCreateInfo info = {
-      .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                .module = module.get(),
-                .pName = "main",
-                .pSpecializationInfo = &specialization},
-      .layout = layout()};
+  VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                                                .module = module.get(),
+                                                .pName = "main",
+                                                .pSpecializationInfo = &specialization},
+                                      .layout = layout()};
+  VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT subgroups = {
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT};
+  if (const auto& matrices = device_.adapter().matrices; matrices && shader == Shader::kMultiplyHalves) {
+    subgroups.requiredSubgroupSize = matrices->subgroup_size;
+    info.stage.pNext = &subgroups;
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+  }
   VkPipeline pipeline = VK_NULL_HANDLE;
   check(vk().CreateComputePipelines(device_.handle(), cache, 1, &info, nullptr, &pipeline),
         "compile a shader");

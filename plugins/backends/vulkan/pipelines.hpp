@@ -20,10 +20,12 @@ enum class Shader {
   kGroup,
   kLookup,
   kMerge,
+  kMultiplyHalves,
   kMultiplyRows,
   kMultiplyTiles,
   kNorm,
   kRope,
+  kRound,
   kStore,
   kTop,
 };

@@ -23,7 +23,6 @@ def on_backend(aprhost, build, cuda_emulation):
         "VK_LOADER_DRIVERS_SELECT": "lvp*",
         "LP_NUM_THREADS": "1",
         "XDG_CACHE_HOME": str(build / "tests" / "cache"),
-        "MESA_SHADER_CACHE_DIR": str(build / "tests" / "cache"),
     }
     return functools.partial(aprhost, "--add-plugins", cuda_emulation, env=env)
 

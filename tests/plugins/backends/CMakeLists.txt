@@ -2,6 +2,10 @@
 # Most of these cases' time on lavapipe is compiling shaders, and one setup of it is enough for them.
 set(left_out .Logits ExtremeCodes SameBits KeepsANan ReadsEveryWeight Observed Capped)
 list(TRANSFORM left_out REPLACE ".+" "*\\0*/vulkan_subgroup4*")
+# With matrices only the products of many rows differ.
+set(plain .Attention Window .Capped .LargeHeads Page .States .Top .Embed .Rope .Logits .ANan SameBits)
+list(TRANSFORM plain REPLACE ".+" "*\\0*/vulkan_matrices")
+list(APPEND left_out ${plain})
 list(JOIN left_out ":" left_out)
 aprhost_add_test(backend_tests SOURCES suite.cpp LIBRARIES aprhost_backend_cases FILTER -${left_out})
 add_subdirectory(cuda)

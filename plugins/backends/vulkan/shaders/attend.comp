@@ -14,7 +14,11 @@ layout(constant_id = 2) const uint ROWS = 1;
 layout(constant_id = 3) const uint HEADS = 4;
 
 const uint QUADS = ROWS * HEADS / 4;
-const uint ELEMENTS = (HEAD + THREADS - 1) / THREADS;
+const uint WORDS = (HEAD / 2 + THREADS - 1) / THREADS;
+const uint ELEMENTS = HEAD <= THREADS ? 1 : 2 * WORDS;
+// How many loads are in flight. The cache's numbers are all finite, also in slots that nothing has written.
+layout(constant_id = 4) const uint KEY_LOADS = 1;  // Divides HEAD / 8.
+layout(constant_id = 5) const uint VALUE_LOADS = 1;
 const float LOWEST = -1e38;
 
 // The result, or if `is_partial` [row][head][split % splits][head_size + 2]: the mix, its peak and its total.
@@ -69,8 +73,10 @@ vec4 gains_of(uint q) {
 }
 
 float query_element(uint query, uint element, float gain) {
-  if (!exists(query) || element >= head_size) return 0;
-  return turned(Head(start_of(query), row_of(query) * angles_stride, pair_count, has_norm, gain), element);
+  const uint table = exists(query) ? row_of(query) * angles_stride : 0;
+  const Head head = Head(start_of(query), table, pair_count, has_norm, gain);
+  const float value = turned(head, min(element, head_size - 1));
+  return exists(query) && element < head_size ? value : 0;
 }
 
 void load_queries() {
@@ -79,7 +85,7 @@ void load_queries() {
     if (has_norm) gains = gains_of(q);
     for (uint i = gl_LocalInvocationIndex; i < HEAD; i += THREADS) {
       vec4 quad = vec4(0);
-      [[dont_unroll]] for (uint k = 0; k < 4; ++k) quad[k] = query_element(4 * q + k, i, gains[k]);
+      [[unroll]] for (uint k = 0; k < 4; ++k) quad[k] = query_element(4 * q + k, i, gains[k]);
       queries[i * QUADS + q] = quad;
     }
   }
@@ -92,14 +98,20 @@ vec4 capped(vec4 scores) {
   return scores;
 }
 
+// Eight elements of the invocation's key.
+uvec4 key_at(Place place, uint eighth) {
+  return cache16[place.bank].words[place.start / 4 + eighth * PAGE_TOKENS + gl_LocalInvocationIndex];
+}
+
 void score(Place place, out vec4 scores[QUADS]) {
   [[unroll]] for (uint q = 0; q < QUADS; ++q) scores[q] = vec4(0);
-  for (uint eighth = 0; eighth < HEAD / 8; ++eighth) {
-    const uvec4 key = cache16[place.bank].words[place.start / 4 + eighth * PAGE_TOKENS + gl_LocalInvocationIndex];
-    [[unroll]] for (uint i = 0; i < 8; ++i) {
-      const vec4 element = vec4(unpackHalf2x16(key[i / 2])[i % 2]);
+  for (uint first = 0; first < HEAD / 8; first += KEY_LOADS) {
+    uvec4 keys[KEY_LOADS];
+    [[unroll]] for (uint n = 0; n < KEY_LOADS; ++n) keys[n] = key_at(place, first + n);
+    [[unroll]] for (uint i = 0; i < 8 * KEY_LOADS; ++i) {
+      const vec4 element = vec4(unpackHalf2x16(keys[i / 8][i % 8 / 2])[i % 2]);
       [[unroll]] for (uint q = 0; q < QUADS; ++q) {
-        scores[q] = fma(element, queries[(eighth * 8 + i) * QUADS + q], scores[q]);
+        scores[q] = fma(element, queries[(first * 8 + i) * QUADS + q], scores[q]);
       }
     }
   }
@@ -172,13 +184,18 @@ void main() {
     barrier();
 
     // The barriers of the next workgroup_max keep `shares` as it is until all have left this loop.
-    for (uint slot = 0; slot < min(PAGE_TOKENS, position_count - page * PAGE_TOKENS); ++slot) {
-      [[unroll]] for (uint e = 0; e < ELEMENTS; ++e) {
-        const uint element = min(thread * ELEMENTS + e, HEAD - 1);
-        const uint word = cache4[place.bank].words[place.start + VALUES_AT + slot * (HEAD / 2) + element / 2];
-        const vec4 value = vec4(unpackHalf2x16(word >> element % 2 * 16).x);
+    for (uint first = 0; first < min(PAGE_TOKENS, position_count - page * PAGE_TOKENS); first += VALUE_LOADS) {
+      uint words[VALUE_LOADS * WORDS];
+      [[unroll]] for (uint i = 0; i < VALUE_LOADS * WORDS; ++i) {
+        const uint word = min(thread * ELEMENTS / 2 + i % WORDS, HEAD / 2 - 1);
+        words[i] = cache4[place.bank].words[place.start + VALUES_AT + (first + i / WORDS) * (HEAD / 2) + word];
+      }
+      [[unroll]] for (uint i = 0; i < VALUE_LOADS * ELEMENTS; ++i) {
+        const uint e = i % ELEMENTS;
+        const uint word = words[i / ELEMENTS * WORDS + e / 2];
+        const vec4 value = vec4(unpackHalf2x16(word >> (thread * ELEMENTS + e) % 2 * 16).x);
         [[unroll]] for (uint q = 0; q < QUADS; ++q) {
-          mixes[q * ELEMENTS + e] = fma(value, shares[q * PAGE_TOKENS + slot], mixes[q * ELEMENTS + e]);
+          mixes[q * ELEMENTS + e] = fma(value, shares[q * PAGE_TOKENS + first + i / ELEMENTS], mixes[q * ELEMENTS + e]);
         }
       }
     }

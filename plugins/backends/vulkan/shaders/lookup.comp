@@ -25,7 +25,8 @@ void main() {
   if (entry / PANEL_ROWS >= panel_count) return;
   for (uint slice = gl_LocalInvocationIndex; slice < slice_count; slice += gl_WorkGroupSize.x) {
     vec4 w[8];
-    decode(entry / PANEL_ROWS * (panel_bytes / 16), slice_count, slice, entry % PANEL_ROWS, w);
+    const Slice raw = load_slice(entry / PANEL_ROWS * (panel_bytes / 16), slice_count, slice, entry % PANEL_ROWS);
+    decode(raw, entry % PANEL_ROWS, 1, w);
     [[unroll]] for (uint i = 0; i < 8; ++i) y[row * (y_stride / 4) + slice * 8 + i] = w[i];
   }
 }

@@ -1,8 +1,11 @@
 #version 450
 // Joins the splits of attention, in order. A workgroup for each row and head.
+#extension GL_EXT_control_flow_attributes : require
 #include "batch.glsl"
 
-layout(local_size_x = 64) in;
+const uint IN_FLIGHT = 8;
+
+layout(local_size_x = 128) in;
 
 layout(binding = 0) readonly buffer Partials { float partials[]; };
 layout(binding = 1) writeonly buffer Y { float y[]; };
@@ -25,15 +28,21 @@ void main() {
   const uint first = window_start(position, window) / PAGE_TOKENS / split_pages;
   const uint last = position / PAGE_TOKENS / split_pages;
 
-  float peak = partials[start + first % split_count * pitch + head_size];
-  for (uint split = first + 1; split <= last; ++split) {
-    peak = max(peak, partials[start + split % split_count * pitch + head_size]);
-  }
   for (uint i = gl_LocalInvocationIndex; i < head_size; i += gl_WorkGroupSize.x) {
+    float peak = -1e38;
     vec2 sums = vec2(0);
-    for (uint split = first; split <= last; ++split) {
-      const uint at = start + split % split_count * pitch;
-      sums += exp(partials[at + head_size] - peak) * vec2(partials[at + i], partials[at + head_size + 1]);
+    for (uint split = first; split <= last; split += IN_FLIGHT) {
+      vec3 parts[IN_FLIGHT];
+      const float earlier = peak;
+      [[unroll]] for (uint n = 0; n < IN_FLIGHT; ++n) {
+        const uint at = start + min(split + n, last) % split_count * pitch;
+        parts[n] = vec3(partials[at + i], partials[at + head_size + 1], partials[at + head_size]);
+        peak = max(peak, parts[n].z);
+      }
+      sums *= exp(earlier - peak);
+      [[unroll]] for (uint n = 0; n < IN_FLIGHT; ++n) {
+        if (split + n <= last) sums += exp(parts[n].z - peak) * parts[n].xy;
+      }
     }
     y[row * stride + head * head_size + i] = sums.x / sums.y;
   }

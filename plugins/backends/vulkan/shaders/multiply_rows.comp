@@ -1,24 +1,29 @@
 #version 450
-// The product for a few rows of x. A workgroup takes ROWS of them and one panel; each of the panel's rows has
+// The product for a few rows of x. A workgroup takes ROWS of them and PANELS panels; each of a panel's rows has
 // LANES invocations, which take turns along the depth. So neighbours read neighbouring weights, and the
 // order of a sum is the same for every row.
-#define THREADS 128
-#include "workgroup.glsl"
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
 #include "product.glsl"
 
 layout(constant_id = 5) const uint ROWS = 1;  // 1 or 4.
+layout(constant_id = 6) const uint PANELS = 1;
+layout(constant_id = 7) const uint CHUNK_SLICES = 64;  // A multiple of LANES.
+layout(constant_id = 8) const uint SHARED_VECTORS = 576;
+layout(local_size_x_id = 9) in;
 
-const uint LANES = THREADS / PANEL_ROWS;
-const uint CHUNK_SLICES = 64 / ROWS;
+const uint THREADS = gl_WorkGroupSize.x;
+const uint LANES = THREADS / PANEL_ROWS / PANELS;
 const uint PITCH = 9;  // One more than a slice needs, which puts slices in different banks.
 
-shared vec4 staged[64 * PITCH];
+// A chunk of each row. At the end it holds the sums of each invocation, and then each subgroup's squares.
+shared vec4 staged[SHARED_VECTORS];
 
 void main() {
   const uint thread = gl_LocalInvocationIndex;
   const uint panel_row = thread % PANEL_ROWS;
-  const uint lane = thread / PANEL_ROWS;
-  const uint panel = gl_WorkGroupID.y;
+  const uint lane = thread / PANEL_ROWS % LANES;
+  const uint panel = gl_WorkGroupID.y * PANELS + thread / PANEL_ROWS / LANES;
   const Work work = work_of(ROWS);
   const uint rows = work.rows;
   if (rows == 0) return;
@@ -29,6 +34,9 @@ void main() {
   precise vec2 squares[4] = {vec2(0), vec2(0), vec2(0), vec2(0)};
   [[unroll]] for (uint r = 0; r < ROWS; ++r) sums[r] = vec4(0);
 
+  // Past the edges, the last panel and the last slice stand in.
+  const uint panel_start = (work.first_panel + min(panel, panel_count - 1)) * (panel_bytes / 16);
+  Slice next = load_slice(panel_start, slice_count, min(lane, slice_count - 1), panel_row);
   for (uint start = 0; start < slice_count; start += CHUNK_SLICES) {
     const uint slices = min(CHUNK_SLICES, slice_count - start);
     for (uint i = thread; i < slices * 8; i += THREADS) {
@@ -41,8 +49,11 @@ void main() {
     }
     barrier();
     for (uint slice = lane; slice < slices; slice += LANES) {
+      const Slice raw = next;
+      const uint later = start + slice + LANES;
+      if (later < slice_count) next = load_slice(panel_start, slice_count, later, panel_row);
       vec4 w[8];
-      decode((work.first_panel + panel) * (panel_bytes / 16), slice_count, start + slice, panel_row, w);
+      decode(raw, panel_row, 1, w);
       [[unroll]] for (uint r = 0; r < ROWS; ++r) {
         if (r < rows) {
           [[unroll]] for (uint i = 0; i < 8; ++i) {
@@ -57,19 +68,24 @@ void main() {
   precise vec4 own = vec4(0);
   [[unroll]] for (uint r = 0; r < ROWS; ++r) own[r] = (sums[r].x + sums[r].y) + (sums[r].z + sums[r].w);
   staged[thread] = own;
-  float gain = 1;
   if (has_norm) {
-    vec4 pair = workgroup_sum(vec4(squares[0], squares[1]));
-    if (ROWS > 2) pair = mix(pair, workgroup_sum(vec4(squares[2], squares[3])), bvec4(lane >= 2));
-    gain = gain_of(lane % 2 == 0 ? pair.xy : pair.zw, depth, epsilon);
+    [[unroll]] for (uint r = 0; r < ROWS; r += 2) {
+      const vec4 pair = subgroupAdd(vec4(squares[r], squares[r + 1]));
+      if (subgroupElect()) staged[THREADS * (1 + r / 2) + gl_SubgroupID] = pair;
+    }
   }
   barrier();
   if (lane >= rows) return;
 
   precise vec2 total = vec2(0);
-  for (uint i = 0; i < THREADS; i += PANEL_ROWS) {
+  const uint first = thread - thread % (LANES * PANEL_ROWS);
+  for (uint i = first; i < first + LANES * PANEL_ROWS; i += PANEL_ROWS) {
     total += vec2(staged[i + panel_row][lane], staged[i + (panel_row ^ 4)][lane]);
   }
-  total *= gain;
+  if (has_norm) {
+    precise vec4 pair = vec4(0);
+    for (uint i = 0; i < gl_NumSubgroups; ++i) pair += staged[THREADS * (1 + lane / 2) + i];
+    total *= gain_of(lane % 2 == 0 ? pair.xy : pair.zw, depth, epsilon);
+  }
   finish(work.first_row + lane, panel, panel_row, total.x, total.y);
 }

@@ -34,7 +34,7 @@ void main() {
   for (uint slice = 0; slice < slice_count; ++slice) {
     if (thread < TILE) {
       vec4 w[8];
-      decode(panel_start, slice_count, slice, loaded % PANEL_ROWS, w);
+      decode(load_slice(panel_start, slice_count, slice, loaded % PANEL_ROWS), loaded % PANEL_ROWS, 1, w);
       [[unroll]] for (uint quad = 0; quad < 8; ++quad) tile[quad * TILE + loaded] = w[quad];
     } else {
       for (uint quad = 0; quad < 8; ++quad) {

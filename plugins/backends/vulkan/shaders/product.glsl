@@ -1,4 +1,4 @@
-// What the two matrix products share: y = activation(main x + bias) * (factor x + bias) + addend, where x may
+// What the matrix products share: y = activation(main x + bias) * (factor x + bias) + addend, where x may
 // first pass an RMS norm. The norm's gain is the same for a whole row, so it is applied after the sum.
 #include "activation.glsl"
 #include "gain.glsl"

@@ -5,6 +5,7 @@
 #include "batch.glsl"
 #include "cache.glsl"
 #include "gain.glsl"
+#include "halves.glsl"
 #include "turn.glsl"
 
 layout(binding = 1) readonly buffer V { float v[]; };
@@ -46,25 +47,19 @@ vec2 element(uint i) {
   return vec2(turned(key, i), value);
 }
 
-// To the nearest half, ties to even. packHalf2x16 may round as it likes.
-vec2 rounded(vec2 values) {
-  const uvec2 bits = floatBitsToUint(values);
-  return uintBitsToFloat(bits + 0xFFF + (bits >> 13 & 1) & 0xFFFFE000u);
-}
-
 void main() {
   const uint thread = gl_LocalInvocationIndex;
   const uint row = gl_WorkGroupID.x;
   key = Head(row * stride + gl_WorkGroupID.y * head_size, row * angles_stride, pair_count, has_norm, 1);
   if (has_norm || has_value_norm) measure();
 
-  uvec2 exponents = uvec2(27);
+  uvec2 exponents = uvec2(0);
   for (uint i = thread; i < head_size; i += THREADS) {
-    exponents = max(exponents, floatBitsToUint(element(i)) >> 23 & 255);
+    exponents = max(exponents, exponents_of(element(i)));
   }
   exponents = uvec2(workgroup_max(vec4(exponents, 0, 0)).xy);
   const bvec2 finite = lessThan(exponents, uvec2(255));
-  const vec2 inverses = uintBitsToFloat(268 - exponents << 23);
+  const vec2 inverses = gains_for(exponents);
 
   const uint at = rows_at + row * ROW_WORDS;
   const uint slot = position_of(at) % PAGE_TOKENS;
@@ -79,7 +74,6 @@ void main() {
         finite.y ? packHalf2x16(vec2(even.y, odd.y)) : 0;
   }
   if (thread < 2) {
-    cache[place.bank].words[place.start + SCALES_AT + thread * PAGE_TOKENS + slot] =
-        finite[thread] ? exponents[thread] - 14 << 23 : 0x7FC00000;
+    cache[place.bank].words[place.start + SCALES_AT + thread * PAGE_TOKENS + slot] = scale_bits_for(exponents[thread]);
   }
 }

@@ -18,12 +18,14 @@ float unturned(Head head, uint i) {
   return value;
 }
 
+// No branch depends on `i`, so that the loads of several calls overlap.
 float turned(Head head, uint i) {
   const uint count = head.pair_count;
   const float own = unturned(head, i);
-  if (i >= 2 * count) return own;
-  const uint pair = i < count ? i : i - count;
+  if (count == 0) return own;
+  const uint pair = min(i < count ? i : i - count, count - 1);
   const float other = unturned(head, i < count ? i + count : pair);
-  precise float result = own * angles[head.table + pair] + (i < count ? -other : other) * angles[head.table + count + pair];
-  return result;
+  const vec2 turn = vec2(angles[head.table + pair], angles[head.table + count + pair]);
+  precise float result = own * turn.x + (i < count ? -other : other) * turn.y;
+  return i < 2 * count ? result : own;
 }

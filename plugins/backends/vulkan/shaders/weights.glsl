@@ -40,52 +40,71 @@ vec4 floats_of(uvec2 words) {
   return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y));
 }
 
-// The scales of a slice's two halves, then what is added to them. `start` is the factor plane, in words.
-vec4 factors_of(uint start, uint slice_count, uint slice, uint row) {
+// One row's slice as it lies in memory, so that it can be loaded well before it is needed.
+struct Slice {
+  uvec4 low[8];
+  uvec2 high;
+  uint factors;
+  uint block;
+};
+
+// `panel` is where the panel starts, in units of 16 bytes.
+Slice load_slice(uint panel, uint slice_count, uint slice, uint row) {
   const uint index = slice * PANEL_ROWS + row;
-  if (FACTORS == SCALE_AND_MINIMUM) {
-    const uint word = weights4[start + index];
-    return vec2(exact_half(word), exact_half(word >> 16)).xxyy;
+  Slice raw;
+  [[unroll]] for (uint i = 0; i < 8; ++i) {
+    raw.low[i] = uvec4(0);
+    if (i < LOW_BITS / 4) raw.low[i] = weights16[panel + (slice * (LOW_BITS / 4) + i) * PANEL_ROWS + row];
   }
-  const uint own = weights4[start + index / 2] >> index % 2 * 16;
+  if (LOW_BITS == 2) raw.low[0].xy = weights8[panel * 2 + index];
+
+  const uint high_plane = panel + slice_count * LOW_BITS * 2;
+  raw.high = uvec2(0);
+  if (HIGH_BITS == 1) raw.high.x = weights4[high_plane * 4 + index];
+  if (HIGH_BITS == 2) raw.high = weights8[high_plane * 2 + index];
+
+  const uint factor_plane = (high_plane + slice_count * HIGH_BITS * 2) * 4;
+  raw.factors = 0;
+  raw.block = 0;
+  if (FACTORS != 0) raw.factors = weights4[factor_plane + (FACTORS == SCALE_AND_MINIMUM ? index : index / 2)];
+  if (FACTORS >= GROUP_OF_32) {
+    raw.block = weights4[factor_plane + slice_count * PANEL_ROWS / 2 + slice / 8 * PANEL_ROWS + row];
+  }
+  return raw;
+}
+
+// The power of two that brings a row into the range of f16. `end` is where the next panel starts.
+float weight_gain(uint end, uint row) { return uintBitsToFloat(weights4[end * 4 - PANEL_ROWS + row]); }
+
+// The scales of a slice's two halves, then what is added to them.
+vec4 factors_of(Slice raw, uint row) {
+  if (FACTORS == SCALE_AND_MINIMUM) return vec2(exact_half(raw.factors), exact_half(raw.factors >> 16)).xxyy;
+  const uint own = raw.factors >> row % 2 * 16;
   if (FACTORS == SCALE) return vec2(exact_half(own), 0).xxyy;
 
-  const uint block = weights4[start + slice_count * PANEL_ROWS / 2 + slice / 8 * PANEL_ROWS + row];
-  const vec4 outer = vec2(exact_half(block), -exact_half(block >> 16)).xxyy;
+  const vec4 outer = vec2(exact_half(raw.block), -exact_half(raw.block >> 16)).xxyy;
   if (FACTORS == GROUP_OF_32) return outer * vec4(bytes_of(own).xxyy);
   if (FACTORS == NIBBLE_GROUPS_OF_16) return outer * vec4(uvec4(own) >> uvec4(0, 8, 4, 12) & 15);
   return vec4(outer.xy * vec2(ivec2(own << 24, own << 16) >> 24), 0, 0);
 }
 
-// The 32 values of one row's slice. `panel` is where the panel starts, in units of 16 bytes.
-void decode(uint panel, uint slice_count, uint slice, uint row, out vec4 values[8]) {
-  const uint index = slice * PANEL_ROWS + row;
-  uvec4 low[8];
-  [[unroll]] for (uint i = 0; i < 8; ++i) {
-    low[i] = uvec4(0);
-    if (i < LOW_BITS / 4) low[i] = weights16[panel + (slice * (LOW_BITS / 4) + i) * PANEL_ROWS + row];
-  }
+// The 32 values, times `gain`.
+void decode(Slice raw, uint row, float gain, out vec4 values[8]) {
   if (LOW_BITS >= 16) {
     [[unroll]] for (uint i = 0; i < 8; ++i) {
-      values[i] = LOW_BITS == 32 ? uintBitsToFloat(low[i]) : floats_of(i % 2 == 0 ? low[i / 2].xy : low[i / 2].zw);
+      const uvec4 pair = raw.low[i / 2];
+      values[i] = gain * (LOW_BITS == 32 ? uintBitsToFloat(raw.low[i]) : floats_of(i % 2 == 0 ? pair.xy : pair.zw));
     }
     return;
   }
-  if (LOW_BITS == 2) low[0].xy = weights8[panel * 2 + index];
-
-  const uint high_plane = panel + slice_count * LOW_BITS * 2;
-  uvec2 high = uvec2(0);
-  if (HIGH_BITS == 1) high.x = weights4[high_plane * 4 + index];
-  if (HIGH_BITS == 2) high = weights8[high_plane * 2 + index];
-
-  vec4 factors = factors_of((high_plane + slice_count * HIGH_BITS * 2) * 4, slice_count, slice, row);
+  vec4 factors = gain * factors_of(raw, row);
   factors.zw -= factors.xy * float(OFFSET);
   [[unroll]] for (uint i = 0; i < 8; ++i) {
-    uint quad = low[i / 4][i % 4];
-    if (LOW_BITS == 4) quad = low[0][i % 4] >> i / 4 * 4 & 0x0F0F0F0F;
-    if (LOW_BITS == 2) quad = low[0][i / 4] >> i % 4 * 2 & 0x03030303;
-    if (HIGH_BITS == 1) quad |= (high.x >> i & 0x01010101) << LOW_BITS;
-    if (HIGH_BITS == 2) quad |= (high[i / 4] >> i % 4 * 2 & 0x03030303) << LOW_BITS;
+    uint quad = raw.low[i / 4][i % 4];
+    if (LOW_BITS == 4) quad = raw.low[0][i % 4] >> i / 4 * 4 & 0x0F0F0F0F;
+    if (LOW_BITS == 2) quad = raw.low[0][i / 4] >> i % 4 * 2 & 0x03030303;
+    if (HIGH_BITS == 1) quad |= (raw.high.x >> i & 0x01010101) << LOW_BITS;
+    if (HIGH_BITS == 2) quad |= (raw.high[i / 4] >> i % 4 * 2 & 0x03030303) << LOW_BITS;
     const uvec4 codes = bytes_of(quad);
     const vec4 levels = CODING == TABLE
         ? vec4(level_of(codes.x), level_of(codes.y), level_of(codes.z), level_of(codes.w)) - 128

@@ -1,5 +1,6 @@
 // How the Vulkan backend joins the suite: always under the validation layer, where any message ends the test.
-#include <dlfcn.h>
+#include <gmock/gmock.h>
+#include <link.h>
 
 #include <cstdlib>
 
@@ -13,9 +14,14 @@ struct Setup {
   std::string name;
   uint32_t subgroup_size;  // Of lavapipe. Zero is a real GPU.
   std::string range_bytes;
+  bool has_matrices = false;
 };
 
-const Setup kSetups[] = {{"subgroup8", 8, ""}, {"subgroup4_small_buffers", 4, "262144"}, {"gpu", 0, ""}};
+const Setup kSetups[] = {{"subgroup8", 8, ""},
+                         {"subgroup4_small_buffers", 4, "262144"},
+                         {"matrices", 8, "", true},
+                         {"gpu", 0, ""},
+                         {"gpu_matrices", 0, "", true}};
 
 std::vector<sdk::Device> devices() {
   for (const core::PluginManifest* plugin : registry().of_kind("backend")) {
@@ -34,6 +40,7 @@ std::string prepare(const Setup& setup) {
   set("VK_LAYER_SETTINGS_PATH", APRHOST_VULKAN_TESTS "/vk_layer_settings.txt");
   set("XDG_CACHE_HOME", build_directory() + "/tests/cache");
   set("APRHOST_VULKAN_RANGE_BYTES", setup.range_bytes);
+  set("APRHOST_VULKAN_MATRICES", setup.has_matrices ? "1" : "0");
   if (setup.subgroup_size == 0) {
     if (devices().at(0).kind != APRH_DEVICE_GPU) return "this machine has no GPU with Vulkan";
   } else {
@@ -41,18 +48,25 @@ std::string prepare(const Setup& setup) {
     set("LP_NATIVE_VECTOR_WIDTH", sdk::concat(32 * setup.subgroup_size));
     set("LP_NUM_THREADS", "1");
     const std::string description = devices().at(0).description;
-    EXPECT_TRUE(description.ends_with(sdk::concat("subgroups of ", setup.subgroup_size))) << description;
+    EXPECT_THAT(description, testing::HasSubstr(sdk::concat("subgroups of ", setup.subgroup_size)));
   }
-  EXPECT_NE(dlopen("libVkLayer_khronos_validation.so", RTLD_LAZY | RTLD_NOLOAD), nullptr)
-      << "the validation layer is not installed";
+  if (setup.has_matrices && !devices().at(0).description.ends_with("cooperative matrices"))
+    return "this device or build has no instructions for cooperative matrices";
+  const auto is_layer = [](dl_phdr_info* library, size_t, void*) -> int {
+    return std::string_view(library->dlpi_name).ends_with("libVkLayer_khronos_validation.so");
+  };
+  EXPECT_NE(dl_iterate_phdr(is_layer, nullptr), 0) << "the validation layer is not installed";
   return {};
 }
 
 std::vector<Target> targets() {
   std::vector<Target> all;
   for (const Setup& setup : kSetups) {
-    all.push_back(
-        {.backend = "vulkan", .reproducible = false, .prepare = [&setup] { return prepare(setup); }});
+    all.push_back({.backend = "vulkan",
+                   // An activation is rounded to the nearest f16, and a weight as the device likes.
+                   .product_error = setup.has_matrices ? 3 * 0x1p-11 : 0,
+                   .reproducible = false,
+                   .prepare = [&setup] { return prepare(setup); }});
   }
   return all;
 }

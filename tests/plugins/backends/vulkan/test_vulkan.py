@@ -26,7 +26,6 @@ class Vulkan:
             "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
             "VK_LAYER_SETTINGS_PATH": Path(__file__).parent / "vk_layer_settings.txt",
             "XDG_CACHE_HOME": self.folder / "cache",
-            "MESA_SHADER_CACHE_DIR": self.build / "tests" / "cache",
         }
         if mock is not None:
             environment |= {
@@ -205,7 +204,7 @@ def test_a_machine_without_vulkan_runs_on_the_cpu_and_says_why(vulkan, llama, tm
     settings, reason = {
         "loader": ({"LD_LIBRARY_PATH": tmp_path}, "no Vulkan loader"),
         "driver": (
-            {"VK_ICD_FILENAMES": tmp_path / "none.json", "VK_INSTANCE_LAYERS": ""},
+            {"VK_DRIVER_FILES": tmp_path / "none.json", "VK_INSTANCE_LAYERS": ""},
             "no Vulkan driver",
         ),
         "version": ({"mock": "old"}, "it lacks Vulkan 1.2"),
@@ -219,6 +218,20 @@ def test_a_machine_without_vulkan_runs_on_the_cpu_and_says_why(vulkan, llama, tm
 def test_a_bad_setting_is_named(vulkan, llama, value):
     errors = vulkan.run(llama, "--backend", "vulkan", status=9, APRHOST_VULKAN_MEMORY_BYTES=value).stderr
     assert f"APRHOST_VULKAN_MEMORY_BYTES is '{value}'" in errors
+
+
+def test_a_bad_switch_is_named(vulkan, llama):
+    errors = vulkan.run(llama, "--backend", "vulkan", status=9, APRHOST_VULKAN_MATRICES="no").stderr
+    assert "APRHOST_VULKAN_MATRICES is 'no'; expected 0 or 1" in errors
+
+
+def test_a_prompt_in_cooperative_matrices_agrees_with_transformers(vulkan, seeded):
+    if "cooperative matrices" not in vulkan("plugins", APRHOST_VULKAN_MATRICES=1).stdout:
+        pytest.skip("this lavapipe or build has no instructions for cooperative matrices")
+    model = seeded("qwen2")
+    rounded, plain = (vulkan.trace(model.folder, IDS[:70], APRHOST_VULKAN_MATRICES=on) for on in (1, 0))
+    assert logits.mean_kl(logits.oracle(model.model, IDS[:70]), rounded) < logits.FLOAT_KL_BOUND
+    assert not np.array_equal(rounded, plain)
 
 
 def test_the_pipeline_cache_is_kept_and_no_fault_of_it_matters(vulkan, llama, tmp_path):

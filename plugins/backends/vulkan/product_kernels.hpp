@@ -25,17 +25,38 @@ class ProductKernels {
     uint32_t rows;
     uint32_t panels;
     uint32_t most_batch_rows;
+    bool takes_halves = false;  // Its x comes from a Rounder.
   };
 
   ProductKernels(const Matrix& matrix, Workshop& workshop);
 
-  // Reproducible results get the same one for any number of rows.
+  // Reproducible results get the same one for any number of rows. For experts, its `rows` depend on nothing
+  // but `count`.
   const Kernel& for_rows(uint32_t count) const {
     return *std::ranges::lower_bound(kernels_, count, {}, &Kernel::most_batch_rows);
   }
 
  private:
+  void add_for_rows(const Matrix& matrix, uint32_t rows, uint32_t most, Workshop& workshop);
+  void add_for_halves(const Matrix& matrix, const MatrixShape& shape, Workshop& workshop);
+
   std::vector<Kernel> kernels_;
+};
+
+// Rounds rows to f16, after an RMS norm unless that is null.
+class Rounder {
+ public:
+  Rounder(uint32_t most_rows, uint32_t depth, const sdk::Node* rms_norm, Workshop& workshop);
+
+  // The result is good until the next call of any Rounder.
+  Value record(const Pass& pass, const Value& x, uint32_t first, uint32_t count) const;
+
+ private:
+  uint32_t depth_;
+  const sdk::Node* rms_norm_;
+  const Pipeline* pipeline_ = nullptr;
+  Region norm_scale_;
+  Value halves_;
 };
 
 }  // namespace aprhost::vulkan
