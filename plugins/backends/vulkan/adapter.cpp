@@ -109,9 +109,8 @@ void apply_settings(Adapter& adapter) {
   adapter.memory_cap_bytes = setting("APRHOST_VULKAN_MEMORY_BYTES", UINT64_MAX);
   adapter.timeout_ms =
       std::min<uint64_t>(setting("APRHOST_VULKAN_TIMEOUT_MS", adapter.timeout_ms), UINT32_MAX);
-  // A software device is no faster with matrices.
-  if (is_switched_on("APRHOST_VULKAN_MATRICES", adapter.listing.kind == APRH_DEVICE_GPU))
-    adapter.matrices = find_matrix_shape(adapter.handle);
+  const std::optional<MatrixShape> shape = find_matrix_shape(adapter.handle);
+  if (is_switched_on("APRHOST_VULKAN_MATRICES", shape && shape->is_default)) adapter.matrices = shape;
   if (adapter.matrices) adapter.listing.description += ", cooperative matrices";
 }
 

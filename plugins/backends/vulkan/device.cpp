@@ -141,17 +141,21 @@ void Device::run(std::span<const VkCommandBuffer> parts) {
     result = vk().QueueSubmit(queue_, 1, &submit, is_last ? fence : VK_NULL_HANDLE);
     if (result == VK_SUCCESS) ++sent;
   }
-  if (result == VK_SUCCESS) result = wait(std::min<uint64_t>(adapter_.timeout_ms * sent, UINT32_MAX));
+  const uint64_t timeout_ms = std::min<uint64_t>(adapter_.timeout_ms * sent, UINT32_MAX);
+  if (result == VK_SUCCESS) {
+    result = wait(timeout_ms);
+  } else if (sent != 0) {
+    vk().QueueSubmit(queue_, 0, nullptr, fence);  // So that is_idle learns when the earlier parts end.
+  }
   if (sent != 0 && result != VK_SUCCESS && result != VK_ERROR_DEVICE_LOST) state_ = State::kLate;
   if (result == VK_SUCCESS) {
     if (std::memcmp(receipt_.mapped + sizeof serial_, &serial_, sizeof serial_) == 0) return;
     result = VK_ERROR_DEVICE_LOST;
   }
-  failure_ =
-      sdk::concat("vulkan:", adapter_.listing.name, ": ",
-                  result == VK_TIMEOUT ? sdk::concat("the device did not finish within ", adapter_.timeout_ms,
-                                                     " ms (APRHOST_VULKAN_TIMEOUT_MS)")
-                                       : std::string(describe(result)));
+  failure_ = sdk::concat("vulkan:", adapter_.listing.name, ": ",
+                         result == VK_TIMEOUT ? sdk::concat("the device did not finish within ", timeout_ms,
+                                                            " ms (APRHOST_VULKAN_TIMEOUT_MS)")
+                                              : std::string(describe(result)));
   has_failed_ = true;
   sdk::fail(Status::kInferenceFailed, failure_);
 }

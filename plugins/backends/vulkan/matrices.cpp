@@ -21,7 +21,8 @@ struct Features {
   VkPhysicalDeviceVulkan12Features core = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
                                            .pNext = &subgroups,
                                            .shaderFloat16 = VK_TRUE,
-                                           .vulkanMemoryModel = VK_TRUE};
+                                           .vulkanMemoryModel = VK_TRUE,
+                                           .vulkanMemoryModelDeviceScope = VK_TRUE};
 };
 
 bool has_features(VkPhysicalDevice handle) {
@@ -31,7 +32,8 @@ bool has_features(VkPhysicalDevice handle) {
   VkPhysicalDeviceFeatures2 chain = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &has.core};
   vk().GetPhysicalDeviceFeatures2(handle, &chain);
   return has.matrices.cooperativeMatrix && has.subgroups.subgroupSizeControl &&
-         has.subgroups.computeFullSubgroups && has.core.shaderFloat16 && has.core.vulkanMemoryModel;
+         has.subgroups.computeFullSubgroups && has.core.shaderFloat16 && has.core.vulkanMemoryModel &&
+         has.core.vulkanMemoryModelDeviceScope;
 }
 
 bool is_usable(const VkCooperativeMatrixPropertiesKHR& shape, uint32_t subgroup_size) {
@@ -42,13 +44,21 @@ bool is_usable(const VkCooperativeMatrixPropertiesKHR& shape, uint32_t subgroup_
          fits(shape.NSize) && fits(shape.KSize) && shape.NSize <= subgroup_size;
 }
 
+// AMD's own drivers offer matrices also on GPUs that have no units for them, and llama.cpp reports that
+// Intel's GPUs before Xe2, whose subgroups go down to 8, are slower with them.
+bool is_default(VkDriverId driver, uint32_t least_subgroup_size) {
+  if (driver == VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA) return least_subgroup_size >= 16;
+  return driver == VK_DRIVER_ID_NVIDIA_PROPRIETARY || driver == VK_DRIVER_ID_MESA_RADV;
+}
+
 }  // namespace
 
 std::optional<MatrixShape> find_matrix_shape(VkPhysicalDevice handle) {
   if (!has_features(handle)) return std::nullopt;
   VkPhysicalDeviceSubgroupSizeControlProperties sizes = {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
-  VkPhysicalDeviceProperties2 chain = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &sizes};
+  VkPhysicalDeviceDriverProperties driver = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES, &sizes};
+  VkPhysicalDeviceProperties2 chain = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &driver};
   vk().GetPhysicalDeviceProperties2(handle, &chain);
   const uint32_t subgroup_size = std::clamp(32U, sizes.minSubgroupSize, sizes.maxSubgroupSize);
   const VkPhysicalDeviceLimits& limits = chain.properties.limits;
@@ -70,7 +80,8 @@ std::optional<MatrixShape> find_matrix_shape(VkPhysicalDevice handle) {
   for (const VkCooperativeMatrixPropertiesKHR& shape : shapes) {
     if (is_usable(shape, subgroup_size) &&
         (!best || shape.MSize * shape.NSize * shape.KSize > best->m * best->n * best->k))
-      best = {shape.MSize, shape.NSize, shape.KSize, subgroup_size};
+      best = {shape.MSize, shape.NSize, shape.KSize, subgroup_size,
+              is_default(driver.driverID, sizes.minSubgroupSize)};
   }
   return best;
 }

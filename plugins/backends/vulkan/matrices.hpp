@@ -11,6 +11,7 @@ namespace aprhost::vulkan {
 struct MatrixShape {
   uint32_t m, n, k;
   uint32_t subgroup_size;
+  bool is_default;  // Whether this driver is expected to be faster with them.
 };
 
 // The best that the device has and shaders/multiply_halves.comp can use. None if the plugin was built with

@@ -8,6 +8,7 @@
 //   skipped N    submission N signals its fence and does nothing else
 //   late N       the first wait for submission N times out
 //   full N       allocation N fails
+//   refused N    submission N finds no memory
 //
 // At exit it prints its counts on stderr.
 #define VK_NO_PROTOTYPES
@@ -156,6 +157,7 @@ void barrier(VkCommandBuffer commands, VkPipelineStageFlags from, VkPipelineStag
 
 VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo* infos, VkFence fence) {
   if (is("lost", ++counts.submissions)) return VK_ERROR_DEVICE_LOST;
+  if (is("refused", counts.submissions)) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
   return real<submit>(queue, is("skipped", counts.submissions) ? 0 : count, infos, fence);
 }
 

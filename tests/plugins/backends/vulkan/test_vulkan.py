@@ -198,6 +198,15 @@ def test_a_fault_of_the_device_is_an_error_and_frees_it(vulkan, llama, fault, st
     assert mock_counts(result)["devices"] == 0
 
 
+def test_a_prompt_that_fails_halfway_frees_the_device(vulkan, llama, tmp_path):
+    command = ["trace", llama, "--ids", "-", "--logits", tmp_path / "out.npy", "--backend", "vulkan"]
+    ids = json.dumps(IDS[:40])
+    last = mock_counts(vulkan(*command, stdin=ids, mock=""))["submissions"]
+    result = vulkan(*command, stdin=ids, mock=f"refused {last - 1}", status=8)
+    assert "out of device memory" in result.stderr
+    assert mock_counts(result)["devices"] == 0
+
+
 @pytest.mark.parametrize("missing", ["loader", "driver", "version"])
 def test_a_machine_without_vulkan_runs_on_the_cpu_and_says_why(vulkan, llama, tmp_path, missing):
     (tmp_path / "libvulkan.so.1").touch()
