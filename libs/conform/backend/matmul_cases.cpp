@@ -126,8 +126,8 @@ void matmul_handles_deep_and_wide_matrices(Trial& t) {
   }
   for (const size_t rows : {1, 2, 7}) {
     for (const char* type : {"f16", "q4_k"})
-      expect_product(t, random.tensor({rows, 8960}, ternary(random, rows, 8960)),
-                     random.matrix(type, 18, 8960), true);
+      expect_product(t, random.tensor({rows, 7936}, ternary(random, rows, 7936)),
+                     random.matrix(type, 18, 7936), true);
   }
   expect_product(t, random.tensor({130, 96}), random.matrix("q8_0", 8200, 96), false);
   expect_product(t, random.tensor({2, 32}, ternary(random, 2, 32)), random.matrix("q4_0", 50257, 32), true);
