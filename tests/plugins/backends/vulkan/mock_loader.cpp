@@ -68,6 +68,7 @@ void properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* out) {
   if (!is("gpu")) return;
   out->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   out->limits.maxComputeSharedMemorySize = 16384;
+  out->limits.maxPerStageDescriptorStorageBuffers = 32;
   std::fill_n(out->limits.maxComputeWorkGroupCount, 3, kMostGroups);
 }
 

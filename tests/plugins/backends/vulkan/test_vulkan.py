@@ -131,7 +131,7 @@ def test_a_cache_in_several_banks_moves_both_ways(aprhost, vulkan, llama, tmp_pa
 )
 def test_what_cannot_be_split_is_refused_when_compiling(vulkan, llama, range_bytes, message):
     command = ["bench", llama, "--backend", "vulkan", "--parallel", 1 if range_bytes == 1000 else 8]
-    assert message in vulkan(*command, status=9, APRHOST_VULKAN_RANGE_BYTES=range_bytes).stderr
+    assert message in vulkan(*command, status=9, mock="gpu", APRHOST_VULKAN_RANGE_BYTES=range_bytes).stderr
 
 
 @pytest.mark.parametrize(
