@@ -234,9 +234,27 @@ def test_a_bad_switch_is_named(vulkan, llama):
     assert "APRHOST_VULKAN_MATRICES is 'no'; expected 0 or 1" in errors
 
 
-def test_a_prompt_in_cooperative_matrices_agrees_with_transformers(vulkan, seeded):
+@pytest.fixture
+def needs_matrices(vulkan):
     if "cooperative matrices" not in vulkan("plugins", APRHOST_VULKAN_MATRICES=1).stdout:
         pytest.skip("this lavapipe or build has no instructions for cooperative matrices")
+
+
+@pytest.mark.heavy
+def test_large_tiles_of_matrices_agree_with_reference(aprhost, vulkan, needs_matrices, monkeypatch, tmp_path):
+    """They take a wide matrix, and more shared memory than the validation layer lets lavapipe have."""
+    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[4] / "bench" / "gpu_check")
+    import shapes
+
+    monkeypatch.setitem(shapes.SHAPES, "wide", shapes.Shape("qwen2", 2, 256, 8192, 4, 2, VOCABULARY))
+    model = shapes.write(tmp_path, "wide", "q4_k_m")
+    expected = logits.trace(aprhost, model, IDS[:70], "--backend", "reference")
+    actual = vulkan.trace(model, IDS[:70], mock="roomy", VK_INSTANCE_LAYERS="", APRHOST_VULKAN_MATRICES=1)
+    # Ten times the 2^-11 by which f16 rounds. With random weights a KL divergence would hide a fault.
+    assert (np.linalg.norm(actual - expected, axis=1) < 5e-3 * np.linalg.norm(expected, axis=1)).all()
+
+
+def test_a_prompt_in_cooperative_matrices_agrees_with_transformers(vulkan, needs_matrices, seeded):
     model = seeded("qwen2")
     rounded, plain = (vulkan.trace(model.folder, IDS[:70], APRHOST_VULKAN_MATRICES=on) for on in (1, 0))
     assert logits.mean_kl(logits.oracle(model.model, IDS[:70]), rounded) < logits.FLOAT_KL_BOUND
