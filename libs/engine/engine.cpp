@@ -1,7 +1,7 @@
 #include "libs/engine/engine.hpp"
 
 #include <algorithm>
-#include <chrono>
+#include <cmath>
 #include <utility>
 
 namespace aprhost::engine {
@@ -23,8 +23,8 @@ void require_room(size_t prompt_tokens, size_t context_tokens) {
   }
 }
 
-Engine::Engine(std::unique_ptr<core::Program> program, std::unique_ptr<Drafter> drafter)
-    : program_(std::move(program)), cache_(*program_), drafter_(std::move(drafter)) {}
+Engine::Engine(std::unique_ptr<core::Program> program, std::unique_ptr<Drafter> drafter, Clock now)
+    : program_(std::move(program)), cache_(*program_), drafter_(std::move(drafter)), now_(std::move(now)) {}
 
 Engine::RequestId Engine::submit(Request request) {
   require_room(request.prompt.size(), program_->limits().max_positions);
@@ -59,18 +59,17 @@ bool Engine::step() {
     drafter_request_ = first.id;
     drafter_->start(first.sequence.tokens);
   }
-  const auto start = std::chrono::steady_clock::now();
+  const bool asks = may_draft && budget_.allows_a_draft();
+  const auto start = now_();
   draft_.clear();
-  const bool drafted = may_draft && budget_.allows_a_draft() && propose(first);
-  const auto proposed = std::chrono::steady_clock::now();
+  const bool drafted = asks && propose(first);
+  const auto proposed = now_();
   try {
     run_batch();
-    failed_steps_ = 0;
   } catch (const sdk::Error& error) {
-    ++failed_steps_;
     for (Job* job : std::exchange(scheduled_, {})) abandon(*job, error);
   }
-  const auto end = std::chrono::steady_clock::now();
+  const auto end = now_();
 
   size_t output = 0;
   size_t token_count = 0;
@@ -85,11 +84,13 @@ bool Engine::step() {
       if (job->sequence.cached_count == job->checkpoint) cache_.keep(cache_.share(job->sequence));
     }
   }
+  const bool failed = scheduled_.empty() || (std::ranges::all_of(scheduled_, &Job::has_failed) && gave_nan());
+  failed_steps_ = failed ? failed_steps_ + 1 : 0;
   running_.remove_if([](const Job& job) { return job.has_ended; });
 
   using Seconds = std::chrono::duration<double>;
   if (may_draft && !drafted) budget_.record_plain(Seconds(end - proposed).count());
-  if (may_draft)
+  if (asks)
     budget_.record_draft(Seconds((drafted ? end : proposed) - start).count(), drafted ? token_count : 0);
   return true;
 }
@@ -201,6 +202,13 @@ void Engine::run_batch() {
   }
 }
 
+bool Engine::gave_nan() const {
+  const auto is_nan = [](float logit) { return std::isnan(logit); };
+  if (top_count_ != 0) return std::ranges::any_of(top_, is_nan, &aprh_candidate::logit);
+  return std::ranges::any_of(std::span(logits_).first(batch_.output_count() * program_->vocabulary_size()),
+                             is_nan);
+}
+
 std::span<float> Engine::logits_of(size_t output) {
   const size_t vocabulary = program_->vocabulary_size();
   return std::span(logits_).subspan(output * vocabulary, vocabulary);
@@ -290,7 +298,7 @@ void Engine::finish(Job& job, Finish finish, bool keeps_cache) {
 void Engine::abandon(Job& job, const sdk::Error& error) {
   if (!job.request.on_error) throw sdk::Error(error);
   cache_.release(job.sequence);
-  job.has_ended = true;
+  job.has_ended = job.has_failed = true;
   job.request.on_error(error);
 }
 

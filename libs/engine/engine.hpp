@@ -1,6 +1,7 @@
 // Steps many sequences through one program. Every command that generates goes through it.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <list>
 #include <memory>
@@ -58,7 +59,9 @@ struct Load {
   size_t running_pages;  // Counted once for each running request that holds them.
   size_t held_pages;     // By running requests, or for prompts that begin like ended ones.
   size_t page_count;
-  size_t failed_steps;  // In a row, since the last step or swap that succeeded.
+  // In a row, since the last step or swap that succeeded. One fails if the backend throws, or if it gives NaN
+  // and no request of the step survives.
+  size_t failed_steps;
 };
 
 // Throws kInferenceFailed, with both numbers, unless the context holds the prompt and one more token.
@@ -68,10 +71,12 @@ void require_room(size_t prompt_tokens, size_t context_tokens);
 class Engine {
  public:
   using RequestId = uint64_t;
+  using Clock = std::function<std::chrono::steady_clock::time_point()>;
 
-  // `program` comes from engine::compile. A drafter works while only one sequence
-  // runs, and needs room for kMaxDraftTokens + 1 outputs.
-  explicit Engine(std::unique_ptr<core::Program> program, std::unique_ptr<Drafter> drafter = nullptr);
+  // `program` comes from engine::compile. A drafter works while only one sequence runs, and needs room for
+  // kMaxDraftTokens + 1 outputs. The times that `now` gives decide when it is asked.
+  explicit Engine(std::unique_ptr<core::Program> program, std::unique_ptr<Drafter> drafter = nullptr,
+                  Clock now = std::chrono::steady_clock::now);
 
   // Requests start in order, as many at once as the program has sequences. Throws for a prompt that does not
   // fit, or a token outside the vocabulary.
@@ -101,6 +106,7 @@ class Engine {
     size_t row_count = 0;   // In the current step, without the draft.
     size_t checkpoint = 0;  // A length at which to leave a copy of the sequence in the cache, or zero.
     bool has_ended = false;
+    bool has_failed = false;
 
     size_t pending_count() const { return sequence.tokens.size() - sequence.cached_count; }
     bool wants_logits() const { return row_count == pending_count(); }
@@ -116,6 +122,7 @@ class Engine {
   size_t prepare_prompt(Job& job);
   bool propose(Job& job);
   void run_batch();
+  bool gave_nan() const;
   std::span<float> logits_of(size_t output);
   bool score_prompt(Job& job, size_t first_output);
   void report(const Request& request, int32_t token) const;
@@ -135,6 +142,7 @@ class Engine {
   std::unique_ptr<Drafter> drafter_;
   RequestId drafter_request_ = 0;  // Whose sequence the drafter follows.
   DraftBudget budget_;
+  Clock now_;
 
   // The current step.
   std::vector<Job*> scheduled_;

@@ -97,6 +97,11 @@ class ScriptedDrafter : public Drafter {
   Tokens script_;
 };
 
+// Each reading is a second after the last, so a step with a guess takes twice as long as a plain one.
+Engine::Clock ticking() {
+  return [now = std::chrono::steady_clock::time_point()]() mutable { return now += std::chrono::seconds(1); };
+}
+
 class EngineOn : public testing::TestWithParam<std::tuple<std::string, Memory>> {
  protected:
   static Memory memory() { return std::get<1>(GetParam()); }
@@ -390,17 +395,28 @@ TEST_P(EngineOn, DraftsNeverChangeTheReply) {
     Tokens script = request.prompt;
     script.insert(script.end(), expected.begin(), expected.end());
 
-    Engine scripted(program(wide), std::make_unique<ScriptedDrafter>(script));
+    Engine scripted(program(wide), std::make_unique<ScriptedDrafter>(script), ticking());
     const Reply reply = run(scripted, request);
     EXPECT_EQ(reply.tokens, expected);
-    EXPECT_GT(reply.outcome->accepted_tokens, 0);
+    EXPECT_GT(reply.outcome->accepted_tokens, expected.size() * 3 / 4);
     EXPECT_GT(reply.outcome->drafted_tokens, reply.outcome->accepted_tokens);
 
-    Engine looking_up(program(wide), lookup_drafter());
+    Engine looking_up(program(wide), lookup_drafter(), ticking());
     EXPECT_EQ(run(looking_up, request).tokens, expected);
-    Engine with_model(program(wide), model_drafter(program({120}, 2), kVocabulary - 5));
+    Engine with_model(program(wide), model_drafter(program({120}, 2), kVocabulary - 5), ticking());
     EXPECT_EQ(run(with_model, request).tokens, expected);
   }
+}
+
+TEST_P(EngineOn, WrongGuessesAreTriedOnceInFiftySteps) {
+  const Request request{.prompt = random_tokens(10, 1), .max_tokens = 130};
+  Tokens script = request.prompt;
+  for (const int32_t token : alone(request).tokens) script.push_back(token + 1);
+  Engine engine(program({.context_tokens = 150, .outputs_per_sequence = 2}),
+                std::make_unique<ScriptedDrafter>(script), ticking());
+  const Outcome outcome = *run(engine, request).outcome;
+  EXPECT_EQ(outcome.accepted_tokens, 0);
+  EXPECT_EQ(outcome.drafted_tokens, 3);
 }
 
 TEST_P(EngineOn, AModelDraftsItsOwnGreedyReply) {
@@ -461,6 +477,31 @@ TEST(LookupDrafter, ContinuesTheLongestEarlierMatch) {
   EXPECT_EQ(look_up({1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 2, 3, 4, 30, 1, 2, 3, 4}, 8), Tokens({5, 6, 7, 8, 9}));
   EXPECT_EQ(look_up({1, 2, 3, 4, 5, 6, 1, 2, 3}, 2), Tokens({4, 5}));
   EXPECT_EQ(look_up({1, 2, 1, 2, 1, 2, 1}, 8), Tokens({2, 1, 2, 1, 2, 1}));
+}
+
+TEST(Engine, AStepHasFailedIfNansEndAllItsRequests) {
+  core::GraphBuilder g;
+  g.matmul(g.embed(sdk::Tensor::from_floats("table", {2, 1}, std::vector{NAN, 1.F})),
+           sdk::Tensor::from_floats("output", {2, 1}, std::vector{1.F, 2.F}));
+  Engine engine(compile(test::registry(), std::move(g).finish(), {"reference"},
+                        {.context_tokens = 8, .sequence_count = 2}));
+  const auto failed_steps_after = [&](const Tokens& prompts, const Sampling& sampling) {
+    for (const int32_t token : prompts) {
+      engine.submit({.prompt = {token},
+                     .max_tokens = 1,
+                     .sampling = sampling,
+                     .on_token = [](int32_t) { return true; },
+                     .on_finish = [](const Outcome&) {},
+                     .on_error = [](const sdk::Error&) {}});
+    }
+    drain(engine);
+    return engine.load().failed_steps;
+  };
+  EXPECT_EQ(failed_steps_after({0}, {}), 1);
+  EXPECT_EQ(failed_steps_after({0, 0}, {.repeat_penalty = 2}), 2);
+  EXPECT_EQ(failed_steps_after({0, 1}, {}), 0);
+  // This penalty makes an infinity, which is the request's own fault.
+  EXPECT_EQ(failed_steps_after({1}, {.repeat_penalty = 1e-40F}), 0);
 }
 
 // The time for 10,000 tokens, where a plain step takes 1 and a step with a draft takes 2.
