@@ -59,9 +59,12 @@ def hub_model():
     def download(repository, weights=True):
         patterns = ["*.json", "*.txt", "*.model", "*.jinja"] + ["model.safetensors"] * weights
         try:
-            return Path(
-                huggingface_hub.snapshot_download(repository, allow_patterns=patterns, ignore_patterns="*/*")
+            # Not snapshot_download, which asks for the list of a commit: a mirror may have only a branch's.
+            names = huggingface_hub.utils.filter_repo_objects(
+                huggingface_hub.list_repo_files(repository), allow_patterns=patterns, ignore_patterns="*/*"
             )
+            (folder,) = {Path(huggingface_hub.hf_hub_download(repository, name)).parent for name in names}
+            return folder
         except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
             # A 403 comes as the cause of the second, and so does a broken network, which must fail.
             response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
