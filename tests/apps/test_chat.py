@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import pexpect
 import pytest
@@ -10,6 +11,7 @@ import transformers
 from support.generation import greedy_reply
 from support.program import SANITIZERS
 from support.seeded import make_model, write_gguf
+from support.server import PATIENCE, eventually
 
 OPTIONS = ["-n", "6", "--ignore-eos", "-t", "1"]
 
@@ -106,8 +108,14 @@ class Terminal:
             | SANITIZERS
             | {"HOME": str(home), "XDG_STATE_HOME": "", "TERM": "xterm", "LC_ALL": "C"}
         )
+        # Ctrl-C discards the output that is on its way, which can cut a character in two.
         self.child = pexpect.spawn(
-            str(aprhost.path), list(map(str, arguments)), env=env, encoding="utf-8", timeout=600
+            str(aprhost.path),
+            list(map(str, arguments)),
+            env=env,
+            encoding="utf-8",
+            codec_errors="replace",
+            timeout=PATIENCE,
         )
         self.child.expect("Ctrl-D leaves")
         self.saved = home / "saved.json"
@@ -121,6 +129,13 @@ class Terminal:
     def type(self, keys, until):
         self.child.send(keys)
         self.child.expect(until)
+        self.wait()
+
+    def drop_line(self):
+        """The editor notices Ctrl-C only while it sleeps in a read, which starts after the last echo."""
+        status = Path(f"/proc/{self.child.pid}/status")
+        eventually(lambda: "State:\tS" in status.read_text())
+        self.child.sendintr()
         self.wait()
 
     def leave(self):
@@ -138,8 +153,7 @@ def test_a_terminal_has_editing_pasting_and_history(aprhost, model, tmp_path):
     terminal.type("one \\\r\ttwo\r", "was cut")
     terminal.child.send("dropped")
     terminal.child.expect("dropped")
-    terminal.child.sendintr()
-    terminal.wait()
+    terminal.drop_line()
     terminal.type("x" * 200 + "\r", "the context is full")
     terminal.type("/backend abacus\r", "error: ")
     assert said(terminal.leave()) == ["the fox é😀", "one \\\n\ttwo"]
@@ -153,9 +167,9 @@ def test_a_terminal_has_editing_pasting_and_history(aprhost, model, tmp_path):
 def test_ctrl_c_stops_the_reply_only(aprhost, tmp_path):
     path = tmp_path / "long.gguf"
     write_gguf(make_model("llama", max_position_embeddings=500000), path)
-    terminal = Terminal(
-        aprhost, tmp_path, "chat", path, "-n", 400000, "--context", 500000, "--ignore-eos", "-t", 1
-    )
+    options = ["-n", 400000, "--context", 500000, "--ignore-eos", "-t", 1]
+    # Wherever the first reply stops, the second must not get stuck on a token that has no text.
+    terminal = Terminal(aprhost, tmp_path, "chat", path, *options, "--temperature", 100, "--seed", 1)
     for _ in range(2):
         terminal.child.send("the fox\r")
         terminal.child.expect("the fox\r+\n(?s:.){20}")

@@ -1,7 +1,6 @@
 """The run command on seeded models, against transformers."""
 
 import json
-import os
 import pty
 import shutil
 import signal
@@ -11,6 +10,7 @@ import pytest
 import transformers
 from support.generation import greedy_reply
 from support.seeded import make_model, write_gguf
+from support.terminal import read_all
 
 PROMPT = "the lazy fox"
 
@@ -165,9 +165,7 @@ def test_control_characters_do_not_reach_a_terminal(aprhost, model):
     assert "\x1b" in aprhost(*options).stdout
     reader, writer = pty.openpty()
     subprocess.run([aprhost.path, *options], stdout=writer, check=True)
-    shown = os.read(reader, 4096)
-    os.close(reader)
-    os.close(writer)
+    shown = read_all(reader, writer)
     assert b"\\x" in shown
     assert b"\x1b" not in shown
 

@@ -113,6 +113,7 @@ def test_memory_does_not_grow_with_swaps(aprhost, seeded, other):
         timed = ["/usr/bin/time", "-f", "%M", *command, "--backend", "cpu", *options, *ping_pong(name, count)]
         return int(subprocess.run(timed, capture_output=True, check=True).stderr.split()[-1])
 
+    peak_kilobytes(20)  # Fills the caches of shaders, so that neither run below pays for compiling them.
     assert peak_kilobytes(100) - peak_kilobytes(20) < 15_000
 
 

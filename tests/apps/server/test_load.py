@@ -79,12 +79,20 @@ def test_64_clients_lose_no_accepted_request_and_memory_stays_flat(aprhost, seed
     assert max(memory[1:]) - memory[0] < 3
 
 
+@pytest.fixture
+def reserved_port():
+    """Bound but not listening: nginx can take it, and the system gives it to no other test."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
 @contextlib.contextmanager
-def nginx(folder, replicas):
+def nginx(folder, proxy_port, replicas):
     manual = (Path(__file__).parents[3] / "docs/server.md").read_text()
     (site,) = re.findall(r"```nginx\n(.*?)```", manual, re.DOTALL)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        proxy = Client(probe.getsockname()[1])
+    proxy = Client(proxy_port)
     ports = {"8000": proxy.port, "8081": replicas[0].port, "8082": replicas[1].port}
     assert sorted(re.findall(r"(?:server|listen) (\S+:\d+)", site)) == [f"127.0.0.1:{port}" for port in ports]
     site = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda match: str(ports[match[0]]), site)
@@ -104,7 +112,9 @@ def nginx(folder, replicas):
             process.terminate()
 
 
-def test_replicas_keep_conversations_together_and_survive_the_loss_of_one(aprhost, seeded, tmp_path):
+def test_replicas_keep_conversations_together_and_survive_the_loss_of_one(
+    aprhost, seeded, reserved_port, tmp_path
+):
     def ask(conversation, number):
         request, expected = make_request(random.Random(number))
         assert text_of(proxy(CHAT, request, {"X-Conversation": f"c{conversation}"}), request) == expected
@@ -123,7 +133,7 @@ def test_replicas_keep_conversations_together_and_survive_the_loss_of_one(aprhos
     with (
         Server(aprhost, model) as first,
         Server(aprhost, model) as second,
-        nginx(tmp_path, [first, second]) as proxy,
+        nginx(tmp_path, reserved_port, [first, second]) as proxy,
     ):
         for conversation in range(24):
             before = served()

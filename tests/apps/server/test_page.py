@@ -50,6 +50,12 @@ def texts(browser, selector):
     return browser.execute_script(script, selector)
 
 
+def open_page(browser, server):
+    """Until the page has connected, which clears any error that it shows."""
+    browser.get(server.url)
+    eventually(find(browser, "#backend").is_enabled)
+
+
 def ask(browser, question):
     """The figures below the reply, once it is complete."""
     find(browser, "#prompt").send_keys(question, Keys.ENTER)
@@ -83,7 +89,7 @@ def test_a_conversation_with_a_key_markup_and_a_swap(aprhost, browser, test_data
 
 def test_earlier_turns_are_sent_and_an_error_gives_the_question_back(aprhost, browser, greeter):
     with Server(aprhost, greeter, "--context", 64) as server:
-        browser.get(server.url)
+        open_page(browser, server)
         ask(browser, "one")
         ask(browser, "two")
         assert "context of 64" in find(browser, "#error").text
@@ -96,7 +102,7 @@ def test_earlier_turns_are_sent_and_an_error_gives_the_question_back(aprhost, br
 def test_stop_cancels_the_request(aprhost, browser, greeter):
     endless = {"prompt": "a", "ignore_eos": True, "max_tokens": CONTEXT, "n": 128}
     with Server(aprhost, greeter, "--parallel", 1, "--context", CONTEXT) as server:
-        browser.get(server.url)
+        open_page(browser, server)
         with contextlib.closing(server.start(COMPLETIONS, endless)):
             server.wait_for("aprhost_sequences_running", 1)
             find(browser, "#prompt").send_keys("one", Keys.ENTER)

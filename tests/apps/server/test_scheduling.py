@@ -7,7 +7,7 @@ import socket
 import pytest
 from support.abi import proxy
 from support.scripted import CONTEXT
-from support.server import CHAT, COMPLETIONS, HELLO, Answer, Server, eventually
+from support.server import CHAT, COMPLETIONS, HELLO, PATIENCE, Answer, Server, eventually
 
 # Millions of tokens: it ends only because its client leaves.
 ENDLESS = {"prompt": "a", "ignore_eos": True, "max_tokens": CONTEXT, "n": 128}
@@ -21,6 +21,7 @@ def wait_until_idle(server):
 
 @contextlib.contextmanager
 def occupied(server, request=ENDLESS):
+    wait_until_idle(server)  # An earlier reply can reach its client while the gauges still count it.
     with contextlib.closing(server.start(COMPLETIONS, request)) as connection:
         server.wait_for("aprhost_sequences_running", 1)
         yield connection
@@ -149,6 +150,7 @@ def test_health_is_not_ready_while_the_model_loads(aprhost, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent_hub:
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}", "HF_HOME": str(tmp_path)}
         env |= {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
+        env |= {"HF_HUB_ETAG_TIMEOUT": str(PATIENCE)}
         with Server(aprhost, "hf://org/model", env=env, until="listening", status=-signal.SIGTERM) as server:
             for answer in [server("/health"), server("/v1/models"), server.chat()]:
                 assert answer.error(503)["code"] == "loading"

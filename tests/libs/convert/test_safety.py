@@ -38,29 +38,42 @@ def large_model(path, mebibytes):
     return path
 
 
+def size_of(path):
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def stop_once_written(process, path, byte_count):
+    """Returns when the process stands still or has ended."""
+    while process.poll() is None and size_of(path) < byte_count:
+        time.sleep(0.001)
+    process.send_signal(signal.SIGSTOP)
+    if process.returncode is None:
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+
 @pytest.fixture
 def paused(aprhost, tmp_path):
-    """A conversion over an earlier output, stopped while it writes."""
-    output = tmp_path / "out/m.safetensors"
-    output.parent.mkdir()
-    output.write_text("earlier")
-    command = [
-        "convert",
-        large_model(tmp_path / "large.safetensors", 384),
-        output,
-        "--weights-only",
-        "--force",
-    ]
+    """A conversion over an earlier output, stopped while it writes. One that gets too far is started anew."""
+    source, output = large_model(tmp_path / "large.safetensors", 384), tmp_path / "out/m.safetensors"
+    command = [aprhost.path, "convert", source, output, "--weights-only", "--force"]
     draft = output.with_name("m.safetensors.aprhost-partial") / "draft"
-    with subprocess.Popen(
-        [aprhost.path, *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as process:
-        while not draft.exists() or draft.stat().st_size < 1 << 20:
-            assert process.poll() is None
-            time.sleep(0.001)
-        process.send_signal(signal.SIGSTOP)
-        yield process, output, draft
-        process.kill()
+    for _ in range(10):
+        output.parent.mkdir()
+        output.write_text("earlier")
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                stop_once_written(process, draft, 1 << 20)
+                assert not process.poll(), process.stderr.read()
+                if 1 << 20 <= size_of(draft) < size_of(source) // 2:
+                    yield process, output, draft
+                    return
+            finally:
+                process.kill()
+        shutil.rmtree(output.parent)
+    pytest.fail("no conversion could be stopped in its first half")
 
 
 @pytest.mark.parametrize("output", OUTPUTS)

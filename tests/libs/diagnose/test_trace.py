@@ -10,6 +10,7 @@ import pytest
 import torch
 from support import faults, files, logits
 from support.seeded import make_tokenizer, write_gguf
+from support.terminal import read_all
 
 PROMPT = "<|im_start|>user\nWhat is 2+2?<|im_end|>\n<|im_start|>assistant\n"
 
@@ -166,10 +167,7 @@ def on_terminal(aprhost, *arguments, **environment):
         env={**settings, "TERM": "xterm", **environment},
         check=True,
     )
-    text = os.read(ours, 4096).decode()
-    os.close(ours)
-    os.close(theirs)
-    return text
+    return read_all(ours, theirs).decode()
 
 
 def test_colour_only_on_a_terminal(aprhost, seeded):

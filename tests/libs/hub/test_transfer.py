@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from support.hub import Hub, etag
+from support.terminal import read_all
 
 REF = "hf://org/model/m.gguf"
 CONTENT = random.Random(0).randbytes(300_000)
@@ -98,9 +99,10 @@ def test_silence_ends_after_the_timeouts(aprhost, hub):
     hub.faults["hub"] = [lambda request: release.wait(60)]
     assert "silent for 1 s" in aprhost.refusal("pull", REF, status=10, env={"HF_HUB_ETAG_TIMEOUT": "1"})
     hub.faults["storage"] = [lambda request: (request.send_content(CONTENT, cut_at=5000), release.wait(60))]
-    result = aprhost("pull", REF, env={"HF_HUB_DOWNLOAD_TIMEOUT": "1", "HF_HUB_ETAG_TIMEOUT": "1500000000"})
+    # The mock has to answer the second try within this time too.
+    result = aprhost("pull", REF, env={"HF_HUB_DOWNLOAD_TIMEOUT": "5", "HF_HUB_ETAG_TIMEOUT": "1500000000"})
     release.set()
-    assert "silent for 1 s" in result.stderr and ranges(hub) == [None, "bytes=5000-"]
+    assert "silent for 5 s" in result.stderr and ranges(hub) == [None, "bytes=5000-"]
     assert "HF_HUB_ETAG_TIMEOUT" in aprhost.refusal(
         "pull", REF, status=2, env={"HF_HUB_ETAG_TIMEOUT": "soon"}
     )
@@ -222,9 +224,7 @@ def test_the_bar_is_drawn_only_on_a_terminal(aprhost, hub, terminal, disabled):
     ours, theirs = pty.openpty() if terminal else os.pipe()
     process = start(aprhost, stderr=theirs, env={**os.environ, "HF_HUB_DISABLE_PROGRESS_BARS": disabled})
     assert b"%" not in process.communicate()[0]
-    shown = os.read(ours, 1 << 16)
-    os.close(ours)
-    os.close(theirs)
+    shown = read_all(ours, theirs)
     assert (b"% of 293.0 KiB" in shown) == (terminal and not disabled)
 
 
