@@ -29,6 +29,11 @@ if(APRHOST_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+  if(NOT APRHOST_FUZZ)
+    # UBSan's messages would be 200 MB that every start has to relocate. With handle_sigill=1 and
+    # handle_sigtrap=1, ASan prints the place of a trap.
+    add_compile_options(-fsanitize-undefined-trap-on-error)
+  endif()
 endif()
 
 if(APRHOST_SANITIZE_THREADS)

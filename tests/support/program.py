@@ -11,8 +11,7 @@ os.environ.setdefault("ASAN_OPTIONS", "intercept_tls_get_addr=0")
 
 # A sanitizer's finding must not pass for one of the program's own exit codes.
 SANITIZERS = {
-    "ASAN_OPTIONS": "exitcode=99:" + os.environ["ASAN_OPTIONS"],
-    "UBSAN_OPTIONS": "exitcode=99",
+    "ASAN_OPTIONS": "exitcode=99:handle_sigill=1:handle_sigtrap=1:" + os.environ["ASAN_OPTIONS"],
     "LSAN_OPTIONS": f"print_suppressions=0:suppressions='{Path(__file__).parent / 'leaks.supp'}'",
 }
 
