@@ -12,6 +12,10 @@ static_assert(kPagePositions == APRH_PAGE_TOKENS);
 
 // About this many queries read a chunk while it is in the cache.
 constexpr size_t kBlockQueries = 48;
+// The kernel for prompts converts a chunk first. It takes a sequence that has this many queries for a head of
+// the cache, in blocks of up to that many.
+constexpr size_t kLeastPromptQueries = 32;
+constexpr size_t kMostPromptQueries = 384;
 // Up to this many rows are too few to keep the threads busy, so their chunks are shared out too.
 constexpr size_t kSplitRows = 16;
 
@@ -143,6 +147,7 @@ class Attend : public Operation {
         cache_(*stage.node, context),
         group_(stage.node->width / cache_.head_size / cache_.head_count),
         block_rows_(std::max<size_t>(kBlockQueries / group_, 1)),
+        prompt_rows_(context.kernels.prompt_attend != nullptr ? kMostPromptQueries / group_ : 0),
         stride_(cache_.padded_size + kPanelRows),
         window_(stage.node->window != 0 ? stage.node->window : SIZE_MAX) {
     blocks_.reserve(context.limits.max_rows);
@@ -151,7 +156,8 @@ class Attend : public Operation {
     const size_t split_queries =
         (divide_up(positions, kChunkPositions) + 2) * cache_.head_count * kSplitRows * group_;
     context.needs.shared_scratch(std::min(split_queries * stride_ * sizeof(float), kSplitBytes));
-    context.needs.thread_scratch(4 * array_floats() * sizeof(float));
+    const size_t room_bytes = prompt_rows_ != 0 ? round_up(cache_.head_size, kSliceValues) * kRoomBytes : 0;
+    context.needs.thread_scratch(kRoom * array_floats() * sizeof(float) + room_bytes);
   }
 
   void run() override {
@@ -186,14 +192,15 @@ class Attend : public Operation {
     size_t row_count;
     size_t first_chunk;  // Of those that any of its rows sees.
     size_t chunk_count;
+    bool is_prompt;
   };
   struct Range {
     size_t begin;
     size_t end;
   };
-  enum Array { kQueries, kPartials, kMerged, kBounds };
+  enum Array { kQueries, kPartials, kMerged, kBounds, kRoom };
 
-  size_t array_floats() const { return block_rows_ * group_ * stride_; }
+  size_t array_floats() const { return std::max(block_rows_, prompt_rows_) * group_ * stride_; }
   float* array(Array which, unsigned thread) const {
     return reinterpret_cast<float*>(context_.scratch_of(thread)) + which * array_floats();
   }
@@ -226,13 +233,21 @@ class Attend : public Operation {
   size_t find_blocks() {
     const Rows& rows = context_.rows;
     blocks_.clear();
-    for (size_t row = 0; row < rows.count; ++row) {
-      if (row == 0 || rows.sequences[row] != rows.sequences[row - 1] ||
-          blocks_.back().row_count == block_rows_)
-        blocks_.push_back({row, 0, sight(row).begin / kChunkPositions});
-      Block& block = blocks_.back();
-      ++block.row_count;
-      block.chunk_count = divide_up(sight(row).end, kChunkPositions) - block.first_chunk;
+    // Each thread should get a few blocks. Their size does not change a result.
+    const size_t shared_rows =
+        round_up(divide_up(rows.count * cache_.head_count, size_t{4} * context_.pool.size()), 16);
+    for (size_t row = 0, end = 0; row < rows.count;) {
+      while (end < rows.count && rows.sequences[end] == rows.sequences[row]) ++end;
+      const bool is_prompt =
+          prompt_rows_ != 0 && context_.is_prompt(end - row) && (end - row) * group_ >= kLeastPromptQueries;
+      const size_t most =
+          is_prompt ? std::min(prompt_rows_, std::max(shared_rows, block_rows_)) : block_rows_;
+      for (; row < end; row += blocks_.back().row_count) {
+        const size_t count = std::min(most, end - row);
+        const size_t first_chunk = sight(row).begin / kChunkPositions;
+        const size_t end_chunk = divide_up(sight(row + count - 1).end, kChunkPositions);
+        blocks_.push_back({row, count, first_chunk, end_chunk - first_chunk, is_prompt});
+      }
     }
     return std::ranges::max(blocks_, {}, &Block::chunk_count).chunk_count;
   }
@@ -264,14 +279,15 @@ class Attend : public Operation {
                    .head_size = cache_.head_size,
                    .stride = stride_,
                    .cap = stage_.node->cap,
-                   .partials = partials + first * stride_};
+                   .partials = partials + first * stride_,
+                   .room = reinterpret_cast<std::byte*>(array(kRoom, thread))};
     const size_t last = context_.rows.positions[block.first_row + block.row_count - 1];
     for (size_t page = 0; page < kChunkPages; ++page) {
       const size_t position = start + page * kPagePositions;
       chunk.pages[page] = cache_.keys(block.first_row, std::min(position, last), head);
       chunk.next_pages[page] = cache_.keys(block.first_row, std::min(position + kChunkPositions, last), head);
     }
-    context_.kernels.attend(chunk);
+    (block.is_prompt ? context_.kernels.prompt_attend : context_.kernels.attend)(chunk);
   }
 
   void merge(const float* __restrict partial, float* __restrict merged) const {
@@ -316,7 +332,8 @@ class Attend : public Operation {
   LayerCache cache_;
   size_t group_;  // The query heads that share a head of the cache.
   size_t block_rows_;
-  size_t stride_;  // See Chunk.
+  size_t prompt_rows_;  // The most in a block for the kernel of prompts. Zero if that is not used.
+  size_t stride_;       // See Chunk.
   size_t window_;
   std::vector<Block> blocks_;
 };

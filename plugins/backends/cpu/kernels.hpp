@@ -14,8 +14,9 @@
 
 namespace aprhost::cpu {
 
-// The most rows of activations in one Product.
+// The most rows of activations in one Product, and in one for `prompt_matrix`.
 constexpr size_t kBlockRows = 128;
+constexpr size_t kPromptBlockRows = 256;
 // This many rows of prepared inputs after a Product's last can be read. They hold anything.
 constexpr size_t kSpareRows = 32;
 // In batches of up to this many rows a row always has the same result, which speculation relies on.
@@ -29,7 +30,7 @@ struct Product {
   size_t block_count;       // In one panel.
   const std::byte* inputs;  // From `prepare`; each row is aligned to 64 bytes.
   size_t input_stride;      // In bytes.
-  size_t row_count;         // 1 to kBlockRows.
+  size_t row_count;         // At least 1.
   float* out;               // Each row is aligned to 64 bytes.
   size_t out_stride;        // In floats, as are all strides of float arrays.
 };
@@ -88,7 +89,12 @@ struct Chunk {
   const uint16_t* pages[kChunkPages];
   const uint16_t* next_pages[kChunkPages];  // Worth prefetching.
   float* partials;                          // Each row starts with the mix and ends with peak and total.
+  // For `prompt_attend`: kRoomBytes for each element of a head, rounded up to 32 of them. Aligned to 64
+  // bytes.
+  std::byte* room;
 };
+
+constexpr size_t kRoomBytes = (2 * kChunkPositions + 32) * sizeof(float);
 
 constexpr size_t kStripColumns = 64;
 
@@ -127,6 +133,7 @@ struct Kernels {
   // Where set: quicker kernels that round differently, for batches of more than kSmallBatchRows rows whose
   // results need not be reproducible.
   MatrixKernels prompt_matrix[kFormCount];
+  void (*prompt_attend)(const Chunk& chunk);
 };
 
 // Each may be called only on a processor that has its instruction set.

@@ -66,7 +66,8 @@ class Multiply : public Operation {
     } else {
       ++run_count_;
     }
-    pool.run(divide_up(row_count, kBlockRows) * panel_count_, panel_grain(row_count),
+    blocking_ = inputs_.blocking(row_count);
+    pool.run(divide_up(row_count, blocking_.rows) * panel_count_, blocking_.panels,
              [&](size_t begin, size_t end, unsigned thread) {
                const Place place = shares_inputs ? shared : own_inputs(thread);
                while (begin < end) begin += project(begin, end - begin, place, thread);
@@ -81,9 +82,9 @@ class Multiply : public Operation {
 
   // A thread's scratch holds two tiles, two rows, and its own prepared inputs.
   float* tile(unsigned thread, size_t index) const {
-    return reinterpret_cast<float*>(context_.scratch_of(thread)) + index * kTileFloats;
+    return reinterpret_cast<float*>(context_.scratch_of(thread)) + index * kPromptTileFloats;
   }
-  size_t own_inputs_offset() const { return 2 * (kTileFloats + stride_of(depth_)) * sizeof(float); }
+  size_t own_inputs_offset() const { return 2 * (kPromptTileFloats + stride_of(depth_)) * sizeof(float); }
 
   Place own_inputs(unsigned thread) {
     const Place place = {context_.scratch_of(thread) + own_inputs_offset(), 1};
@@ -130,8 +131,8 @@ class Multiply : public Operation {
   // of them, within one projection, and returns how many.
   size_t project(size_t index, size_t most, Place place, unsigned thread) const {
     const Weights& weights = context_.weights;
-    const size_t row = index / panel_count_ * kBlockRows;
-    const size_t row_count = std::min(kBlockRows, context_.rows.count - row);
+    const size_t row = index / panel_count_ * blocking_.rows;
+    const size_t row_count = std::min(blocking_.rows, context_.rows.count - row);
     size_t panel = index % panel_count_;
     const Projection* projection = stage_.projections.data();
     for (; panel >= weights.matrix(*projection->main).panel_count; ++projection)
@@ -169,6 +170,7 @@ class Multiply : public Operation {
   const Context& context_;
   size_t depth_;
   PreparedRows inputs_;
+  PreparedRows::Blocking blocking_ = {};
   size_t panel_count_ = 0;  // Of all projections.
   // The logits' input can have outliers, whose scale would round the values beside them away. Such a row is
   // split in blocks of this size, and its rest is prepared as one more row. Zero where none is split.

@@ -60,6 +60,8 @@ struct Context {
   Operand operand(ValueId value, size_t row, size_t column = 0) const {
     return value == kNoValue ? Operand{} : Operand{values[value].row(row) + column, values[value].stride};
   }
+  // Whether a batch of this size may take the kernels for prompts.
+  bool is_prompt(size_t row_count) const { return row_count > kSmallBatchRows && limits.reproducible == 0; }
   std::byte* scratch_of(unsigned thread) const {
     return thread_scratch.at(thread * needs.thread_scratch_bytes);
   }

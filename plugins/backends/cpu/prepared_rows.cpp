@@ -11,8 +11,21 @@ ThreadPool::Grain panel_grain(size_t row_count) {
 
 const MatrixKernels& PreparedRows::kernels_for(Form form, size_t batch_rows) const {
   const MatrixKernels& prompt = context_.kernels.prompt_matrix[form];
-  const bool may_differ = batch_rows > kSmallBatchRows && context_.limits.reproducible == 0;
-  return may_differ && prompt.multiply != nullptr ? prompt : context_.kernels.matrix[form];
+  return context_.is_prompt(batch_rows) && prompt.multiply != nullptr ? prompt
+                                                                      : context_.kernels.matrix[form];
+}
+
+PreparedRows::Blocking PreparedRows::blocking(size_t row_count) const {
+  const auto is_plain = [&](Form form) {
+    return &kernels_for(form, row_count) == &context_.kernels.matrix[form];
+  };
+  if (std::ranges::any_of(forms_, is_plain)) return {kBlockRows, panel_grain(row_count)};
+  const size_t rows = round_up(divide_up(row_count, divide_up(row_count, kPromptBlockRows)), 32);
+  // Inputs that do not stay in the second cache are fetched again for each product, so that should be wide.
+  constexpr size_t kCachedBytes = 1 << 20;
+  constexpr size_t kMostPanels = kPromptTileFloats / kPromptBlockRows / kPanelRows;
+  const bool is_deep = rows * parts_[forms_[0]].stride > kCachedBytes;
+  return {rows, is_deep ? ThreadPool::Grain{8, kMostPanels} : ThreadPool::Grain{2, 8}};
 }
 
 void PreparedRows::add(const Matrix& matrix) {

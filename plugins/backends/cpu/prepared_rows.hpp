@@ -7,6 +7,7 @@ namespace aprhost::cpu {
 
 // Products wait for what follows them in a tile of this size, which stays in the cache.
 constexpr size_t kTileFloats = kBlockRows * 8 * kPanelRows;
+constexpr size_t kPromptTileFloats = kPromptBlockRows * 24 * kPanelRows;
 
 // How many panels go into one product with a block of these rows.
 ThreadPool::Grain panel_grain(size_t row_count);
@@ -20,6 +21,12 @@ class PreparedRows {
     size_t row_count;
   };
 
+  // The most rows, and the panels, of one product.
+  struct Blocking {
+    size_t rows;
+    ThreadPool::Grain panels;
+  };
+
   PreparedRows(const Context& context, size_t depth) : context_(context), depth_(depth) {}
 
   // While the operation is made.
@@ -30,9 +37,11 @@ class PreparedRows {
   bool rounds_to_bytes(Form form) const {
     return kernels_for(form, context_.rows.count).input_block_bytes < 2 * kLayouts[form].block_values;
   }
+  // Its products fit a tile of kPromptTileFloats.
+  Blocking blocking(size_t row_count) const;
   void prepare(const float* x, Place place, size_t row) const;
   void copy(Place from, size_t from_row, Place to, size_t to_row) const;
-  // All of the matrix's panels by up to kBlockRows rows, into a tile.
+  // All of the matrix's panels by a block of rows, into a tile.
   Operand multiply(const Matrix& matrix, Place place, size_t row, size_t row_count, float* tile) const;
 
  private:

@@ -11,15 +11,14 @@ constexpr size_t kSpanBytes = 256 << 10;
 
 // Few rows: memory is the limit, and each weight is decoded in a register on its one way through. A tile of
 // several panels takes one from each part of the product, so that it reads as many long streams.
-template <class V, Form kForm, size_t kRows = V::kTileRows>
+template <class V, Form kForm, size_t kRows>
 void stream(const Product& p) {
-  if constexpr (kRows > 1) {
-    if (p.row_count < kRows) return stream<V, kForm, kRows - 1>(p);
-  }
-  constexpr size_t kPrefetchBytes = kTilePanels < V >> 2 ? 1024 : 2048;
+  // The second cache can have more lines on their way than the first, so weights come through it.
+  constexpr size_t kNearBytes = 512;
+  constexpr size_t kFarBytes = 4096;
   const size_t turns = (p.panel_count + kTilePanels<V> - 1) / kTilePanels<V>;
   const std::byte* packed = p.panels;
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(packed) + kPrefetchBytes;
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(packed) + kNearBytes;
   for (size_t panel = 0; panel < turns; ++panel) {
     const size_t step = panel + turns < p.panel_count ? turns : 0;
     const size_t step_bytes = step * p.panel_bytes;
@@ -28,11 +27,20 @@ void stream(const Product& p) {
       tile.add(
           PackedBlock<V, kForm>(packed, step_bytes), [&]() __attribute__((always_inline)) {
             fetch<V, kTilePanels<V>, kBytesPerSlice<kForm>>(ahead, step_bytes);
+            fetch<V, kTilePanels<V>, kBytesPerSlice<kForm>, 2>(ahead + kFarBytes, step_bytes);
             ahead += kBytesPerSlice<kForm>;
           });
     }
     tile.store();
   }
+}
+
+template <class V, Form kForm, size_t kRows = V::kTileRows>
+void stream_few(const Product& p) {
+  if constexpr (kRows > 1) {
+    if (p.row_count < kRows) return stream_few<V, kForm, kRows - 1>(p);
+  }
+  stream<V, kForm, kRows>(p);
 }
 
 // A piece, decoded; and the packed bytes that will be needed next.
@@ -97,8 +105,19 @@ struct Wide : V {
   static constexpr size_t kTileVectors = 2 * V::kTileVectors;
 };
 
+// Half the panels leave them for eight rows.
+template <class V>
+struct Narrow : V {
+  static constexpr size_t kTileVectors = V::kTileVectors / 2;
+};
+
 template <class V, Form kForm>
 void multiply(const Product& product) {
+  if constexpr (kTilePanels<V> == 2) {
+    static_assert(V::kTileRows == 6);
+    if (product.row_count == 7) return stream<Narrow<V>, kForm, 7>(product);
+    if (product.row_count == 8) return stream<Narrow<V>, kForm, 8>(product);
+  }
   if (product.row_count > V::kTileRows) return multiply_staged<V, kForm>(product);
   Product rest = product;
   if constexpr (kTilePanels<V> == 2) {
@@ -111,7 +130,7 @@ void multiply(const Product& product) {
       rest.out += fours.panel_count * kPanelRows;
     }
   }
-  stream<V, kForm>(rest);
+  stream_few<V, kForm>(rest);
 }
 
 // Fills in the quantized forms.

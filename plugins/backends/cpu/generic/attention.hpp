@@ -18,8 +18,7 @@ void exponentiate(float* scores, size_t start, size_t end, float cap, float* sum
   Floats<V> peaks = first_lanes<V>(load<V>(scores + last), end - last, kLowest);
   store<V>(scores + last, peaks);
   for (size_t i = first; i < last; i += V::kLanes) peaks = V::max(peaks, load<V>(scores + i));
-  float peak = peaks[0];
-  for (size_t i = 1; i < V::kLanes; ++i) peak = peak > peaks[i] ? peak : peaks[i];
+  const float peak = fold_lanes<V>(peaks, [](auto a, auto b) { return a > b ? a : b; });
 
   Floats<V> totals = {};
   for (size_t i = first; i <= last; i += V::kLanes) {

@@ -60,11 +60,22 @@ template <class V>
   return load<V>(kIndexes) < V::splat(static_cast<int>(count)) ? vector : V::splat(rest);
 }
 
+// Folds the lanes with `both`, which takes two vectors of four.
+template <class V, class Both>
+[[gnu::always_inline]] inline float fold_lanes(Floats<V> vector, Both both) {
+  using Four = float __attribute__((vector_size(16)));
+  Four parts[V::kLanes / 4];
+  __builtin_memcpy(parts, &vector, sizeof vector);
+  Four four = parts[0];
+#pragma GCC unroll 4
+  for (size_t i = 1; i < V::kLanes / 4; ++i) four = both(four, parts[i]);
+  four = both(four, __builtin_shufflevector(four, four, 2, 3, 0, 1));
+  return both(four, __builtin_shufflevector(four, four, 1, 0, 3, 2))[0];
+}
+
 template <class V>
 [[gnu::always_inline]] inline float sum_of_lanes(Floats<V> vector) {
-  float quarters[4] = {vector[0], vector[1], vector[2], vector[3]};
-  for (size_t i = 4; i < V::kLanes; ++i) quarters[i % 4] += vector[i];
-  return (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]);
+  return fold_lanes<V>(vector, [](auto a, auto b) { return a + b; });
 }
 
 // The address need not be valid.
