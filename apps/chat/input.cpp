@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
+#include <utility>
 
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/text.hpp"
@@ -30,6 +31,14 @@ std::filesystem::path history_path() {
   if (state != nullptr && *state == '/') return std::filesystem::path(state) / "aprhost/history";
   const char* home = std::getenv("HOME");
   return home != nullptr ? std::filesystem::path(home) / ".local/state/aprhost/history" : "";
+}
+
+bool has_paired_quotes(std::string_view text) {
+  bool is_paired = true;
+  for (size_t at = text.find(kQuotes); at != std::string_view::npos;
+       at = text.find(kQuotes, at + kQuotes.size()))
+    is_paired = !is_paired;
+  return is_paired;
 }
 
 }  // namespace
@@ -108,20 +117,32 @@ std::optional<std::string> ChatInput::read_turn() {
   interrupted = 0;
   std::optional<std::string> line = read_line(false);
   if (!line && interrupted == 0) return std::nullopt;
-  const bool is_quoted = line && line->starts_with(kQuotes);
+  const auto has_more = [&] { return editor_ && Editor::is_pasting(); };
+  bool is_pasted = line && has_more();
+  // A line from the history may hold several.
+  const bool is_quoted =
+      line && line->starts_with(kQuotes) && !is_pasted && line->find('\n') == std::string::npos;
+  const bool starts_with_paste = is_pasted;
   if (is_quoted) line->erase(0, kQuotes.size());
+  const std::string_view mark = is_quoted ? kQuotes : "\\";
   std::string turn;
-  for (; line; line = read_line(true)) {
-    const std::string_view mark = is_quoted ? kQuotes : "\\";
-    const bool is_pasted = editor_ && Editor::is_pasting();
-    const bool has_mark = line->ends_with(mark) && (is_quoted || !is_pasted);
-    turn += line->substr(0, line->size() - (has_mark ? mark.size() : 0)) + '\n';
+  for (bool follows_paste = false; line; follows_paste = std::exchange(is_pasted, line && has_more())) {
+    turn += *line;
+    // The last line of a paste may close a docstring instead.
+    const bool has_mark =
+        line->ends_with(mark) && !is_pasted && !(is_quoted && follows_paste && has_paired_quotes(turn));
+    if (has_mark) turn.resize(turn.size() - mark.size());
+    turn += '\n';
     if (is_quoted ? has_mark : !has_mark && !is_pasted) break;
+    line = read_line(true);
   }
   if (interrupted != 0) return "";
   turn.erase(turn.find_last_not_of('\n') + 1);
+  // Only /system has a use for pasted lines.
+  const bool is_text = is_quoted || (starts_with_paste && turn.find('\n') != std::string::npos &&
+                                     !turn.starts_with("/system "));
   turn.erase(0, turn.find_first_not_of('\n'));
-  if (is_quoted && turn.starts_with('/')) turn.insert(0, 1, '/');  // It is text, not a command.
+  if (is_text && turn.starts_with('/')) turn.insert(0, 1, '/');  // So that it is no command.
   if (editor_ && !turn.empty()) editor_->remember(turn);
   return turn;
 }

@@ -164,6 +164,21 @@ def test_a_terminal_has_editing_pasting_and_history(aprhost, model, tmp_path):
     assert said(terminal.leave()) == ["the fox é😀"]
 
 
+def test_pasted_code_stays_as_it_is(aprhost, model, tmp_path):
+    terminal = Terminal(aprhost, tmp_path, "chat", model.gguf, *OPTIONS, "--context", 500)
+    texts = ['"""A."""\nx = 1', "// a\nint x;", "/* a */\nint y;"]
+    terminal.type("/system a\rb\r", "system message")
+    for text in texts:
+        terminal.type(text.replace("\n", "\r") + "\r", "was cut")
+    quoted = 'f:\n """A."""\n """Last."""'
+    for keys, until in [('"""', r"\.\.\. "), (quoted.replace("\n", "\r"), r"(?s)Last.*\.\.\. ")]:
+        terminal.child.send(keys + "\r")
+        terminal.child.expect(until)
+        terminal.child.waitnoecho()
+    terminal.type('"""\r', "was cut")
+    assert said(terminal.leave()) == ["a\nb", *texts, quoted]
+
+
 def test_ctrl_c_stops_the_reply_only(aprhost, tmp_path):
     path = tmp_path / "long.gguf"
     write_gguf(make_model("llama", max_position_embeddings=500000), path)
