@@ -38,7 +38,7 @@ void Scheduler::cancel(GroupId group) {
     for (;;) {
       const auto next = unfinished_.lower_bound({group, 0});
       if (next == unfinished_.end() || next->first.first != group) return;
-      engine_->cancel(next->second.id);
+      engine_->cancel(next->second.id, true);  // Whoever stops a reply often goes on with the conversation.
     }
   });
 }

@@ -70,6 +70,15 @@ def test_a_disconnect_frees_the_sequence_and_its_pages(aprhost, greeter, stream)
         assert server.metric("aprhost_generated_tokens_total") == generated
 
 
+def test_a_stopped_reply_leaves_its_conversation_in_the_cache(aprhost, greeter):
+    with Server(aprhost, greeter, *ONE_SLOT) as server:
+        generated = server.complete("a" * 200).json()["usage"]["completion_tokens"]
+        with occupied(server, ENDLESS | {"prompt": "a" * 210}):
+            eventually(lambda: server.metric("aprhost_generated_tokens_total") > generated)
+        wait_until_idle(server)
+        assert server.complete("a" * 220).json()["usage"]["prompt_tokens_details"]["cached_tokens"] >= 192
+
+
 @pytest.mark.heavy
 def test_a_client_that_stops_reading_is_dropped_and_holds_up_nobody(aprhost, greeter):
     request = ENDLESS | {"stream": True, "logprobs": 20, "n": 1}
