@@ -91,6 +91,7 @@ void ChoiceWriter::score(const engine::Logprobs& logprobs) {
 
 bool ChoiceWriter::push(core::Token token) {
   const std::string text = decoder_.push(token);
+  parser_.note_token(text);
   decoded_bytes_ += text.size();
   character_count_ += count_characters(text);
   show(stops_.push(text));

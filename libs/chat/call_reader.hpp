@@ -67,6 +67,7 @@ class CallReader {
 
   // Text that is not yet accounted for as part of a call. What is left here in the end is content.
   std::string held;
+  bool ends_token = false;  // The byte is the last of a marker that is one token.
 };
 
 // The one of those below that reads the syntax.

@@ -14,18 +14,22 @@ class GemmaCallReader final : public CallReader {
     if (phase_ == Phase::kHeader) return read_header(byte);
     if (phase_ == Phase::kMarker) return read_marker(byte);
     held.clear();
-    phase_ == Phase::kString ? read_string(byte) : read_arguments(byte);
+    if (phase_ == Phase::kQuoted) {
+      read_quoted(byte);
+    } else {
+      phase_ == Phase::kString ? read_string(byte) : read_arguments(byte);
+    }
     return Step::kMore;
   }
 
   void finish() override {
     if (phase_ == Phase::kMarker) held.clear();
     if (phase_ == Phase::kString) write(json_escaped(word_));
-    if (phase_ == Phase::kArguments) write(word_);
+    if (phase_ == Phase::kArguments || phase_ == Phase::kQuoted) write(word_);
   }
 
  private:
-  enum class Phase : uint8_t { kHeader, kArguments, kString, kMarker };
+  enum class Phase : uint8_t { kHeader, kArguments, kString, kQuoted, kMarker };
 
   void write(std::string_view json) { sink_.add(Delta::Kind::kArguments, json); }
 
@@ -43,6 +47,10 @@ class GemmaCallReader final : public CallReader {
   }
 
   void read_arguments(char byte) {
+    if (word_.empty() && (byte == '"' || byte == '\'')) {
+      quote_ = byte;
+      return pass_quote(Phase::kQuoted);
+    }
     if (std::string_view("{}[],:<").find(byte) == std::string_view::npos) {
       if (!word_.empty() || !is_space(byte)) word_ += byte;
       return;
@@ -66,13 +74,27 @@ class GemmaCallReader final : public CallReader {
   void read_string(char byte) {
     for (word_ += byte; !kGemmaQuote.starts_with(word_); word_.erase(0, 1))
       write(json_escaped({word_.data(), 1}));
-    if (word_ == kGemmaQuote) pass_quote(Phase::kArguments);
+    if (word_ != kGemmaQuote) return;
+    if (ends_token || !opened_with_token_) return pass_quote(Phase::kArguments);
+    write(json_escaped(std::exchange(word_, {})));
+  }
+
+  // A string as JSON or Python has it.
+  void read_quoted(char byte) {
+    if (!word_.empty()) {
+      word_.clear();
+      return write(sdk::concat(byte == '\'' ? "" : "\\", byte));
+    }
+    if (byte == quote_) return pass_quote(Phase::kArguments);
+    if (byte != '\\') return write(json_escaped({&byte, 1}));
+    word_ = byte;
   }
 
   Step read_marker(char byte) {
     if (word_.empty() && is_space(byte)) return Step::kMore;
     word_ += byte;
     if (depth_ > 0 && kGemmaQuote.starts_with(word_)) {
+      opened_with_token_ = ends_token;
       if (word_ == kGemmaQuote) pass_quote(Phase::kString);
       return Step::kMore;
     }
@@ -93,6 +115,8 @@ class GemmaCallReader final : public CallReader {
   Phase phase_ = Phase::kHeader;
   std::string word_;  // What has been read, and not passed on.
   size_t depth_ = 0;
+  char quote_ = 0;                  // Of kQuoted.
+  bool opened_with_token_ = false;  // Of kString, which then only that token closes.
 };
 
 }  // namespace

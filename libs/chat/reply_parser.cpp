@@ -1,5 +1,6 @@
 #include "libs/chat/reply_parser.hpp"
 
+#include <deque>
 #include <random>
 
 #include "libs/chat/call_reader.hpp"
@@ -45,13 +46,17 @@ class ReplyParser::State {
         phase_(syntax_.reasoning.start.empty() ? Phase::kContent : Phase::kStart),
         trims_(syntax_.is_json || syntax_.reasoning.started) {}
 
-  void read(char byte) {
-    if (call_ != nullptr) return read_call(byte);
-    if (phase_ == Phase::kStart) return read_start(byte);
-    if (phase_ == Phase::kContent) return read_content(byte);
-    if (!completes(syntax_.reasoning.end, byte, Kind::kReasoning)) return;
-    space_.clear();
-    phase_ = Phase::kContent;
+  void note_token(std::string_view text) {
+    noted_bytes_ += text.size();
+    if (text.ends_with(opening_marker(syntax_.calls)) || text.ends_with(kGemmaQuote))
+      token_ends_.push_back(noted_bytes_);
+  }
+
+  void push(char byte) {
+    ++pushed_bytes_;
+    ends_token_ = !token_ends_.empty() && token_ends_.front() == pushed_bytes_;
+    if (ends_token_) token_ends_.pop_front();
+    read(byte);
   }
 
   void finish() {
@@ -71,6 +76,15 @@ class ReplyParser::State {
 
  private:
   enum class Phase : uint8_t { kStart, kReasoning, kContent };
+
+  void read(char byte) {
+    if (call_ != nullptr) return read_call(byte);
+    if (phase_ == Phase::kStart) return read_start(byte);
+    if (phase_ == Phase::kContent) return read_content(byte);
+    if (!completes(syntax_.reasoning.end, byte, Kind::kReasoning)) return;
+    space_.clear();
+    phase_ = Phase::kContent;
+  }
 
   bool has_begun(Kind kind) const {
     return !(kind == Kind::kContent ? sink.reply().content : sink.reply().reasoning).empty();
@@ -129,12 +143,17 @@ class ReplyParser::State {
       return read_call(byte);
     }
     if (!completes(opening_marker(syntax_.calls), byte, Kind::kContent)) return;
+    if (syntax_.opens_with_token && !ends_token_) {
+      for (const char spelled : opening_marker(syntax_.calls)) write(Kind::kContent, spelled);
+      return;
+    }
     call_ = call_reader(syntax_, sink);
     call_->held = opening_marker(syntax_.calls);
   }
 
   void read_call(char byte) {
     call_->held += byte;
+    call_->ends_token = ends_token_;
     if (call_->read(byte) == CallReader::Step::kMore) return;
     const std::string held = std::move(call_->held);
     call_.reset();
@@ -154,6 +173,10 @@ class ReplyParser::State {
   std::string space_;    // Whitespace that may turn out to be at an end.
   std::string pending_;  // After that, what may be the start of a marker.
   std::unique_ptr<CallReader> call_;
+  size_t noted_bytes_ = 0;
+  size_t pushed_bytes_ = 0;
+  std::deque<size_t> token_ends_;  // Of the markers that were noted as tokens, and are yet to be pushed.
+  bool ends_token_ = false;        // The last byte that was pushed.
 };
 
 ReplyParser::ReplyParser() : ReplyParser(ReplySyntax()) {}
@@ -162,8 +185,10 @@ ReplyParser::ReplyParser(ReplyParser&&) noexcept = default;
 ReplyParser& ReplyParser::operator=(ReplyParser&&) noexcept = default;
 ReplyParser::~ReplyParser() = default;
 
+void ReplyParser::note_token(std::string_view text) { state_->note_token(text); }
+
 std::vector<Delta> ReplyParser::push(std::string_view text) {
-  for (const char byte : text) state_->read(byte);
+  for (const char byte : text) state_->push(byte);
   return state_->sink.take();
 }
 

@@ -49,6 +49,9 @@ class ReplyParser {
   ReplyParser& operator=(ReplyParser&&) noexcept;
   ~ReplyParser();
 
+  // Tells a marker that is one token from text that spells it. Give it the text of every token of the reply,
+  // before that text is pushed.
+  void note_token(std::string_view text);
   // `text` is whole characters, with control tokens such as [TOOL_CALLS] spelled out, and no stop token.
   std::vector<Delta> push(std::string_view text);
   // Gives what was held back. Call it once, however the reply ended.

@@ -56,6 +56,9 @@ struct ReplySyntax {
   std::map<std::string, grammar::MemberTypes, std::less<>> functions;
   // The content is one JSON value, so a marker within it is only text.
   bool is_json = false;
+  // The opening marker is a token, so where other tokens spell it, it is only text. A constraint never lets
+  // them.
+  bool opens_with_token = false;
 };
 
 }  // namespace aprhost::chat

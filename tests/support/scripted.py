@@ -22,7 +22,7 @@ def spelling(data):
     return "".join(chr(byte if byte in visible else 256 + others.index(byte)) for byte in data)
 
 
-def write_scripted(path, pieces, template=CHATML, damaged=False):
+def write_scripted(path, pieces, template=CHATML, damaged=False, markup=()):
     """`pieces` are texts or bytes, all different and longer than a byte. Token n is byte n, for n < 256."""
     script = [spelling(piece.encode() if isinstance(piece, str) else piece) for piece in pieces]
     plain = [spelling([byte]) for byte in range(256)] + ["zq"] + script
@@ -49,7 +49,8 @@ def write_scripted(path, pieces, template=CHATML, damaged=False):
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.NORMAL] * len(plain) + [gguf.TokenType.CONTROL] * 2)
+    types = [gguf.TokenType.USER_DEFINED if token in markup else gguf.TokenType.NORMAL for token in plain]
+    writer.add_token_types(types + [gguf.TokenType.CONTROL] * 2)
     writer.add_token_merges(["z q"])
     writer.add_eos_token_id(len(plain))
     if template:

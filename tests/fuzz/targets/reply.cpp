@@ -7,6 +7,7 @@
 // Seed: <|python_tag|>{"parameters": "{}", "name": "f"}; {"name": "g"}
 // Seed: <|tool_call|>[{"name": "f", "arguments": {}}, {"name": "g", "arguments": {}}] [TOOL_CALLS][{"name": "f"}]
 // Seed: <|tool_call>call:f{a:[1,None,{b:true}],s:<|"|>é"<|"|>}<tool_call|>
+// Seed: <|tool_call>call:f{"a": "é\\"}", b:'it\\'s'}<tool_call|>
 // Seed: [TOOL_CALLS]f[ARGS]{"a": null}[TOOL_CALLS]g[CALL_ID]a1b2c3d4e[ARGS]{}
 // clang-format on
 #include "aprhost/sdk/utf8.hpp"

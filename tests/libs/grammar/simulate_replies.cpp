@@ -3,7 +3,8 @@
 //
 //   "walks": a count of replies to draw at random under the constraint, leaning to the "favoured" texts
 //   "accepts": texts, for each of which it says whether the constraint lets it through and end
-//   "parses": texts to read whole, cut in two at every character, and cut at all of them
+//   "parses": texts to read whole, cut in two at every character, and cut at all of them. No token
+//     reaches across a "¦", which is not part of the text
 //   "masks": a count of steps at which to compare the mask of the request's schema with a test of each token
 //
 // The answer also has the "prompt", or else "status" and "error".
@@ -35,8 +36,10 @@ void check(bool holds, std::string_view what) {
 }
 
 // Adds up the deltas as a client would.
-Json parse(const ReplySyntax& syntax, const std::vector<std::string_view>& pieces) {
+Json parse(const ReplySyntax& syntax, const std::vector<std::string>& tokens,
+           const std::vector<std::string_view>& pieces) {
   ReplyParser parser(syntax);
+  for (const std::string& token : tokens) parser.note_token(token);
   Reply sum;
   for (size_t i = 0; i <= pieces.size(); ++i) {
     for (const Delta& delta : i < pieces.size() ? parser.push(pieces[i]) : parser.finish()) {
@@ -88,6 +91,13 @@ class Case {
     return given_.value(name, std::vector<std::string>());
   }
 
+  std::vector<std::string> texts_of(const std::vector<Token>& tokens) const {
+    core::Tokenizer::Decoder decoder = vocabulary_.tokenizer.decoder();
+    std::vector<std::string> texts;
+    for (const Token token : tokens) texts.push_back(decoder.push(token));
+    return texts;
+  }
+
   bool is_stop(Token token) const {
     return std::count(vocabulary_.stop_tokens.begin(), vocabulary_.stop_tokens.end(), token) != 0;
   }
@@ -125,7 +135,7 @@ class Case {
       tokens.push_back(token);
     }
     const std::string text = vocabulary_.tokenizer.decode(tokens);
-    Json result = parse(turn_.syntax, {text});
+    Json result = parse(turn_.syntax, texts_of(tokens), {text});
     result.update({{"text", text}, {"tokens", tokens}, {"finished", tokens.size() < kMaxSteps}});
     return result;
   }
@@ -141,15 +151,26 @@ class Case {
     return logits_[vocabulary_.stop_tokens.at(0)] == 0;
   }
 
-  Json parse_at_every_cut(std::string_view text) const {
-    Json whole = parse(turn_.syntax, {text});
+  Json parse_at_every_cut(std::string_view given) const {
+    constexpr std::string_view kBorder = "¦";
+    std::string joined;
+    std::vector<Token> ids;
+    for (size_t start = 0, end = 0; start < given.size(); start = end + kBorder.size()) {
+      end = std::min(given.find(kBorder, start), given.size());
+      joined += given.substr(start, end - start);
+      for (const Token id : vocabulary_.tokenizer.encode(given.substr(start, end - start))) ids.push_back(id);
+    }
+    const std::string_view text = joined;
+    const std::vector<std::string> tokens = texts_of(ids);
+    Json whole = parse(turn_.syntax, tokens, {text});
     std::vector<std::string_view> characters;
     for (size_t cut = 0; cut < text.size(); cut += characters.back().size()) {
       characters.push_back(text.substr(cut, sdk::character_at(text, cut).bytes));
       if (!given_.value("cuts", true)) continue;
-      check(parse(turn_.syntax, {text.substr(0, cut), text.substr(cut)}) == whole, "a cut changes the reply");
+      check(parse(turn_.syntax, tokens, {text.substr(0, cut), text.substr(cut)}) == whole,
+            "a cut changes the reply");
     }
-    check(parse(turn_.syntax, characters) == whole, "cutting everywhere changes the reply");
+    check(parse(turn_.syntax, tokens, characters) == whole, "cutting everywhere changes the reply");
     return whole;
   }
 
