@@ -62,6 +62,118 @@ Value function_of(const Value& item) {
   return member(item, "function").truthy() ? member(item, "function") : item;
 }
 
+Values calls_of(const Value& message) {
+  const Value calls = member(message, "tool_calls");
+  return calls.has_items() ? calls.items() : Values();
+}
+
+// The results from `first` to `end` answer the calls of the message before them. Most templates write no ids,
+// so only the order says which. A result without an id takes the first place that is left.
+void order_results(Values& messages, size_t first, size_t end) {
+  const Values calls = first == 0 ? Values() : calls_of(messages[first - 1]);
+  std::multimap<std::string, size_t> unanswered;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const Value id = member(calls[i], "id");
+    if (id.truthy()) unanswered.emplace(json_text(id).bytes(), i);
+  }
+  Values ordered(end - first);
+  Values unnamed;
+  for (size_t i = first; i < end; ++i) {
+    const Value id = member(messages[i], "tool_call_id");
+    if (!id.truthy()) {
+      unnamed.push_back(messages[i]);
+      continue;
+    }
+    const std::string key(json_text(id).bytes());
+    const auto call = unanswered.lower_bound(key);
+    const bool is_known = call != unanswered.end() && call->first == key;
+    if (!is_known || call->second >= ordered.size()) {
+      sdk::fail(sdk::Status::kBadArgument, "messages[", i, "]: the 'tool_call_id' ", key,
+                is_known ? " follows a call that has no result"
+                         : " is that of no unanswered call in the assistant's message before it");
+    }
+    ordered[call->second] = messages[i];
+    unanswered.erase(call);
+  }
+  auto next = unnamed.begin();
+  for (const Value& result : ordered) messages[first++] = result.truthy() ? result : *next++;
+}
+
+void order_results(Values& messages) {
+  for (size_t first = 0, end = 0; first < messages.size(); first = end + 1) {
+    end = first;
+    while (end < messages.size() && is_result(messages[end])) ++end;
+    if (end != first) order_results(messages, first, end);
+  }
+}
+
+// Each call gets a message of its own, and then its result.
+Values with_single_calls(const Values& messages) {
+  Values out;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const Values calls = calls_of(messages[i]);
+    if (calls.empty()) out.push_back(messages[i]);
+    for (const Value& call : calls) {
+      const Value message = &call == calls.data() ? messages[i] : message_of("assistant", Text());
+      out.push_back(with_member(message, "tool_calls", Value::of_items({call})));
+      if (i + 1 < messages.size() && is_result(messages[i + 1])) out.push_back(messages[++i]);
+    }
+  }
+  return out;
+}
+
+Values with_replies_to_results(const Values& messages) {
+  Values out;
+  for (const Value& message : messages) {
+    if (!out.empty() && is_result(out.back()) && !is_result(message) && !has_role(message, "assistant"))
+      out.push_back(message_of("assistant", Text()));
+    out.push_back(message);
+  }
+  return out;
+}
+
+// Such a template would end the assistant's turn at that content, and open no new one. In the turn under way
+// it becomes reasoning, which stands before the calls. Of earlier turns the template keeps no reasoning, so
+// there it joins the reply that ends the turn.
+void move_content_away_from_calls(Values& messages) {
+  size_t turn_start = messages.size();
+  while (turn_start > 0 && !has_role(messages[turn_start - 1], "user")) --turn_start;
+  const auto append_paragraph = [](Text& text, const Value& more) {
+    if (!more.truthy()) return;
+    if (text.size() != 0) text.append("\n\n");
+    text.append(more.text());
+  };
+  Text carried;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    Value& message = messages[i];
+    if (!has_role(message, "assistant")) continue;
+    const Value content = member(message, "content");
+    if (i + 1 == messages.size() || !is_result(messages[i + 1])) {
+      append_paragraph(carried, content);
+      message = with_member(message, "content", Value::of_text(std::exchange(carried, {})));
+      continue;
+    }
+    message = with_member(message, "content", Value::of_text(""));
+    if (i < turn_start) {
+      append_paragraph(carried, content);
+    } else if (content.truthy()) {
+      Text reasoning;
+      append_paragraph(reasoning, member(message, "reasoning_content"));
+      append_paragraph(reasoning, content);
+      const Value text = Value::of_text(std::move(reasoning));
+      for (const char* name : {"reasoning_content", "thinking", "reasoning"})
+        message = with_member(message, name, text);
+    }
+  }
+}
+
+// The tools then have a user's message to stand in.
+void begin_with_user(Values& messages) {
+  const auto first = messages.begin() + (!messages.empty() && has_role(messages[0], "system") ? 1 : 0);
+  if (first != messages.end() && !has_role(*first, "user"))
+    messages.insert(first, message_of("user", Text()));
+}
+
 Value with_calls_as_text(const Value& message, const ToolTraits& traits) {
   if (traits.syntax != CallSyntax::kHermes && traits.syntax != CallSyntax::kGranite) {
     sdk::fail(sdk::Status::kBadArgument, "the chat template leaves out the tool calls of earlier messages");
@@ -184,7 +296,9 @@ void adapt_tools(Conversation& conversation, const ToolTraits& traits) {
   const bool has_tools = conversation.tools().truthy();
   const ToolTraits::History writes = has_tools ? traits.with_tools : traits.without_tools;
   Values messages = conversation.messages();
+  order_results(messages);
   for (Value& message : messages) {
+    if (!member(message, "content").truthy()) message = with_member(message, "content", Value::of_text(""));
     if (!member(message, "tool_calls").truthy()) {
       message = without_member(message, "tool_calls");  // Some templates take an empty list for a call.
     } else if (!writes.calls) {
@@ -192,6 +306,11 @@ void adapt_tools(Conversation& conversation, const ToolTraits& traits) {
     }
   }
   if (!writes.results) messages = with_results_as_text(messages);
+  if (writes.one_call_a_message) messages = with_single_calls(messages);
+  if (writes.needs_reply_to_results || writes.content_after_results)
+    messages = with_replies_to_results(messages);
+  if (writes.content_after_results) move_content_away_from_calls(messages);
+  if (has_tools && traits.gives_first_message_to_user) begin_with_user(messages);
   if (traits.loses_system_before_a_result) move_system_into_last_question(messages);
   if (traits.syntax && is_mistral(*traits.syntax)) shorten_ids(messages);
   if (has_tools && !traits.describes_tools) {

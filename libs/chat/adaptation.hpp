@@ -9,7 +9,8 @@ namespace aprhost::chat {
 bool has_tool_history(const Conversation& conversation);
 
 // Tools, calls and results that the template would not write become text of the messages. Each string keeps
-// its origin. Throws kBadArgument for calls that cannot be written in the model's syntax.
+// its origin. Throws kBadArgument for calls that cannot be written in the model's syntax, and for a result
+// that answers no call.
 void adapt_tools(Conversation& conversation, const ToolTraits& traits);
 
 // OpenAI's newer name for the system role is unknown to most templates, and some skip such a message.

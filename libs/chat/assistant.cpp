@@ -6,6 +6,7 @@
 
 #include "aprhost/sdk/json.hpp"
 #include "libs/chat/adaptation.hpp"
+#include "libs/chat/plain_schema.hpp"
 #include "libs/chat/reply_grammar.hpp"
 #include "libs/grammar/token_index.hpp"
 
@@ -161,7 +162,11 @@ class Assistant::State {
   Turn prepare(Conversation conversation, ReplyRules rules) const {
     const Json tools = sdk::parse_json(json_text(conversation.tools()).bytes());
     const std::vector<Function> functions = callable_functions(tools, rules);
-    if (functions.empty()) conversation.drop_tools();
+    if (functions.empty()) {
+      conversation.drop_tools();
+    } else if (traits().loses_references || !traits().lost_parameter_names.empty()) {
+      conversation.replace_tools(to_value(with_plain_schemas(tools, traits()), core::Origin::kMessage));
+    }
     if (!templates_mention(vocabulary_, "developer")) rename_developer_role(conversation);
     if (!functions.empty() || has_tool_history(conversation)) adapt_tools(conversation, traits());
     // A model that never learnt to call does not stop calling either.
@@ -180,13 +185,22 @@ class Assistant::State {
       types = sdk::with_subject("tools", [&] { return grammar::member_types(*function.parameters, effort); });
     }
     Turn turn{.prompt = std::move(prompt)};
-    if (needs_constraint(functions, rules))
+    if (needs_constraint(functions, rules)) {
       turn.make_constraint = constrain_reply(index(), syntax, functions, rules);
+    } else if (!functions.empty()) {
+      syntax.opens_with_token = is_token(opening_marker(syntax.calls));
+    }
     turn.syntax = std::move(syntax);
     return turn;
   }
 
  private:
+  bool is_token(std::string_view text) const {
+    const core::Tokenizer& tokenizer = vocabulary_.tokenizer;
+    return std::ranges::any_of(tokenizer.encode(text),
+                               [&](core::Token token) { return tokenizer.piece(token) == text; });
+  }
+
   CallSyntax call_syntax() const {
     const std::optional<CallSyntax> syntax = traits().syntax;
     if (!syntax) {

@@ -68,16 +68,23 @@ Value read_content(const Json& content, Origin origin) {
   return Value::of_text(std::move(text));
 }
 
+// A model may have written them wrongly, or been cut off, and its conversation must still go on.
+Json parse_arguments(const std::string& text) {
+  const auto verbatim = [&] { return Json::object({{"arguments", text}}); };
+  try {
+    Json parsed = sdk::parse_json(text.empty() ? "{}" : text);
+    return parsed.is_object() ? std::move(parsed) : verbatim();
+  } catch (const sdk::Error&) {
+    return verbatim();
+  }
+}
+
 // OpenAI's clients send the arguments as JSON in a string, which a template would encode a second time.
 Value read_function_call(const Json& function, Origin origin) {
   text_member(function, "name");
   Json arguments = member(function, "arguments");
-  if (arguments.is_string() && !arguments.get_ref<const std::string&>().empty()) {
-    arguments =
-        sdk::with_subject("'arguments'", [&] { return sdk::parse_json(text_member(function, "arguments")); });
-  } else if (arguments.is_string() || arguments.is_null()) {
-    arguments = Json::object();
-  }
+  if (arguments.is_string()) arguments = parse_arguments(text_member(function, "arguments"));
+  if (arguments.is_null()) arguments = Json::object();
   Dict out = to_value(function, origin).dict();
   out.set(key("arguments"), to_value(require(arguments, Json::value_t::object, "'arguments'"), origin));
   return Value::of_dict(std::move(out));

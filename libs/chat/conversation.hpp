@@ -22,6 +22,7 @@ class Conversation {
   void set_variable(std::string_view name, const nlohmann::ordered_json& value);
   // For adapting it to a template. The messages are taken as they are.
   void replace_messages(jinja::Values messages) { messages_ = std::move(messages); }
+  void replace_tools(jinja::Value tools) { tools_ = std::move(tools); }
   void drop_tools() { tools_ = {}; }
 
   const jinja::Values& messages() const { return messages_; }

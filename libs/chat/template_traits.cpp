@@ -11,27 +11,67 @@ namespace {
 
 using sdk::Json;
 
-constexpr std::string_view kTools = R"([{"type": "function", "function": {"name": "probe_function",
-    "description": "Probes", "parameters": {"type": "object", "required": ["x"],
-    "properties": {"x": {"type": "string", "description": "Any"}}}}}])";
 constexpr std::string_view kSystem = R"({"role": "system", "content": "probe_system"})";
 constexpr std::string_view kQuestion = R"({"role": "user", "content": "Hello"})";
-constexpr std::string_view kCallAndResult = R"({"role": "assistant", "content": "", "tool_calls": [
-    {"id": "a1b2c3d4e", "type": "function", "function": {"name": "probe_function",
-    "arguments": {"x": "probe_argument"}}}]},
-    {"role": "tool", "tool_call_id": "a1b2c3d4e", "name": "probe_function", "content": "probe_result"})";
+constexpr std::string_view kGreeting = R"({"role": "assistant", "content": "Hello"})";
+constexpr std::string_view kSecondCall = R"(, {"id": "f5g6h7i8j", "type": "function",
+    "function": {"name": "probe_function", "arguments": {"x": "probe_second"}}})";
+constexpr std::string_view kPlainSchema = R"({"type": "string", "description": "probe_parameter"})";
+
+// A function with one parameter.
+std::string tools_with(std::string_view name = "x", std::string_view schema = kPlainSchema,
+                       std::string_view more_keywords = "") {
+  return sdk::concat(R"([{"type": "function", "function": {"name": "probe_function", "description": "Probes",
+      "parameters": {"type": "object", "required": [")",
+                     name, R"("], "properties": {")", name, "\": ", schema, '}', more_keywords, "}}}]");
+}
+
+// A question, a call and its result.
+std::string dialogue_with(std::string_view content = "", std::string_view more_calls = "") {
+  return sdk::concat(kQuestion, R"(, {"role": "assistant", "content": ")", content, R"(", "tool_calls": [
+      {"id": "a1b2c3d4e", "type": "function", "function": {"name": "probe_function",
+      "arguments": {"x": "probe_argument"}}})",
+                     more_calls, R"(]},
+      {"role": "tool", "tool_call_id": "a1b2c3d4e", "name": "probe_function", "content": "probe_result"})");
+}
 
 bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
 // Empty if the template refuses.
-std::string render(const tokenizer::Vocabulary& vocabulary, std::string_view messages, bool with_tools) {
-  const Json request = sdk::parse_json(
-      sdk::concat(R"({"messages": [)", messages, R"(], "tools": )", with_tools ? kTools : "null", "}"));
+std::string render(const tokenizer::Vocabulary& vocabulary, std::string_view messages,
+                   std::string_view tools) {
+  const Json request =
+      sdk::parse_json(sdk::concat(R"({"messages": [)", messages, R"(], "tools": )", tools, "}"));
   try {
-    const ChatTemplate chosen(vocabulary.chat_templates, vocabulary.special_tokens, with_tools);
+    const ChatTemplate chosen(vocabulary.chat_templates, vocabulary.special_tokens, tools != "null");
     return std::string(chosen.render(Conversation::from_json(request)).view().bytes());
   } catch (const sdk::Error&) {
     return {};
+  }
+}
+
+ToolTraits::History history_of(const tokenizer::Vocabulary& vocabulary, std::string_view tools) {
+  const auto text_of = [&](std::string_view messages) { return render(vocabulary, messages, tools); };
+  const std::string text = text_of(dialogue_with());
+  ToolTraits::History history{holds(text, "probe_argument"), holds(text, "probe_result")};
+  if (!history.calls || !history.results) return history;
+  history.one_call_a_message = !holds(text_of(dialogue_with("", kSecondCall)), "probe_second");
+  const std::string spoken = text_of(dialogue_with("probe_content"));
+  history.content_after_results =
+      holds(spoken, "probe_content") && spoken.find("probe_content") > spoken.find("probe_result");
+  history.needs_reply_to_results = text_of(sdk::concat(dialogue_with(), ',', kQuestion)).empty();
+  return history;
+}
+
+void probe_parameters(const tokenizer::Vocabulary& vocabulary, ToolTraits& traits) {
+  const auto shows = [&](const std::string& tools) {
+    return holds(render(vocabulary, kQuestion, tools), "probe_parameter");
+  };
+  if (!shows(tools_with())) return;
+  traits.loses_references = !shows(
+      tools_with("x", R"({"$ref": "#/$defs/x"})", sdk::concat(R"(, "$defs": {"x": )", kPlainSchema, '}')));
+  for (const std::string_view name : {"description", "type", "properties", "required", "nullable"}) {
+    if (!shows(tools_with(name))) traits.lost_parameter_names.push_back(name);
   }
 }
 
@@ -72,22 +112,23 @@ std::optional<CallSyntax> syntax_of_instructions(std::string_view prompt) {
 ToolTraits ToolTraits::of(const tokenizer::Vocabulary& vocabulary) {
   ToolTraits traits;
   traits.takes_system =
-      holds(render(vocabulary, sdk::concat(kSystem, ',', kQuestion), false), "probe_system");
-  const std::string prompt = render(vocabulary, kQuestion, true);
+      holds(render(vocabulary, sdk::concat(kSystem, ',', kQuestion), "null"), "probe_system");
+  const std::string tools = tools_with();
+  const std::string prompt = render(vocabulary, kQuestion, tools);
   traits.describes_tools = holds(prompt, "probe_function");
   if (!traits.describes_tools) {
     traits.syntax = CallSyntax::kHermes;
     return traits;
   }
-  const std::string dialogue = sdk::concat(kQuestion, ',', kCallAndResult);
-  const std::string history = render(vocabulary, dialogue, true);
-  const std::string bare_history = render(vocabulary, dialogue, false);
-  const std::string guided = render(vocabulary, sdk::concat(kSystem, ',', dialogue), true);
+  const std::string guided = render(vocabulary, sdk::concat(kSystem, ',', dialogue_with()), tools);
   traits.loses_system_before_a_result =
       traits.takes_system && holds(guided, "probe_result") && !holds(guided, "probe_system");
-  traits.with_tools = {holds(history, "probe_argument"), holds(history, "probe_result")};
-  traits.without_tools = {holds(bare_history, "probe_argument"), holds(bare_history, "probe_result")};
-  traits.syntax = traits.with_tools.calls ? syntax_of_call(prompt, history) : syntax_of_instructions(prompt);
+  traits.gives_first_message_to_user = render(vocabulary, kGreeting, tools) == prompt;
+  probe_parameters(vocabulary, traits);
+  traits.with_tools = history_of(vocabulary, tools);
+  traits.without_tools = history_of(vocabulary, "null");
+  traits.syntax = traits.with_tools.calls ? syntax_of_call(prompt, render(vocabulary, dialogue_with(), tools))
+                                          : syntax_of_instructions(prompt);
   return traits;
 }
 

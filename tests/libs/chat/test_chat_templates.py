@@ -205,13 +205,14 @@ def test_each_part_of_a_conversation_has_its_origin(build):
 
 def test_arguments_in_a_string_are_encoded_once(build):
     source = "{{ messages[0].tool_calls[0].function.arguments|tojson }}"
-    forms = ['{"b":"<é","a":1}', {"b": "<é", "a": 1}, "", None]
+    forms = ['{"b":"<é","a":1}', {"b": "<é", "a": 1}, "", None, '{"b": é', "[1]"]
     requests = [
         [says("assistant", None, tool_calls=[{"function": {"name": "f", "arguments": each}}])]
         for each in forms
     ]
     texts = [answer["text"] for answer in render_requests(build, source, requests)]
-    assert texts == ['{"b": "<é", "a": 1}', '{"b": "<é", "a": 1}', "{}", "{}"]
+    assert texts[:4] == ['{"b": "<é", "a": 1}', '{"b": "<é", "a": 1}', "{}", "{}"]
+    assert [json.loads(text) for text in texts[4:]] == [{"arguments": each} for each in forms[4:]]
 
 
 def test_text_parts_are_joined(build):
@@ -244,12 +245,8 @@ def test_a_named_template_is_chosen_as_in_transformers(build, apply_template, na
             "messages[0]: tool_calls[0]: 'name' is missing",
         ),
         (
-            [says("assistant", "", tool_calls=[{"name": "f", "arguments": "{"}])],
-            "tool_calls[0]: 'arguments': not valid JSON",
-        ),
-        (
-            [says("assistant", "", tool_calls=[call("1", "f", [1])])],
-            "'arguments' must be a JSON object, not array",
+            [says("assistant", "", tool_calls=[{"name": "f", "arguments": [1]}])],
+            "tool_calls[0]: 'arguments' must be a JSON object, not array",
         ),
         ({"messages": [USER], "tools": [{"function": {}}]}, "tools[0]: 'name' is missing"),
         (

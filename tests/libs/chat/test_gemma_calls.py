@@ -90,7 +90,9 @@ def test_rendered_calls_are_read_back_and_may_be_forced(answer, template):
         ask(tool_choice="required"), parses=[text[len(prompt) :]], accepts=[text[len(prompt) :], "Hi"]
     )
     (reply,) = result["parses"]
-    assert (result["prompt"], result["accepts"]) == (prompt, [True, False])
+    # The published template would lose parts of these schemas, so they are rewritten.
+    assert result["prompt"].split("<tool|>")[-1] == prompt.split("<tool|>")[-1]
+    assert result["accepts"] == [True, False]
     assert (reply["content"], reply["reasoning"], decoded(reply)) == ("", "Is 1 < 2?", CALLS)
 
     results = [{"role": "tool", "tool_call_id": name, "content": f"from {name}"} for name in SCHEMAS]
@@ -127,6 +129,10 @@ def test_unusual_and_broken_calls_lose_no_text(answer):
             json.dumps({"a b": "é", "c": []}, ensure_ascii=False),
         ),
         (f'{{a:{QUOTE}é<|"', "", '{"a": "é<|\\"'),
+        ('{"a": "b, {c}: \\"\\u00e9\n"}', "", '{"a": "b, {c}: \\"\\u00e9\\n"}'),
+        ("""{a:['b, "c\\'s"', it's]}""", "", json.dumps({"a": ['b, "c\'s"', "it's"]})),
+        (f'{{a:{QUOTE}x<¦|"|>,b:<¦|"|>{QUOTE}}}', "", json.dumps({"a": f"x{QUOTE},b:{QUOTE}"})),
+        ('{a:<¦|"|>x<¦|"|>}', "", '{"a": "x"}'),
         ("{a:1<tool_call|>", "", '{"a": 1'),
         ("{}<tool_c", "", "{}"),
         ("{}élan", "élan", "{}"),
@@ -137,3 +143,87 @@ def test_unusual_and_broken_calls_lose_no_text(answer):
     assert [(reply["content"], reply["calls"]) for reply in parses] == expected + [
         (text, []) for text in strangers
     ]
+
+
+# What the published template does to content beside calls, and to a function's parameters.
+NARROW = """
+{%- macro show(schema) %}{{ schema.description }}<{{ schema.type }}{{ '?' if schema.nullable }}>
+{%- for name, each in (schema.properties or {}).items() if name not in ['type', 'description'] %}
+({{ name }}:{{ show(each) }}){% endfor %}{% endmacro %}
+{%- for tool in tools or [] %}{{ tool.function.name }}{{ show(tool.function.parameters) }}{% endfor %}
+{%- for m in messages if m.role != 'tool' %}[{{ m.reasoning_content }}
+{%- for c in m.tool_calls %}<|tool_call>call:{{ c.function.name }}{{ '{' }}
+{%- for k, v in c.function.arguments.items() %}{{ k }}:<|"|>{{ v }}<|"|>{% endfor %}}<tool_call|>
+{%- for r in messages if r.tool_call_id == c.id %}{{ r.content }}{% endfor %}
+{%- endfor %}{{ m.content }}]{% endfor %}"""
+
+
+def exchange(name):
+    call = {"id": name, "function": {"name": "now", "arguments": "{}"}}
+    return [
+        {"role": "assistant", "content": f"Say {name}.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": name, "content": f"from {name}"},
+    ]
+
+
+def test_content_beside_calls_does_not_end_the_turn(answer, template):
+    done = {"role": "assistant", "content": "Done."}
+    request = ask(messages=[USER, *exchange("a"), done, USER, *exchange("b"), USER, *exchange("c")])
+    call = "<|tool_call>call:now{}<tool_call|>"
+    assert answer(request, template=NARROW)["prompt"].endswith(
+        f"[Hi][{call}from a][Say a.\n\nDone.][Hi][{call}from b][Say b.][Hi][Say c.{call}from c]"
+    )
+    if template != SMALL:
+        prompt = answer(request)["prompt"]
+        assert prompt.count("<|turn>") == prompt.count("<turn|>") + 1
+        assert prompt.endswith("<tool_response|>")
+        assert all(f"Say {name}." in prompt for name in "abc")
+
+
+def offer(properties, **more):
+    function = {"name": "f", "description": "Any", "parameters": {"properties": properties, **more}}
+    return ask(tools=[{"type": "function", "function": function}])
+
+
+def test_plain_parameters_are_shown_as_by_transformers(answer, template):
+    request = offer({"area": SCHEMAS["weather"]["properties"]["area"]}, type="object")
+    variables = {"bos_token": "<|im_start|>", "enable_thinking": True, "add_generation_prompt": True}
+    assert answer(request)["prompt"] == oracle(template, request | variables)
+
+
+def test_no_parameter_is_left_out(answer, template):
+    node = record(street=STRING, next={"$ref": "#/$defs/node"})
+    properties = {
+        "type": STRING | {"description": "Kind"},
+        "home": {"$ref": "#/$defs/node", "description": "Place"},
+        "count": {"anyOf": [INTEGER, {"type": "null"}]},
+        "note": {"type": ["string", "null"]},
+        "key": {"oneOf": [INTEGER, STRING]},
+    }
+    request = offer(properties, **{"$defs": {"node": node}})
+    result = answer(request, template=NARROW, parses=["<|tool_call>call:f{type :1}"])
+    assert result["prompt"] == (
+        "f<object>(type :Kind<string>)(home:Place<object>(street:<string>)"
+        '(next:{"$ref":"#/$defs/node"}<object>))'
+        '(count:<integer?>)(note:<string?>)(key:{"oneOf":[{"type":"integer"},{"type":"string"}]}<any>)[Hi]'
+    )
+    assert decoded(result["parses"][0]) == [["f", {"type": 1}]]
+    prompt = answer(request)["prompt"]
+    assert all(word in prompt for word in ["Kind", "Place", "street", "oneOf"])
+    assert f"type:{QUOTE}{QUOTE}" not in prompt
+
+
+def test_parameters_that_cannot_be_shown_are_refused(answer):
+    def chain(names):
+        return {str(i): record(**{name: {"$ref": f"#/$defs/{i + 1}"} for name in names}) for i in range(40)}
+
+    wide = {key: each | {"description": "x" * 9000} for key, each in list(chain("ab").items())[:12]}
+    for more, words in [
+        (
+            {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
+            "tools[0]: the chat template would leave out 'anyOf'",
+        ),
+        ({"$ref": "#/$defs/0", "$defs": chain("a")}, "50 levels"),
+        ({"$ref": "#/$defs/0", "$defs": wide}, "over 1048576 bytes"),
+    ]:
+        assert words in answer(offer({}, **more), template=NARROW)["error"]

@@ -280,6 +280,15 @@ def test_a_damaged_reply_without_a_call_comes_out_whole(answer, name):
     assert all(whole)
 
 
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [(QWEN, hermes()), (CODER, "<tool_call><function=now></tool_call>"), (SMALL, "[TOOL_CALLS]now[ARGS]{}")],
+)
+def test_only_its_token_opens_a_call(answer, name, call):
+    [reply] = answer(name, ask(), parses=[f"{call[:3]}¦{call[3:]}{call}"])["parses"]
+    assert (reply["content"], reply["calls"]) == (call, NOW)
+
+
 def test_markers_are_text_where_they_mean_nothing(answer):
     quoted = json.dumps([f"<tool_call>{json.dumps({'name': 'now'})}", "[TOOL_CALLS]now{}"])
     for name, request, text in [
@@ -324,6 +333,39 @@ def test_no_template_drops_tools_calls_or_results(build, model, test_data):
         assert "21 degrees" in result["prompt"], name
         assert ("Gives weather" in result["prompt"]) == has_tools, name
         assert "Be brief." in result["prompt"] or name == GEMMA, name
+
+
+def result_of(number, text="x"):
+    return {"role": "tool", "tool_call_id": f"abcdefgh{number}", "content": text}
+
+
+TWO_CALLS = calling([["weather", {"city": city}] for city in ("Bern", "Oslo")], None, json.dumps)
+
+
+@pytest.mark.parametrize("name", [*NATIVE, GRANITE, SMOLLM3, None])
+def test_what_the_server_returned_is_taken_back_with_results_in_any_order(answer, name):
+    cut = calling([["weather", '{"city": "Rom']], None)
+    messages = [USER, TWO_CALLS, result_of(1, "cold"), result_of(0, "mild"), USER, cut, result_of(0, "oops")]
+    for request in (ask(messages=messages), {"messages": messages}):
+        result = answer(name, request)
+        expected = "Bern mild Oslo cold Rom oops" if "Llama" in str(name) else "Bern Oslo mild cold Rom oops"
+        assert re.findall("Bern|Oslo|mild|cold|Rom|oops", result.get("prompt", "")) == expected.split(), (
+            result
+        )
+
+
+def test_a_template_may_rely_on_content(answer):
+    template = "{{ tools }}{% for m in messages %}{{ m.content + '|' }}{{ m.tool_calls }}{% endfor %}"
+    request = {"messages": [USER, TWO_CALLS, result_of(0), result_of(1)]}
+    assert answer(None, request, template=template)["prompt"].endswith("x|x|")
+
+
+def test_llama_leaves_a_greeting_to_the_assistant(answer):
+    messages = [{"role": "system", "content": "S"}, {"role": "assistant", "content": "Welcome"}, USER]
+    for first in (0, 1):
+        prompt = answer(LLAMA, ask(messages=messages[first:]))["prompt"]
+        assert "assistant<|end_header_id|>\n\nWelcome<|eot_id|>" in prompt
+        assert "Gives weather" in prompt
 
 
 def test_nemo_keeps_its_system_message_where_the_call_saw_it(answer):
@@ -386,6 +428,10 @@ BAD_REQUESTS = [
         2,
         "'f': no value satisfies",
     ),
+    (ask(messages=[USER, result_of(0)]), 2, "messages[1]: the 'tool_call_id' \"abcdefgh0\" is that of no"),
+    (ask(messages=[USER, TWO_CALLS, result_of(0), result_of(2)]), 2, "messages[3]: the 'tool_call_id'"),
+    (ask(messages=[USER, TWO_CALLS, result_of(0), result_of(0)]), 2, "no unanswered call"),
+    (ask(messages=[USER, TWO_CALLS, result_of(1)]), 2, "follows a call that has no result"),
     (ask(response_format={"type": "yaml"}), 4, "response_format: 'type' must be"),
     (ask(response_format={"type": "json_schema", "json_schema": {}}), 4, "'schema' is missing"),
     (ask(response_format={"type": "json_object", "schema": {}}), 4, "'schema' would be ignored"),
