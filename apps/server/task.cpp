@@ -15,6 +15,7 @@ using sdk::Json;
 
 constexpr int64_t kMaxChoices = 128;
 constexpr size_t kMaxConstrainedChoices = 16;  // Each keeps masks of its own.
+constexpr size_t kMaxBiases = 1 << 18;         // Of all choices together, since each has a copy.
 constexpr int64_t kMaxTopLogprobs = 20;
 constexpr size_t kMaxStops = 64;
 constexpr size_t kMaxStopBytes = 1024;
@@ -166,6 +167,10 @@ void add_choices(Task& task, const engine::Request& common, const chat::Turn& tu
   }
   if (turn.make_constraint && task.choices.size() + task.choices_per_prompt > kMaxConstrainedChoices) {
     refuse_field("n", "may ask for at most ", kMaxConstrainedChoices, " choices that follow a schema");
+  }
+  if ((task.choices.size() + task.choices_per_prompt) * common.sampling.logit_bias.size() > kMaxBiases) {
+    refuse_field("logit_bias", "has ", common.sampling.logit_bias.size(),
+                 " entries, and all choices together may have ", kMaxBiases);
   }
   for (uint32_t i = 0; i < task.choices_per_prompt; ++i) {
     engine::Request request = common;

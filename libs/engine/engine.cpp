@@ -32,7 +32,7 @@ Engine::RequestId Engine::submit(Request request) {
   if (request.max_tokens == 0 && !request.scores_prompt) {
     request.on_finish({Finish::kMaxTokens});
   } else {
-    Sampler sampler(request.sampling, program_->vocabulary_size());
+    Sampler sampler(std::move(request.sampling), program_->vocabulary_size());
     Sequence sequence{request.prompt};
     waiting_.push_back({next_id_, std::move(request), std::move(sampler), std::move(sequence)});
   }

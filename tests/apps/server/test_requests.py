@@ -370,6 +370,22 @@ def test_two_tool_calls_and_reasoning_stream_as_the_client_expects(aprhost, test
         assert server(CHAT, request | {"max_tokens": 5}).json()["choices"][0]["finish_reason"] == "length"
 
 
+def test_a_marker_that_is_spelled_out_is_text_if_it_has_a_token(aprhost, tmp_path):
+    call = '{"name": "weather", "arguments": {}}'
+    pieces = ["<tool_", f"call>{call}", "<tool_call>", call]
+    with Server(aprhost, write_scripted(tmp_path / "m.gguf", pieces, markup=["<tool_call>"])) as server:
+        for stop in [None, "<tool_call>!"]:  # This one holds the token's text back.
+            message = server.chat(tools=[WEATHER], stop=stop, temperature=0).json()["choices"][0]["message"]
+            assert (message["content"], len(message["tool_calls"])) == (f"<tool_call>{call}", 1)
+
+
+def test_biases_are_limited_for_all_choices_together(server):
+    biases = {"0" * zeros + str(token): 0 for token in range(256) for zeros in range(8)}
+    assert server.complete(logit_bias=biases, n=128, max_tokens=0).status == 200
+    error = server.complete(["a", "b"], logit_bias=biases | {"256": 0}, n=64).error(400)
+    assert (error["param"], "262144" in error["message"]) == ("logit_bias", True)
+
+
 def test_a_reply_that_fails_is_an_error_and_the_server_goes_on(aprhost, tmp_path):
     model = write_scripted(tmp_path / "m.gguf", ["so far", " so good"], damaged=True)
     with Server(aprhost, model) as server, sdk(server) as client:
