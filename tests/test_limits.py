@@ -166,6 +166,13 @@ CASES = {
     "JSON arrays": (4, "more than 8388608", lambda: messages("[" + "[]," * 9 * MIB)),
     "JSON keys": (4, "more than 8388608", lambda: messages("[" + '{"":""},' * 3 * MIB)),
     "JSON levels behind strings": (4, "128 levels", lambda: messages(r'["\\", "\"]]", ' * 129)),
+    "JSON line ends": (4, "1048576 line ends", lambda: messages("[" + "\n" * 32 * MIB + "x")),
+    "JSON spaces": (4, "8388608 spaces", lambda: messages("[" + " " * 9 * MIB + "x")),
+    "JSON tabs between literals": (
+        4,
+        "1048576 line ends",
+        lambda: messages("[" + ("\t" * MIB + "null,") * 32),
+    ),
     "text file": (2, "limit of 1.0 GiB", lambda: tokenize("-f", file("text", b"", 1024 * MIB + 1))),
     "text stream": (2, "limit of 256.0 MiB", lambda: tokenize("-f", "/dev/zero")),
     "manifest bytes": (4, "1048576 bytes", lambda: manifest("#" * (MIB + 1))),
@@ -269,6 +276,11 @@ def test_past_a_limit_comes_a_refusal(aprhost, tmp_path, monkeypatch, record_pro
 def test_a_manifest_just_inside_the_limit_of_nesting_is_parsed(aprhost, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "unknown key 'a'" in aprhost.refusal(*manifest("model." + "a." * 2047 + "a = 1"), status=4)
+
+
+def test_line_ends_in_json_count_from_the_last_string_or_number(aprhost, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    aprhost(*messages(("\n" * MIB).join(['[{"role":', '"user", "content": "a", "x":', "1", "}]"])))
 
 
 def test_json_just_inside_the_limit_of_nesting_is_parsed(aprhost, tmp_path, monkeypatch):

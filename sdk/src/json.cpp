@@ -15,17 +15,26 @@ namespace {
 constexpr size_t kMaxBytes = size_t{128} << 20;
 constexpr size_t kMaxItems = size_t{1} << 23;
 constexpr size_t kMaxKeys = size_t{1} << 20;  // Of one object, such as a vocabulary or a table of tensors.
+// The library's error quotes all that lies since the last string or number, a line end or tab as 8 bytes.
+constexpr size_t kMaxQuotedBytes = size_t{8} << 20;
 
 // Counts before anything is built, so that a refusal takes no memory. The parser stops at the first error,
 // and up to there it sees the same items and levels.
 void check_limits(std::string_view text) {
   size_t item_count = 0;
   size_t depth = 0;
+  size_t quoted_bytes = 0;
   std::array<size_t, kMaxJsonDepth + 1> key_counts{};  // By level.
   bool awaits_item = true;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
-    if (c == ' ' || c == '\n' || c == '\r' || c == '\t') continue;
+    if (c == ' ' || c == '\n' || c == '\r' || c == '\t') {
+      quoted_bytes += c == ' ' ? 1 : 8;
+      if (quoted_bytes <= kMaxQuotedBytes) continue;
+      fail(Status::kMalformed, "JSON has more than ", kMaxQuotedBytes / 8, " line ends and tabs, or ",
+           kMaxQuotedBytes, " spaces, with no string or number between them");
+    }
+    if (c == '"' || (c >= '0' && c <= '9')) quoted_bytes = 0;
     if (c == ']' || c == '}') {
       if (depth == 0) return;
       key_counts[depth--] = 0;
