@@ -68,6 +68,20 @@ Invocation with_folder(const Invocation& given) {
   return {{}, std::move(values)};
 }
 
+fs::path resolved(const fs::path& path) {
+  std::error_code unreadable;
+  const fs::path real = fs::weakly_canonical(path, unreadable);
+  return unreadable ? fs::absolute(path) : real;
+}
+
+// The search path may spell the folder in another way, and the file may be a link into it or out of it.
+bool lies_in(const fs::path& folder, const fs::path& path) {
+  const auto is_inside = [start = (resolved(folder) / "").native()](const fs::path& other) {
+    return (resolved(other) / "").native().starts_with(start);
+  };
+  return is_inside(path) || is_inside(fs::absolute(path).parent_path());
+}
+
 class Session {
  public:
   explicit Session(const Invocation& invocation)
@@ -81,18 +95,15 @@ class Session {
 
   Json run() {
     const core::Registry& registry = widened_.registry();
-    // A manifest's path starts with its folder as that was given.
-    const auto is_ours = [&](const std::string& path) {
-      return (path + '/').starts_with((fs::path(given_.operands()[0]) / "").native()) ||
-             path.starts_with(fs::absolute(fs::path(given_.operands()[0]) / "").native());
-    };
+    const auto is_ours = [&](const std::string& path) { return lies_in(given_.operands()[0], path); };
     std::vector<conform::Subject> subjects;
     for (const core::PluginManifest& plugin : registry.plugins()) {
       if (plugin.added && is_ours(plugin.path)) subjects.push_back(subject_for(plugin));
     }
     require_known_names(subjects);
+    std::set<fs::path> reported;  // A folder that is on the search path too is scanned twice.
     for (const core::PluginProblem& problem : registry.problems()) {
-      if (is_ours(problem.path) && !given_.has("only"))
+      if (is_ours(problem.path) && !given_.has("only") && reported.insert(resolved(problem.path)).second)
         record(problem.path, "Loads", "failed", {problem.reason});
     }
     for (const conform::Subject& subject : subjects) check(subject);
@@ -226,7 +237,7 @@ const Registration kRegistration([] {
       .operands = {"DIR"},
       .summary = "Check the plugins in a folder against the contracts of the SDK",
       .options =
-          Options{{"model", "MODEL", "a model for a tokenizer, a stage or a format that is only read", true},
+          Options{{"model", "MODEL", "a model with which to check a tokenizer, a stage or a format", true},
                   {"stage", "NAME:KEY=VALUE,...", "the options with which a stage is checked", true},
                   {"device", "NAME", "the device on which backends are checked"},
                   {"always-rounds", "", "let backends round to 16 bits in reproducible programs too"},

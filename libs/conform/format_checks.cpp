@@ -24,6 +24,7 @@ using sdk::Status;
 
 constexpr const char* kLateKey = "aprhost.conform";
 constexpr uint64_t kMaxSampleBytes = 16 << 20;  // Of a user's file, which is copied hundreds of times.
+constexpr uint64_t kMaxModelBytes = 512 << 20;  // Of the tensors of one that is written, which is in memory.
 
 using Files = std::map<std::string, std::string>;  // Content by name; a lone file's name is empty.
 
@@ -90,11 +91,39 @@ class Codec {
       : subject_(subject), api_(core::Registry::load<aprh_format_api>(subject.plugin, APRH_FORMAT_ID)) {}
 
   void round_trips(Result& result) const {
+    // Several of the pieces in which a writer reads, and a part of one.
+    const sdk::Tensor large = Random(4).tensor({1031, 1280}).renamed("sample.large");
     for (const std::string& dialect : dialects()) {
       for (const bool folder : {false, true}) {
         if (folder && writer().folder_readers.size == 0) continue;
-        result.expect(round_trip(sample_container(dialect), folder), dialect, folder ? " folder" : " file");
+        Container container = sample_container(dialect);
+        result.expect(round_trip(container, folder), dialect, folder ? " folder" : " file");
+        container.tensors.insert(container.tensors.begin() + 1, large);
+        result.expect(round_trip(container, folder), dialect, folder ? " folder" : " file", " of 5 MiB");
       }
+    }
+  }
+
+  void round_trips_model(const core::ModelFile& model, Result& result) const {
+    const Container& container = model.container;
+    if (std::ranges::count(dialects(), container.dialect) == 0)
+      throw Skip{
+          sdk::concat(model.path, " is unused: the format does not store the dialect ", container.dialect)};
+    if (convert::byte_count(container.tensors) > kMaxModelBytes)
+      throw Skip{sdk::concat(model.path, " is unused: its tensors take more than 512 MiB")};
+    const auto is_portable = [&](const sdk::Tensor& tensor) {
+      return writer().is_portable(sdk::to_abi(tensor.type().name)) != 0;
+    };
+    for (const bool folder : {false, true}) {
+      if (folder && writer().folder_readers.size == 0) continue;
+      Writing writing(container);
+      try {
+        writing.run(writer(), folder);
+      } catch (const sdk::Error& error) {
+        if (std::ranges::all_of(container.tensors, is_portable)) throw;
+        throw Refusal{sdk::concat(model.path, ": ", error.what())};
+      }
+      result.expect(read_back(writing), model.path, folder ? " as a folder" : " as a file");
     }
   }
 
@@ -251,7 +280,10 @@ class Codec {
   }
 
   Fault round_trip(const Container& container, bool folder) const {
-    const Writing writing = write(container, folder);
+    return read_back(write(container, folder));
+  }
+
+  Fault read_back(const Writing& writing) const {
     const std::string path = store(writing.files);
     Fault fault = is_same(open(path), writing.container);
     uint32_t checked = 0;
@@ -279,15 +311,21 @@ std::vector<Check> format_checks(const Subject& subject) {
   const auto on_codec = [&](void (Codec::*check)(Result&) const) {
     return [&subject, check](Result& result) { (Codec(subject).*check)(result); };
   };
-  return {{"Loads", [&](Result&) { const Codec loaded(subject); }},
-          {"RoundTrips", on_codec(&Codec::round_trips)},
-          {"KeepsEveryType", on_codec(&Codec::keeps_every_type)},
-          {"WritesTheSameBytes", on_codec(&Codec::writes_the_same_bytes)},
-          {"ReportsAFailedWrite", on_codec(&Codec::reports_a_failed_write)},
-          {"LeavesStrangersAlone", on_codec(&Codec::leaves_strangers_alone)},
-          {"ReadsFromManyThreads", on_codec(&Codec::reads_from_many_threads)},
-          {"RefusesTruncatedFiles", on_codec(&Codec::refuses_truncated_files)},
-          {"SurvivesDamage", on_codec(&Codec::survives_damage)}};
+  std::vector<Check> checks = {{"Loads", [&](Result&) { const Codec loaded(subject); }},
+                               {"RoundTrips", on_codec(&Codec::round_trips)},
+                               {"KeepsEveryType", on_codec(&Codec::keeps_every_type)},
+                               {"WritesTheSameBytes", on_codec(&Codec::writes_the_same_bytes)},
+                               {"ReportsAFailedWrite", on_codec(&Codec::reports_a_failed_write)},
+                               {"LeavesStrangersAlone", on_codec(&Codec::leaves_strangers_alone)},
+                               {"ReadsFromManyThreads", on_codec(&Codec::reads_from_many_threads)},
+                               {"RefusesTruncatedFiles", on_codec(&Codec::refuses_truncated_files)},
+                               {"SurvivesDamage", on_codec(&Codec::survives_damage)}};
+  for (size_t i = 0; i < subject.models.size(); ++i) {
+    checks.push_back({sdk::concat("RoundTripsModel", i + 1), [&subject, i](Result& result) {
+                        Codec(subject).round_trips_model(subject.models[i], result);
+                      }});
+  }
+  return checks;
 }
 
 }  // namespace aprhost::conform

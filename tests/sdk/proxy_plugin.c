@@ -92,11 +92,26 @@ static void close_file(aprh_format_file* file) {
   if (file != NULL) format.close(file);
 }
 
+static aprh_status (*host_write)(void*, aprh_str, uint64_t, aprh_str, aprh_error*);
+
+/* The file has its size, but what belongs past the first MiB is zeros. */
+static aprh_status write_zeros(void* context, aprh_str file, uint64_t offset, aprh_str bytes,
+                               aprh_error* error) {
+  if (offset >= 1 << 20) bytes.data = allocate(bytes.size);
+  return host_write(context, file, offset, bytes, error);
+}
+
 static aprh_status write_file(const aprh_container* original, const aprh_format_output* output,
                               aprh_error* error) {
   aprh_container container = *original;
   container.tensor_count -= is("loses-a-tensor");
-  const aprh_status status = writer.write(pass_container(&container), RESIZED(output), error);
+  aprh_format_output passed = *output;
+  if (is("zeroes-past-a-mebibyte")) {
+    host_write = output->write;
+    passed.write = write_zeros;
+  }
+  if (is("loses-a-ninth-tensor") && container.tensor_count > 8) --container.tensor_count;
+  const aprh_status status = writer.write(pass_container(&container), RESIZED(&passed), error);
   return status == APRH_IO_ERROR && is("hides-write-errors") ? APRH_OK : status;
 }
 

@@ -30,6 +30,38 @@ def test_the_formats_conform(aprhost, build):
     )
 
 
+def test_a_format_writes_each_model_or_says_why_not(aprhost, build, seeded):
+    models = [MODEL, seeded("llama").folder, FIXTURES / "v1-bf16.apr", FIXTURES / "v1-q8_0.safetensors"]
+    names = [f"{name}/RoundTripsModel{i + 1}" for name in ("apr", "gguf", "safetensors") for i in range(4)]
+    options = [f"--model={model}" for model in models] + [f"--only={name}" for name in names]
+    report = aprhost.json("conform", build / "plugins/formats", *options)
+    found = outcomes(report)
+    assert [found[name] for name in names[:6]] == ["passed"] * 5 + ["skipped"]
+    assert found["safetensors/RoundTripsModel2"] == "passed"
+    assert all(
+        check["outcome"] == "passed" or "is unused" in check["details"][0] for check in report["checks"]
+    )
+
+    folder, env = proxy(build, "format", "loses-a-ninth-tensor")
+    report = aprhost.json("conform", folder, "--model", MODEL, env=env, status=5)
+    assert not_passed(report) == {"proxy/RoundTripsModel1": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("added", "checked"), [("./pl", "pl"), ("link", "pl/"), ("pl", "link"), (".", "pl/../pl")]
+)
+def test_a_folder_may_be_on_the_search_path_under_another_name(
+    aprhost, build, tmp_path, monkeypatch, added, checked
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(build / "plugins/stages", "pl")
+    Path("link").symlink_to("pl")
+    command = ["--add-plugins", added, "conform", checked, "--stage", "cast:type=f16"]
+    assert outcomes(aprhost.json(*command, "--only", "cast/Loads")) == {"cast/Loads": "passed"}
+    Path("pl/a.plugin.toml").write_text("abi = 2")
+    assert aprhost.json(*command, status=5)["counts"]["failed"] == 1
+
+
 def test_the_stages_conform(aprhost, build):
     report = aprhost.json(
         "conform", build / "plugins/stages", "--stage", "quantize:type=q4_k_m", "--stage", "cast:type=f16"
@@ -75,6 +107,7 @@ def test_a_gpu_backend_conforms(aprhost, build, cuda_emulation, backend, check):
     ("kind", "twist", "check", "detail"),
     [
         ("format", "loses-a-tensor", "RoundTrips", "differs"),
+        ("format", "zeroes-past-a-mebibyte", "RoundTrips", "file of 5 MiB: the bytes of tensor"),
         ("format", "opens-anything", "RefusesTruncatedFiles", "it opened the first 4 of"),
         ("format", "crashes", "SurvivesDamage", "it died: Aborted"),
         ("format", "hides-write-errors", "ReportsAFailedWrite", "it reported success"),
