@@ -20,18 +20,26 @@ using sdk::Tensor;
 // Fewer differing rows than this share, in tensors of one type, are damage and not another quantizer's work.
 constexpr double kSparseShare = 0.01;
 
+// Of a row's length, however coarse both types are. A row of zeros is off by 1.
+constexpr double kMostRounding = 0.7;
+// Rounding scatters values and hardly scales them. B's fitted factor may be off 1 by this share of what
+// rounding may change, and in one row by twice as much: two bits a weight give a factor of about 0.9.
+constexpr double kFactorShare = 0.25;
+constexpr double kLeastFactorSlack = 0.01;  // Equal values all round the same way.
+
 // The most that storing a row in this type changes it, over its length: about five times what is usual.
 double rounding_of(const sdk::TensorType& type) {
   if (type.name == "f16") return 0x1p-10;
   if (type.name == "bf16") return 0x1p-7;
   if (!type.is_quantized()) return 0x1p-21;
-  return std::min(8 * std::exp2(-8.0 * type.block_bytes / type.block_values), 0.8);
+  return 8 * std::exp2(-8.0 * type.block_bytes / type.block_values);
 }
 
 // Of two tensors of one shape.
 class Gap {
  public:
-  Gap(const Tensor& a, const Tensor& b) : a_(a), b_(b), errors_(a.row_count()), lengths_(a.row_count()) {
+  Gap(const Tensor& a, const Tensor& b)
+      : a_(a), b_(b), errors_(a.row_count()), lengths_(a.row_count()), drifts_(a.row_count()) {
     if (&a.type() == &b.type()) count_bits();
     if (is_decodable() && (bit_count_ != 0 || &a.type() != &b.type())) measure();
   }
@@ -45,13 +53,17 @@ class Gap {
     if (!is_decodable() || !not_finite_.empty() || bit_count_ == 1) return false;
     const bool same_type = &a_.type() == &b_.type();
     if (same_type && a_.type().name != "f32" && (!a_.type().is_quantized() || is_sparse())) return false;
-    // A row of tiny values may vanish whole, so none counts as shorter than the average.
-    const double allowed = std::hypot(rounding_of(a_.type()), rounding_of(b_.type()));
+    const double allowed =
+        std::min(std::hypot(rounding_of(a_.type()), rounding_of(b_.type())), kMostRounding);
+    const double slack = std::max(kFactorShare * allowed, kLeastFactorSlack);
     const double average = sum(lengths_) / lengths_.size();
     for (size_t row = 0; row < errors_.size(); ++row) {
-      if (errors_[row] > allowed * allowed * std::max(lengths_[row], average)) return false;
+      // A row of tiny values may vanish whole, so none counts as shorter than the average.
+      const double length = std::max(lengths_[row], average);
+      if (errors_[row] > allowed * allowed * length || std::abs(drifts_[row]) > 2 * slack * length)
+        return false;
     }
-    return true;
+    return std::abs(sum(drifts_)) <= slack * sum(lengths_);
   }
 
   Finding explain(std::span<const Tensor> others_of_a) const {
@@ -112,6 +124,7 @@ class Gap {
     };
     double errors = 0;
     double length = 0;
+    double drift = 0;
     for (size_t i = 0, width = a_.row_values(); i < width; ++i) {
       const double error = (double{x[i]} - y[i]) * (double{x[i]} - y[i]);
       if (!std::isfinite(error)) {
@@ -121,6 +134,7 @@ class Gap {
         continue;
       }
       length += double{x[i]} * x[i];
+      drift += x[i] * (double{y[i]} - x[i]);
       errors += error;
       value_count_ += error != 0;
       if (error > worst_error_) {
@@ -130,12 +144,14 @@ class Gap {
     }
     errors_[row] = errors;
     lengths_[row] = length;
+    drifts_[row] = drift;
   }
 
   const Tensor& a_;
   const Tensor& b_;
   std::vector<double> errors_;   // By row, the sum of the squared differences.
   std::vector<double> lengths_;  // By row, the sum of A's squares.
+  std::vector<double> drifts_;   // By row, the sum of A (B - A). Over the length, B's fitted factor less 1.
   uint64_t bit_count_ = 0;       // That differ, if the types are the same.
   uint64_t value_count_ = 0;     // That differ.
   double worst_error_ = 0;

@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 import numpy as np
 import pytest
 from support import faults, files, vocabularies
@@ -35,6 +36,30 @@ def test_rounding_is_no_fault(diff, seeded, tmp_path, stored):
 @pytest.mark.parametrize("mix", ["q2_k", "q3_k_m", "q4_k_m", "q6_k"])
 def test_nor_is_quantizing_while_loading(diff, seeded, mix):
     assert diff(seeded("qwen2").gguf, "--quantize", mix, "--no-run")["verdict"] == "rounding"
+
+
+@pytest.mark.parametrize(
+    ("stored", "scale_at", "factor", "rows", "cause"),
+    [
+        ("Q3_K", 108, 0, 64, "zeros"),
+        ("Q3_K", 108, 0, 2, ""),
+        ("Q3_K", 108, 0.6, 64, "scaled"),
+        ("Q4_0", 0, 1.45, 64, "scaled"),
+        ("Q4_0", 0, 0.8, 64, "scaled"),
+        ("Q4_0", 0, 1.4, 2, ""),
+    ],
+)
+def test_a_factor_is_not_the_rounding_of_a_coarse_type(diff, tmp_path, stored, scale_at, factor, rows, cause):
+    stored = gguf.GGMLQuantizationType[stored]
+    block_values, block_bytes = gguf.GGML_QUANT_SIZES[stored]
+    blocks = np.random.default_rng(0).integers(0, 256, (64, 1024 // block_values, block_bytes), np.uint8)
+    scales = blocks.view(np.float16)[..., scale_at // 2]
+    scales[:] = 0.01
+    a = files.write_gguf(tmp_path / "a.gguf", {"w": (blocks.reshape(64, -1), stored)})
+    scales[-rows:] *= factor
+    b = files.write_gguf(tmp_path / "b.gguf", {"w": (blocks.reshape(64, -1), stored)})
+    assert first(diff(a, b, "--allow-rounding")) == ("tensor", cause, "w")
+    assert diff(b, a, "--allow-rounding")["verdict"] == "different"
 
 
 @pytest.mark.parametrize(
