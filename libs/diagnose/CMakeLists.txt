@@ -12,7 +12,8 @@ aprhost_add_library(aprhost_diagnose
   speed_gates.cpp
   tensor_causes.cpp
   tensor_diff.cpp
-  tokenizer_checks.cpp)
+  tokenizer_checks.cpp
+  unobserved.cpp)
 target_link_libraries(aprhost_diagnose
   PUBLIC aprhost_chat aprhost_convert aprhost_core aprhost_engine aprhost_model aprhost_tokenizer
   PRIVATE aprhost::sdk_json CURL::libcurl)

@@ -9,6 +9,7 @@
 #include "aprhost/sdk/half.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "libs/diagnose/recording.hpp"
+#include "libs/diagnose/unobserved.hpp"
 
 namespace aprhost::diagnose {
 namespace {
@@ -43,6 +44,7 @@ class Examiner {
   Examiner(const core::Registry& registry, core::Program& program, const engine::BackendChoice& choice,
            std::span<const int32_t> tokens)
       : registry_(registry),
+        program_(program),
         graph_(program.graph()),
         suspect_(choice),
         reference_{.name = std::string(kReference), .thread_count = choice.thread_count, .silent = true},
@@ -57,10 +59,14 @@ class Examiner {
     const Values exact = logits_of(graph_, reference_, tokens_);
     check.divergence.add(exact, seen_.back(), tokens_.size());
     check.model_is_finite = std::ranges::all_of(exact, [](float logit) { return std::isfinite(logit); });
-    if (!check.model_is_finite || check.divergence.kl.value() < kNegligibleKl) return check;
-    for (uint32_t node = 0; node < seen_.size() && check.fault.empty(); ++node) {
+    if (!check.model_is_finite) return check;
+    const bool is_near = check.divergence.kl.value() < kNegligibleKl;
+    for (uint32_t node = 0; !is_near && node < seen_.size() && check.fault.empty(); ++node) {
       if (!seen_[node].empty()) examine(node, check);
     }
+    if (!check.fault.empty()) return check;
+    const std::string fault = find_unobserved_fault(program_, tokens_, kSingleTokens, seen_.back());
+    if (!fault.empty()) check.fault = concat("on ", suspect_.name, ", ", fault);
     return check;
   }
 
@@ -167,6 +173,7 @@ class Examiner {
   }
 
   const core::Registry& registry_;
+  core::Program& program_;
   const sdk::Graph& graph_;
   engine::BackendChoice suspect_;
   engine::BackendChoice reference_;

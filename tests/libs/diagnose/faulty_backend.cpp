@@ -1,5 +1,5 @@
 // The interpreter with one fault, which the device's name chooses. With "-fused" after the name it hands out
-// only the residual stream, and with "-mute" nothing.
+// only the residual stream, and with "-mute" nothing. "replay" and "top" go wrong only when nobody observes.
 #include <algorithm>
 
 #include "aprhost/sdk/interpreter.hpp"
@@ -23,7 +23,14 @@ class Faulty : public sdk::Interpreter {
                             }};
     aprh_output filtered = output;
     filtered.values = output.values == nullptr || fault_.ends_with("-mute") ? nullptr : &sink;
-    Interpreter::step(batch, filtered);
+    aprh_batch fed = batch;
+    // As if a recorded graph kept the token that it was recorded with.
+    if (fault_ == "replay" && output.values == nullptr && batch.row_count == 1) {
+      if (recorded_token_ < 0) recorded_token_ = batch.tokens[0];
+      fed.tokens = &recorded_token_;
+    }
+    Interpreter::step(fed, filtered);
+    if (fault_ == "top" && output.top_count != 0) output.top[0].token ^= 1;
   }
 
  private:
@@ -36,11 +43,16 @@ class Faulty : public sdk::Interpreter {
   std::vector<sdk::Node> nodes_;
   std::string fault_;
   const aprh_value_sink* host_sink_ = nullptr;
+  int32_t recorded_token_ = -1;
 };
 
 class Backend {
  public:
   explicit Backend(std::string_view device) : fault_(device) {}
+
+  static std::vector<sdk::Device> devices() {
+    return {{}, {.kind = APRH_DEVICE_SOFTWARE, .name = "software"}};
+  }
 
   std::string description() const { return fault_; }
 
