@@ -68,11 +68,18 @@ std::string variable_or(const char* name, const char* otherwise) {
   return value != nullptr && *value != '\0' ? value : otherwise;
 }
 
-double read_previous_rate(const std::string& path) {
+void read_previous_report(const std::string& path, diagnose::GateOptions& options) {
   const Json report = read_json(path);
   for (const Json& gate : report.is_object() ? report.value("gates", Json()) : Json()) {
     if (!gate.is_object() || gate.value("name", Json()) != "throughput") continue;
-    if (const Json rate = gate.value("value", Json()); rate.is_number() && rate > 0) return rate;
+    const Json rate = gate.value("value", Json());
+    if (!rate.is_number() || rate <= 0) continue;
+    options.previous_rate = rate.get<double>();
+    const Json conditions = gate.value("conditions", Json());
+    for (const auto& item : conditions.items()) {
+      if (item.value().is_string()) options.previous_conditions[item.key()] = item.value().get<std::string>();
+    }
+    return;
   }
   sdk::fail(Status::kMalformed, path, ": expected the JSON of a run of qa in which the throughput gate ran");
 }
@@ -93,7 +100,7 @@ diagnose::GateOptions read_gate_options(const Invocation& invocation) {
   options.most_regression = invocation.number("regression-threshold", 0, 1).value_or(options.most_regression);
   options.ollama_host = variable_or("OLLAMA_HOST", "");
   options.ollama_model = invocation.text("ollama-model");
-  if (const auto path = invocation.text("previous-report")) options.previous_rate = read_previous_rate(*path);
+  if (const auto path = invocation.text("previous-report")) read_previous_report(*path, options);
   if (const auto path = invocation.text("safetensors-path")) {
     options.other_format = diagnose::Specimen::load(invocation.registry(), open_model(invocation, *path),
                                                     {.context_tokens = options.load.context_tokens});
@@ -128,6 +135,7 @@ std::vector<std::string> qualify(const Invocation& invocation, Json& report) {
     entry["duration_ms"] = static_cast<uint64_t>(1000 * gate.seconds);
     if (gate.value) entry["value"] = *gate.value;
     if (gate.threshold) entry["threshold"] = *gate.threshold;
+    if (!gate.conditions.empty()) entry["conditions"] = gate.conditions;
     if (gate.outcome == Outcome::kFailed) failures.push_back(concat(gate.name, ": ", gate.message));
   }
   const size_t skipped = std::ranges::count(gates, Outcome::kSkipped, &diagnose::Gate::outcome);

@@ -8,6 +8,7 @@ aprhost_add_library(aprhost_diagnose
   matrix.cpp
   ollama.cpp
   recording.cpp
+  row_order.cpp
   specimen.cpp
   speed_gates.cpp
   tensor_causes.cpp

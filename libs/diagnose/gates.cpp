@@ -10,6 +10,7 @@
 #include "libs/diagnose/diff.hpp"
 #include "libs/diagnose/ollama.hpp"
 #include "libs/diagnose/recording.hpp"
+#include "libs/diagnose/row_order.hpp"
 #include "libs/diagnose/tokenizer_checks.hpp"
 #include "libs/tokenizer/export.hpp"
 
@@ -57,17 +58,23 @@ Gate stop_token_gate(Examination& e) {
   const tokenizer::Vocabulary& vocabulary = *e.specimen.vocabulary;
   const std::optional<FinishedTurn> turn = FinishedTurn::of(vocabulary);
   if (!turn) return skipped("no chat template shows which token ends a reply");
-  for (const core::Token token : turn->closing) {
-    if (std::ranges::count(vocabulary.stop_tokens, token) == 0) continue;
-    return judged(true, concat("the template ends a reply with ",
-                               describe_tokens(vocabulary.tokenizer, {token}), ", which stops it"));
-  }
+  const auto name = [&](core::Token token) { return describe_tokens(vocabulary.tokenizer, {token}); };
+  const auto wrong = [&](const char* who, core::Token token) {
+    return judged(
+        false, concat("wrong EOS: ", who, " reply with ", name(token), ", but the tokens that stop one are ",
+                      describe_tokens(vocabulary.tokenizer, vocabulary.stop_tokens)));
+  };
+  const auto stop = std::ranges::find_first_of(turn->closing, vocabulary.stop_tokens);
+  // A template that writes `eos_token` agrees with any EOS, so only the model can tell.
+  const std::optional<core::Token> end =
+      e.program ? unheeded_end(*e.program, e.specimen, *turn) : std::nullopt;
+  if (end && (stop != turn->closing.end() || *end != turn->closing[0]))
+    return wrong("the model ends its", *end);
+  if (stop != turn->closing.end())
+    return judged(true, concat("the template ends a reply with ", name(*stop), ", which stops it"));
   if (std::string why = e.program ? why_no_chat(*e.program, e.specimen) : ""; !why.empty())
     return skipped(std::move(why));
-  return judged(false, concat("wrong EOS: the template ends a reply with ",
-                              describe_tokens(vocabulary.tokenizer, {turn->closing[0]}),
-                              ", but the tokens that stop one are ",
-                              describe_tokens(vocabulary.tokenizer, vocabulary.stop_tokens)));
+  return wrong("the template ends a", turn->closing[0]);
 }
 
 Gate activations_gate(Examination& e) {
@@ -95,6 +102,12 @@ Gate reference_gate(Examination& e) {
 Gate perplexity_gate(Examination& e) {
   const double perplexity = sample_perplexity(*e.program, e.specimen);
   const double most = e.options.most_perplexity;
+  if (const auto better = perplexity_if_reordered(e.registry, e.specimen, e.options.backend, perplexity)) {
+    return judged(false,
+                  concat("the Q/K rows are permuted: it is ", brief(perplexity), " on plain English, and ",
+                         brief(*better), " with them in another order"),
+                  perplexity, most);
+  }
   return judged(
       perplexity <= most,
       concat(brief(perplexity), " on plain English; at most ", brief(most),
@@ -145,6 +158,7 @@ Gate format_parity_gate(Examination& e) {
 
   const Tokens prompt = e.specimen.prompt(kSum);
   if (prompt != other.prompt(kSum)) return judged(false, "the two files make other tokens of one question");
+  require_room(e.specimen, prompt.size());
   const std::vector<float> ours = last_logits(*e.program, prompt);
   const std::vector<float> theirs = last_logits(*other.compile(e.registry, e.options.backend), prompt);
   const size_t our_best = best_token(ours);
@@ -186,8 +200,13 @@ Gate run_gate(const Listing& listing, Examination& e) {
   sdk::inform("gate: ", listing.name);
   try {
     return listing.run(e);
+  } catch (const NoRoom& no_room) {
+    return skipped(no_room.reason);
   } catch (const sdk::Error& error) {
-    if (error.status() == Status::kBadArgument || error.status() == Status::kBackendUnavailable) throw;
+    // Only the choice of a backend comes from the user. Every other argument, such as a conversation that
+    // the template refuses, is ours or the model's.
+    const bool is_users = listing.run == load_gate && error.status() == Status::kBadArgument;
+    if (is_users || error.status() == Status::kBackendUnavailable) throw;
     return judged(false, error.what());
   }
 }

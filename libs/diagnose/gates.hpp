@@ -1,6 +1,7 @@
 // The qualification gates of one model.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -13,6 +14,9 @@ namespace aprhost::diagnose {
 
 using Outcome = convert::Check::Outcome;
 
+// What a rate depends on, by name. Two rates can be compared only if these are the same.
+using Conditions = std::map<std::string, std::string>;
+
 struct Gate {
   Outcome outcome;
   std::string message;
@@ -20,6 +24,7 @@ struct Gate {
   std::optional<double> threshold;
   std::string name;
   double seconds = 0;
+  Conditions conditions;  // Only throughput has them.
 };
 
 struct GateOptions {
@@ -37,6 +42,7 @@ struct GateOptions {
   std::optional<double> least_rate;  // Tokens a second. By default 10 for GGUF and 1 for other formats.
   double least_gpu_speedup = 2;
   std::optional<double> previous_rate;
+  Conditions previous_conditions;
   double most_regression = 0.1;
 
   std::string ollama_host;  // As OLLAMA_HOST gives it.

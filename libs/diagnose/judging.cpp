@@ -9,6 +9,7 @@
 #include "aprhost/sdk/utf8.hpp"
 #include "libs/diagnose/likelihood.hpp"
 #include "libs/diagnose/tokenizer_checks.hpp"
+#include "libs/tokenizer/definition.hpp"
 
 namespace aprhost::diagnose {
 namespace {
@@ -24,6 +25,24 @@ std::string find_any(std::string_view text, std::initializer_list<std::string_vi
 }
 
 }  // namespace
+
+void require_room(const Specimen& specimen, size_t token_count) {
+  const uint32_t context = specimen.context_tokens;
+  if (context >= token_count || context == specimen.network->settings.context_tokens) return;
+  throw NoRoom{
+      concat("--context ", context, " is too short for it: it needs up to ", token_count, " tokens")};
+}
+
+Reply whole_reply(std::unique_ptr<core::Program>& program, const Specimen& specimen, const Tokens& prompt,
+                  const ReplyOptions& options) {
+  const size_t most = prompt.size() + options.max_tokens;
+  if (prompt.size() >= specimen.context_tokens) require_room(specimen, most);
+  Reply reply = generate(program, *specimen.vocabulary, prompt, options);
+  const bool is_whole =
+      reply.stopped || reply.tokens.size() == options.max_tokens || (options.enough && options.enough(reply));
+  if (!is_whole) require_room(specimen, most);
+  return reply;
+}
 
 size_t find_word(std::string_view text, std::string_view word) {
   const std::string padded = concat("  ", sdk::lower_case(text), "  ");
@@ -80,8 +99,8 @@ Reply ask(std::unique_ptr<core::Program>& program, const Specimen& specimen, con
       return start != kNowhere && start + word.size() + 2 <= reply.text.size();
     });
   };
-  return generate(program, *specimen.vocabulary, specimen.prompt(question),
-                  {.max_tokens = max_tokens, .enough = enough});
+  return whole_reply(program, specimen, specimen.prompt(question),
+                     {.max_tokens = max_tokens, .enough = enough});
 }
 
 std::string quote(std::string_view text) {
@@ -91,9 +110,45 @@ std::string quote(std::string_view text) {
 }
 
 double sample_perplexity(core::Program& program, const Specimen& specimen) {
+  // The first tokens of a text are the hardest, so the limits do not hold for a shorter sample.
+  constexpr size_t kSampleTokens = 128;
+  const Tokens tokens = specimen.sample_tokens(kSampleTokens);
+  if (tokens.size() == specimen.context_tokens) require_room(specimen, kSampleTokens);
   Likelihood likelihood;
-  likelihood.add(program, nullptr, specimen.sample_tokens(128));
+  likelihood.add(program, nullptr, tokens);
   return std::exp(likelihood.surprise.value());
+}
+
+std::optional<core::Token> unheeded_end(core::Program& program, const Specimen& specimen,
+                                        const FinishedTurn& turn) {
+  // The best token alone is not enough: with a wrong EOS in its prompt, a model would rather add a sentence.
+  constexpr double kLeastProbability = 0.01;
+  constexpr double kLeastOdds = 100;  // Over each stop token.
+  require_room(specimen, turn.before.size() + 1);
+  if (turn.before.size() >= program.limits().max_positions) return std::nullopt;
+  const tokenizer::Vocabulary& vocabulary = *specimen.vocabulary;
+  const auto stops = [&](core::Token token) {
+    return std::ranges::count(vocabulary.stop_tokens, token) != 0;
+  };
+  const auto& flags = vocabulary.definition->description.flags;
+
+  const std::vector<float> logits = last_logits(program, turn.before);
+  std::optional<core::Token> end;
+  for (core::Token token = 0; token < std::min(std::ssize(flags), std::ssize(logits)); ++token) {
+    const bool is_control = (flags[token] & APRH_TOKEN_SPECIAL) != 0 || stops(token);
+    if (is_control && (!end || logits[token] > logits[*end])) end = token;
+  }
+  const bool is_likely = end && std::exp(logits[*end] - log_partition(logits)) >= kLeastProbability;
+  if (!is_likely || stops(*end)) return std::nullopt;
+  const auto is_rival = [&](core::Token stop) {
+    return stop < std::ssize(logits) && std::exp(logits[*end] - logits[stop]) < kLeastOdds;
+  };
+  if (logits[*end] < std::ranges::max(logits) && std::ranges::any_of(vocabulary.stop_tokens, is_rival))
+    return std::nullopt;
+  // Some models close the answer with one token and the turn with the next.
+  Tokens longer = turn.before;
+  longer.push_back(*end);
+  return stops(static_cast<core::Token>(best_token(last_logits(program, longer)))) ? std::nullopt : end;
 }
 
 std::string why_no_chat(core::Program& program, const Specimen& specimen) {
@@ -102,7 +157,7 @@ std::string why_no_chat(core::Program& program, const Specimen& specimen) {
       25;  // Of perplexity. A half-spoilt chat model must not pass as a base one.
   if (specimen.vocabulary->chat_templates.empty()) return "a base model: it has no chat template";
   const std::optional<FinishedTurn> turn = FinishedTurn::of(*specimen.vocabulary);
-  if (!turn) return "";
+  if (!turn || unheeded_end(program, specimen, *turn)) return "";
   const std::vector<float> logits = last_logits(program, turn->before);
   const bool is_unexpected = std::exp(logits[turn->closing[0]] - log_partition(logits)) < kLeastProbability;
   if (!is_unexpected || sample_perplexity(program, specimen) > kMostForExcuse) return "";

@@ -1,6 +1,7 @@
 // Judging what a model writes. Only replies are looked at, never prompts.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,6 +13,18 @@ namespace aprhost::diagnose {
 
 // On the sample prose. Sound models are far below it, so only gross damage shows.
 constexpr double kMostPerplexity = 100;
+
+// Thrown by a check that --context leaves too little room, which is no fault of the model.
+struct NoRoom {
+  std::string reason;
+};
+
+// Throws NoRoom if --context, and not the model, allows fewer tokens.
+void require_room(const Specimen& specimen, size_t token_count);
+
+// As `generate`. Throws NoRoom if --context cuts the prompt or the reply.
+Reply whole_reply(std::unique_ptr<core::Program>& program, const Specimen& specimen, const Tokens& prompt,
+                  const ReplyOptions& options);
 
 // Where the word stands alone in the text, in any letter case: "4" is not in "14" or "4.5". Else npos.
 size_t find_word(std::string_view text, std::string_view word);
@@ -30,6 +43,12 @@ Reply ask(std::unique_ptr<core::Program>& program, const Specimen& specimen, con
 std::string quote(std::string_view text);
 
 double sample_perplexity(core::Program& program, const Specimen& specimen);
+
+struct FinishedTurn;
+
+// The control token with which the model would end the turn, if that does not stop a reply.
+std::optional<core::Token> unheeded_end(core::Program& program, const Specimen& specimen,
+                                        const FinishedTurn& turn);
 
 // Why the model cannot be expected to chat; empty if it can. Some base models carry a template that they
 // were never trained on: they write sound prose, but do not expect the token that ends their turn.

@@ -47,31 +47,30 @@ class Cell {
     if (!specimen_.network) return judged(false, specimen_.network_problem);
     if (!specimen_.vocabulary) return judged(false, specimen_.vocabulary_problem);
     program_ = specimen_.compile(registry_, choice_);
-    answer_ = ask(program_, specimen_, "What is 2+2? Answer with just the number.", {"4"}, 1, 10).text;
+    try {
+      answer();
+    } catch (const NoRoom&) {
+      generate(program_, *specimen_.vocabulary, specimen_.sample_tokens(1), {.max_tokens = 1});
+    }
     return judged(true, program_->device_description());
   }
 
   Gate correct_output() {
-    std::string fault = find_unclean(answer_);
-    if (fault.empty() && find_word(answer_, "4") == std::string::npos) fault = "it lacks '4'";
+    std::string fault = find_unclean(answer());
+    if (fault.empty() && find_word(answer(), "4") == std::string::npos) fault = "it lacks '4'";
     if (!fault.empty() || specimen_.vocabulary->chat_templates.empty()) {
       if (std::string why = why_no_chat(*program_, specimen_); !why.empty()) return skipped(std::move(why));
     }
-    return verdict(answer_, fault);
+    return verdict(answer(), fault);
   }
 
-  Gate no_garbage() {
-    greeting_ =
-        generate(program_, *specimen_.vocabulary, specimen_.prompt("Say hello."), {.max_tokens = 20}).text;
-    return verdict(*greeting_, find_unclean(*greeting_));
-  }
-
-  Gate no_artifacts() {
-    return greeting_ ? verdict(*greeting_, find_artifact(*greeting_)) : judged(false, "there is no reply");
-  }
+  Gate no_garbage() { return verdict(greeting(), find_unclean(greeting())); }
+  Gate no_artifacts() { return verdict(greeting(), find_artifact(greeting())); }
 
   Gate trace() {
-    const Activations activations = Activations::measure(*program_, specimen_.prompt("Hi"), 1);
+    const Tokens prompt = specimen_.prompt("Hi");
+    require_room(specimen_, prompt.size());
+    const Activations activations = Activations::measure(*program_, prompt, 1);
     const std::string anomaly = activations.first_anomaly();
     return judged(anomaly.empty(), anomaly.empty()
                                        ? concat(activations.nodes.size(), " nodes are finite and in scale")
@@ -81,13 +80,25 @@ class Cell {
   Gate performance() {
     if (device_kind(registry_, *program_, choice_) == APRH_DEVICE_SOFTWARE)
       return skipped("a software device");
-    const Reply reply = generate(program_, *specimen_.vocabulary, specimen_.prompt("Count from 1 to 20."),
-                                 {.max_tokens = 50, .ignore_stop_tokens = true});
+    const Reply reply = whole_reply(program_, specimen_, specimen_.prompt("Count from 1 to 20."),
+                                    {.max_tokens = 50, .ignore_stop_tokens = true});
     const double rate = reply.tokens.size() / reply.total_seconds;
     return judged(rate >= kLeastRate, concat(brief(rate), " tokens/s; at least ", kLeastRate));
   }
 
  private:
+  const std::string& answer() {
+    if (!answer_)
+      answer_ = ask(program_, specimen_, "What is 2+2? Answer with just the number.", {"4"}, 1, 10).text;
+    return *answer_;
+  }
+
+  const std::string& greeting() {
+    if (!greeting_)
+      greeting_ = whole_reply(program_, specimen_, specimen_.prompt("Say hello."), {.max_tokens = 20}).text;
+    return *greeting_;
+  }
+
   static Gate verdict(const std::string& reply, const std::string& fault) {
     return judged(fault.empty(), concat(quote(reply), fault.empty() ? "" : ": ", fault));
   }
@@ -96,7 +107,7 @@ class Cell {
   const Specimen& specimen_;
   const engine::BackendChoice& choice_;
   std::unique_ptr<core::Program> program_;
-  std::string answer_;
+  std::optional<std::string> answer_;
   std::optional<std::string> greeting_;
 };
 
@@ -119,6 +130,8 @@ std::vector<MatrixCheck> run_checks(Cell cell, std::optional<Gate> settled) {
     Gate gate = settled.value_or(Gate());
     try {
       if (!settled) gate = (cell.*listing.run)();
+    } catch (const NoRoom& no_room) {
+      gate = skipped(no_room.reason);
     } catch (const sdk::Error& error) {
       gate = judged(false, error.what());
     }

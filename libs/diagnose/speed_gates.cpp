@@ -1,6 +1,7 @@
 // The gates of gates.hpp that measure speed.
 #include <cmath>
 
+#include "aprhost/sdk/threads.hpp"
 #include "libs/convert/pieces.hpp"
 #include "libs/diagnose/gates.hpp"
 #include "libs/diagnose/ollama.hpp"
@@ -22,8 +23,8 @@ Speed measure(std::unique_ptr<core::Program>& program, const Specimen& specimen,
   double seconds = 0;
   double prompt_seconds = 0;
   for (uint32_t run = 0; run < options.warmup_count + options.iteration_count; ++run) {
-    const Reply reply = generate(program, *specimen.vocabulary, prompt,
-                                 {.max_tokens = options.max_tokens, .ignore_stop_tokens = true});
+    const Reply reply = whole_reply(program, specimen, prompt,
+                                    {.max_tokens = options.max_tokens, .ignore_stop_tokens = true});
     if (run < options.warmup_count) continue;
     token_count += reply.tokens.size();
     seconds += reply.total_seconds;
@@ -35,6 +36,24 @@ Speed measure(std::unique_ptr<core::Program>& program, const Specimen& specimen,
 Speed speed_of(Examination& e) {
   if (!e.speed) e.speed = measure(e.program, e.specimen, e.options);
   return *e.speed;
+}
+
+bool speed_says_nothing(const Examination& e) {
+  return e.device_kind == APRH_DEVICE_SOFTWARE && !e.options.least_rate;
+}
+
+// A model is known by its size and not its path, since files move and a new conversion should be compared.
+Conditions conditions_of(const Examination& e) {
+  const model::Network& network = *e.specimen.network;
+  const engine::BackendChoice& choice = e.options.backend;
+  Conditions conditions = {{"model", concat(network.settings.architecture->name, " of ",
+                                            convert::byte_count(network.weights), " bytes")},
+                           {"backend", concat(e.program->backend_id(), " (", e.program->device_description(),
+                                              ')', choice.reproducible ? ", reproducible" : "")},
+                           {"max-tokens", concat(e.options.max_tokens)}};
+  if (e.device_kind == APRH_DEVICE_CPU)
+    conditions["threads"] = concat(choice.thread_count != 0 ? choice.thread_count : sdk::available_threads());
+  return conditions;
 }
 
 // Quantization decides speed as much as the family does, and the size of the weights tells both.
@@ -55,10 +74,12 @@ std::optional<std::string> find_twin(const std::vector<Ollama::Model>& models,
 }  // namespace
 
 Gate throughput_gate(Examination& e) {
-  if (e.device_kind == APRH_DEVICE_SOFTWARE && !e.options.least_rate) return skipped(kSoftware);
+  if (speed_says_nothing(e)) return skipped(kSoftware);
   const double least = e.options.least_rate.value_or(e.specimen.file.format == "gguf" ? 10 : 1);
   const double rate = speed_of(e).overall;
-  return judged(rate >= least, concat(brief(rate), " tokens/s; at least ", brief(least)), rate, least);
+  Gate gate = judged(rate >= least, concat(brief(rate), " tokens/s; at least ", brief(least)), rate, least);
+  gate.conditions = conditions_of(e);
+  return gate;
 }
 
 Gate ollama_gate(Examination& e) {
@@ -102,6 +123,15 @@ Gate gpu_speedup_gate(Examination& e) {
 
 Gate regression_gate(Examination& e) {
   if (!e.options.previous_rate) return skipped("no --previous-report was given to compare with");
+  if (speed_says_nothing(e)) return skipped(kSoftware);
+  for (const auto& [name, now] : conditions_of(e)) {
+    const auto before = e.options.previous_conditions.find(name);
+    if (before == e.options.previous_conditions.end())
+      return skipped(concat("the rates cannot be compared: the earlier report does not state its ", name));
+    if (before->second != now)
+      return skipped(
+          concat("the rates cannot be compared: ", name, " was ", before->second, " and is ", now));
+  }
   const double rate = speed_of(e).overall;
   const double loss = 1 - rate / *e.options.previous_rate;
   const double most = e.options.most_regression;

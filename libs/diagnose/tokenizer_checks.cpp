@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "aprhost/sdk/utf8.hpp"
 #include "libs/chat/prompt.hpp"
@@ -26,6 +27,8 @@ constexpr double kMostUnreachable = 0.05;
 constexpr const char* kPlainTexts[] = {"Hello, world! It's 3333+777 brutalist days.",
                                        "def add(a, b):\n    return a + b\n",
                                        "What is the capital of France?"};
+
+constexpr std::string_view kAnswer = "The capital of France is Paris.";
 
 std::string letters_of(std::string_view text) {
   std::string letters = sdk::lower_case(text);
@@ -172,6 +175,19 @@ Findings compare_as_stored(const sdk::Container& a, const sdk::Container& b) {
   return {};
 }
 
+// The tokens after the answer once the user has spoken again. Empty if the template allows no second turn.
+std::optional<Tokens> after_earlier_answer(const Vocabulary& vocabulary, chat::Conversation conversation) {
+  conversation.add_text("user", "Thank you.");
+  try {
+    const std::string text = chat::chat_prompt(vocabulary, conversation).text;
+    const size_t answer = text.rfind(kAnswer);
+    if (answer != std::string::npos) return vocabulary.tokenizer.encode(text.substr(answer + kAnswer.size()));
+  } catch (const sdk::Error& error) {
+    sdk::debug("a second turn does not render: ", error.what());
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::string check_tokenizer(const Vocabulary& vocabulary) {
@@ -192,7 +208,6 @@ std::string check_tokenizer(const Vocabulary& vocabulary) {
 }
 
 std::optional<FinishedTurn> FinishedTurn::of(const Vocabulary& vocabulary) {
-  constexpr std::string_view kAnswer = "The capital of France is Paris.";
   if (vocabulary.chat_templates.empty()) return std::nullopt;
   chat::Conversation conversation;
   conversation.add_text("user", "What is the capital of France?");
@@ -212,7 +227,12 @@ std::optional<FinishedTurn> FinishedTurn::of(const Vocabulary& vocabulary) {
   if (text[answer + kAnswer.size()] != vocabulary.tokenizer.piece(*added)[0]) {
     turn.before.insert(turn.before.end(), turn.closing.begin(), added);
   }
-  turn.closing.erase(turn.closing.begin(), added);
+  // Phi's templates end a turn with <|end|>, and the conversation with an EOS that no reply reaches. Others
+  // end the last turn with a token of its own, so the first always counts.
+  auto end = turn.closing.end();
+  if (const std::optional<Tokens> earlier = after_earlier_answer(vocabulary, conversation))
+    end = std::max(std::ranges::mismatch(turn.closing, *earlier).in1, added + 1);
+  turn.closing = Tokens(added, end);
   return turn;
 }
 

@@ -20,7 +20,8 @@ struct FinishedTurn {
   static std::optional<FinishedTurn> of(const tokenizer::Vocabulary& vocabulary);
 
   Tokens before;
-  Tokens closing;  // From the first added token after the answer on.
+  // From the first added token after the answer on, but without what only ends the whole conversation.
+  Tokens closing;
 };
 
 // What is stated in another way but gives the same ids goes to `notes`.

@@ -6,9 +6,10 @@ import socket
 import numpy as np
 import pytest
 from support import faults, files, hub
-from support.seeded import gguf_tensors, make_tokenizer, write_gguf
+from support.seeded import CHAT_TEMPLATE, gguf_tensors, make_model, make_tokenizer, write_gguf
 
 BRIEFLY = ["--warmup", 1, "--iterations", 2, "--max-tokens", 3]
+ANY_EOS = CHAT_TEMPLATE.replace("<|im_end|>", "{{ eos_token }}")
 
 
 def outcomes(gates):
@@ -19,13 +20,14 @@ def outcomes(gates):
 def reciter(seeded, tmp_path):
     """Gives a model that answers every question with one text, in which no character may come twice.
 
-    Its layers add nothing, so the output matrix is a table of the token that follows each token.
+    Its layers add nothing, so the output matrix is a table of the token that follows each token. `ends` are
+    the tokens after the text.
     """
 
-    def make(text, ends=True):
+    def make(text, ends=(2,)):
         model, tokenizer = seeded("llama").model, make_tokenizer()
         chain = [tokenizer.encode(character).ids for character in "\n" + text]
-        chain = [token for tokens in chain for token in tokens] + [2] * ends
+        chain = [token for tokens in chain for token in tokens] + list(ends)
         tensors = {name: values.copy() for name, values in gguf_tensors(model).items()}
         for name, values in tensors.items():
             values *= 1e-4 if "attn_output" in name or "ffn_down" in name else 1
@@ -93,6 +95,122 @@ def test_sound_tokenizers_pass(gates, test_data, name):
     assert outcomes(report) == {"load": "failed", "tokenizer": "passed"}
 
 
+def with_template(model, template, eos):
+    keys = {"tokenizer.chat_template": template, "tokenizer.ggml.eos_token_id": eos}
+    return files.rewrite_gguf(model, model.with_name("templated.gguf"), keys)
+
+
+@pytest.mark.parametrize(
+    ("ends", "eos", "is_sound"),
+    [([2], 2, True), ([2, 40], 0, False), ([1, 2], 2, True), ([40], 0, True)],
+    ids=["right", "wrong", "a token before the right one", "goes on with text"],
+)
+def test_the_model_knows_its_eos_if_the_template_takes_any(gates, reciter, ends, eos, is_sound):
+    model = with_template(reciter("4.", ends), ANY_EOS, eos)
+    gate = gates(model, "stop_token", status=0 if is_sound else 5)["stop_token"]
+    assert gate["passed"] if is_sound else "wrong EOS: the model ends its reply with 2 " in gate["message"]
+
+
+@pytest.mark.parametrize(
+    ("logits", "status"),
+    [({40: 12, 2: 9}, 5), ({40: 12, 2: 9, 0: 8}, 0), ({2: 12, 0: 11.5}, 5), ({40: 16, 2: 9}, 0)],
+)
+def test_an_end_that_is_not_the_best_token_counts_too(gates, reciter, seeded, tmp_path, logits, status):
+    """`logits` are those after the answer. Token 0 is the EOS, and 40 is text."""
+    model, dot = reciter("4."), make_tokenizer().encode(".").ids[0]
+    embedding = gguf_tensors(seeded("llama").model)["token_embd.weight"]
+    output = np.zeros_like(embedding)
+    for token, logit in logits.items():
+        output[token] = logit * embedding[dot] / np.linalg.norm(embedding[dot]) / np.sqrt(output.shape[1])
+    output[41] = 0.2 * embedding[2]
+    keys = {"tokenizer.chat_template": ANY_EOS, "tokenizer.ggml.eos_token_id": 0}
+    model = files.rewrite_gguf(model, tmp_path / "b.gguf", keys, {"output.weight": (output, None)})
+    gates(model, "stop_token", status=status)
+
+
+@pytest.mark.parametrize(
+    ("after_turn", "after_all", "status"),
+    [
+        ("<|im_start|>", "{{ eos_token }}", 5),
+        ("<|im_start|>{{ eos_token }}", "", 0),
+        ("{{ eos_token if loop.last else '<|im_start|>' }}", "", 0),
+    ],
+    ids=["phi", "command-r", "gpt-oss"],
+)
+def test_an_eos_after_the_conversation_stops_no_reply(gates, reciter, after_turn, after_all, status):
+    template = "{% for m in messages %}{{ m.content }}" + after_turn + "{% endfor %}" + after_all
+    gate = gates(with_template(reciter("4.", [40]), template, 0), "stop_token", status=status)["stop_token"]
+    assert "wrong EOS: the template ends a reply with 1 " in gate["message"] if status else gate["passed"]
+
+
+def test_a_template_that_raises_fails_its_gates(gates, reciter):
+    model = with_template(reciter("4."), "{{ raise_exception('need a system message') }}", 2)
+    report = gates(model, "tokenizer stop_token golden_output", status=5)
+    assert report["tokenizer"]["passed"]
+    for name in ["stop_token", "golden_output"]:
+        assert report[name]["outcome"] == "failed" and "need a system message" in report[name]["message"]
+
+
+@pytest.mark.parametrize("context", [2, 32, 40])
+def test_a_short_context_fails_no_model(aprhost, gates, reciter, tmp_path, context):
+    """At 40 the first reply is cut, and not its prompt."""
+    model, names = reciter("HEY Paris,4"), "stop_token perplexity golden_output throughput"
+    report = gates(model, names + " reference_parity activations", "--context", context)
+    for name in names.split():
+        assert report[name]["skipped"] and f"--context {context} " in report[name]["message"]
+    report = aprhost.json(
+        "qa", model, "--matrix", "--cpu", "--context", context, "--work-dir", tmp_path, "-t", 1
+    )
+    load, *checks = report["cells"][0]["checks"]
+    assert load["passed"] and all(check["passed"] or "--context" in check["message"] for check in checks)
+
+
+@pytest.fixture(scope="module")
+def fluent():
+    """A model that has learnt the start of the paragraph on which perplexity is measured."""
+    import torch
+
+    text = (
+        "The town lies on the north bank of the river, about ten miles from the sea. Most of the people "
+        "who live there work in the city, and they take the train in the morning."
+    )
+    model, ids = make_model("llama"), torch.tensor([make_tokenizer().encode(text).ids[:128]])
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3)
+    while (loss := model(ids, labels=ids).loss) > 0.5:
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return model
+
+
+@pytest.mark.parametrize(
+    "reorder",
+    [None, faults.interleave(32), lambda w: w.reshape(-1, 16, 2, w.shape[1]).swapaxes(1, 2)],
+    ids=["sound", "twice", "never"],
+)
+def test_permuted_qk_rows_are_found_without_a_template(gates, fluent, tmp_path, reorder):
+    tensors = gguf_tensors(fluent)
+    for name, values in tensors.items():
+        if reorder and ("attn_q" in name or "attn_k" in name):
+            tensors[name] = reorder(values).reshape(values.shape)
+    model = with_template(write_gguf(fluent, tmp_path / "model.gguf", tensors=tensors), None, 2)
+    gate = gates(model, "perplexity", "--max-perplexity", 1e9, status=5 if reorder else 0)["perplexity"]
+    assert "the Q/K rows are permuted" in gate["message"] if reorder else gate["passed"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("replay", "only while the nodes are observed"), ("top", "the best token")]
+)
+def test_a_backend_that_is_right_only_when_observed(gates, diff, seeded, faulty, fault, words):
+    model = seeded("llama").gguf
+    report = gates(model, "reference_parity", *faulty, "--backend", f"faulty:{fault}", status=5)
+    assert words in report["reference_parity"]["message"]
+    (finding,) = diff(model, *faulty, "--backend-a", "reference", "--backend-b", f"faulty:{fault}")[
+        "findings"
+    ]
+    assert words in finding["detail"]
+
+
 def test_a_wrong_op_is_named(gates, seeded, faulty):
     report = gates(
         seeded("llama").gguf, "reference_parity", *faulty, "--backend", "faulty:silu-fused", status=5
@@ -158,6 +276,26 @@ def test_throughput_and_regression(aprhost, gates, seeded, tmp_path):
     )
 
 
+def test_only_like_rates_are_compared(gates, seeded, faulty, tmp_path):
+    model, earlier = seeded("llama").gguf, tmp_path / "earlier.json"
+    gate = gates(model, "throughput", *BRIEFLY, "--cpu", "--assert-tps", 0)["throughput"]
+
+    def reason(model, *options, **changes):
+        earlier.write_text(json.dumps({"gates": [{**gate, "value": 1e12, **changes}]}))
+        regression = gates(model, "", "--previous-report", earlier, *options)["regression"]
+        assert regression["skipped"]
+        return regression["message"]
+
+    same = [*BRIEFLY, "--cpu"]
+    assert "model was llama" in reason(seeded("qwen2").gguf, *same)
+    assert "model was llama" in reason(model, *same, "--quantize", "q8_0")
+    assert "backend was cpu" in reason(model, *BRIEFLY, "--backend", "reference")
+    assert "max-tokens was 3 and is 32" in reason(model, "--cpu")
+    assert "threads was 2 and is 1" in reason(model, *same, conditions=gate["conditions"] | {"threads": "2"})
+    assert "does not state" in reason(model, *same, conditions=None)
+    assert "a software one" in reason(model, *faulty, "--backend", "faulty:software")
+
+
 def test_gpu_speedup(gates, seeded, cuda_emulation):
     options = [seeded("llama").gguf, "gpu_speedup", "--add-plugins", cuda_emulation, "--backend", "cuda"]
     options += ["--warmup", 0, "--iterations", 1, "--max-tokens", 1]
@@ -210,7 +348,9 @@ def test_mistaken_options_are_refused_before_any_gate(aprhost, seeded):
 def test_trace_flags_a_reply_that_repeats_itself(aprhost, reciter):
     # The line break leads back to the start.
     for text, garbage in [("4.", None), ("4.\n", "it repeats itself")]:
-        report = aprhost.json("trace", reciter(text, ends=not garbage), "--payload", "-n", 40, "-t", 1)
+        report = aprhost.json(
+            "trace", reciter(text, ends=[] if garbage else [2]), "--payload", "-n", 40, "-t", 1
+        )
         assert report["reply"]["garbage"] == garbage
 
 

@@ -65,7 +65,9 @@ def test_swapped_qk_order(diff, gates, smollm2, converted, copy):
     report = diff(converted, folder, "--no-run")
     assert causes(report) == [("permuted_qk", "blk.0.attn_k.weight")]
     assert report["tensors"]["different"] == 60
-    assert gates(folder, "golden_output", status=5)["golden_output"]["outcome"] == "failed"
+    report = gates(folder, "perplexity golden_output", status=5)
+    assert report["golden_output"]["outcome"] == "failed"
+    assert "the Q/K rows are permuted" in report["perplexity"]["message"]
 
 
 def test_dropped_merges(diff, gates, smollm2, copy):
@@ -81,6 +83,13 @@ def test_a_wrong_eos(diff, gates, smollm2, copy):
     assert causes(diff(smollm2, folder, "--no-run")) == [("wrong_eos", "")]
     message = gates(folder, "stop_token", status=5)["stop_token"]["message"]
     assert message.startswith("wrong EOS: the template ends a reply with 2 '<|im_end|>'")
+
+    def write_any_eos(config):
+        config["chat_template"] = config["chat_template"].replace("+ '<|im_end|>' +", "+ eos_token +")
+
+    faults.edit_json(folder, "tokenizer_config.json", write_any_eos)
+    message = gates(folder, "stop_token", status=5)["stop_token"]["message"]
+    assert message.startswith("wrong EOS: the model ends its reply with 2 '<|im_end|>'")
 
 
 def test_a_nan(diff, gates, smollm2, copy):

@@ -1,0 +1,15 @@
+// Whether a model's Q and K rows are in the wrong order for RoPE, with no source to compare with.
+#pragma once
+
+#include <optional>
+
+#include "libs/diagnose/specimen.hpp"
+
+namespace aprhost::diagnose {
+
+// The perplexity on the sample prose with the rows reordered, if that is far below `perplexity`, the model's
+// own. Reordering a sound model can only harm it, however weak it is.
+std::optional<double> perplexity_if_reordered(const core::Registry& registry, const Specimen& specimen,
+                                              engine::BackendChoice choice, double perplexity);
+
+}  // namespace aprhost::diagnose
