@@ -99,6 +99,7 @@ class Comparison:
             ("llama.cpp", "llama", "-fa on"),
             ("llama.cpp", "llama", "-fa off"),
             ("ik_llama.cpp", "ik", "-rtr" if batched else "-rtr 1"),
+            ("ik_llama.cpp", "ik", "" if batched else "-rtr 0"),
         ]
         return [
             ours,

@@ -42,7 +42,7 @@ void multiply(benchmark::State& state, const MatrixKernels& kernels, const Layou
   const size_t depth = state.range(1);
   const size_t blocks = depth / layout.block_values;
   const size_t stride = (divide_up(blocks * kernels.input_block_bytes, kLineBytes) | 1) * kLineBytes;
-  const size_t panels = std::min<size_t>(8 * kBlockRows / rows, 64);
+  const size_t panels = std::clamp<size_t>(8 * kBlockRows / rows, 8, 64);
   const Memory inputs((rows + kSpareRows) * stride, "inputs");
   const Memory out(rows * panels * kPanelRows * sizeof(float), "outputs");
   for (size_t row = 0; row < rows; ++row)
@@ -77,25 +77,27 @@ void pack(benchmark::State& state, Form form) {
   state.SetBytesProcessed(state.iterations() * bytes);
 }
 
-void attend(benchmark::State& state, const Kernels& kernels) {
+void attend(benchmark::State& state, void (*kernel)(const Chunk&)) {
   const size_t queries = state.range(0);
   const size_t head_size = state.range(1);
   const size_t stride = head_size + kPanelRows;
   const std::vector<uint32_t> starts(queries, 0);
   const std::vector<uint32_t> ends(queries, kChunkPositions);
   const Memory partials(queries * stride * sizeof(float), "outputs");
+  const Memory room(head_size * kRoomBytes, "scratch");
   Chunk chunk = {.queries = reinterpret_cast<const float*>(arena()),
                  .starts = starts.data(),
                  .ends = ends.data(),
                  .query_count = queries,
                  .head_size = head_size,
                  .stride = stride,
-                 .partials = partials.at<float>()};
+                 .partials = partials.at<float>(),
+                 .room = room.at()};
   for (size_t page = 0; page < kChunkPages; ++page) {
     chunk.pages[page] = reinterpret_cast<const uint16_t*>(arena()) + page * 2 * kPagePositions * head_size;
     chunk.next_pages[page] = chunk.pages[page];
   }
-  for ([[maybe_unused]] auto _ : state) kernels.attend(chunk);
+  for ([[maybe_unused]] auto _ : state) kernel(chunk);
   count_operations(state, 2 * queries * kChunkPositions * head_size);
 }
 
@@ -134,12 +136,23 @@ void register_all(const Kernels& kernels) {
     benchmark::RegisterBenchmark(name("multiply").c_str(), multiply, kernels.matrix[form], layout)
         ->ArgNames({"rows", "depth"})
         ->ArgsProduct({{1, 4, 8, kBlockRows}, {kDepth, 8960}});
+    if (kernels.prompt_matrix[form].multiply != nullptr) {
+      benchmark::RegisterBenchmark(name("multiply_prompt").c_str(), multiply, kernels.prompt_matrix[form],
+                                   layout)
+          ->ArgNames({"rows", "depth"})
+          ->ArgsProduct({{32, kPromptBlockRows}, {kDepth, 8960}});
+    }
     benchmark::RegisterBenchmark(name("prepare").c_str(), prepare, kernels.matrix[form], layout);
     benchmark::RegisterBenchmark(name("pack").c_str(), pack, static_cast<Form>(form));
   }
-  benchmark::RegisterBenchmark("attend", attend, kernels)
+  benchmark::RegisterBenchmark("attend", attend, kernels.attend)
       ->ArgNames({"queries", "head"})
       ->ArgsProduct({{1, 7, 48}, {64, 128}});
+  if (kernels.prompt_attend != nullptr) {
+    benchmark::RegisterBenchmark("attend_prompt", attend, kernels.prompt_attend)
+        ->ArgNames({"queries", "head"})
+        ->ArgsProduct({{48, 384}, {64, 128}});
+  }
   benchmark::RegisterBenchmark("gated_delta", advance, kernels)->ArgName("rows")->Arg(1)->Arg(kBlockRows);
   benchmark::RegisterBenchmark("rms_norm", rows, kernels, true);
   benchmark::RegisterBenchmark("silu_gate", rows, kernels, false);

@@ -72,7 +72,8 @@ class Check:
 
     def run(self, *command: Argument, seconds: int = 40, **variables: str) -> str:
         """Gives the standard output."""
-        limit = min(seconds, self.deadline - time.monotonic())
+        # A rehearsal's time depends on what else the processor does.
+        limit = TOTAL_SECONDS if self.rehearsal else min(seconds, self.deadline - time.monotonic())
         if limit < 1:
             raise Failed("no time was left")
         libraries = os.pathsep.join(filter(None, [str(HERE / "lib"), os.environ.get("LD_LIBRARY_PATH")]))

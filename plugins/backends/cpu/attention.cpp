@@ -19,6 +19,11 @@ constexpr size_t kMostPromptQueries = 384;
 // Up to this many rows are too few to keep the threads busy, so their chunks are shared out too.
 constexpr size_t kSplitRows = 16;
 
+// A head is too small a part of its row for the processor to see what comes next.
+void prefetch_head(const Buffer& buffer, size_t row, size_t column, size_t size) {
+  for (size_t i = 0; i < size; i += kPanelRows) __builtin_prefetch(buffer.row(row) + column + i);
+}
+
 // One layer's part of every page.
 class LayerCache {
  public:
@@ -115,6 +120,7 @@ class Store : public Operation {
     auto* floats = reinterpret_cast<float*>(context_.scratch_of(thread));
     auto* halves = reinterpret_cast<uint16_t*>(floats + cache_.padded_size);
     const auto narrow = [&](ValueId value, ValueId angles) {
+      if (row + 2 < context_.rows.count) prefetch_head(context_.values[value], row + 2, head * size, size);
       rotate(context_.values[value].row(row) + head * size, angles_of(context_, angles, row), size, 1,
              floats);
       std::fill(floats + size, floats + cache_.padded_size, 0);
@@ -252,9 +258,16 @@ class Attend : public Operation {
     return std::ranges::max(blocks_, {}, &Block::chunk_count).chunk_count;
   }
 
+  void prefetch_ahead(const Buffer& buffer, Block block, size_t head, size_t query) const {
+    query += 6;
+    if (query < block.row_count * group_)
+      prefetch_head(buffer, block.first_row + query / group_, column(head, query), cache_.head_size);
+  }
+
   void gather(Block block, size_t head, unsigned thread) const {
     for (size_t query = 0; query < block.row_count * group_; ++query) {
       const size_t row = block.first_row + query / group_;
+      prefetch_ahead(context_.values[stage_.inputs[0]], block, head, query);
       rotate(context_.values[stage_.inputs[0]].row(row) + column(head, query),
              angles_of(context_, stage_.inputs[1], row), cache_.head_size, stage_.node->scale,
              array(kQueries, thread) + query * stride_);
@@ -323,6 +336,7 @@ class Attend : public Operation {
     for (size_t query = 0; query < query_count; ++query, merged += stride_) {
       float* out =
           context_.values[stage_.outputs[0]].row(block.first_row + query / group_) + column(head, query);
+      prefetch_ahead(context_.values[stage_.outputs[0]], block, head, query);
       rotate(merged, {}, cache_.head_size, 1 / merged[stride_ - 1], out);
     }
   }

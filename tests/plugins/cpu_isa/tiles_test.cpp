@@ -2,7 +2,9 @@
 // tighter bounds.
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
+#include "aprhost/sdk/half.hpp"
 #include "tests/plugins/backends/suite.hpp"
 #include "tests/support/support.hpp"
 
@@ -52,7 +54,8 @@ sdk::Graph product_graph(const sdk::Tensor& x, const sdk::Tensor& weight) {
 }
 
 Floats multiply(const sdk::Tensor& x, const sdk::Tensor& weight, uint32_t threads = 1) {
-  return Runner("cpu", product_graph(x, weight), {.threads = threads}).count_to(x.row_count());
+  return Runner("cpu", product_graph(x, weight), {.positions = 320, .threads = threads})
+      .count_to(x.row_count());
 }
 
 class Outliers : public EveryBackend {};
@@ -128,7 +131,7 @@ TEST_P(Tiles, MatchDecodeThenMultiplyOnPartialTiles) {
   Random random(1);
   for (const char* type : kWeightTypes) {
     const size_t block = sdk::tensor_type(type).block_values;
-    for (const size_t rows : {17, 33, 49, 130}) {
+    for (const size_t rows : {17, 33, 48, 130, 290}) {
       const size_t depth = block * (1 + random.below(600 / block));
       expect_product(random.tensor({rows, depth}), random.matrix(type, 1 + random.below(70), depth));
     }
@@ -139,6 +142,7 @@ TEST_P(Tiles, HandleDeepMatricesAndAnySizeOfActivations) {
   Random random(2);
   for (const char* type : {"f16", "bf16", "q5_0", "q6_k"}) {
     expect_product(random.tensor({18, 4352}), random.matrix(type, 35, 4352));
+    expect_product(random.tensor({64, 1792}), random.matrix(type, 35, 1792));
     for (const float size : {1e5F, 1e20F, 1e-20F, 0.0F})
       expect_product(random.tensor({17, 256}, size), random.matrix(type, 5, 256));
   }
@@ -191,6 +195,52 @@ TEST_P(Tiles, DoNotDependOnTheThreadCount) {
     const Floats expected = multiply(x, weight);
     for (const uint32_t threads : {3, 7})
       EXPECT_TRUE(has_same_bits(multiply(x, weight, threads), expected)) << type;
+  }
+}
+
+constexpr uint32_t kAttentionRows = 300;
+
+// Two heads on one, whose keys and values use all 11 bits of the cache.
+sdk::Graph attention_graph(uint32_t size, uint32_t window, float cap, bool has_nan = false) {
+  Random random(size);
+  core::GraphBuilder g;
+  const auto cached = [&](bool is_damaged) {
+    Floats x = random.floats(kAttentionRows * size);
+    for (float& value : x) value = sdk::f16_to_float(sdk::float_to_f16(value));
+    if (is_damaged) x[100 * size + size - 1] = NAN;
+    return g.embed(random.tensor({kAttentionRows, size}, x));
+  };
+  const core::Value q = g.embed(random.tensor({kAttentionRows, 2 * size}));
+  const core::Value k = cached(false);
+  g.attention(q, k, cached(has_nan), size, 2 / std::sqrt(size), window, cap);
+  return std::move(g).finish();
+}
+
+Floats attend(const std::string& backend, const sdk::Graph& graph, uint32_t threads,
+              bool reproducible = false) {
+  return Runner(backend, graph, {.positions = 320, .threads = threads, .reproducible = reproducible})
+      .count_to(kAttentionRows);
+}
+
+// Each of the two products keeps 13 bits, and scores and values are about 1. A lost low part would leave 8.
+TEST_P(Tiles, AttendWithSplitFactorsOnAnyThreadCount) {
+  for (const auto& [size, window, cap] :
+       {std::tuple{64U, 0U, 0.0F}, {7, 0, 0}, {80, 45, 0}, {41, 3, 0.5}, {128, 260, 0}}) {
+    const sdk::Graph graph = attention_graph(size, window, cap);
+    const Floats alone = attend("cpu", graph, 1);
+    EXPECT_TRUE(is_within(alone, attend("reference", graph, 1), 0x1p-12)) << size;
+    EXPECT_TRUE(has_same_bits(attend("cpu", graph, 5), alone)) << size;
+    EXPECT_NE(attend("cpu", graph, 1, true), alone) << "the tiles were not reached";
+  }
+}
+
+TEST_P(Tiles, GiveANanValueOnlyToTheRowsThatSeeIt) {
+  constexpr uint32_t kSize = 20;
+  constexpr uint32_t kWindow = 9;
+  const Floats y = attend("cpu", attention_graph(kSize, kWindow, 0, true), 2);
+  for (size_t i = 0; i < y.size(); ++i) {
+    const size_t row = i / (2 * kSize);
+    ASSERT_EQ(std::isnan(y[i]), row >= 100 && row < 100 + kWindow && i % kSize == kSize - 1) << i;
   }
 }
 

@@ -21,8 +21,15 @@ template <class V, Activation kActivation>
 
 template <class V, Activation kActivation>
 void combine_with(const Combination c) {
+  constexpr size_t kAheadRows = 3;
   for (size_t row = 0; row < c.row_count; ++row) {
     for (size_t i = 0; i < c.width; i += V::kLanes) {
+      // A product's rows are too short for the processor to see what comes next.
+      if (i % kPanelRows == 0 && row + kAheadRows < c.row_count) {
+        prefetch<V>(c.out, ((row + kAheadRows) * c.out_stride + i) * sizeof(float));
+        if (c.addend.data != nullptr)
+          prefetch<V>(c.addend.data, ((row + kAheadRows) * c.addend.stride + i) * sizeof(float));
+      }
       Floats<V> y = load<V>(c.x.data + row * c.x.stride + i);
       if (c.bias != nullptr) y += load<V>(c.bias + i);
       y = activate<V, kActivation>(y, c.parameter);
