@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Measures --draft against plain generation on a real chat model, alternating the two."""
 
 import argparse

@@ -128,9 +128,9 @@ std::optional<std::string> ChatInput::read_turn() {
   std::string turn;
   for (bool follows_paste = false; line; follows_paste = std::exchange(is_pasted, line && has_more())) {
     turn += *line;
-    // The last line of a paste may close a docstring instead.
+    // The last line of a paste may close a docstring instead, or end a path.
     const bool has_mark =
-        line->ends_with(mark) && !is_pasted && !(is_quoted && follows_paste && has_paired_quotes(turn));
+        line->ends_with(mark) && !is_pasted && !(follows_paste && (!is_quoted || has_paired_quotes(turn)));
     if (has_mark) turn.resize(turn.size() - mark.size());
     turn += '\n';
     if (is_quoted ? has_mark : !has_mark && !is_pasted) break;

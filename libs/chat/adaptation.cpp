@@ -76,6 +76,7 @@ void order_results(Values& messages, size_t first, size_t end) {
     const Value id = member(calls[i], "id");
     if (id.truthy()) unanswered.emplace(json_text(id).bytes(), i);
   }
+  if (!calls.empty() && unanswered.empty()) return;
   Values ordered(end - first);
   Values unnamed;
   for (size_t i = first; i < end; ++i) {

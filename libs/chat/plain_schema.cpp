@@ -27,19 +27,30 @@ void merge(Json& schema, const Json& part) {
   for (const auto& [name, value] : part.get_ref<const Json::object_t&>()) schema.emplace(name, Json(value));
 }
 
+void add_to_description(Json& owner, const Json& keywords) {
+  if (keywords.empty()) return;
+  Json& description = owner["description"];
+  description = (description.is_string() ? description.get<std::string>() + ' ' : "") + keywords.dump();
+}
+
 class Simplifier {
  public:
   explicit Simplifier(const ToolTraits& traits) : traits_(traits) {}
 
-  void simplify_parameters(Json& parameters) {
+  void simplify_parameters(Json& function) {
+    Json& parameters = function["parameters"];
     root_ = counted(parameters);
     open_ = {&root_};
     simplify(parameters, 0);
+    Json rest = Json::object();
     for (const char* name : kUnions) {
       if (!parameters.contains(name)) continue;
-      sdk::fail(sdk::Status::kBadArgument, "the chat template would leave out '", name, "' at #");
+      rest[name] = take(parameters, name);
+      if (std::ranges::any_of(rest[name], [](const Json& branch) { return branch.contains("properties"); }))
+        sdk::fail(sdk::Status::kBadArgument, "the chat template would leave out '", name, "' at #");
     }
     if (parameters.is_object() && !parameters.empty()) parameters.emplace("type", "object");
+    add_to_description(function, rest);
   }
 
  private:
@@ -140,9 +151,7 @@ class Simplifier {
     }
     if (type == "object") schema.emplace("properties", Json::object());
     schema.emplace("type", "any");
-    if (rest.empty()) return;
-    Json& description = schema["description"];
-    description = (description.is_string() ? description.get<std::string>() + ' ' : "") + rest.dump();
+    add_to_description(schema, rest);
   }
 
   const ToolTraits& traits_;
@@ -158,8 +167,7 @@ Json with_plain_schemas(Json tools, const ToolTraits& traits) {
   for (size_t i = 0; i < tools.size(); ++i) {
     Json& function = tools[i].contains("function") ? tools[i]["function"] : tools[i];
     if (!function.contains("parameters")) continue;
-    sdk::with_subject(sdk::concat("tools[", i, ']'),
-                      [&] { simplifier.simplify_parameters(function["parameters"]); });
+    sdk::with_subject(sdk::concat("tools[", i, ']'), [&] { simplifier.simplify_parameters(function); });
   }
   return tools;
 }

@@ -102,7 +102,8 @@ Gate reference_gate(Examination& e) {
 Gate perplexity_gate(Examination& e) {
   const double perplexity = sample_perplexity(*e.program, e.specimen);
   const double most = e.options.most_perplexity;
-  if (const auto better = perplexity_if_reordered(e.registry, e.specimen, e.options.backend, perplexity)) {
+  if (const auto better =
+          perplexity_if_reordered(e.registry, e.specimen, e.options.backend, perplexity, e.program)) {
     return judged(false,
                   concat("the Q/K rows are permuted: it is ", brief(perplexity), " on plain English, and ",
                          brief(*better), " with them in another order"),

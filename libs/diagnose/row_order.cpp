@@ -33,21 +33,25 @@ std::optional<Specimen> reordered(Specimen specimen, model::Pairing to) {
 }  // namespace
 
 std::optional<double> perplexity_if_reordered(const core::Registry& registry, const Specimen& specimen,
-                                              engine::BackendChoice choice, double perplexity) {
+                                              engine::BackendChoice choice, double perplexity,
+                                              std::unique_ptr<core::Program>& program) {
   if (perplexity < kLeastSuspect) return std::nullopt;
   choice.silent = true;
+  std::optional<double> better;
   // GGUF's reordering may have been done once too often, or once too seldom.
   for (const model::Pairing to : {model::Pairing::kHalves, model::Pairing::kNeighbours}) {
     try {
       const std::optional<Specimen> other = reordered(specimen, to);
-      if (!other) break;
+      if (!other || better) break;
+      program.reset();
       const double result = sample_perplexity(*other->compile(registry, choice), *other);
-      if (result <= kMostPerplexity && result * kLeastGain <= perplexity) return result;
+      if (result <= kMostPerplexity && result * kLeastGain <= perplexity) better = result;
     } catch (const sdk::Error& error) {
       sdk::warn("the order of the Q/K rows could not be checked: ", error.what());
     }
   }
-  return std::nullopt;
+  if (!program) program = specimen.compile(registry, choice);
+  return better;
 }
 
 }  // namespace aprhost::diagnose

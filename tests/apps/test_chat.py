@@ -166,7 +166,7 @@ def test_a_terminal_has_editing_pasting_and_history(aprhost, model, tmp_path):
 
 def test_pasted_code_stays_as_it_is(aprhost, model, tmp_path):
     terminal = Terminal(aprhost, tmp_path, "chat", model.gguf, *OPTIONS, "--context", 500)
-    texts = ['"""A."""\nx = 1', "// a\nint x;", "/* a */\nint y;"]
+    texts = ['"""A."""\nx = 1', "// a\nint x;", "/* a */\nint y;", "cd x\ndir C:\\"]
     terminal.type("/system a\rb\r", "system message")
     for text in texts:
         terminal.type(text.replace("\n", "\r") + "\r", "was cut")

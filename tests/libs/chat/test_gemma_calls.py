@@ -213,6 +213,13 @@ def test_no_parameter_is_left_out(answer, template):
     assert f"type:{QUOTE}{QUOTE}" not in prompt
 
 
+def test_a_choice_among_parameters_goes_into_the_description(answer):
+    choice = [{"required": ["a"]}, {"required": ["b"]}]
+    request = offer({"a": {"type": "string"}, "b": {"type": "string"}}, anyOf=choice)
+    prompt = answer(request, template=NARROW.replace("function.name", "function.description", 1))["prompt"]
+    assert 'Any {"anyOf":[{"required":["a"]},{"required":["b"]}]}' in prompt
+
+
 def test_parameters_that_cannot_be_shown_are_refused(answer):
     def chain(names):
         return {str(i): record(**{name: {"$ref": f"#/$defs/{i + 1}"} for name in names}) for i in range(40)}
@@ -220,7 +227,7 @@ def test_parameters_that_cannot_be_shown_are_refused(answer):
     wide = {key: each | {"description": "x" * 9000} for key, each in list(chain("ab").items())[:12]}
     for more, words in [
         (
-            {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
+            {"anyOf": [record(a={"type": "string"}), record(b={"type": "string"})]},
             "tools[0]: the chat template would leave out 'anyOf'",
         ),
         ({"$ref": "#/$defs/0", "$defs": chain("a")}, "50 levels"),

@@ -342,6 +342,12 @@ def result_of(number, text="x"):
 TWO_CALLS = calling([["weather", {"city": city}] for city in ("Bern", "Oslo")], None, json.dumps)
 
 
+def test_results_of_calls_without_ids_keep_their_order(answer):
+    calls = {**TWO_CALLS, "tool_calls": [{"function": call["function"]} for call in TWO_CALLS["tool_calls"]]}
+    prompt = answer(None, ask(messages=[USER, calls, result_of(1, "cold"), result_of(0, "mild")]))["prompt"]
+    assert prompt.index("cold") < prompt.index("mild")
+
+
 @pytest.mark.parametrize("name", [*NATIVE, GRANITE, SMOLLM3, None])
 def test_what_the_server_returned_is_taken_back_with_results_in_any_order(answer, name):
     cut = calling([["weather", '{"city": "Rom']], None)
