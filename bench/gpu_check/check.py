@@ -196,8 +196,8 @@ class Check:
     def compare(self, backend: str, mix: str) -> str:
         model = self.model("small", mix)
         expected = self.logits(model, "reference")
-        # `cpu` rounds the activations of quantized weights to 8 bits too.
-        bound = max(ERROR_BOUND, 1.5 * relative_error(expected, self.logits(model, "cpu")))
+        # `cpu` rounds the activations of quantized weights to 8 bits too, except in AMX's tiles.
+        bound = max(ERROR_BOUND, 1.5 * relative_error(expected, self.logits(model, "cpu", "--reproducible")))
         runs = [self.logits(model, backend), self.logits(model, backend, "--stepwise")]
         prompt, steps = (relative_error(expected, logits) for logits in runs)
         detail = f"logits off by {prompt:.1e} as a prompt and {steps:.1e} by steps; the bound is {bound:.1e}"

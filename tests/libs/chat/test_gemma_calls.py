@@ -216,7 +216,8 @@ def test_no_parameter_is_left_out(answer, template):
 def test_a_choice_among_parameters_goes_into_the_description(answer):
     choice = [{"required": ["a"]}, {"required": ["b"]}]
     request = offer({"a": {"type": "string"}, "b": {"type": "string"}}, anyOf=choice)
-    prompt = answer(request, template=NARROW.replace("function.name", "function.description", 1))["prompt"]
+    template = NARROW.replace("tool.function.name", "tool.function.name ~ tool.function.description")
+    prompt = answer(request, template=template)["prompt"]
     assert 'Any {"anyOf":[{"required":["a"]},{"required":["b"]}]}' in prompt
 
 

@@ -177,8 +177,10 @@ def test_additional_chat_templates_come_along(aprhost, hub):
     ("padding", "cause"), [(0, "more than 1000 pages"), (33 << 20, "longer than 64 MiB")]
 )
 def test_a_listing_that_never_ends_is_refused(aprhost, hub, padding, cause):
+    listing = b'[{"type": "directory", "path": "a", "note": "%b"}]' % (b"x" * padding)
+
     def page(request, *_):
-        request.reply(200, {"Link": f'<{request.path}>; rel="next"'}, b"[]" + b" " * padding)
+        request.reply(200, {"Link": f'<{request.path}>; rel="next"'}, listing)
 
     hub.publish(files(["config.json"]))
     hub.send_page = page
