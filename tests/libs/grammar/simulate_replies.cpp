@@ -94,6 +94,7 @@ class Case {
   std::vector<std::string> texts_of(const std::vector<Token>& tokens) const {
     core::Tokenizer::Decoder decoder = vocabulary_.tokenizer.decoder();
     std::vector<std::string> texts;
+    texts.reserve(tokens.size());
     for (const Token token : tokens) texts.push_back(decoder.push(token));
     return texts;
   }
