@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import logits
+from support.program import SANITIZERS
 from support.seeded import VOCABULARY, write_gguf
 
 IDS = np.random.default_rng(5).integers(VOCABULARY, size=140).tolist()
@@ -137,7 +138,9 @@ def test_what_cannot_be_split_is_refused_when_compiling(vulkan, llama, range_byt
 @pytest.mark.parametrize(
     ("fault", "message"), [("no-barriers", "SYNC-HAZARD"), ("leaky", "has not been destroyed")]
 )
-def test_the_validation_layer_fails_a_run(vulkan, llama, fault, message):
+def test_the_validation_layer_fails_a_run(vulkan, llama, monkeypatch, fault, message):
+    # The layer's trap is no finding of a sanitizer.
+    monkeypatch.setitem(SANITIZERS, "ASAN_OPTIONS", SANITIZERS["ASAN_OPTIONS"] + ":handle_sigtrap=0")
     assert (
         message
         in vulkan.run(llama, "--backend", "vulkan", count=1, mock=fault, status=-signal.SIGTRAP).stdout
