@@ -46,11 +46,30 @@ std::map<std::string, Value> read_map(const toml::table& parent, std::string_vie
   return values;
 }
 
+std::string format(const toml::node& node) {
+  const auto with = [&](toml::format_flags flags) {
+    std::ostringstream out;
+    out << toml::toml_formatter(node, flags | toml::format_flags::indent_array_elements) << '\n';
+    return out.str();
+  };
+  // The library escapes the controls from U+0080 on only along with all that is not ASCII.
+  const std::string text = with(toml::format_flags::allow_unicode_strings);
+  return sdk::printable(text, "\n") == text ? text : with(toml::format_flags::none);
+}
+
+// toml++ 3.3 does not quote a key for an apostrophe, a tab or a line break, so keys are written as strings.
+std::string format_key(const std::string& key) {
+  if (!key.empty() && key.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") == std::string::npos) return key;
+  std::string text = format(toml::value(key));
+  text.pop_back();
+  return text;
+}
+
 template <class Value>
-void write_map(toml::table& parent, std::string_view key, const std::map<std::string, Value>& values) {
-  toml::table table;
-  for (const auto& [name, value] : values) table.insert(name, value);
-  if (!values.empty()) parent.insert(key, std::move(table));
+std::string format_map(std::string_view name, const std::map<std::string, Value>& values) {
+  std::string text = values.empty() ? "" : sdk::concat("\n[", name, "]\n");
+  for (const auto& [key, value] : values) text += format_key(key) + " = " + format(toml::value<Value>(value));
+  return text;
 }
 
 void agree(std::string_view key, std::string_view stated, std::string_view derived) {
@@ -94,7 +113,6 @@ ModelManifest ModelManifest::read(const std::string& path) {
 std::string ModelManifest::to_toml() const {
   toml::table model;
   if (!architecture.empty()) model.insert("architecture", architecture);
-  write_map(model, "sizes", sizes);
 
   toml::table tokenizer;
   for (const auto& [key, field] : kTokenizerTexts) {
@@ -103,18 +121,11 @@ std::string ModelManifest::to_toml() const {
   toml::array names;
   for (const std::string& step : steps) names.push_back(step);
   tokenizer.insert("steps", std::move(names));
-  write_map(tokenizer, "special_tokens", special_tokens);
-  write_map(tokenizer, "added_tokens", added_tokens);
 
-  const toml::table root{{"model", std::move(model)}, {"tokenizer", std::move(tokenizer)}};
-  const auto format = [&](toml::format_flags flags) {
-    std::ostringstream out;
-    out << toml::toml_formatter(root, flags | toml::format_flags::indent_array_elements) << '\n';
-    return out.str();
-  };
-  // The library escapes the controls from U+0080 on only along with all that is not ASCII.
-  const std::string text = format(toml::format_flags::allow_unicode_strings);
-  return sdk::printable(text, "\n") == text ? text : format(toml::format_flags::none);
+  return sdk::concat(format(toml::table{{"model", std::move(model)}}), format_map("model.sizes", sizes), "\n",
+                     format(toml::table{{"tokenizer", std::move(tokenizer)}}),
+                     format_map("tokenizer.added_tokens", added_tokens),
+                     format_map("tokenizer.special_tokens", special_tokens));
 }
 
 void ModelManifest::require_agreement(const ModelManifest& stated) const {

@@ -152,6 +152,14 @@ def test_the_printed_manifest_is_a_manifest_file(aprhost, tokenizer_source, tmp_
     assert aprhost("manifest", model, "--manifest", tmp_path / "m.toml").stdout == text
 
 
+@pytest.mark.parametrize("token", ["<x>", "x'_", "x\t_", "x\n_", 'x."\\', "é\x9d"])
+def test_a_printed_manifest_keeps_the_text_of_a_token(aprhost, tokenizer_source, tmp_path, token):
+    lines = f'[tokenizer]\npre = "llama-bpe"\n[tokenizer.added_tokens]\n{json.dumps(token)} = 128000\n'
+    (tmp_path / "m.toml").write_text(lines)
+    text = aprhost("manifest", tokenizer_source("llama3"), "--manifest", tmp_path / "m.toml").stdout
+    assert tomllib.loads(text)["tokenizer"]["added_tokens"] == {token: 128000}
+
+
 @pytest.mark.parametrize(
     ("lines", "status", "complaint"),
     [

@@ -6,6 +6,7 @@
 // Seed: abi = 0x1 # é\r\nid = '''a'''\nversion = """\\u00e9"""\nkind = ""\nlibrary = ""\nx = {y = [1e3, 2020-01-02T03:04:05Z]}
 // Seed: [model]\narchitecture = "a"\nsizes.width = 1_0\n[tokenizer]\npre = "qwen2"\nsteps = ["a.b"]\npattern = '\\p{L}'
 // Seed: [tokenizer.special_tokens]\neos_token = "</s>"\n[tokenizer.added_tokens]\n"<é>" = 3
+// Seed: [tokenizer.added_tokens]\n"'" = 1\n"a\\tb" = 2\n"\\n" = 3\n"" = 4\n"\\u009d" = 5
 // clang-format on
 #include "core/model_manifest.hpp"
 #include "core/plugin_manifest.hpp"
