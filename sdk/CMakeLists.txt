@@ -7,6 +7,7 @@ add_library(aprhost_sdk STATIC
   src/container.cpp
   src/decode.cpp
   src/error.cpp
+  src/file_draft.cpp
   src/graph.cpp
   src/interpreter.cpp
   src/log.cpp
