@@ -10,6 +10,7 @@
 #include <cstring>
 #include <memory>
 
+#include "apps/signals.hpp"
 #include "aprhost/sdk/error.hpp"
 
 namespace aprhost::app {
@@ -44,13 +45,16 @@ ChildOutcome run_in_child(const std::function<std::string()>& body, unsigned tim
   const pid_t child = ::fork();
   require(child >= 0);
   if (child == 0) {
+    forget_clean_stop();
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     ::alarm(timeout_seconds);
     for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(::fileno(output.get()), stream);
     be_child(body, result);
   }
   int status = 0;
-  while (::waitpid(child, &status, 0) < 0) require(errno == EINTR);
+  // If this process ends, the kernel kills the child.
+  for (stop_if_signalled(); ::waitpid(child, &status, 0) < 0; stop_if_signalled()) require(errno == EINTR);
+  stop_if_signalled();
 
   ChildOutcome outcome{.output = end_of(output, 2000)};
   if (WIFSIGNALED(status)) {

@@ -3,6 +3,7 @@
 #include <limits>
 #include <random>
 
+#include "apps/input_file.hpp"
 #include "apps/io.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
@@ -21,7 +22,7 @@ std::string read_schema(const Invocation& invocation, const std::string& path) {
   }
   const sdk::Json schema = read_json(path);
   grammar::Grammar rules;
-  sdk::with_subject(path == "-" ? "standard input" : path, [&] { grammar::json_value(rules, schema); });
+  sdk::with_subject(input_name(path), [&] { grammar::json_value(rules, schema); });
   return schema.dump();
 }
 

@@ -1,14 +1,12 @@
 #include "apps/io.hpp"
 
-#include <sys/stat.h>
 #include <utf8proc.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <memory>
 #include <system_error>
 
+#include "apps/input_file.hpp"
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/text.hpp"
@@ -18,54 +16,15 @@ namespace {
 
 using sdk::Status;
 
-constexpr size_t kMaxFileBytes = size_t{1} << 30;
-constexpr size_t kMaxStreamBytes = size_t{256} << 20;  // Its size shows only once it is in memory.
-constexpr size_t kLongStreamBytes = size_t{8} << 20;
 constexpr size_t kMaxJsonBytes = size_t{128} << 20;  // What parse_json takes.
-
-[[noreturn]] void fail_from_errno(std::string_view subject) {
-  const int code = errno;
-  sdk::fail(code == ENOENT ? Status::kNotFound : Status::kIoError, subject, ": ",
-            std::generic_category().message(code));
-}
-
-std::string subject_of(const std::string& path) { return path == "-" ? "standard input" : path; }
-
-// Past `most_bytes`, or the limit of its kind of file, it fails with `too_long`.
-std::string read_within(const std::string& path, size_t most_bytes, Status too_long) {
-  const auto close = [](FILE* opened) { return opened == stdin ? 0 : std::fclose(opened); };
-  const std::unique_ptr<FILE, decltype(close)> file(path == "-" ? stdin : std::fopen(path.c_str(), "rb"));
-  if (!file) fail_from_errno(subject_of(path));
-  struct stat status {};
-  const bool sized = ::fstat(::fileno(file.get()), &status) == 0 && S_ISREG(status.st_mode);
-  const size_t max_bytes = std::min(most_bytes, sized ? kMaxFileBytes : kMaxStreamBytes);
-  const auto require_fit = [&](size_t byte_count) {
-    if (byte_count <= max_bytes) return;
-    sdk::fail(too_long, subject_of(path), " is longer than the limit of ", format_bytes(max_bytes));
-  };
-  require_fit(status.st_size);
-  std::string text;
-  text.reserve(status.st_size);
-  char buffer[1 << 16];
-  while (const size_t count = std::fread(buffer, 1, sizeof buffer, file.get())) {
-    require_fit(text.size() + count);
-    // Growing by steps would touch twice the memory. Pages that stay unused cost nothing.
-    if (!sized && text.size() > kLongStreamBytes) text.reserve(max_bytes);
-    text.append(buffer, count);
-  }
-  if (std::ferror(file.get()) != 0) fail_from_errno(subject_of(path));
-  require_utf8(subject_of(path), text);
-  text.erase(0, text.size() - sdk::without_bom(text).size());
-  return text;
-}
 
 }  // namespace
 
-std::string read_text(const std::string& path) { return read_within(path, SIZE_MAX, Status::kBadArgument); }
+std::string read_text(const std::string& path) { return read_input(path); }
 
 sdk::Json read_json(const std::string& path) {
-  const std::string text = read_within(path, kMaxJsonBytes, Status::kMalformed);
-  return sdk::with_subject(subject_of(path), [&] { return sdk::parse_json(text); });
+  const std::string text = read_input(path, {.most_bytes = kMaxJsonBytes, .too_long = Status::kMalformed});
+  return sdk::with_subject(input_name(path), [&] { return sdk::parse_json(text); });
 }
 
 std::string with_line_feeds(std::string text) {
@@ -92,7 +51,7 @@ void require_utf8(std::string_view subject, std::string_view text) {
 void print(std::string_view text) {
   if (text.empty()) return;
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail_from_errno("standard output");
+    sdk::fail(Status::kIoError, "standard output: ", std::generic_category().message(errno));
   }
 }
 

@@ -1,14 +1,29 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 
 #include "apps/command_line.hpp"
 #include "apps/help.hpp"
 #include "apps/io.hpp"
+#include "apps/signals.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "core/host.hpp"
 
 namespace aprhost::app {
 namespace {
+
+void prepare_process() {
+  // Else the next file that is opened would be taken for the closed stream. Writing to these still fails.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, as a full disk does.
+  // The first process of a container gets only the signals that it handles.
+  if (::getpid() == 1) static const SignalHandler handler({SIGINT, SIGTERM, SIGHUP}, end_by_signal);
+}
 
 sdk::Status run(std::vector<std::string> arguments) {
   const CommandLine line = CommandLine::parse(std::move(arguments));
@@ -37,6 +52,7 @@ int report(sdk::Status status, std::string_view message) {
 int main(int argc, char** argv) {
   using aprhost::app::report;
   using aprhost::sdk::Status;
+  aprhost::app::prepare_process();
   try {
     return static_cast<int>(aprhost::app::run({argv + 1, argv + argc}));
   } catch (const aprhost::sdk::Error& error) {

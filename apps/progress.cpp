@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "apps/io.hpp"
+#include "apps/signals.hpp"
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/text.hpp"
 
@@ -29,7 +30,8 @@ std::string format_duration(double seconds) {
 
 }  // namespace
 
-ProgressBar::ProgressBar(bool enabled) : enabled_(enabled && ::isatty(STDERR_FILENO) != 0) {}
+ProgressBar::ProgressBar(bool enabled, Unit unit)
+    : enabled_(enabled && ::isatty(STDERR_FILENO) != 0), unit_(unit) {}
 
 ProgressBar::~ProgressBar() { clear(); }
 
@@ -38,30 +40,35 @@ void ProgressBar::clear() {
   visible_ = false;
 }
 
-void ProgressBar::update(std::string_view label, uint64_t done_bytes, uint64_t total_bytes) {
+std::string ProgressBar::format(uint64_t amount) const {
+  return unit_ == Unit::kBytes ? format_bytes(amount) : sdk::concat(amount, " tokens");
+}
+
+void ProgressBar::update(std::string_view label, uint64_t done, uint64_t total) {
+  stop_if_signalled();
   if (!enabled_) return;
   const std::scoped_lock lock(mutex_);
-  if (done_bytes >= total_bytes) {
-    total_bytes_ = 0;
+  if (done >= total) {
+    total_ = 0;
     return clear();
   }
   const Clock::time_point now = Clock::now();
-  if (total_bytes != total_bytes_ || done_bytes < first_bytes_) {
-    total_bytes_ = total_bytes;
-    first_bytes_ = done_bytes;
+  if (total != total_ || done < first_done_) {
+    total_ = total;
+    first_done_ = done;
     started_ = now;
   }
   if (now - drawn_ < kInterval) return;
   drawn_ = now;
 
-  const double fraction = static_cast<double>(done_bytes) / total_bytes;
+  const double fraction = static_cast<double>(done) / total;
   const auto filled = static_cast<size_t>(fraction * kBarColumns);
   std::string line = sdk::concat('[', std::string(filled, '#'), std::string(kBarColumns - filled, '-'), "] ",
-                                 static_cast<int>(fraction * 100), "% of ", format_bytes(total_bytes));
-  if (done_bytes > first_bytes_ && now - started_ >= kInterval) {
-    const double rate = (done_bytes - first_bytes_) / std::chrono::duration<double>(now - started_).count();
-    line += sdk::concat(", ", format_bytes(static_cast<uint64_t>(rate)), "/s, ",
-                        format_duration((total_bytes - done_bytes) / rate), " left");
+                                 static_cast<int>(fraction * 100), "% of ", format(total));
+  if (done > first_done_ && now - started_ >= kInterval) {
+    const double rate = (done - first_done_) / std::chrono::duration<double>(now - started_).count();
+    line += sdk::concat(", ", format(static_cast<uint64_t>(rate)), "/s, ",
+                        format_duration((total - done) / rate), " left");
   }
   line += "  " + sdk::printable(label);
   // A line that wrapped could not be drawn over. The cursor goes back, so that a log line starts at the left.

@@ -1,8 +1,8 @@
 #include "apps/prompt.hpp"
 
-#include <unistd.h>
-
+#include "apps/input_file.hpp"
 #include "apps/io.hpp"
+#include "apps/user_text.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
 
@@ -20,7 +20,7 @@ void refuse_any(const Invocation& invocation, Names options, std::string_view re
 }
 
 void refuse_template_options(const Invocation& invocation, std::string_view reason) {
-  refuse_any(invocation, {"messages", "system", "no-think", "template-var", "chat"}, reason);
+  refuse_any(invocation, {"messages", "system", "system-file", "no-think", "template-var", "chat"}, reason);
 }
 
 void check_flags(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary) {
@@ -32,27 +32,20 @@ void check_flags(const Invocation& invocation, const tokenizer::Vocabulary& voca
 }
 
 // CRLF reads as LF, unless the text is to be taken as it is.
-std::string read_file_text(const Invocation& invocation, const std::string& path) {
-  return invocation.has("raw") ? read_text(path) : with_line_feeds(read_text(path));
-}
-
-std::string read_user_text(const Invocation& invocation) {
+std::string read_prompt_text(const Invocation& invocation, std::optional<std::string_view> otherwise) {
   const std::optional<std::string> written =
       invocation.operands().size() > 1 ? invocation.operands()[1] : invocation.text("prompt");
-  if (invocation.has("file")) refuse_any(invocation, {"input"}, "is another name of --file; give one");
-  const std::optional<std::string> path = invocation.text(invocation.has("input") ? "input" : "file");
-  if (written) {
-    require_utf8("--prompt", *written);
-    return path ? sdk::concat(*written, '\n', read_file_text(invocation, *path)) : *written;
-  }
-  std::string text = path || isatty(STDIN_FILENO) == 0 ? read_file_text(invocation, path.value_or("-")) : "";
-  if (text.empty() && path)
-    fail(Status::kBadArgument, "the prompt is empty: there is no text in ",
-         *path == "-" ? "standard input" : *path);
-  if (text.empty())
+  std::optional<std::string> text = read_user_text(
+      invocation, written, invocation.has("raw") ? LineEnds::kAsTheyAre : LineEnds::kLineFeeds);
+  if (!text && otherwise) return std::string(*otherwise);
+  if (!text)
     fail(Status::kBadArgument,
          "there is no prompt; give -p TEXT, -f FILE or --messages FILE, or pipe text in");
-  return text;
+  if (text->empty() && !written) {
+    fail(Status::kBadArgument, "the prompt is empty: there is no text in ",
+         input_name(invocation.text(invocation.has("input") ? "input" : "file").value()));
+  }
+  return std::move(*text);
 }
 
 // They show as a difference from what the text gives when all of it counts as the template's.
@@ -82,25 +75,40 @@ Options messages_options() {
           {"template-var", "NAME=JSON", "set a variable of the chat template", true}};
 }
 
+Options system_options() {
+  return {{"system", "TEXT", "the system message"}, {"system-file", "FILE", "read the system message here"}};
+}
+
+std::optional<std::string> read_system_message(const Invocation& invocation) {
+  if (const std::optional<std::string> path = invocation.text("system-file")) {
+    refuse_any(invocation, {"system"}, "cannot go with --system-file");
+    std::string text = with_line_feeds(read_text(*path));
+    text.erase(text.find_last_not_of('\n') + 1);  // As in --system "$(cat FILE)".
+    if (text.empty()) fail(Status::kBadArgument, "--system-file: there is no text in ", input_name(*path));
+    return text;
+  }
+  std::optional<std::string> text = invocation.text("system");
+  if (text) require_utf8("--system", *text);
+  return text;
+}
+
 Options prompt_options() {
-  return Options{{"prompt,p", "TEXT", "the prompt; without it and --file, piped input"},
-                 {"file,f", "FILE", "read the prompt here, after --prompt and a line break; - is stdin"},
-                 {"input,i", "FILE", "the same as --file"},
+  return Options{{"prompt,p", "TEXT", "the prompt; text from --file and from a pipe goes after it"},
+                 {"file,f", "FILE", "add this file to the prompt; - is stdin; repeatable", true},
+                 {"input,i", "FILE", "the same as --file", true},
                  {"chat", "", "insist on the chat template, which is used whenever there is one"},
-                 {"raw", "", "use no chat template, and parse special tokens written in the text"},
-                 {"system", "TEXT", "the system message"}} +
-         messages_options();
+                 {"raw", "", "use no chat template, and parse special tokens written in the text"}} +
+         stdin_options() + system_options() + messages_options();
 }
 
 chat::Prompt read_messages_prompt(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary) {
-  refuse_any(invocation, {"prompt", "file", "input", "system"},
+  refuse_any(invocation, {"prompt", "file", "input", "system", "system-file"},
              "cannot go with --messages, which gives the whole conversation");
   check_flags(invocation, vocabulary);
   const std::string path = invocation.text("messages").value();
   const sdk::Json request = read_json(path);
-  return render(invocation, vocabulary, sdk::with_subject(path == "-" ? "standard input" : path, [&] {
-                  return chat::Conversation::from_json(request);
-                }));
+  return render(invocation, vocabulary,
+                sdk::with_subject(input_name(path), [&] { return chat::Conversation::from_json(request); }));
 }
 
 void set_template_variables(const Invocation& invocation, chat::Conversation& conversation) {
@@ -136,7 +144,7 @@ bool gives_prompt(const Invocation& invocation) {
 }
 
 chat::Prompt prompt_for_text(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary,
-                             const std::string& text) {
+                             const std::string& text, const std::optional<std::string>& system) {
   check_flags(invocation, vocabulary);
   if (invocation.has("raw")) return chat::plain_prompt(vocabulary, text, core::Origin::kTemplate);
   if (vocabulary.chat_templates.empty()) {
@@ -145,21 +153,22 @@ chat::Prompt prompt_for_text(const Invocation& invocation, const tokenizer::Voca
     return prompt;
   }
   chat::Conversation conversation;
-  if (const std::optional<std::string> system = invocation.text("system")) {
-    require_utf8("--system", *system);
-    conversation.add_text("system", *system);
-  }
+  if (system) conversation.add_text("system", *system);
   conversation.add_text("user", text);
   return render(invocation, vocabulary, std::move(conversation));
 }
 
-chat::Prompt read_prompt(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary) {
+chat::Prompt read_prompt(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary,
+                         std::optional<std::string_view> otherwise) {
   check_flags(invocation, vocabulary);
   if (invocation.operands().size() > 1)
     refuse_any(invocation, {"prompt", "messages"}, "cannot go with a prompt given by position");
-  chat::Prompt prompt = invocation.has("messages")
-                            ? read_messages_prompt(invocation, vocabulary)
-                            : prompt_for_text(invocation, vocabulary, read_user_text(invocation));
+  // First, since it may be what standard input holds.
+  const std::optional<std::string> system = read_system_message(invocation);
+  chat::Prompt prompt =
+      invocation.has("messages")
+          ? read_messages_prompt(invocation, vocabulary)
+          : prompt_for_text(invocation, vocabulary, read_prompt_text(invocation, otherwise), system);
   if (prompt.tokens.empty()) fail(Status::kBadArgument, "the prompt is empty");
   return prompt;
 }

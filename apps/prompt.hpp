@@ -6,15 +6,22 @@
 
 namespace aprhost::app {
 
-// --prompt, --file, --raw and --system, with messages_options().
+// --prompt, --file, --raw and --no-stdin, with system_options() and messages_options().
 Options prompt_options();
 // Whether a flag or the second operand gives one.
 bool gives_prompt(const Invocation& invocation);
-// Reads piped input if no flag gives a prompt. There is at least one token.
-chat::Prompt read_prompt(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary);
+// From the flags and piped input, or `otherwise` if they give no text. There is at least one token.
+chat::Prompt read_prompt(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary,
+                         std::optional<std::string_view> otherwise = std::nullopt);
 // For a text that the user gave in another way.
 chat::Prompt prompt_for_text(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary,
-                             const std::string& text);
+                             const std::string& text,
+                             const std::optional<std::string>& system = std::nullopt);
+
+// --system and --system-file.
+Options system_options();
+// Call it once: the file may be a pipe.
+std::optional<std::string> read_system_message(const Invocation& invocation);
 
 // --messages, --no-think and --template-var.
 Options messages_options();

@@ -6,36 +6,35 @@
 #include <csignal>
 
 #include "apps/io.hpp"
+#include "apps/signals.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
+#include "libs/api/parts.hpp"
 
 namespace aprhost::app {
 namespace {
 
 std::atomic<Model*> interruptible = nullptr;
-std::atomic<bool> interrupted = false;
-struct sigaction earlier_action;
+std::atomic<bool> reply_was_interrupted = false;
+
+void interrupt_reply(int number) {
+  if (reply_was_interrupted.exchange(true)) end_by_signal(number);
+  interruptible.load()->cancel();
+}
 
 }  // namespace
 
-InterruptScope::InterruptScope(Model& model) {
+Reply generate_reply(Model& model, std::span<const Token> prompt, const GenerateOptions& options,
+                     const TextCallback& on_text) {
+  model.parts().engine();  // While it is compiled there is no reply to keep, and Ctrl-C acts at once.
   interruptible = &model;
-  interrupted = false;
-  struct sigaction action {};
-  action.sa_handler = [](int) {
-    interrupted = true;
-    interruptible.load()->cancel();
-  };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  ::sigaction(SIGINT, &action, &earlier_action);
+  reply_was_interrupted = false;
+  const SignalHandler handler({SIGINT}, interrupt_reply, SA_RESTART);
+  return model.generate(prompt, options, on_text);
 }
 
-InterruptScope::~InterruptScope() { ::sigaction(SIGINT, &earlier_action, nullptr); }
-
-void InterruptScope::exit_if_interrupted() {
-  if (!interrupted) return;
-  std::signal(SIGINT, SIG_DFL);
-  std::raise(SIGINT);
+void end_if_interrupted() {
+  if (reply_was_interrupted) end_by_signal(SIGINT);
 }
 
 void print_reply_text(std::string_view text) {

@@ -8,18 +8,12 @@
 
 namespace aprhost::app {
 
-// While it lives, the first Ctrl-C ends the model's reply after the current step, and a second one ends the
-// program. One at a time.
-class InterruptScope {
- public:
-  explicit InterruptScope(Model& model);
-  InterruptScope(const InterruptScope&) = delete;
-  InterruptScope& operator=(const InterruptScope&) = delete;
-  ~InterruptScope();
-
-  // If the last reply was interrupted, ends the program by the signal, so that a shell's loop stops too.
-  static void exit_if_interrupted();
-};
+// Model::generate, with a progress bar for a long prompt. The first Ctrl-C ends the reply after the current
+// step, and a second one ends the program.
+Reply generate_reply(Model& model, std::span<const Token> prompt, const GenerateOptions& options,
+                     const TextCallback& on_text);
+// If the last reply was interrupted, ends the program by the signal, so that a shell's loop stops too.
+void end_if_interrupted();
 
 // To stdout. A model can write escape sequences, so on a terminal control characters are escaped.
 void print_reply_text(std::string_view text);

@@ -1,10 +1,11 @@
-// A fresh folder inside another, removed with all that it holds.
+// A fresh folder inside another, removed with all that it holds, also when a signal ends the program.
 #pragma once
 
 #include <cstdlib>
 #include <filesystem>
 #include <string>
 
+#include "apps/signals.hpp"
 #include "aprhost/sdk/error.hpp"
 
 namespace aprhost::app {
@@ -27,6 +28,7 @@ class ScratchFolder {
   const std::string& path() const { return path_; }
 
  private:
+  CleanStop stop_;
   std::string path_;
 };
 

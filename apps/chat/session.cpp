@@ -57,7 +57,7 @@ class Session {
            ": this model has no chat template, so it cannot chat; 'run -p TEXT' has it continue a text");
     }
     if (const auto path = invocation.text("messages")) load(*path);
-    if (const auto text = invocation.text("system")) set_system(*text);
+    if (const auto text = read_system_message(invocation)) set_system(*text);
     model_.parts().engine();
   }
 
@@ -114,8 +114,7 @@ class Session {
            ". The message was not sent. /clear starts anew; or /save, and start again with --messages and a "
            "larger --context");
     }
-    const InterruptScope interrupts(model_);
-    const Reply reply = model_.generate(prompt.tokens, options_, print_reply_text);
+    const Reply reply = generate_reply(model_, prompt.tokens, options_, print_reply_text);
     print("\n");
     ++options_.seed;  // Else the same question after /clear would always get the same answer.
     log_cut(reply, prompt.tokens.size());
@@ -217,7 +216,7 @@ Status converse(const Invocation& invocation) {
       if (!input.is_terminal()) throw;
       sdk::inform("error: ", error.what());
     }
-    if (!input.is_terminal()) InterruptScope::exit_if_interrupted();
+    if (!input.is_terminal()) end_if_interrupted();
   }
   return Status::kOk;
 }

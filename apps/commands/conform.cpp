@@ -10,6 +10,7 @@
 #include "apps/io.hpp"
 #include "apps/model_argument.hpp"
 #include "apps/scratch_folder.hpp"
+#include "apps/signals.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/pieces.hpp"
 #include "aprhost/sdk/text.hpp"
@@ -169,6 +170,7 @@ class Session {
 
   // This process never runs the plugin, unless it reads a model's format, so each check starts afresh.
   Json result_of(const conform::Check& check) const {
+    stop_if_signalled();
     const auto body = [&] { return to_text(check.run()); };
     if (given_.has("no-fork")) return sdk::parse_json(body());
     const ChildOutcome child = run_in_child(body, timeout_seconds_);

@@ -31,6 +31,7 @@ struct Task {
 std::vector<Task> read_batch(const Invocation& invocation, const Model::Parts& parts) {
   const std::string path = invocation.text("batch-jsonl").value();
   const uint32_t limit = api::context_limit(parts.options, parts.network.settings);
+  const std::optional<std::string> system = read_system_message(invocation);
   std::istringstream lines(read_text(path));
   std::vector<Task> tasks;
   size_t number = 0;
@@ -41,7 +42,7 @@ std::vector<Task> read_batch(const Invocation& invocation, const Model::Parts& p
       if (!task.contains("prompt") || !task["prompt"].is_string()) {
         fail(Status::kMalformed, "expected an object with the string \"prompt\"");
       }
-      tasks.push_back({prompt_for_text(invocation, parts.vocabulary, task["prompt"]),
+      tasks.push_back({prompt_for_text(invocation, parts.vocabulary, task["prompt"], system),
                        task.value("task_id", sdk::Json())});
       engine::require_room(tasks.back().prompt.tokens.size(), limit);
     });
@@ -74,8 +75,7 @@ Reply answer(Model& model, const chat::Prompt& prompt, const GenerateOptions& op
     }
   };
   swap_if_due();
-  const InterruptScope interrupts(model);
-  Reply reply = model.generate(prompt.tokens, options, [&](std::string_view text) {
+  Reply reply = generate_reply(model, prompt.tokens, options, [&](std::string_view text) {
     if (streams) print_reply_text(text);
     ++token_count;
     if (model.parts().engine().load().running_requests != 0) swap_if_due();
@@ -134,7 +134,7 @@ Status run(const Invocation& invocation) {
     if (!options.json_schema.empty()) report["reasoning"] = reply.reasoning;
     if (id) report["task_id"] = *id;
     if (as_json) is_batch ? print(report.dump() + '\n') : print_json(report);
-    InterruptScope::exit_if_interrupted();
+    end_if_interrupted();
     // Without the report, only the exit code can tell a script that the text is not what it asked for.
     if (!options.json_schema.empty() && reply.finish != Finish::kStop && !as_json) {
       fail(Status::kInferenceFailed, "the reply is not finished, so it may not be valid by the schema");
@@ -158,6 +158,7 @@ const Registration kRun([] {
           compute_options() + swap_options() + model_options(),
       {"aprhost run hf://HuggingFaceTB/SmolLM2-135M-Instruct -p \"What is the capital of France?\"",
        "aprhost run model.gguf -p \"Summarise this:\" -f notes.txt --temperature 0.7 --seed 1",
+       "git diff | aprhost run model.gguf \"Write a commit message for this change:\"",
        "aprhost run model.gguf --raw -p \"Once upon a time\" -n 64 --json"},
       run};
 });
