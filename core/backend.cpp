@@ -35,6 +35,7 @@ void Batch::clear() {
   window_tables_.clear();
   start_states_.clear();
   end_states_.clear();
+  long_sequences_.clear();
 }
 
 void Batch::add(std::span<const int32_t> tokens, uint32_t first_position, const Places& places,
@@ -51,6 +52,7 @@ void Batch::add(std::span<const int32_t> tokens, uint32_t first_position, const 
   page_tables_.push_back({places.pages.data(), places.pages.size()});
   window_tables_.push_back({places.window_pages.data(), places.window_pages.size()});
   start_states_.push_back(places.start_state);
+  long_sequences_.push_back(places.is_long ? 1 : 0);
 }
 
 aprh_batch Batch::to_abi() const {
@@ -65,7 +67,8 @@ aprh_batch Batch::to_abi() const {
           .output_count = static_cast<uint32_t>(output_rows_.size()),
           .window_tables = window_tables_.data(),
           .start_states = start_states_.data(),
-          .end_states = end_states_.data()};
+          .end_states = end_states_.data(),
+          .long_sequences = long_sequences_.data()};
 }
 
 const PluginManifest& find_backend(const Registry& registry, std::string_view name) {

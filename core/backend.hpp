@@ -18,6 +18,7 @@ struct Places {
   std::span<const uint32_t> window_pages;
   uint32_t start_state = APRH_NO_STATE;
   std::span<const uint32_t> end_states;  // For the last rows, one each.
+  bool is_long = false;                  // What they hold is made with the long frequencies of long_rope.
 };
 
 // Receives the result of a node, [rows, width]. It must not throw.
@@ -45,6 +46,7 @@ class Batch {
   std::vector<aprh_page_table> window_tables_;
   std::vector<uint32_t> start_states_;
   std::vector<uint32_t> end_states_;
+  std::vector<uint8_t> long_sequences_;
 };
 
 // The plugin for "id" or "id:device". Throws kBackendUnavailable if there is none.

@@ -51,6 +51,18 @@ Value GraphBuilder::rope(Value x, const sdk::Tensor& frequencies, uint32_t head_
                  .gain = gain});
 }
 
+Value GraphBuilder::long_rope(Value x, const sdk::Tensor& short_frequencies,
+                              const sdk::Tensor& long_frequencies, uint32_t short_length, uint32_t head_size,
+                              float gain) {
+  return append({.op = Op::kLongRope,
+                 .width = width(x),
+                 .inputs = {x.node},
+                 .weights = {intern(short_frequencies), intern(long_frequencies)},
+                 .head_size = head_size,
+                 .gain = gain,
+                 .short_length = short_length});
+}
+
 Value GraphBuilder::attention(Value q, Value k, Value v, uint32_t head_size, float scale, uint32_t window,
                               float cap) {
   return append({.op = Op::kAttention,

@@ -44,6 +44,8 @@ class GraphBuilder {
   Value rms_norm(Value x, const sdk::Tensor& scale, float epsilon);
   Value layer_norm(Value x, const sdk::Tensor& scale, const sdk::Tensor& bias, float epsilon);
   Value rope(Value x, const sdk::Tensor& frequencies, uint32_t head_size, float gain = 1);
+  Value long_rope(Value x, const sdk::Tensor& short_frequencies, const sdk::Tensor& long_frequencies,
+                  uint32_t short_length, uint32_t head_size, float gain = 1);
   Value attention(Value q, Value k, Value v, uint32_t head_size, float scale, uint32_t window = 0,
                   float cap = 0);
   Value add(Value a, Value b);

@@ -102,7 +102,7 @@ Status write_logits(const Invocation& invocation) {
       compile(invocation, network, choice,
               {.context_tokens = positions,
                .outputs_per_sequence = invocation.has("stepwise") ? 1 : std::min(positions, kRowsPerStep)});
-  engine::Scorer scorer(*program);
+  engine::Scorer scorer(*program, ids.size());
   for (size_t done = 0; done < ids.size();) {
     const auto until_swap = std::span(ids).first(std::min(swaps.next_due(), ids.size()));
     scorer.feed(until_swap.subspan(done), [&](std::span<const float> logits) { writer.append(logits); });

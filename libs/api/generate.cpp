@@ -1,6 +1,7 @@
 // Model::generate, and what may be done while it runs.
 #include <chrono>
 #include <cmath>
+#include <random>
 
 #include "aprhost/sdk/json.hpp"
 #include "libs/api/options.hpp"
@@ -22,8 +23,9 @@ engine::Sampling sampling_of(const GenerateOptions& options) {
   require("top_p", options.top_p, 0, 1);
   require("min_p", options.min_p, 0, 1);
   require("repeat_penalty", options.repeat_penalty, 0.01F, 100);
+  const uint64_t seed = options.seed == kRandomSeed ? std::random_device()() : options.seed;
   return {options.temperature,    options.top_k,         options.top_p, options.min_p,
-          options.repeat_penalty, options.repeat_window, options.seed};
+          options.repeat_penalty, options.repeat_window, seed};
 }
 
 Finish finish_of(engine::Finish finish) {
@@ -75,8 +77,11 @@ class Generation {
     };
     engine::Engine& engine = parts_.engine();
     start_ = Clock::now();
+    const size_t prompt_tokens = request.prompt.size();
     id_ = engine.submit(std::move(request));
     while (!has_ended_) {
+      if (parts_.on_prompt_progress && reply_.tokens.empty())
+        parts_.on_prompt_progress(engine.computed_count(id_), prompt_tokens);
       if (parts_.is_cancelled) {
         engine.cancel(id_, true);
       } else {
@@ -101,6 +106,8 @@ class Generation {
     reply_.reply_seconds = elapsed() - reply_.prompt_seconds;
     reply_.tokens.push_back(token);
     pieces_.push_back(text_.push(token));
+    // Only a schema makes the parser look for markers, and then no text is held back.
+    parser_.note_token(pieces_.back());
     return !text_.stopped();
   }
 

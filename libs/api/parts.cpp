@@ -32,10 +32,9 @@ std::unique_ptr<core::Program> compile(const core::Registry& registry, const mod
   if (const uint32_t limit = context_limit(options, network.settings); workload.context_tokens > limit) {
     sdk::fail(Status::kInferenceFailed, workload.context_tokens, " tokens do not fit a context of ", limit);
   }
-  // A command may allocate less than the usual context, and that must not change the factors of long RoPE.
   const sdk::Graph graph = model::build_graph(
       options.quantize.empty() ? network : model::quantized(registry, network, options.quantize),
-      std::max(usual_context(options, network.settings), workload.context_tokens));
+      workload.context_tokens);
   return engine::compile(registry, graph, backend_choice(options), workload);
 }
 

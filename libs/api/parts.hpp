@@ -55,6 +55,8 @@ class Model::Parts {
   const chat::Assistant assistant{vocabulary};
   uint32_t context_tokens;  // May be changed until the model is compiled.
   std::atomic<bool> is_cancelled = false;
+  // If set, `generate` calls it before each step until the reply's first token. It may call `cancel`.
+  std::function<void(size_t done_tokens, size_t prompt_tokens)> on_prompt_progress;
 
  private:
   api::Opener open_;

@@ -106,17 +106,18 @@ Activations Activations::measure(core::Program& program, std::span<const int32_t
     for (size_t row = 0; row < values.size() / width; ++row)
       all[node].add(values.subspan(row * width, width), first_position + row);
   };
-  engine::Scorer(program).feed(
-      tokens,
-      [&](std::span<const float> logits) {
-        add(last, logits);
-        first_position += logits.size() / graph.vocabulary_size();
-        if (first_position == tokens.size())
-          result.top = best_of(logits.last(graph.vocabulary_size()), top_count);
-      },
-      [&](uint32_t node, std::span<const float> values) {
-        if (node != last) add(node, values);
-      });
+  engine::Scorer(program, tokens.size())
+      .feed(
+          tokens,
+          [&](std::span<const float> logits) {
+            add(last, logits);
+            first_position += logits.size() / graph.vocabulary_size();
+            if (first_position == tokens.size())
+              result.top = best_of(logits.last(graph.vocabulary_size()), top_count);
+          },
+          [&](uint32_t node, std::span<const float> values) {
+            if (node != last) add(node, values);
+          });
 
   for (size_t node = 0; node < all.size(); ++node) {
     NodeStatistics& statistics = all[node].statistics;

@@ -43,7 +43,7 @@ size_t best_token(std::span<const float> logits) {
 
 std::vector<float> last_logits(core::Program& program, std::span<const int32_t> tokens) {
   std::vector<float> last;
-  engine::Scorer(program).feed(tokens, [&](std::span<const float> logits) {
+  engine::Scorer(program, tokens.size()).feed(tokens, [&](std::span<const float> logits) {
     last.assign(logits.end() - program.vocabulary_size(), logits.end());
   });
   return last;
@@ -78,9 +78,9 @@ void Divergence::add(std::span<const float> baseline, std::span<const float> log
 }
 
 void Likelihood::add(core::Program& program, core::Program* baseline, std::span<const int32_t> tokens) {
-  engine::Scorer scorer(program);
+  engine::Scorer scorer(program, tokens.size());
   std::optional<engine::Scorer> baseline_scorer;
-  if (baseline != nullptr) baseline_scorer.emplace(*baseline);
+  if (baseline != nullptr) baseline_scorer.emplace(*baseline, tokens.size());
   for (size_t first = 0, end = 0; first + 1 < tokens.size(); first = end) {
     end = std::min<size_t>(first + program.limits().max_outputs, tokens.size() - 1);
     const std::vector<float> logits = predict(scorer, tokens, first, end, surprise);

@@ -16,7 +16,7 @@ Recording record(core::Program& program, std::span<const int32_t> tokens, size_t
     recording[node].insert(recording[node].end(), values.begin(), values.end());
   };
   const size_t prompt_count = tokens.size() > single_count ? tokens.size() - single_count : 1;
-  engine::Scorer scorer(program);
+  engine::Scorer scorer(program, tokens.size());
   for (size_t done = 0, end = prompt_count; done < tokens.size(); done = end++) {
     scorer.feed(
         tokens.subspan(done, end - done),

@@ -26,6 +26,7 @@ std::string feed(core::Program& program, std::span<const int32_t> tokens, size_t
   const size_t prompt_count = tokens.size() > single_count ? tokens.size() - single_count : 1;
   engine::Cache cache(program);
   engine::Sequence sequence{{tokens.begin(), tokens.end()}};
+  cache.grow_to(sequence, tokens.size());
   core::Batch batch;
   for (size_t first = 0, count = 0; first < tokens.size(); first += count) {
     count = first < prompt_count ? std::min<size_t>(prompt_count - first, program.limits().max_outputs) : 1;

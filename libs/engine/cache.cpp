@@ -19,9 +19,13 @@ size_t pages_for(size_t token_count) { return (token_count + kPageTokens - 1) / 
 // end and a checkpoint before that.
 size_t most_ended(const aprh_limits& limits) { return size_t{2} * limits.max_sequences + 1; }
 
-size_t common_length(const Sequence& donor, std::span<const int32_t> tokens) {
+// How many of the first tokens of `taker` the donor has computed as the taker would, and may hand to it.
+size_t common_length(const Sequence& donor, const Sequence& taker) {
+  if (!donor.scope.shares || !taker.scope.shares || donor.scope.name != taker.scope.name ||
+      donor.is_long != taker.is_long)
+    return 0;
   const auto cached = std::span(donor.tokens).first(donor.cached_count);
-  return std::ranges::mismatch(cached, tokens).in1 - cached.begin();
+  return std::ranges::mismatch(cached, taker.tokens).in1 - cached.begin();
 }
 
 }  // namespace
@@ -47,10 +51,17 @@ void Cache::Pool::release(uint32_t place) {
 Cache::Cache(const core::Program& program)
     : window_(program.graph().largest_window()),
       has_states_(program.graph().cache_values(CacheKind::kState) != 0),
+      short_length_(program.graph().short_length()),
       most_ended_(most_ended(program.limits())),
       pages_(program.limits().page_count),
       window_pages_(program.limits().window_page_count),
       states_(program.limits().state_count) {}
+
+void Cache::grow_to(Sequence& sequence, size_t token_count) {
+  if (sequence.is_long || token_count <= short_length_) return;
+  Sequence fresh{.tokens = sequence.tokens, .scope = sequence.scope, .is_long = true};
+  keep(std::exchange(sequence, std::move(fresh)));
+}
 
 void Cache::add(core::Batch& batch, Sequence& sequence, std::span<const int32_t> rows, uint32_t output_count,
                 bool may_take_back) {
@@ -67,7 +78,8 @@ void Cache::add(core::Batch& batch, Sequence& sequence, std::span<const int32_t>
     sequence.end_states.push_back(in_place ? sequence.state : acquire(states_));
   }
   batch.add(rows, sequence.cached_count,
-            {sequence.pages, sequence.window_pages, sequence.state, sequence.end_states}, output_count);
+            {sequence.pages, sequence.window_pages, sequence.state, sequence.end_states, sequence.is_long},
+            output_count);
 }
 
 void Cache::commit(Sequence& sequence, size_t added_count, size_t kept_count) {
@@ -86,14 +98,13 @@ void Cache::commit(Sequence& sequence, size_t added_count, size_t kept_count) {
 }
 
 size_t Cache::reuse(Sequence& sequence, std::span<Sequence* const> running) {
-  // The last token always runs again, for its logits.
-  const auto wanted = std::span<const int32_t>(sequence.tokens).first(sequence.tokens.size() - 1);
   size_t longest = 0;
   size_t best_length = sequence.cached_count;
   const Sequence* best = nullptr;
   bool takes_over = false;
   const auto consider = [&](const Sequence& donor, bool has_ended) {
-    const size_t common = common_length(donor, wanted);
+    // The last token always runs again, for its logits.
+    const size_t common = std::min(common_length(donor, sequence), sequence.tokens.size() - 1);
     longest = std::max(longest, common);
     const bool whole = has_ended && can_take_over(donor, common);
     const size_t length = whole ? common : common / kPageTokens * kPageTokens;
@@ -133,11 +144,12 @@ Sequence Cache::share(const Sequence& sequence) {
 }
 
 void Cache::keep(Sequence sequence) {
+  if (sequence.cached_count == 0 || !sequence.scope.shares) return release(sequence);
   truncate(sequence, sequence.cached_count);
   // One that this continues is of no more use, unless it is a point that this cannot go back to.
   std::erase_if(ended_, [&](Sequence& old) {
     const bool is_spare =
-        common_length(old, sequence.tokens) == old.cached_count && can_resume(sequence, old.cached_count);
+        common_length(old, sequence) == old.cached_count && can_resume(sequence, old.cached_count);
     if (is_spare) release(old);
     return is_spare;
   });
@@ -169,7 +181,7 @@ SwapReport Cache::transfer(core::Program& from, core::Program& to, std::span<Seq
   core::Batch batch;
   for (size_t i = 0; i < running.size(); ++i) {
     Sequence& sequence = replayed[i];
-    sequence.tokens = running[i]->tokens;
+    sequence = {running[i]->tokens, running[i]->scope, running[i]->is_long};
     while (sequence.cached_count < running[i]->cached_count) {
       const size_t count =
           std::min<size_t>(to.limits().max_rows, running[i]->cached_count - sequence.cached_count);

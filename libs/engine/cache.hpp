@@ -3,16 +3,26 @@
 
 #include <list>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/backend.hpp"
 
 namespace aprhost::engine {
 
-// A text and its places in the cache. Only a Cache changes anything but `tokens`, and a sequence holds its
-// places until it is given back to that Cache.
+// Who may share a prefix. The time that a prompt takes shows whether the cache held its beginning, so prompts
+// that must not learn of each other need different names.
+struct CacheScope {
+  std::string name;
+  bool shares = true;  // If false, nothing is taken from the cache and nothing is left in it.
+};
+
+// A text and its places in the cache. Only a Cache changes anything but `tokens` and `scope`, and a sequence
+// holds its places until it is given back to that Cache.
 struct Sequence {
   std::vector<int32_t> tokens;
+  CacheScope scope;
+  bool is_long = false;     // Whether all its positions take the long factors of LongRoPE.
   size_t cached_count = 0;  // The first tokens, which the cache has seen.
   std::vector<uint32_t> pages;
   std::vector<uint32_t> window_pages;
@@ -40,14 +50,20 @@ class Cache {
  public:
   explicit Cache(const core::Program& program);
 
+  // LongRoPE turns every position differently in a sequence of more than this many tokens.
+  size_t short_length() const { return short_length_; }
+  // Readies the sequence for the logits that follow `token_count` tokens. If that is the first count above
+  // short_length(), none of its tokens is cached any more. Not between `add` and `commit`.
+  void grow_to(Sequence& sequence, size_t token_count);
+
   // Adds rows that follow the cached tokens. With `may_take_back`, `commit` may keep any number of them.
   void add(core::Batch& batch, Sequence& sequence, std::span<const int32_t> rows, uint32_t output_count,
            bool may_take_back = false);
   // After the step: of `added_count` rows the first `kept_count`, at least one, are the sequence's tokens.
   void commit(Sequence& sequence, size_t added_count, size_t kept_count);
 
-  // Skips as much of the tokens, but for the last, as an ended or running sequence has in the cache. Returns
-  // the length of the longest common beginning, usable or not. Not between `add` and `commit`.
+  // Skips as much of the tokens, but for the last, as an ended or running sequence of its scope has in the
+  // cache. Returns the length of the longest common beginning, usable or not. Not between `add` and `commit`.
   size_t reuse(Sequence& sequence, std::span<Sequence* const> running);
   // A second holder of the cached tokens. Unless they end with a page, only one of the two may go on at a
   // time, and the other's tokens must then stay as they are.
@@ -85,6 +101,7 @@ class Cache {
 
   uint32_t window_;
   bool has_states_;
+  size_t short_length_;
   size_t most_ended_;
   Pool pages_;
   Pool window_pages_;

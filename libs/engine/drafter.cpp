@@ -4,14 +4,12 @@
 #include <unordered_map>
 #include <utility>
 
-#include "libs/engine/cache.hpp"
-
 namespace aprhost::engine {
 namespace {
 
 class LookupDrafter final : public Drafter {
  public:
-  void start(std::span<const int32_t> prompt) override {
+  void start(std::span<const int32_t> prompt, const CacheScope&) override {
     latest_end_.clear();
     previous_end_.clear();
     index(prompt);
@@ -64,18 +62,17 @@ class ModelDrafter final : public Drafter {
         cache_(*program_),
         token_limit_(std::min(token_limit, program_->vocabulary_size())) {}
 
-  void start(std::span<const int32_t> prompt) override {
-    if (sequence_.cached_count != 0) cache_.keep(std::move(sequence_));
-    sequence_ = {};
+  void start(std::span<const int32_t> prompt, const CacheScope& scope) override {
+    cache_.keep(std::exchange(sequence_, {.scope = scope}));
     if (!fits(prompt)) return;
-    append(sequence_, prompt);
+    append(prompt);
     cache_.reuse(sequence_, {});
     feed(sequence_);
   }
 
   void propose(std::span<const int32_t> tokens, size_t most, std::vector<int32_t>& draft) override {
     if (!fits(tokens)) return;
-    append(sequence_, tokens.subspan(sequence_.tokens.size()));
+    append(tokens.subspan(sequence_.tokens.size()));
     feed(sequence_);
     // A state cannot be taken back, so the guesses go to a copy of the sequence.
     Sequence guessed = cache_.share(sequence_);
@@ -100,8 +97,9 @@ class ModelDrafter final : public Drafter {
   }
 
   // An id in the other model's padding has no embedding here. Any stand-in only costs a few guesses.
-  void append(Sequence& sequence, std::span<const int32_t> tokens) const {
-    for (const int32_t token : tokens) sequence.tokens.push_back(token < token_limit_ ? token : 0);
+  void append(std::span<const int32_t> tokens) {
+    for (const int32_t token : tokens) sequence_.tokens.push_back(token < token_limit_ ? token : 0);
+    cache_.grow_to(sequence_, sequence_.tokens.size());
   }
 
   void feed(Sequence& sequence) {

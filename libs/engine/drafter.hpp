@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/backend.hpp"
+#include "libs/engine/cache.hpp"
 
 namespace aprhost::engine {
 
@@ -16,7 +17,7 @@ class Drafter {
   virtual ~Drafter() = default;
 
   // Starts on a new sequence.
-  virtual void start(std::span<const int32_t> prompt) = 0;
+  virtual void start(std::span<const int32_t> prompt, const CacheScope& scope) = 0;
   // `tokens` has only grown since the last call. Appends at most `most` guesses to `draft`.
   virtual void propose(std::span<const int32_t> tokens, size_t most, std::vector<int32_t>& draft) = 0;
 };

@@ -33,7 +33,7 @@ Engine::RequestId Engine::submit(Request request) {
     request.on_finish({Finish::kMaxTokens});
   } else {
     Sampler sampler(std::move(request.sampling), program_->vocabulary_size());
-    Sequence sequence{request.prompt};
+    Sequence sequence{request.prompt, request.cache_scope};
     waiting_.push_back({next_id_, std::move(request), std::move(sampler), std::move(sequence)});
   }
   return next_id_++;
@@ -57,7 +57,7 @@ bool Engine::step() {
       drafter_ && running_.size() == 1 && first.pending_count() == 1 && first.request.max_tokens != 0;
   if (may_draft && drafter_request_ != first.id) {
     drafter_request_ = first.id;
-    drafter_->start(first.sequence.tokens);
+    drafter_->start(first.sequence.tokens, first.sequence.scope);
   }
   const bool asks = may_draft && budget_.allows_a_draft();
   const auto start = now_();
@@ -110,6 +110,11 @@ Load Engine::load() const {
           cache_.held_page_count(), cache_.page_count(), failed_steps_};
 }
 
+size_t Engine::computed_count(RequestId id) const {
+  const auto job = std::ranges::find(running_, id, &Job::id);
+  return job == running_.end() ? 0 : job->sequence.cached_count;
+}
+
 std::vector<Sequence*> Engine::running_sequences() {
   std::vector<Sequence*> sequences;
   for (Job& job : running_) sequences.push_back(&job.sequence);
@@ -121,11 +126,11 @@ void Engine::schedule() {
   while (!waiting_.empty() && running_.size() < program_->limits().max_sequences) {
     running_.splice(running_.end(), waiting_, waiting_.begin());
   }
-  const auto is_replying = [](const Job& job) {
-    return job.sequence.cached_count >= job.request.prompt.size();
-  };
+  // A reply that has to be computed again goes with the prompts until it has caught up.
+  const auto is_replying = [](const Job& job) { return job.has_replied() && job.pending_count() == 1; };
   scheduled_.clear();
   for (Job& job : running_) {
+    cache_.grow_to(job.sequence, job.sequence.tokens.size());
     if (!is_replying(job)) continue;
     job.row_count = 1;
     scheduled_.push_back(&job);
@@ -135,7 +140,7 @@ void Engine::schedule() {
   size_t spare_outputs = program_->limits().max_outputs - running_.size();
   for (Job& job : running_) {
     if (room == 0 || is_replying(job)) continue;
-    if (job.request.scores_prompt) {
+    if (job.request.scores_prompt && !job.has_replied()) {
       job.row_count = std::min({job.pending_count(), room, 1 + spare_outputs});
       spare_outputs -= job.row_count - 1;
     } else {
@@ -151,7 +156,7 @@ size_t Engine::prepare_prompt(Job& job) {
   Sequence& sequence = job.sequence;
   const size_t before = sequence.cached_count;
   const size_t common = cache_.reuse(sequence, running_sequences());
-  job.outcome.cached_prompt_tokens += sequence.cached_count - before;
+  if (!job.has_replied()) job.outcome.cached_prompt_tokens += sequence.cached_count - before;
   if (!cache_.needs_checkpoints()) return job.pending_count();
   if (job.checkpoint > sequence.cached_count) return job.checkpoint - sequence.cached_count;
 
@@ -168,8 +173,10 @@ bool Engine::propose(Job& job) {
   const std::vector<int32_t>& tokens = job.sequence.tokens;
   const size_t end =
       std::min<size_t>(program_->limits().max_positions, job.request.prompt.size() + job.request.max_tokens);
-  const size_t most =
+  size_t most =
       std::min<size_t>({kMaxDraftTokens, program_->limits().max_outputs - 1, end - tokens.size() - 1});
+  // The logits after a guess beyond that length would need the long factors.
+  if (!job.sequence.is_long) most = std::min(most, cache_.short_length() - tokens.size());
   draft_.push_back(tokens.back());
   drafter_->propose(tokens, most, draft_);
   job.outcome.drafted_tokens += draft_.size() - 1;
@@ -284,7 +291,7 @@ std::optional<Finish> Engine::emit(Job& job, int32_t token) const {
 }
 
 void Engine::finish(Job& job, Finish finish, bool keeps_cache) {
-  if (keeps_cache && job.sequence.cached_count != 0) {
+  if (keeps_cache) {
     cache_.keep(std::move(job.sequence));
   } else {
     cache_.release(job.sequence);

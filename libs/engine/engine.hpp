@@ -51,6 +51,7 @@ struct Request {
   // Then `on_logprobs` is also called for each token of the prompt but the first, and for a stop token. Such
   // a prompt takes nothing from the cache.
   bool scores_prompt = false;
+  CacheScope cache_scope;  // Prefixes are shared only between requests whose scopes have the same name.
 };
 
 struct Load {
@@ -95,6 +96,8 @@ class Engine {
   // Gives the program back, even after `step` has thrown.
   std::unique_ptr<core::Program> release() && { return std::move(program_); }
   Load load() const;
+  // How many of the request's tokens the cache holds; zero while it waits.
+  size_t computed_count(RequestId id) const;
 
  private:
   struct Job {
@@ -109,10 +112,11 @@ class Engine {
     bool has_failed = false;
 
     size_t pending_count() const { return sequence.tokens.size() - sequence.cached_count; }
+    bool has_replied() const { return sequence.tokens.size() > request.prompt.size(); }
     bool wants_logits() const { return row_count == pending_count(); }
     // The rows of the current step whose logits score the prompt's next token.
     size_t scored_count() const {
-      if (!request.scores_prompt || sequence.cached_count >= request.prompt.size()) return 0;
+      if (!request.scores_prompt || has_replied()) return 0;
       return row_count - (wants_logits() ? 1 : 0);
     }
   };

@@ -14,7 +14,10 @@ using LogitsReceiver = std::function<void(std::span<const float> logits)>;
 // One sequence from position 0 on. Borrows the program, and overwrites what its cache held.
 class Scorer {
  public:
-  explicit Scorer(core::Program& program) : program_(&program), cache_(program) {}
+  // `token_count` is the length of the whole sequence, on which every position of a LongRoPE model depends.
+  Scorer(core::Program& program, size_t token_count) : program_(&program), cache_(program) {
+    cache_.grow_to(sequence_, token_count);
+  }
 
   // Appends the tokens, in steps of as many rows as the program can give logits for.
   void feed(std::span<const int32_t> tokens, const LogitsReceiver& receive,

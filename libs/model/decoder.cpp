@@ -99,8 +99,11 @@ class Decoder {
     const bool own = kind() == LayerKind::kWindowed && s_.window_rope_base != 0;
     const Rope rope = own ? Rope{.base = s_.window_rope_base, .width = head_size} : s_.rope;
     const Tensor frequencies = Tensor::from_floats(own ? "rope.window_frequencies" : "rope.frequencies",
-                                                   {rope.width / 2}, rope.frequencies(context_tokens_));
-    return g_.rope(x, frequencies, head_size, rope.total_gain());
+                                                   {rope.width / 2}, rope.frequencies(1));
+    if (!rope.is_long(context_tokens_)) return g_.rope(x, frequencies, head_size, rope.total_gain());
+    const Tensor long_frequencies =
+        Tensor::from_floats("rope.long_frequencies", {rope.width / 2}, rope.frequencies(context_tokens_));
+    return g_.long_rope(x, frequencies, long_frequencies, rope.original_tokens, head_size, rope.total_gain());
   }
 
   // Gated DeltaNet.

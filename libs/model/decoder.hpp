@@ -6,7 +6,8 @@
 
 namespace aprhost::model {
 
-// `context_tokens` is the longest sequence that the graph will see. It chooses the factors of long RoPE.
+// `context_tokens` is the longest sequence that the graph will see. It changes no result: it only
+// leaves out the long factors of LongRoPE where no sequence can need them.
 sdk::Graph build_graph(const Network& network, uint32_t context_tokens);
 
 }  // namespace aprhost::model

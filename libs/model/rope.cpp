@@ -55,9 +55,8 @@ void Rope::check(uint32_t head_size) const {
   }
 }
 
-std::vector<float> Rope::frequencies(uint32_t context_tokens) const {
-  const std::vector<float>& chosen =
-      !long_divisors.empty() && context_tokens > original_tokens ? long_divisors : divisors;
+std::vector<float> Rope::frequencies(uint32_t token_count) const {
+  const std::vector<float>& chosen = is_long(token_count) ? long_divisors : divisors;
   std::vector<float> result(width / 2);
   for (size_t pair = 0; pair < result.size(); ++pair) {
     const float positions = positions_per_radian(*this, pair);

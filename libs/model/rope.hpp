@@ -24,8 +24,10 @@ struct Rope {
 
   // Throws kMalformed for impossible values.
   void check(uint32_t head_size) const;
-  // Of each pair, in radians per position, for sequences of up to `context_tokens`.
-  std::vector<float> frequencies(uint32_t context_tokens) const;
+  // Of each pair, in radians per position, for every position of a sequence of `token_count`.
+  std::vector<float> frequencies(uint32_t token_count) const;
+  // Whether such a sequence takes `long_divisors`.
+  bool is_long(uint32_t token_count) const { return !long_divisors.empty() && token_count > original_tokens; }
   // What the turned elements are multiplied by.
   float total_gain() const;
 
@@ -34,7 +36,7 @@ struct Rope {
   float stretch = 1;   // Of linear scaling or YaRN.
   std::optional<Yarn> yarn;
   std::vector<float> divisors;       // Of each pair's frequency; or empty.
-  std::vector<float> long_divisors;  // Take their place in a context above the original length; or empty.
+  std::vector<float> long_divisors;  // Take their place in a sequence above the original length; or empty.
   uint32_t original_tokens = 0;      // Only with `yarn` or `long_divisors`.
   float gain = 1;                    // On top of YaRN's own.
 };

@@ -19,6 +19,7 @@ enum AttributeBit : uint32_t {
   kOffset = 1U << 6,
   kTopK = 1U << 7,
   kNormalize = 1U << 8,
+  kShortLength = 1U << 9,
 };
 
 struct Attribute {
@@ -32,7 +33,7 @@ constexpr Attribute kAttributes[] = {
     {"gain", &Node::gain, nullptr},           {"cap", &Node::cap, nullptr},
     {"head_size", nullptr, &Node::head_size}, {"window", nullptr, &Node::window},
     {"offset", nullptr, &Node::offset},       {"top_k", nullptr, &Node::top_k},
-    {"normalize", nullptr, &Node::normalize},
+    {"normalize", nullptr, &Node::normalize}, {"short_length", nullptr, &Node::short_length},
 };
 
 struct Signature {
@@ -64,6 +65,7 @@ constexpr Signature kSignatures[] = {
     {"experts", 2, 3, 3, kTopK, kNormalize},
     {"convolution", 1, 1, 1, 0},
     {"gated_delta", 5, 2, 2, kHeadSize | kScale | kEpsilon},
+    {"long_rope", 1, 2, 2, kHeadSize | kShortLength, kGain},
 };
 
 const Signature& signature(Op op) { return kSignatures[static_cast<size_t>(op)]; }
@@ -181,6 +183,9 @@ void validate_shapes(const Graph& graph, const Node& node) {
       require_vectors(graph, node, 0, length != 0 && node.width % length == 0 ? length : node.width);
       break;
     case Op::kLayerNorm: require_vectors(graph, node, 0, node.width); break;
+    case Op::kLongRope:
+      require(node.short_length == graph.short_length(), "an earlier node has another short_length");
+      [[fallthrough]];
     case Op::kRope:
       require(node.head_size != 0 && node.head_size % 2 == 0 && node.width % node.head_size == 0,
               "the width is not a multiple of an even head size");
@@ -265,6 +270,11 @@ size_t Graph::cache_values(CacheKind kind) const {
 }
 
 uint32_t Graph::largest_window() const { return std::ranges::max_element(nodes, {}, &Node::window)->window; }
+
+uint32_t Graph::short_length() const {
+  const auto rope = std::ranges::find(nodes, Op::kLongRope, &Node::op);
+  return rope != nodes.end() ? rope->short_length : UINT32_MAX;
+}
 
 AbiGraph::AbiGraph(Graph graph) : graph_(std::move(graph)), weights_(graph_.weights) {
   for (const Node& node : graph_.nodes) {

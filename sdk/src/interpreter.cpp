@@ -100,10 +100,13 @@ void Interpreter::evaluate(size_t index, const aprh_batch& batch) {
     case Op::kMatmul: multiply(graph_.weight(node, 0), input(0), y); break;
     case Op::kRmsNorm:
     case Op::kLayerNorm: normalize(input(0), vector(0), node.epsilon, node.op == Op::kLayerNorm, y); break;
-    case Op::kRope: {
-      const std::vector<float> frequencies = vector(0);
+    case Op::kRope:
+    case Op::kLongRope: {
+      const std::vector<float> frequencies[] = {vector(0), vector(node.weights.size() - 1)};
       for (size_t row = 0; row < rows; ++row) {
-        rotate(node, row_of(input(0), row), frequencies, batch.positions[row], row_of(std::span(y), row));
+        const bool is_long = node.op == Op::kLongRope && batch.long_sequences[batch.sequences[row]] != 0;
+        rotate(node, row_of(input(0), row), frequencies[is_long], batch.positions[row],
+               row_of(std::span(y), row));
       }
       break;
     }

@@ -66,6 +66,36 @@ void rope_matches_reference_at_far_positions(Trial& t) {
   }
 }
 
+// Each sequence must get the bits of a plain rope with its own frequencies, alone and inside attention.
+void long_rope_turns_each_sequence_by_its_own_frequencies(Trial& t) {
+  for (const bool attends : {false, true}) {
+    Random random(3);
+    const sdk::Tensor table = random.tensor({3, 32});
+    const sdk::Tensor frequencies[] = {random.tensor({8}), random.tensor({8})};
+    const auto runner = [&](std::optional<bool> only_long) {
+      GraphBuilder g;
+      const Value x = g.embed(table);
+      const auto turned = [&] {
+        return only_long ? g.rope(x, frequencies[*only_long], 16, 1.25F)
+                         : g.long_rope(x, frequencies[0], frequencies[1], 4, 16, 1.25F);
+      };
+      const Value q = turned();
+      if (attends) g.attention(q, turned(), x, 16, 0.25F);
+      return t.runner(std::move(g).finish(), {.positions = 8, .sequences = 3, .reproducible = true});
+    };
+    const int32_t tokens[] = {0, 1, 2, 1};
+    const std::vector<Runner::Part> parts = {
+        {0, 0, tokens, 1},
+        {.sequence = 1, .position = 0, .tokens = tokens, .output_count = 2, .is_long = true},
+        {2, 0, tokens, 3}};
+    Floats expected;
+    for (const Runner::Part& part : parts) {
+      for (const float value : runner(part.is_long).step({part})) expected.push_back(value);
+    }
+    t.expect(has_same_bits(runner(std::nullopt).step(parts), expected), attends ? "in attention" : "alone");
+  }
+}
+
 constexpr uint32_t kWidth = 20;
 
 // One of the ops and patterns that Llama and GPT-2 do without.
@@ -287,6 +317,7 @@ std::vector<BackendCase> graph_cases() {
   return {
       {"RowOpsMatchReference", row_ops_match_reference},
       {"RopeMatchesReferenceAtFarPositions", rope_matches_reference_at_far_positions},
+      {"LongRopeTurnsEachSequenceByItsOwnFrequencies", long_rope_turns_each_sequence_by_its_own_frequencies},
       {"RandomGraphsMatchReference", random_graphs_match_reference},
       {"LogitsDoNotDependOnTheThreadCount", logits_do_not_depend_on_the_thread_count},
       {"LogitsDoNotDependOnBatchingOrChunking", logits_do_not_depend_on_batching_or_chunking},

@@ -60,7 +60,8 @@ core::Batch Runner::batch_of(const std::vector<Part>& parts) const {
               {{pages_[part.sequence].data(), page_count},
                {window_pages_[part.sequence].data(), page_count},
                part.start_state.value_or(part.sequence),
-               part.end_states.empty() ? std::span(&part.sequence, 1) : std::span(part.end_states)},
+               part.end_states.empty() ? std::span(&part.sequence, 1) : std::span(part.end_states),
+               part.is_long},
               part.output_count);
   }
   return batch;

@@ -33,6 +33,7 @@ class Runner {
     // Unless they are given, both are the slot that has the sequence's number.
     std::optional<uint32_t> start_state;
     std::vector<uint32_t> end_states;
+    bool is_long = false;
   };
 
   Runner(const core::Registry& plugins, const std::string& backend, const sdk::Graph& graph, Options options);

@@ -31,6 +31,7 @@ struct Rows {
   const int32_t* tokens;
   const uint32_t* positions;
   const uint32_t* sequences;
+  const uint8_t* long_sequences;
   const aprh_page_table* page_tables;
   const aprh_page_table* window_tables;
   const uint32_t* start_states;

@@ -63,8 +63,9 @@ void Program::allocate() {
 }
 
 void Program::step(const aprh_batch& batch, const aprh_output& output) {
-  context_.rows = {batch.row_count,   batch.tokens,        batch.positions,    batch.sequences,
-                   batch.page_tables, batch.window_tables, batch.start_states, batch.end_states};
+  context_.rows = {batch.row_count,     batch.tokens,         batch.positions,
+                   batch.sequences,     batch.long_sequences, batch.page_tables,
+                   batch.window_tables, batch.start_states,   batch.end_states};
   context_.values[plan_.logits] = {output.top_count == 0 ? output.logits : logits_.at<float>(),
                                    graph_.vocabulary_size()};
   run(0, plan_.first_output_stage, output.values);
@@ -119,8 +120,8 @@ void Program::keep_output_rows(const aprh_batch& batch) {
       std::copy_n(context_.values[value].row(row), plan_.widths[value], context_.values[value].row(i));
     }
   }
-  context_.rows = {batch.output_count, tokens_.data(),    positions_.data(),
-                   sequences_.data(),  batch.page_tables, batch.window_tables};
+  context_.rows = {batch.output_count,   tokens_.data(),    positions_.data(),  sequences_.data(),
+                   batch.long_sequences, batch.page_tables, batch.window_tables};
 }
 
 void Program::select_top(const aprh_output& output) {

@@ -56,10 +56,12 @@ class RowOperation : public Operation {
   }
 
   void tabulate(size_t row, float* out) const {
-    const float* frequencies = context_.weights.vector(node_, 0);
+    const Rows& rows = context_.rows;
+    const float* frequencies = context_.weights.vector(
+        node_, backends::frequencies_for(node_, rows.long_sequences, rows.sequences[row]));
     const size_t half = context_.graph.weight(node_, 0).row_values();
     for (size_t i = 0; i < half; ++i) {
-      const float angle = static_cast<float>(context_.rows.positions[row]) * frequencies[i];
+      const float angle = static_cast<float>(rows.positions[row]) * frequencies[i];
       out[i] = std::cos(angle) * node_.gain;
       out[half + i] = std::sin(angle) * node_.gain;
     }

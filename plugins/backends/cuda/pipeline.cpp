@@ -237,9 +237,11 @@ class Builder {
   void add_angles(const Stage& stage) {
     const sdk::Tensor& tensor = graph_.weight(*stage.node, 0);
     pipeline_.launches.emplace_back(
-        [frequencies = weights_.vector(tensor), count = tensor.row_values(), gain = stage.node->gain,
+        [frequencies = weights_.vector(tensor),
+         long_frequencies = weights_.vector(graph_.weights[stage.node->weights.back()]),
+         count = tensor.row_values(), gain = stage.node->gain,
          out = buffer(stage.outputs[0])](Queue& queue, const Shape& shape, const BatchView& batch) {
-          make_angles(queue, frequencies, count, gain, batch.rows, shape.row_count, out);
+          make_angles(queue, frequencies, long_frequencies, count, gain, batch.rows, shape.row_count, out);
         });
   }
 

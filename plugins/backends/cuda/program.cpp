@@ -33,7 +33,8 @@ uint32_t* describe_sequence(const aprh_batch& batch, uint32_t first, uint32_t en
   for (uint32_t row = first; row < end; ++row) {
     view.rows[row] = {.token = static_cast<uint32_t>(batch.tokens[row]),
                       .position = batch.positions[row],
-                      .end_state = batch.end_states != nullptr ? batch.end_states[row] : APRH_NO_STATE};
+                      .end_state = batch.end_states != nullptr ? batch.end_states[row] : APRH_NO_STATE,
+                      .is_long = batch.long_sequences != nullptr ? batch.long_sequences[sequence] : 0U};
   }
   const bool has_state = batch.start_states != nullptr && batch.positions[first] != 0;
   view.rows[first].run_rows = end - first;

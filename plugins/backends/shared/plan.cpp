@@ -19,7 +19,8 @@ Kind kind_of(Op op) {
     case Op::kEmbedPosition: return Kind::kLookup;
     case Op::kRmsNorm:
     case Op::kLayerNorm: return Kind::kNorm;
-    case Op::kRope: return Kind::kRope;
+    case Op::kRope:
+    case Op::kLongRope: return Kind::kRope;
     case Op::kExperts: return Kind::kExperts;
     case Op::kConvolution: return Kind::kConvolve;
     case Op::kGatedDelta: return Kind::kDelta;
@@ -105,7 +106,8 @@ class Fuser {
   void absorb_into_heads(const Node& attention) {
     for (size_t i = 0; i < (shares_cache(attention) ? 1 : 3); ++i) {
       ValueId input = attention.inputs[i];
-      if (i != 2 && is_private(input, Op::kRope) && node(input).head_size == attention.head_size) {
+      if (i != 2 && readers_[input] == 1 && kind_of(node(input).op) == Kind::kRope &&
+          node(input).head_size == attention.head_size) {
         absorbed_[input] = true;
         input = node(input).inputs[0];
       }
@@ -138,7 +140,7 @@ class Fuser {
 
   // All ropes with the same frequencies and gain share a table.
   ValueId angles_of(const Node& rope) {
-    const auto [entry, is_new] = angles_.try_emplace({rope.weights[0], rope.gain}, widths_.size());
+    const auto [entry, is_new] = angles_.try_emplace({rope.weights, rope.gain}, widths_.size());
     if (is_new) {
       widths_.push_back(2 * weight_length(rope));
       stages_.push_back({Kind::kAngles, &rope, {}, {entry->second}});
@@ -157,7 +159,7 @@ class Fuser {
     Heads heads = {value};
     for (; absorbed_[heads.value]; heads.value = node(heads.value).inputs[0]) {
       const Node& step = node(heads.value);
-      if (step.op == Op::kRope) heads.angles = angles_of(step);
+      if (kind_of(step.op) == Kind::kRope) heads.angles = angles_of(step);
       if (step.op == Op::kRmsNorm) heads.norm = &step;
     }
     return heads;
@@ -239,8 +241,8 @@ class Fuser {
   std::vector<size_t> readers_;
   std::vector<bool> absorbed_;
   std::vector<Projection> projections_;
-  std::map<std::pair<uint32_t, float>, ValueId> angles_;  // By the frequencies' index and the gain.
-  std::map<ValueId, size_t> multiplies_;                  // The latest stage that multiplies a value.
+  std::map<std::pair<std::vector<uint32_t>, float>, ValueId> angles_;  // By frequencies and gain.
+  std::map<ValueId, size_t> multiplies_;  // The latest stage that multiplies a value.
   std::vector<Stage> stages_;
   std::vector<size_t> widths_;
 };

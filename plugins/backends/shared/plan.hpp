@@ -17,6 +17,11 @@ constexpr ValueId kNoValue = UINT32_MAX;
 Activation activation_of(const sdk::Node& node);
 float parameter_of(const sdk::Node& activation);
 
+// Which weight of a rope or a long_rope has the frequencies for a sequence of the batch.
+inline size_t frequencies_for(const sdk::Node& rope, const uint8_t* long_sequences, uint32_t sequence) {
+  return rope.op == sdk::Op::kLongRope ? long_sequences[sequence] : 0;
+}
+
 // out = activation(main x) * (factor x) + addend, where `main` and `factor` are matmuls whose weights
 // have one type.
 struct Projection {

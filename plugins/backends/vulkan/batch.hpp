@@ -52,10 +52,6 @@ class BatchBuffer {
 
   // Describes the batch in host memory.
   Shape write(const aprh_batch& batch);
-  // As last written.
-  uint32_t position(const RowSet& rows, uint32_t index) const {
-    return host_.as<uint32_t>()[rows.rows_at + index * kRowWords + 1];
-  }
   void record_upload(Commands& commands) const { commands.copy(host_, device_); }
 
  private:

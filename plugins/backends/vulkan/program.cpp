@@ -106,8 +106,9 @@ Operation Program::make_angles(size_t index) {
   const Stage& stage = plan_.stages[index];
   const Value host =
       host_memory_.reserve_value(limits_.max_rows, plan_.widths[stage.outputs[0]], "RoPE angles");
-  angles_.push_back(
-      {index >= plan_.first_output_stage, graph_.weight(*stage.node, 0).decode(), stage.node->gain, host});
+  angles_.push_back({index >= plan_.first_output_stage, stage.node, {}, host});
+  for (const uint32_t weight : stage.node->weights)
+    angles_.back().frequencies.push_back(graph_.weights[weight].decode());
   return [host, id = stage.outputs[0]](const Pass& pass) {
     pass.commands.copy(host.rows(0, pass.rows.count), pass.values[id].rows(0, pass.rows.count));
   };
@@ -137,17 +138,19 @@ void Program::allocate() {
   });
 }
 
-void Program::write_angles(const Shape& shape) const {
+void Program::write_angles(const aprh_batch& batch) const {
   for (const Angles& angles : angles_) {
-    const RowSet& rows = angles.is_for_wanted_rows ? shape.wanted : shape.all;
-    const size_t pair_count = angles.frequencies.size();
-    for (uint32_t row = 0; row < rows.count; ++row) {
-      const auto position = static_cast<float>(batch_.position(rows, row));
-      float* out = angles.host.rows(row, 1).as<float>();
-      for (size_t i = 0; i < pair_count; ++i) {
-        const double angle = position * angles.frequencies[i];
-        out[i] = std::cos(angle) * angles.gain;
-        out[pair_count + i] = std::sin(angle) * angles.gain;
+    const uint32_t count = angles.is_for_wanted_rows ? batch.output_count : batch.row_count;
+    for (uint32_t index = 0; index < count; ++index) {
+      const uint32_t row = angles.is_for_wanted_rows ? batch.output_rows[index] : index;
+      const std::vector<float>& frequencies = angles.frequencies[backends::frequencies_for(
+          *angles.rope, batch.long_sequences, batch.sequences[row])];
+      const auto position = static_cast<float>(batch.positions[row]);
+      float* out = angles.host.rows(index, 1).as<float>();
+      for (size_t i = 0; i < frequencies.size(); ++i) {
+        const double angle = position * frequencies[i];
+        out[i] = std::cos(angle) * angles.rope->gain;
+        out[frequencies.size() + i] = std::sin(angle) * angles.rope->gain;
       }
     }
   }
@@ -213,7 +216,7 @@ void Program::observe(const Shape& shape, const aprh_value_sink& sink) {
 void Program::step(const aprh_batch& batch, const aprh_output& output) {
   Shape shape = batch_.write(batch);
   shape.top_count = Results::device_top_count(output.top_count);
-  write_angles(shape);
+  write_angles(batch);
   if (output.values != nullptr) {
     observe(shape, *output.values);
   } else {

@@ -28,8 +28,8 @@ class Program : public sdk::Program {
   // A table of RoPE angles, which the host fills.
   struct Angles {
     bool is_for_wanted_rows;
-    std::vector<float> frequencies;
-    float gain;
+    const sdk::Node* rope;
+    std::vector<std::vector<float>> frequencies;  // Each of its weights.
     Value host;
   };
 
@@ -43,7 +43,7 @@ class Program : public sdk::Program {
   Operation make_operation(size_t index, Workshop& workshop);
   Operation make_angles(size_t index);
   void allocate();
-  void write_angles(const Shape& shape) const;
+  void write_angles(const aprh_batch& batch) const;
   Commands record(const Shape& shape);
   Commands& commands_for(const Shape& shape);
   void observe(const Shape& shape, const aprh_value_sink& sink);

@@ -42,6 +42,11 @@ def test_tokens_and_replies_equal_those_of_transformers(seen, seeded):
     assert seen["log"].startswith("swapped to reference")
 
 
+def test_sampling_repeats_only_with_a_seed(seen):
+    assert seen["unseeded 1"] != seen["unseeded 2"]
+    assert seen["seeded 1"] == seen["seeded 2"]
+
+
 @pytest.mark.parametrize(
     ("name", "status", "words"),
     [

@@ -54,6 +54,11 @@ void generate(Model& model, const std::vector<aprhost::Token>& prompt) {
                                 })
                       .tokens);
   show("backend", model.backend());
+  const aprhost::GenerateOptions hot{.max_tokens = 12, .temperature = 100, .ignore_eos = true};
+  aprhost::GenerateOptions seeded = hot;
+  seeded.seed = 0;
+  for (const char* name : {"unseeded 1", "unseeded 2"}) show(name, model.generate(prompt, hot).tokens);
+  for (const char* name : {"seeded 1", "seeded 2"}) show(name, model.generate(prompt, seeded).tokens);
   show_error("bad option", [&] { model.generate(prompt, {.top_p = 2}); });
   show_error("newer options", [&] { model.generate(prompt, {.struct_size = sizeof options + 8}); });
 }

@@ -17,11 +17,14 @@ using Tokens = std::vector<int32_t>;
 constexpr uint32_t kVocabulary = 50;
 constexpr uint32_t kWidth = 32;
 
+// With LongRoPE, so that the sequences of these tests lie on both sides of it, and cross it.
+constexpr uint32_t kShortLength = 102;
+
 enum class Memory { kFull, kWindow, kState };
 constexpr const char* kMemoryNames[] = {"full", "window", "state"};
 
 // An attention layer, whose every output depends on the whole sequence, and perhaps one with another memory.
-sdk::Graph make_graph(uint32_t seed, Memory memory) {
+sdk::Graph make_graph(uint32_t seed, Memory memory, bool has_long_rope) {
   std::mt19937 random(seed);
   const auto matrix = [&](const char* name, uint64_t rows, float gain) {
     std::vector<float> values(rows * kWidth);
@@ -43,10 +46,20 @@ sdk::Graph make_graph(uint32_t seed, Memory memory) {
     const auto rate = sdk::Tensor::from_floats("rate", {2}, std::vector{-0.001F, -0.05F});
     x = g.add(x, g.gated_delta({x, mixed, mixed, gates, gates, rate, rate, 16, 2, 1e-6F}));
   }
-  const core::Value q = g.rope(g.matmul(x, matrix("q", kWidth, 0.3F)), frequencies, 16);
-  const core::Value k = g.rope(g.matmul(x, matrix("k", kWidth, 0.3F)), frequencies, 16);
+  const auto slower =
+      sdk::Tensor::from_floats("slower", {8}, std::vector{.7F, .3F, .1F, .03F, .01F, .004F, .001F, .0003F});
+  const auto turned = [&](const char* name) {
+    const core::Value plain = g.matmul(x, matrix(name, kWidth, 0.3F));
+    return has_long_rope ? g.long_rope(plain, frequencies, slower, kShortLength, 16)
+                         : g.rope(plain, frequencies, 16);
+  };
+  const core::Value q = turned("q");
+  const core::Value k = turned("k");
   const core::Value v = g.matmul(x, matrix("v", kWidth, 0.5F));
-  g.matmul(g.add(x, g.attention(q, k, v, 16, 0.25F)), matrix("output", kVocabulary, 0.2F));
+  // A second layer, whose keys and values depend on the frequencies through the first.
+  if (has_long_rope) x = g.add(x, g.attention(q, k, v, 16, 0.25F));
+  g.matmul(g.add(x, has_long_rope ? g.attention(x, x, x, 16, 0.05F) : g.attention(q, k, v, 16, 0.25F)),
+           matrix("output", kVocabulary, 0.2F));
   return std::move(g).finish();
 }
 
@@ -83,18 +96,19 @@ Reply run(Engine& engine, const Request& request) {
   return reply;
 }
 
-// Knows the reply, and spoils every fifth guess.
+// Knows the reply, and may spoil every fifth guess.
 class ScriptedDrafter : public Drafter {
  public:
-  explicit ScriptedDrafter(Tokens script) : script_(std::move(script)) {}
-  void start(std::span<const int32_t>) override {}
+  explicit ScriptedDrafter(Tokens script, bool spoils = true) : script_(std::move(script)), spoils_(spoils) {}
+  void start(std::span<const int32_t>, const CacheScope&) override {}
   void propose(std::span<const int32_t> tokens, size_t most, Tokens& draft) override {
     for (size_t i = tokens.size(); i < tokens.size() + most; ++i)
-      draft.push_back((script_.at(i) + (i % 5 == 0)) % kVocabulary);
+      draft.push_back((script_.at(i) + (spoils_ && i % 5 == 0)) % kVocabulary);
   }
 
  private:
   Tokens script_;
+  bool spoils_;
 };
 
 // Each reading is a second after the last, so a step with a guess takes twice as long as a plain one.
@@ -107,7 +121,7 @@ class EngineOn : public testing::TestWithParam<std::tuple<std::string, Memory>> 
   static Memory memory() { return std::get<1>(GetParam()); }
 
   std::unique_ptr<core::Program> program(const Workload& workload, uint32_t seed = 1) const {
-    return compile(test::registry(), make_graph(seed, memory()),
+    return compile(test::registry(), make_graph(seed, memory(), has_long_rope_),
                    {.name = std::get<0>(GetParam()), .thread_count = 1, .reproducible = true}, workload);
   }
 
@@ -115,15 +129,30 @@ class EngineOn : public testing::TestWithParam<std::tuple<std::string, Memory>> 
     Engine engine(program({context}));
     return run(engine, request);
   }
+
+  void expect_no_mix_to_change_a_reply() const;
+
+  bool has_long_rope_ = false;
 };
+
+class LongRopeOn : public EngineOn {
+ protected:
+  LongRopeOn() { has_long_rope_ = true; }
+};
+
+std::string name_of(const testing::TestParamInfo<EngineOn::ParamType>& test) {
+  return sdk::concat(std::get<0>(test.param), '_',
+                     kMemoryNames[static_cast<size_t>(std::get<1>(test.param))]);
+}
 
 INSTANTIATE_TEST_SUITE_P(Backends, EngineOn,
                          testing::Combine(testing::Values("reference", "cpu"),
                                           testing::Values(Memory::kFull, Memory::kWindow, Memory::kState)),
-                         [](const auto& test) {
-                           return sdk::concat(std::get<0>(test.param), '_',
-                                              kMemoryNames[static_cast<size_t>(std::get<1>(test.param))]);
-                         });
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Backends, LongRopeOn,
+                         testing::Combine(testing::Values("cpu"),
+                                          testing::Values(Memory::kFull, Memory::kWindow, Memory::kState)),
+                         name_of);
 
 TEST_P(EngineOn, AGreedyReplyFollowsTheLogitsOfItsOwnText) {
   Tokens text = random_tokens(60, 1);
@@ -131,7 +160,7 @@ TEST_P(EngineOn, AGreedyReplyFollowsTheLogitsOfItsOwnText) {
   text.insert(text.end(), reply.begin(), reply.end());
   Tokens best;
   const auto scoring = program({.context_tokens = 72, .outputs_per_sequence = 72});
-  Scorer(*scoring).feed(text, [&](std::span<const float> logits) {
+  Scorer(*scoring, text.size()).feed(text, [&](std::span<const float> logits) {
     for (size_t row = 59; row < 71; ++row) {
       const auto values = logits.subspan(row * kVocabulary, kVocabulary);
       best.push_back(std::ranges::max_element(values) - values.begin());
@@ -216,7 +245,7 @@ TEST_P(EngineOn, ANextTurnStartsFromTheLastOne) {
   EXPECT_EQ(third.tokens, alone(request).tokens);
 }
 
-TEST_P(EngineOn, NoMixOfRequestsCancellationsAndSwapsChangesAReply) {
+void EngineOn::expect_no_mix_to_change_a_reply() const {
   const Workload workload{.context_tokens = 260, .sequence_count = 3, .outputs_per_sequence = 4};
   Engine engine(program(workload), lookup_drafter());
   std::mt19937 random(7);
@@ -248,6 +277,94 @@ TEST_P(EngineOn, NoMixOfRequestsCancellationsAndSwapsChangesAReply) {
     cached_count += replies[i].outcome->cached_prompt_tokens;
   }
   EXPECT_GT(cached_count, 200);
+}
+
+TEST_P(EngineOn, NoMixOfRequestsCancellationsAndSwapsChangesAReply) { expect_no_mix_to_change_a_reply(); }
+TEST_P(LongRopeOn, NoMixOfRequestsCancellationsAndSwapsChangesAReply) { expect_no_mix_to_change_a_reply(); }
+
+TEST_P(LongRopeOn, EachTokenFollowsFromTheWholeTextBeforeIt) {
+  Tokens text = random_tokens(kShortLength - 6, 1);
+  std::vector<float> seen;
+  const Reply reply =
+      alone({.prompt = text,
+             .max_tokens = 12,
+             .on_logprobs = [&](const Logprobs& logprobs) { seen.push_back(logprobs.chosen); },
+             .scores_prompt = true});
+  ASSERT_EQ(seen.size(), text.size() - 1 + 12);
+  const auto scoring = program({.context_tokens = 120, .outputs_per_sequence = 120});
+  for (const int32_t token : reply.tokens) {
+    std::vector<float> logprobs;
+    Scorer(*scoring, text.size()).feed(text, [&](std::span<const float> logits) {
+      log_softmax(logits.last(kVocabulary), logprobs);
+    });
+    EXPECT_EQ(seen[text.size() - 1], logprobs[token]) << "after " << text.size() << " tokens";
+    text.push_back(token);
+  }
+}
+
+TEST_P(LongRopeOn, OnlyPromptsOnTheSameSideShareTheirBeginning) {
+  Engine engine(program({.context_tokens = 200, .sequence_count = 2}));
+  const auto cached_of = [&](size_t length, uint32_t max_tokens) {
+    const Request request{.prompt = random_tokens(length, 1), .max_tokens = max_tokens};
+    const Reply reply = run(engine, request);
+    EXPECT_EQ(reply.tokens, alone(request).tokens) << length;
+    return reply.outcome->cached_prompt_tokens;
+  };
+  EXPECT_EQ(cached_of(kShortLength, 1), 0);
+  EXPECT_EQ(cached_of(kShortLength + 1, 5), 0);
+  EXPECT_GE(cached_of(kShortLength + 40, 5), 64);
+  const uint32_t before_crossing = cached_of(kShortLength - 2, 9);
+  EXPECT_GE(before_crossing, 64);
+  EXPECT_LT(before_crossing, kShortLength - 2);
+}
+
+TEST_P(LongRopeOn, DraftsStopWhereTheFactorsChange) {
+  const Workload wide{.context_tokens = 150, .outputs_per_sequence = kMaxDraftTokens + 1};
+  for (uint32_t length = kShortLength - 5; length <= kShortLength + 1; ++length) {
+    std::vector<float> seen;
+    const Request request{.prompt = random_tokens(length, 1),
+                          .max_tokens = 20,
+                          .on_logprobs = [&](const Logprobs& logprobs) { seen.push_back(logprobs.chosen); }};
+    Tokens script = request.prompt;
+    for (const int32_t token : alone(request).tokens) script.push_back(token);
+    const std::vector<float> expected = std::exchange(seen, {});
+
+    Engine scripted(program(wide), std::make_unique<ScriptedDrafter>(script, false), ticking());
+    EXPECT_GT(run(scripted, request).outcome->accepted_tokens, 5);
+    EXPECT_EQ(std::exchange(seen, {}), expected) << length;
+    Engine with_model(program(wide), model_drafter(program({170}), kVocabulary), ticking());
+    const Outcome outcome = *run(with_model, request).outcome;
+    EXPECT_EQ(outcome.accepted_tokens, outcome.drafted_tokens) << length;
+    EXPECT_EQ(seen, expected) << length;
+  }
+}
+
+TEST_P(EngineOn, OnlyRequestsOfOneScopeShareTheirBeginning) {
+  Engine engine(program({.context_tokens = 200, .sequence_count = 3}));
+  const auto cached_in = [&](const CacheScope& scope) {
+    return run(engine, {.prompt = random_tokens(100, 1), .max_tokens = 2, .cache_scope = scope})
+        .outcome->cached_prompt_tokens;
+  };
+  EXPECT_EQ(cached_in({"a"}), 0);
+  EXPECT_EQ(cached_in({"b"}), 0);
+  EXPECT_EQ(cached_in({"a", false}), 0);
+  EXPECT_GE(cached_in({"a"}), 64);
+  const size_t held_pages = engine.load().held_pages;
+  EXPECT_EQ(cached_in({"c", false}), 0);
+  EXPECT_EQ(engine.load().held_pages, held_pages);
+  EXPECT_EQ(cached_in({"c"}), 0);
+}
+
+TEST_P(EngineOn, ARunningRequestKeepsItsScopeThroughASwap) {
+  const Workload workload{.context_tokens = 200, .sequence_count = 2};
+  Engine engine(program(workload));
+  Request request{.prompt = random_tokens(100, 1), .max_tokens = 50, .cache_scope = {"a"}};
+  Reply first;
+  submit(engine, request, first);
+  while (first.tokens.empty()) engine.step();
+  engine.swap(program(workload), Transfer::kReplay);
+  request.cache_scope = {};
+  EXPECT_EQ(run(engine, request).outcome->cached_prompt_tokens, 0);
 }
 
 TEST_P(EngineOn, AWindowKeepsOnlyItsOwnPages) {
@@ -293,8 +410,9 @@ TEST_P(EngineOn, LogprobsAreThoseOfTheModelAlone) {
   Request request{.prompt = random_tokens(9, 1), .max_tokens = 1, .sampling = {.logit_bias = {{4, 100}}}};
   std::vector<float> logits;
   const auto scoring = program({10});
-  Scorer(*scoring).feed(request.prompt,
-                        [&](std::span<const float> row) { logits.assign(row.begin(), row.end()); });
+  Scorer(*scoring, request.prompt.size()).feed(request.prompt, [&](std::span<const float> row) {
+    logits.assign(row.begin(), row.end());
+  });
   double total = 0;
   for (const float logit : logits) total += std::exp(logit);
 
@@ -311,10 +429,11 @@ TEST_P(EngineOn, PromptsAreScoredWholeBesideOtherRepliesWhateverTheCacheHolds) {
   std::vector<float> expected;
   std::vector<float> row;
   const auto scoring = program({150});
-  Scorer(*scoring).feed(std::span(plain.prompt).first(149), [&](std::span<const float> logits) {
-    log_softmax(logits, row);
-    expected.push_back(row[plain.prompt[expected.size() + 1]]);
-  });
+  Scorer(*scoring, plain.prompt.size())
+      .feed(std::span(plain.prompt).first(149), [&](std::span<const float> logits) {
+        log_softmax(logits, row);
+        expected.push_back(row[plain.prompt[expected.size() + 1]]);
+      });
 
   Engine engine(program({.context_tokens = 200, .sequence_count = 3, .spare_outputs = 7}));
   const Tokens usual = run(engine, plain).tokens;
@@ -423,7 +542,7 @@ TEST_P(EngineOn, AModelDraftsItsOwnGreedyReply) {
   const auto drafter = model_drafter(program({100}), kVocabulary);
   size_t guess_count = 0;
   Tokens text = random_tokens(20, 1);
-  drafter->start(text);
+  drafter->start(text, {});
   for (const int32_t next : random_tokens(40, 2)) {
     Tokens draft;
     drafter->propose(text, 3, draft);
@@ -465,7 +584,7 @@ TEST_P(EngineOn, ASwapThatFailsHalfwayLeavesTheOldBackendRunning) {
 
 Tokens look_up(const Tokens& text, size_t most) {
   const auto drafter = lookup_drafter();
-  drafter->start(std::span(text).first(2));
+  drafter->start(std::span(text).first(2), {});
   Tokens draft;
   drafter->propose(text, most, draft);
   return draft;

@@ -1,6 +1,5 @@
 """Each family against transformers: past its window and its original RoPE length, on every backend."""
 
-import functools
 import json
 
 import pytest
@@ -14,17 +13,6 @@ FEEDS = [[], ["--stepwise"]]
 
 def cases(names):
     return [pytest.param(name, marks=[] if name in QUICK else [pytest.mark.heavy]) for name in names]
-
-
-@pytest.fixture(scope="module")
-def on_backend(aprhost, build, cuda_emulation):
-    """The program, with lavapipe and the emulated GPU at hand."""
-    env = {
-        "VK_LOADER_DRIVERS_SELECT": "lvp*",
-        "LP_NUM_THREADS": "1",
-        "XDG_CACHE_HOME": str(build / "tests" / "cache"),
-    }
-    return functools.partial(aprhost, "--add-plugins", cuda_emulation, env=env)
 
 
 def reference(aprhost, model, ids=IDS, *options):
@@ -80,15 +68,6 @@ def test_the_bounds_catch_a_wrong_setting(aprhost, family, tmp_path, name, chang
     wrong = reference(aprhost, with_config(family(name).folder, tmp_path / "wrong", change))
     assert logits.largest_difference(family(name).logits, wrong) > 10 * logits.REFERENCE_BOUND
     assert logits.mean_kl(family(name).logits, wrong) > 10 * logits.FLOAT_KL_BOUND
-
-
-def test_the_context_size_chooses_the_factors_of_long_rope(aprhost, family):
-    phi, ids = family("phi4-mini"), IDS[:ORIGINAL]
-    short, long = logits.oracle(phi.model, ids), phi.logits[:ORIGINAL]
-    assert logits.largest_difference(short, long) > 10 * logits.REFERENCE_BOUND
-    for expected, context in ((short, ORIGINAL), (long, ORIGINAL + 1), (long, None)):
-        actual = reference(aprhost, phi.folder, ids, *(["--context", context] if context else []))
-        assert logits.largest_difference(expected, actual) < logits.REFERENCE_BOUND
 
 
 def older_rope(config):

@@ -36,6 +36,9 @@ struct LoadOptions {
   std::string draft = {};     // "lookup", or a smaller model with the same tokenizer.
 };
 
+// As a seed: each reply draws its own.
+constexpr uint64_t kRandomSeed = UINT64_MAX;
+
 struct GenerateOptions {
   size_t struct_size = sizeof(GenerateOptions);
   uint32_t max_tokens = 2048;
@@ -45,7 +48,7 @@ struct GenerateOptions {
   float min_p = 0;
   float repeat_penalty = 1;
   uint32_t repeat_window = 64;
-  uint64_t seed = 0;
+  uint64_t seed = kRandomSeed;  // Any other value, zero too, makes sampling repeatable.
   bool ignore_eos = false;
   bool continues_text = false;  // The reply goes on from plain text, so its leading space is kept.
   std::vector<std::string> stop = {};

@@ -39,6 +39,7 @@ struct Row {
   uint32_t run_rows;     // The rows of its sequence if it is the first of them, else zero.
   uint32_t start_state;  // APRH_NO_STATE for zeros.
   uint32_t end_state;
+  uint32_t is_long;  // Whether its sequence takes the long frequencies.
 };
 
 // Adjacent rows of one sequence.
@@ -75,8 +76,8 @@ struct Finish {
 
 void embed(Queue& queue, const Matrix& table, bool by_position, const Row* rows, uint32_t row_count,
            uint32_t width, float* out);
-void make_angles(Queue& queue, const float* frequencies, uint32_t pair_count, float gain, const Row* rows,
-                 uint32_t row_count, float* out);
+void make_angles(Queue& queue, const float* frequencies, const float* long_frequencies, uint32_t pair_count,
+                 float gain, const Row* rows, uint32_t row_count, float* out);
 // `residual` may be null.
 void normalize(Queue& queue, const Input& input, const float* residual, uint32_t row_count, float* out);
 // Finishes the columns of `input` from `offset` on.

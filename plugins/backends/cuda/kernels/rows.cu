@@ -58,6 +58,7 @@ __global__ void __launch_bounds__(kLanes) embed_kernel(const __grid_constant__ E
 
 struct AngleArguments {
   const float* frequencies;
+  const float* long_frequencies;
   uint32_t pair_count;
   float gain;
   const Row* rows;
@@ -68,11 +69,13 @@ struct AngleArguments {
 __global__ void __launch_bounds__(kThreads) angles_kernel(const __grid_constant__ AngleArguments arguments) {
   ptx::await_inputs();
   const uint32_t count = arguments.pair_count;
+  const Row& row = arguments.rows[blockIdx.x];
+  const float* frequencies = row.is_long != 0 ? arguments.long_frequencies : arguments.frequencies;
   float* out = arguments.out + size_t{blockIdx.x} * stride_of(2 * count);
   for (uint32_t i = threadIdx.x; i < count; i += kThreads) {
     float sine;
     float cosine;
-    sincosf(arguments.rows[blockIdx.x].position * arguments.frequencies[i], &sine, &cosine);
+    sincosf(row.position * frequencies[i], &sine, &cosine);
     out[i] = cosine * arguments.gain;
     out[count + i] = sine * arguments.gain;
   }
@@ -155,9 +158,10 @@ void embed(Queue& queue, const Matrix& table, bool by_position, const Row* rows,
          {table, by_position, rows, width, out});
 }
 
-void make_angles(Queue& queue, const float* frequencies, uint32_t pair_count, float gain, const Row* rows,
-                 uint32_t row_count, float* out) {
-  launch(queue, angles_kernel, row_count, kWarps, 0, {frequencies, pair_count, gain, rows, out});
+void make_angles(Queue& queue, const float* frequencies, const float* long_frequencies, uint32_t pair_count,
+                 float gain, const Row* rows, uint32_t row_count, float* out) {
+  launch(queue, angles_kernel, row_count, kWarps, 0,
+         {frequencies, long_frequencies, pair_count, gain, rows, out});
 }
 
 void normalize(Queue& queue, const Input& input, const float* residual, uint32_t row_count, float* out) {

@@ -68,6 +68,9 @@ typedef struct aprh_batch {
    * slot that a row names is named by no other row, and starts no other sequence. It may start the row's own
    * sequence; no other starting state changes. */
   const uint32_t* end_states;
+  /* By sequence: 1 if long_rope takes its long frequencies, else 0. The host computes a sequence again when
+   * this changes. It may be null if the graph has no long_rope. */
+  const uint8_t* long_sequences;
 } aprh_batch;
 
 typedef struct aprh_candidate {

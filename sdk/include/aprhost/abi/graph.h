@@ -9,6 +9,8 @@
  * rms_norm        x              w[n]                 epsilon             x / sqrt(mean(x^2) + epsilon) * w
  * layer_norm      x              w[width], bias       epsilon             the same on x - mean(x), plus bias
  * rope            x              frequency[n]         head_size, gain?    see below
+ * long_rope       x              short[n], long[n]    head_size, gain?,   see below
+ *                                                     short_length
  * attention       q, k, v        -                    head_size, scale,   see below
  *                                                     window?, cap?
  * add, mul        a, b           -                    -                   element by element
@@ -31,6 +33,9 @@
  * rope: in each head, element i and element i + n turn by the angle p * frequency[i], which is a float32
  * product, as in the code that models are trained with, and are multiplied by `gain`. The elements from 2n on
  * stay as they are.
+ *
+ * long_rope: a rope with the frequencies `long` for the sequences that the batch marks as long, and `short`
+ * for the others. The host marks those of more than `short_length` tokens, which is the same in all nodes.
  *
  * attention: the k and v of every row of the batch are stored in a cache first. Then each head of q takes
  * softmax(s) v, where s = scale * q . k, over positions 0 to p of its sequence; with `window`, over the last

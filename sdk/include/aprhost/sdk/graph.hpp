@@ -32,6 +32,7 @@ enum class Op {
   kExperts,
   kConvolution,
   kGatedDelta,
+  kLongRope,
 };
 
 enum class CacheKind : uint32_t {
@@ -58,6 +59,7 @@ struct Node {
   uint32_t offset = 0;
   uint32_t top_k = 0;
   uint32_t normalize = 0;
+  uint32_t short_length = 0;
 };
 
 struct Graph {
@@ -80,6 +82,8 @@ struct Graph {
   size_t cache_values(CacheKind kind) const;
   // Zero if no node has a window.
   uint32_t largest_window() const;
+  // The most tokens of a sequence that takes long_rope's short frequencies. UINT32_MAX without that op.
+  uint32_t short_length() const;
 
   std::vector<Node> nodes;
   std::vector<Tensor> weights;
