@@ -19,6 +19,18 @@ uint64_t table_rows(const sdk::Graph& graph, sdk::Op op) {
   return rows;
 }
 
+// A backend may read tables and experts only when a token needs them. Reading a tensor's last row completes
+// its check, so a damaged model is refused now and not in the middle of a reply.
+void check_lazy_weights(const sdk::Graph& graph) {
+  std::vector<std::byte> scratch;
+  for (const sdk::Node& node : graph.nodes) {
+    if (node.op != sdk::Op::kEmbed && node.op != sdk::Op::kEmbedPosition && node.op != sdk::Op::kExperts)
+      continue;
+    for (const uint32_t index : node.weights)
+      graph.weights[index].rows(graph.weights[index].row_count() - 1, 1, scratch);
+  }
+}
+
 void require_within(std::string_view what, uint64_t count, uint64_t limit) {
   if (count > limit)
     fail(Status::kInferenceFailed, "a call needs ", count, ' ', what, "; the limit is ", limit);
@@ -121,6 +133,7 @@ Program::Program(const Registry& registry, std::string_view name, sdk::Graph gra
   sdk::with_subject(sdk::concat("backend '", name, "'"),
                     [&] { sdk::call(api_->compile, backend_.get(), graph_.get(), &limits_, &program); });
   program_ = {program, api_->destroy};
+  check_lazy_weights(graph_.graph());
 }
 
 void Program::step(const Batch& batch, std::span<float> logits, const Observer& observer) {

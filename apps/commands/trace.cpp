@@ -61,10 +61,7 @@ Status trace_stages(const Invocation& invocation) {
   const tokenizer::NetworkFacts facts = model::network_facts(file);
   const auto vocabulary =
       tokenizer::Vocabulary::load(invocation.registry(), file, facts, invocation.text("manifest"));
-  // Piped input needs "-f -", so that a script's open pipe does not stall the default question.
-  const chat::Prompt prompt = gives_prompt(invocation)
-                                  ? read_prompt(invocation, vocabulary)
-                                  : prompt_for_text(invocation, vocabulary, "What is 2+2?");
+  const chat::Prompt prompt = read_prompt(invocation, vocabulary, "What is 2+2?");
   const bool is_chat = !invocation.has("raw") && !vocabulary.chat_templates.empty();
   sdk::Json report = {{"format", file.format}, {"architecture", facts.architecture}, {"template", is_chat}};
   report.update(trace_prompt(vocabulary, prompt));

@@ -72,6 +72,8 @@ std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk
                   reasons.empty() ? "" : "; passed over: ", sdk::join(reasons, "; "));
       return program;
     } catch (const sdk::Error& error) {
+      // No other device can mend a damaged or overwritten file.
+      if (error.status() == Status::kCheckFailed || error.status() == Status::kIoError) throw;
       reasons.emplace_back(error.what());
       if (name + 1 != names.end()) continue;
       if (!choice.gpu_only) throw;

@@ -59,7 +59,8 @@ bool Engine::step() {
     drafter_request_ = first.id;
     drafter_->start(first.sequence.tokens, first.sequence.scope);
   }
-  const bool asks = may_draft && budget_.allows_a_draft();
+  const bool asks =
+      may_draft && first.sequence.tokens.size() != cache_.short_length() && budget_.allows_a_draft();
   const auto start = now_();
   draft_.clear();
   const bool drafted = asks && propose(first);

@@ -1,6 +1,8 @@
 // The stages that take one row at a time.
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <exception>
 
 #include "plugins/backends/cpu/operation.hpp"
 #include "plugins/backends/cpu/unpack.hpp"
@@ -16,9 +18,17 @@ class RowOperation : public Operation {
       : stage_(stage), node_(*stage.node), context_(context) {}
 
   void run() override {
+    // A lookup reads the model's file, which can fail, and the pool's bodies must not throw.
+    std::atomic<bool> failed = false;
+    std::exception_ptr failure;
     context_.pool.run(context_.rows.count, row_grain(node_.width), [&](size_t begin, size_t end, unsigned) {
-      for (size_t row = begin; row < end; ++row) compute(row, context_.values[stage_.outputs[0]].row(row));
+      try {
+        for (size_t row = begin; row < end; ++row) compute(row, context_.values[stage_.outputs[0]].row(row));
+      } catch (...) {
+        if (!failed.exchange(true)) failure = std::current_exception();
+      }
     });
+    if (failure) std::rethrow_exception(failure);
   }
 
  private:

@@ -2,12 +2,12 @@
 // intact.
 #include "plugins/backends/vulkan/pipeline_cache.hpp"
 
-#include <unistd.h>
 #include <xxhash.h>
 
 #include <cstdlib>
 #include <filesystem>
 
+#include "aprhost/sdk/file_draft.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
 
@@ -46,18 +46,6 @@ std::string read_intact(const std::string& path) {
   return {};
 }
 
-bool replace_file(const std::string& path, std::string_view content) {
-  std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
-  std::string temporary = path + ".XXXXXX";
-  const int file = mkstemp(temporary.data());
-  if (file < 0) return false;
-  const bool is_whole = write(file, content.data(), content.size()) == static_cast<ssize_t>(content.size());
-  if (close(file) == 0 && is_whole && rename(temporary.c_str(), path.c_str()) == 0) return true;
-  unlink(temporary.c_str());
-  return false;
-}
-
 }  // namespace
 
 PipelineCache::PipelineCache(Device& device)
@@ -77,8 +65,14 @@ void PipelineCache::save() const {
   std::string data(size, 0);
   if (vk().GetPipelineCacheData(device_.handle(), handle(), &size, data.data()) != VK_SUCCESS) return;
   data.resize(size);
-  if (data != loaded_ && !replace_file(path_, hash_of(data) + data))
-    sdk::debug("vulkan: cannot write ", path_);
+  if (data == loaded_) return;
+  std::error_code ignored;
+  std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), ignored);
+  try {
+    sdk::replace_file(path_, hash_of(data) + data);
+  } catch (const sdk::Error& error) {
+    sdk::debug("vulkan: cannot write ", path_, ": ", error.what());
+  }
 }
 
 }  // namespace aprhost::vulkan
