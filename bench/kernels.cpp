@@ -94,7 +94,7 @@ void attend(benchmark::State& state, void (*kernel)(const Chunk&)) {
                  .partials = partials.at<float>(),
                  .room = room.at()};
   for (size_t page = 0; page < kChunkPages; ++page) {
-    chunk.pages[page] = reinterpret_cast<const uint16_t*>(arena()) + page * 2 * kPagePositions * head_size;
+    chunk.pages[page] = arena() + page * 2 * kPagePositions * head_size * sizeof(uint16_t);
     chunk.next_pages[page] = chunk.pages[page];
   }
   for ([[maybe_unused]] auto _ : state) kernel(chunk);

@@ -131,7 +131,7 @@ void attention_stays_finite_with_large_keys(Trial& t) {
   core::GraphBuilder g;
   const core::Value q = g.embed(random.tensor({2, 2}, Floats{1, 0, 1, 1}));
   const core::Value k = g.embed(random.tensor({2, 2}, Floats{1e6, 0, 5, -1e6}));
-  g.attention(q, k, g.embed(random.tensor({2, 2}, Floats{3, -49152, 7, 7})), 2, 1);
+  g.attention(q, k, g.embed(random.tensor({2, 2}, Floats{3, -49152, 7, 7})), 2, 0.5F);
   t.expect(is_within(t.runner(std::move(g).finish()).count_to(2), {3, -49152, 3, -49152}, 0));
 }
 

@@ -21,7 +21,7 @@ sdk::Graph two_caches(bool has_rope) {
     const core::Value q = table(120);
     const core::Value k =
         is_turned ? g.rope(table(width), random.tensor({head_size / 2}), head_size) : table(width);
-    return g.attention(q, k, table(width), head_size, 1);
+    return g.attention(q, k, table(width), head_size, head_size == 10 ? 0.5F : 1);
   };
   const core::Value first = attention(20, 10, has_rope);
   g.add(first, attention(24, 24, false));

@@ -1,14 +1,11 @@
-// The paged cache of keys and values, and attention over it.
+// Storing keys and values, and attention over them.
 #include <algorithm>
 #include <cmath>
 
-#include "aprhost/sdk/half.hpp"
-#include "plugins/backends/cpu/operation.hpp"
+#include "plugins/backends/cpu/layer_cache.hpp"
 
 namespace aprhost::cpu {
 namespace {
-
-static_assert(kPagePositions == APRH_PAGE_TOKENS);
 
 // About this many queries read a chunk while it is in the cache.
 constexpr size_t kBlockQueries = 48;
@@ -24,72 +21,12 @@ void prefetch_head(const Buffer& buffer, size_t row, size_t column, size_t size)
   for (size_t i = 0; i < size; i += kPanelRows) __builtin_prefetch(buffer.row(row) + column + i);
 }
 
-// One layer's part of every page.
-class LayerCache {
- public:
-  LayerCache(const sdk::Node& node, const Context& context)
-      : head_size(node.head_size),
-        padded_size(round_up(head_size, kPanelRows)),
-        head_count(context.graph.input_width(node, 1) / head_size),
-        context_(context),
-        owner_(context.graph.nodes[context.graph.cache_owner(node)]),
-        kind_(node.window != 0 ? CacheKind::kWindowPage : CacheKind::kPage) {}
-
-  void reserve(Context& context) const {
-    context.reserve_cache(owner_, kind_, head_count * head_halves() * sizeof(uint16_t));
-  }
-
-  // The keys of the page that holds a position of a row's sequence. The values follow them.
-  uint16_t* keys(size_t row, size_t position, size_t head) const {
-    const Rows& rows = context_.rows;
-    const aprh_page_table* tables = kind_ == CacheKind::kPage ? rows.page_tables : rows.window_tables;
-    return keys(tables[rows.sequences[row]].pages[position / kPagePositions], head);
-  }
-
-  // Visits the halves of a page's first positions in the order of the neutral layout.
-  template <class Visit>
-  void for_each_half(size_t page, size_t token_count, Visit visit) const {
-    for (const bool values : {false, true}) {
-      for (size_t slot = 0; slot < token_count; ++slot) {
-        for (size_t head = 0; head < head_count; ++head) {
-          uint16_t* halves = keys(page, head);
-          for (size_t i = 0; i < head_size; ++i)
-            visit(halves[values ? value_index(slot, i) : key_index(slot, i)]);
-        }
-      }
-    }
-  }
-
-  // Where element i of a slot's key or value lies, from the head's keys on.
-  size_t key_index(size_t slot, size_t i) const {
-    return (slot / kPanelRows * head_size + i) * kPanelRows + slot % kPanelRows;
-  }
-  size_t value_index(size_t slot, size_t i) const {
-    return kPagePositions * head_size + (i / kPanelRows * kPagePositions + slot) * kPanelRows +
-           i % kPanelRows;
-  }
-
-  const size_t head_size;
-  const size_t padded_size;
-  const size_t head_count;
-
- private:
-  size_t head_halves() const { return kPagePositions * (head_size + padded_size); }
-  uint16_t* keys(size_t page, size_t head) const {
-    return context_.cache_of<uint16_t>(owner_, kind_, page) + head * head_halves();
-  }
-
-  const Context& context_;
-  const sdk::Node& owner_;
-  CacheKind kind_;
-};
-
 class Store : public Operation {
  public:
   Store(const Stage& stage, Context& context)
       : stage_(stage), context_(context), cache_(*stage.node, context) {
-    cache_.reserve(context);
-    context.needs.thread_scratch(cache_.padded_size * (sizeof(float) + sizeof(uint16_t)));
+    cache_.reserve();
+    context.needs.thread_scratch(cache_.scratch_bytes());
   }
 
   void run() override {
@@ -104,13 +41,18 @@ class Store : public Operation {
   }
 
   void read_cache(uint32_t page, size_t token_count, float* out) const override {
-    cache_.for_each_half(page, token_count, [&](uint16_t half) { *out++ = sdk::f16_to_float(half); });
+    cache_.for_each_head(page, token_count, [&](const LayerCache::Entry& entry) {
+      cache_.read(entry, out);
+      out += cache_.head_size;
+    });
   }
 
   void write_cache(uint32_t page, size_t token_count, const float* in) override {
-    constexpr float kLargestHalf = 65504;
-    cache_.for_each_half(page, token_count, [&](uint16_t& half) {
-      half = sdk::float_to_f16(std::clamp(*in++, -kLargestHalf, kLargestHalf));
+    auto* floats = reinterpret_cast<float*>(context_.scratch_of(0));
+    cache_.for_each_head(page, token_count, [&](const LayerCache::Entry& entry) {
+      std::copy_n(in, cache_.head_size, floats);
+      in += cache_.head_size;
+      cache_.write(entry, floats);
     });
   }
 
@@ -118,26 +60,15 @@ class Store : public Operation {
   void store(size_t row, size_t head, unsigned thread) const {
     const size_t size = cache_.head_size;
     auto* floats = reinterpret_cast<float*>(context_.scratch_of(thread));
-    auto* halves = reinterpret_cast<uint16_t*>(floats + cache_.padded_size);
-    const auto narrow = [&](ValueId value, ValueId angles) {
-      if (row + 2 < context_.rows.count) prefetch_head(context_.values[value], row + 2, head * size, size);
-      rotate(context_.values[value].row(row) + head * size, angles_of(context_, angles, row), size, 1,
-             floats);
-      std::fill(floats + size, floats + cache_.padded_size, 0);
-      context_.kernels.narrow(floats, size, halves);
-    };
     const size_t position = context_.rows.positions[row];
-    const size_t slot = position % kPagePositions;
-    uint16_t* keys = cache_.keys(row, position, head);
-
-    narrow(stage_.inputs[0], stage_.inputs[1]);
-    uint16_t* key = keys + cache_.key_index(slot, 0);
-    for (size_t i = 0; i < size; ++i) key[i * kPanelRows] = halves[i];
-
-    narrow(stage_.inputs[2], kNoValue);
-    uint16_t* value = keys + cache_.value_index(slot, 0);
-    for (size_t i = 0; i < size; i += kPanelRows)
-      std::copy_n(halves + i, kPanelRows, value + i * kPagePositions);
+    std::byte* keys = cache_.keys(row, position, head);
+    for (const bool is_value : {false, true}) {
+      const Buffer& input = context_.values[stage_.inputs[is_value ? 2 : 0]];
+      if (row + 2 < context_.rows.count) prefetch_head(input, row + 2, head * size, size);
+      rotate(input.row(row) + head * size, angles_of(context_, is_value ? kNoValue : stage_.inputs[1], row),
+             size, 1, floats);
+      cache_.write({keys, position % kPagePositions, is_value}, floats);
+    }
   }
 
   const Stage& stage_;
@@ -153,7 +84,8 @@ class Attend : public Operation {
         cache_(*stage.node, context),
         group_(stage.node->width / cache_.head_size / cache_.head_count),
         block_rows_(std::max<size_t>(kBlockQueries / group_, 1)),
-        prompt_rows_(context.kernels.prompt_attend != nullptr ? kMostPromptQueries / group_ : 0),
+        prompt_rows_(context.kernels.prompt_attend != nullptr && !cache_.is_f32 ? kMostPromptQueries / group_
+                                                                                : 0),
         stride_(cache_.padded_size + kPanelRows),
         window_(stage.node->window != 0 ? stage.node->window : SIZE_MAX) {
     blocks_.reserve(context.limits.max_rows);
@@ -292,6 +224,7 @@ class Attend : public Operation {
                    .head_size = cache_.head_size,
                    .stride = stride_,
                    .cap = stage_.node->cap,
+                   .scales_at = cache_.has_scales() ? cache_.scales_at() : 0,
                    .partials = partials + first * stride_,
                    .room = reinterpret_cast<std::byte*>(array(kRoom, thread))};
     const size_t last = context_.rows.positions[block.first_row + block.row_count - 1];
@@ -300,7 +233,9 @@ class Attend : public Operation {
       chunk.pages[page] = cache_.keys(block.first_row, std::min(position, last), head);
       chunk.next_pages[page] = cache_.keys(block.first_row, std::min(position + kChunkPositions, last), head);
     }
-    (block.is_prompt ? context_.kernels.prompt_attend : context_.kernels.attend)(chunk);
+    const Kernels& kernels = context_.kernels;
+    if (cache_.is_f32) return kernels.attend_f32(chunk);
+    (block.is_prompt ? kernels.prompt_attend : kernels.attend)(chunk);
   }
 
   void merge(const float* __restrict partial, float* __restrict merged) const {

@@ -86,9 +86,10 @@ struct Chunk {
   size_t stride;  // Of `queries` and `partials`: `head_size` rounded up to 16, plus 16.
   float cap;      // Of the scores, or zero.
   // Positions that a query does not see may hold NaNs.
-  const uint16_t* pages[kChunkPages];
-  const uint16_t* next_pages[kChunkPages];  // Worth prefetching.
-  float* partials;                          // Each row starts with the mix and ends with peak and total.
+  const std::byte* pages[kChunkPages];
+  const std::byte* next_pages[kChunkPages];  // Worth prefetching.
+  size_t scales_at;  // The bytes from a page's keys to its scales. Zero if every scale is one.
+  float* partials;   // Each row starts with the mix and ends with peak and total.
   // For `prompt_attend`: kRoomBytes for each element of a head, rounded up to 32 of them. Aligned to 64
   // bytes.
   std::byte* room;
@@ -126,9 +127,11 @@ struct Kernels {
   void (*combine)(const Combination& combination);
   // Reads `x`, the scale and the bias as an Operand, and writes exactly `width` values.
   void (*normalize)(const Norm& norm, const float* x, float* out);
-  // To f16: finite values saturate and NaNs stay. Reads and writes up to a multiple of 16 values.
-  void (*narrow)(const float* x, size_t count, uint16_t* out);
+  // Writes x / scale as f16 and returns the scale, a power of two. That is one unless f16 lacks the range for
+  // the largest value. Infinities become NaNs. `count` is a multiple of 16.
+  float (*narrow)(const float* x, size_t count, uint16_t* out);
   void (*attend)(const Chunk& chunk);
+  void (*attend_f32)(const Chunk& chunk);  // For f32 panels.
   void (*advance)(const DeltaStrip& strip);
   // Where set: quicker kernels that round differently, for batches of more than kSmallBatchRows rows whose
   // results need not be reproducible.

@@ -157,10 +157,11 @@ constexpr Layout kLayouts[kFormCount] = {
                .has_table = true}),
 };
 
-// One head's share of a page of the cache is f16 panels, so that attention is two matrix products:
+// One head's share of a page of the cache is f16 or f32 panels, so that attention is two matrix products:
 //
 //   keys     [4 panels][head_size][16 positions]
 //   values   [head_size / 16, rounded up][64 positions][16 elements]
+//   scales   [keys, values][64 positions], as floats: the power of two by which each is to be multiplied
 constexpr size_t kPagePositions = 64;
 
 // Attention takes its softmax over fixed chunks of the context and merges them in order. So the chunks can go

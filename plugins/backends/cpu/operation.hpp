@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -89,6 +90,8 @@ struct Context {
   Memory thread_scratch;
   Memory caches[kCacheKindCount];
   std::vector<size_t> cache_offsets = std::vector<size_t>(graph.nodes.size());
+  // By node: whether its cache has ever held a scale other than one. It saves work, and changes no result.
+  std::vector<std::atomic<bool>> has_scales = std::vector<std::atomic<bool>>(graph.nodes.size());
   std::vector<Buffer> values;
   Rows rows;
 };

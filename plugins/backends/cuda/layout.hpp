@@ -6,6 +6,7 @@
 // with 128-bit loads that are adjacent across the warp.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -131,7 +132,14 @@ struct Cache {
   uint32_t head_size;
   bool holds_values;
   uint32_t kind;  // APRH_CACHE_PAGE or APRH_CACHE_WINDOW_PAGE.
+  float gain;     // The power of two by which everything in it was multiplied.
 
+  // What is rounded to f16 and stored. Beyond the range of f16 that is a NaN, which the host will see.
+  constexpr float to_stored(float value) const {
+    constexpr float kLargest = 65504;
+    const float scaled = value * gain;
+    return scaled > kLargest || scaled < -kLargest ? NAN : scaled;
+  }
   constexpr uint32_t step_count() const { return parts(head_size, kStepValues); }
   constexpr uint32_t head_halves() const { return step_count() * kStepValues * kPageSlots; }
   constexpr size_t page_halves() const { return size_t{head_count} * head_halves(); }
@@ -144,12 +152,5 @@ struct Cache {
            slot % 2;
   }
 };
-
-// What the cache stores for a value: the largest f16 in place of a larger one. A NaN stays.
-constexpr float saturated(float value) {
-  constexpr float kLargest = 65504;
-  if (value > kLargest) return kLargest;
-  return value < -kLargest ? -kLargest : value;
-}
 
 }  // namespace aprhost::cuda

@@ -5,6 +5,7 @@
 #include "aprhost/sdk/backend.hpp"
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/threads.hpp"
+#include "plugins/backends/cuda/cache_gain.hpp"
 #include "plugins/backends/cuda/experts.hpp"
 #include "plugins/backends/shared/plan.hpp"
 
@@ -141,8 +142,12 @@ class Builder {
           kind ? pipeline_.caches.size() : first_caches_.at(&graph_.nodes[graph_.cache_owner(node)]);
       if (!kind) continue;
       for (const bool holds_values : {false, true}) {
-        Cache cache = {nullptr, graph_.input_width(node, 1) / node.head_size, node.head_size, holds_values,
-                       static_cast<uint32_t>(*kind)};
+        Cache cache = {nullptr,
+                       graph_.input_width(node, 1) / node.head_size,
+                       node.head_size,
+                       holds_values,
+                       static_cast<uint32_t>(*kind),
+                       cache_gain(graph_, node.inputs[holds_values ? 2 : 1])};
         cache.halves = memory_.allocate<uint16_t>(sdk::place_count(limits_, *kind) * cache.page_halves());
         pipeline_.caches.push_back(cache);
       }
@@ -434,7 +439,7 @@ class Builder {
                                  .keys = caches[0],
                                  .values = caches[1],
                                  .heads_per_key = node.width / graph_.input_width(node, 1),
-                                 .scale = node.scale,
+                                 .scale = node.scale / caches[0].gain,
                                  .window = node.window,
                                  .cap = node.cap,
                                  .split_count = node.window == 0

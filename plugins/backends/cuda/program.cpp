@@ -164,7 +164,7 @@ void Program::read_cache(sdk::CacheKind kind, uint32_t place, uint32_t token_cou
     stream_.wait();
     for (uint32_t slot = 0; slot < token_count; ++slot) {
       for (uint32_t column = 0; column < cache.head_count * cache.head_size; ++column) {
-        *out++ = sdk::f16_to_float(halves[cache.offset(slot, column)]);
+        *out++ = sdk::f16_to_float(halves[cache.offset(slot, column)]) / cache.gain;
       }
     }
   }
@@ -184,7 +184,7 @@ void Program::write_cache(sdk::CacheKind kind, uint32_t place, uint32_t token_co
     std::vector<uint16_t> halves(cache.page_halves());
     for (uint32_t slot = 0; slot < token_count; ++slot) {
       for (uint32_t column = 0; column < cache.head_count * cache.head_size; ++column) {
-        halves[cache.offset(slot, column)] = sdk::float_to_f16(saturated(*in++));
+        halves[cache.offset(slot, column)] = sdk::float_to_f16(cache.to_stored(*in++));
       }
     }
     stream_.upload(cache.halves + place * halves.size(), halves.data(), halves.size() * sizeof(uint16_t));

@@ -234,6 +234,31 @@ TEST_P(Tiles, AttendWithSplitFactorsOnAnyThreadCount) {
   }
 }
 
+// Each position has its own magnitude, and a power of two changes no rounding.
+TEST_P(Tiles, AttendToKeysAndValuesBeyondTheRangeOfF16) {
+  constexpr uint32_t kSize = 24;
+  const auto graph = [](int exponent) {
+    Random random(1);
+    core::GraphBuilder g;
+    const auto table = [&](uint32_t width, int shift) {
+      Floats x = random.coarse(kAttentionRows * width);
+      for (size_t i = 0; i < x.size(); ++i) x[i] = std::ldexp(x[i], shift - static_cast<int>(i / width % 3));
+      return g.embed(random.tensor({kAttentionRows, width}, x));
+    };
+    const core::Value q = table(2 * kSize, -exponent);
+    const core::Value k = table(kSize, exponent);
+    g.scale(g.attention(q, k, table(kSize, -exponent), kSize, 2, 100), std::ldexp(1.0F, exponent));
+    return std::move(g).finish();
+  };
+  for (const bool reproducible : {false, true}) {
+    for (const int exponent : {-40, -17, 16, 40}) {
+      EXPECT_TRUE(has_same_bits(attend("cpu", graph(exponent), 2, reproducible),
+                                attend("cpu", graph(0), 2, reproducible)))
+          << exponent;
+    }
+  }
+}
+
 TEST_P(Tiles, GiveANanValueOnlyToTheRowsThatSeeIt) {
   constexpr uint32_t kSize = 20;
   constexpr uint32_t kWindow = 9;

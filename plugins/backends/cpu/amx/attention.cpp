@@ -37,7 +37,7 @@ class Attention {
     Floats total = {};
     for (size_t slice = begin / kSliceValues; slice < slices_up_to(end); ++slice) {
       const size_t position = slice * kSliceValues;
-      const uint16_t* page = chunk_.pages[position / kPagePositions];
+      const uint16_t* page = page_of(position);
       const size_t slot = position % kPagePositions;
       for (size_t part = 0; part < head_slices_; ++part) {
         for (size_t panel = 0; panel < 2; ++panel) {
@@ -98,8 +98,11 @@ class Attention {
   }
 
  private:
+  const uint16_t* page_of(size_t position) const {
+    return reinterpret_cast<const uint16_t*>(chunk_.pages[position / kPagePositions]);
+  }
   const uint16_t* values_at(size_t position, size_t column) const {
-    return chunk_.pages[position / kPagePositions] + (chunk_.head_size + column) * kPagePositions +
+    return page_of(position) + (chunk_.head_size + column) * kPagePositions +
            position % kPagePositions * kPanelRows;
   }
 
@@ -137,8 +140,7 @@ class Attention {
   void share(size_t query, size_t first, size_t end, float* scores) const {
     const size_t start = chunk_.starts[query];
     const size_t stop = chunk_.ends[query];
-    generic::exponentiate<Amx>(scores, start, stop, chunk_.cap,
-                               chunk_.partials + (query + 1) * chunk_.stride - 2);
+    generic::exponentiate<Amx>(chunk_, query, scores);
     const auto from = [&](size_t i) {
       return i + Amx::kLanes > start && i < stop ? generic::load<Amx>(scores + i) : Floats{};
     };

@@ -13,7 +13,8 @@ Kernels float_kernels() {
   Kernels kernels = {.combine = combine<V>,
                      .normalize = normalize<V>,
                      .narrow = narrow<V>,
-                     .attend = attend<V>,
+                     .attend = attend<V, kF16>,
+                     .attend_f32 = attend<V, kF32>,
                      .advance = advance<V>};
   kernels.matrix[kF32] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kF32>};
   kernels.matrix[kF16] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kF16>};

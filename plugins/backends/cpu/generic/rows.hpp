@@ -93,13 +93,24 @@ void normalize(const Norm& norm, const float* x, float* out) {
 }
 
 template <class V>
-void narrow(const float* x, size_t count, uint16_t* out) {
-  const Floats<V> largest = V::splat(65504);
+float narrow(const float* x, size_t count, uint16_t* out) {
+  Floats<V> peaks = {};
+  for (size_t i = 0; i < count; i += V::kLanes)
+    peaks = V::max(V::max(load<V>(x + i), -load<V>(x + i)), peaks);
+  const float peak = fold_lanes<V>(peaks, [](auto a, auto b) { return a > b ? a : b; });
+  float scale = 1;
+  // From 2^-8 on, what f16 rounds away near zero is under 2^-17 of the peak.
+  if ((peak >= 0x1p15F && __builtin_isfinite(peak) != 0) || (peak < 0x1p-8F && peak != 0)) {
+    const uint32_t exponent = __builtin_bit_cast(uint32_t, peak > 0x1p-100F ? peak : 0x1p-100F) & 0x7F800000U;
+    scale = __builtin_bit_cast(float, exponent) * 0x1p-14F;
+  }
+  const Floats<V> gain = V::splat(1 / scale);
   for (size_t i = 0; i < count; i += V::kLanes) {
     const Floats<V> value = load<V>(x + i);
     // Adding value * 0 turns an infinity into a NaN, which the host will see.
-    V::store_f16(out + i, V::max(-largest, V::min(largest, value)) + value * V::splat(0));
+    V::store_f16(out + i, value * gain + value * V::splat(0));
   }
+  return scale;
 }
 
 }  // namespace aprhost::cpu::generic

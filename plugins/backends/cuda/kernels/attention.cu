@@ -64,7 +64,8 @@ __global__ void __launch_bounds__(kMostWarps* kLanes)
   }
   // As in store_mixes, so that one split gives the same bits with this kernel as without it.
   if (first == 0 && column < size)
-    attention.out[offset_of(attention, blockIdx.x, blockIdx.y) + column] = whole.mix * (1 / whole.total);
+    attention.out[offset_of(attention, blockIdx.x, blockIdx.y) + column] =
+        whole.mix * (1 / (whole.total * attention.values.gain));
 }
 
 bool goes_by_rows(const Attention& attention) {

@@ -91,7 +91,7 @@ __device__ __forceinline__ void store_mixes(const Attention& attention, uint32_t
   const bool whole = attention.split_count == 1;
   float* out =
       whole ? attention.out + offset_of(attention, row, head) : partial_of(attention, row, head, blockIdx.z);
-  const float scale = whole ? 1 / total : 1;
+  const float scale = whole ? 1 / (total * attention.values.gain) : 1;
 #pragma unroll
   for (uint32_t i = 0; i < 2 * kCount; ++i) {
     const uint32_t column = first_column + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;

@@ -106,7 +106,8 @@ __device__ __forceinline__ float residual_at(const Finish& finish, size_t index)
 
 __device__ __forceinline__ void store_at(const Finish& finish, size_t index, float residual, float value) {
   if (finish.out == nullptr) {
-    finish.cache.halves[index] = static_cast<uint16_t>(ptx::round_to_halves(saturated(value), 0));
+    finish.cache.halves[index] =
+        static_cast<uint16_t>(ptx::round_to_halves(finish.cache.to_stored(value), 0));
     return;
   }
   if (finish.multiplier != nullptr) value *= finish.multiplier[index];
