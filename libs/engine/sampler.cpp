@@ -26,7 +26,7 @@ float exp_of_negative(float x) {
 void require_finite(const aprh_candidate& best) {
   if (!std::isfinite(best.logit)) {
     sdk::fail(sdk::Status::kInferenceFailed, "the model gave the logit ", best.logit, " for token ",
-              best.token, "; its weights may be damaged");
+              best.token, "; its weights may be damaged, or too large for this backend");
   }
 }
 
