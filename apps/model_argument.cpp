@@ -1,43 +1,43 @@
 #include "apps/model_argument.hpp"
 
 #include "apps/progress.hpp"
-#include "libs/hub/fetch.hpp"
+#include "libs/hub/opening.hpp"
 #include "libs/model/facts.hpp"
 #include "libs/tokenizer/reading.hpp"
 
 namespace aprhost::app {
 namespace {
 
-std::string local_path(const Invocation& invocation, const std::string& operand, Need need) {
-  if (!hub::Reference::is_one(operand)) return operand;
-  hub::Settings settings = hub::Settings::from_environment();
-  settings.offline |= invocation.has("offline");
-  ProgressBar bar(settings.progress_bars);
-  return hub::fetch(
-             settings, hub::Reference::parse(operand),
-             {.weights = need == Need::kWeights, .progress = std::bind_front(&ProgressBar::update, &bar)})
-      .path;
+core::ModelFile open_with(const Invocation& invocation, const std::string& operand,
+                          hub::OpenOptions options) {
+  ProgressBar bar(hub::Reference::is_one(operand) && hub::Settings::from_environment().progress_bars);
+  options.offline = invocation.has("offline");
+  options.progress = std::bind_front(&ProgressBar::update, &bar);
+  return hub::open_model(invocation.registry(), operand, options);
 }
 
 }  // namespace
 
 Options model_options() {
   return {{"manifest", "FILE", "a model manifest that supplies what the file leaves out"},
-          {"offline", "", "open an hf:// model only from the cache"}};
+          {"offline", "", "open a model on the hub only from the cache"}};
 }
 
 core::ModelFile open_model(const Invocation& invocation, const std::string& operand, Need need) {
-  const core::Registry& registry = invocation.registry();
-  // Without a format plugin, opening says so, and a download would be wasted.
-  return core::ModelFile::open(
-      registry, registry.of_kind("format").empty() ? operand : local_path(invocation, operand, need));
+  return open_with(invocation, operand,
+                   {.weights = need != Need::kTokenizerOnly, .must_run = need == Need::kRunnable});
 }
 
-core::ModelFile open_weights(const Invocation& invocation) {
-  core::ModelFile file = open_model(invocation, invocation.operands()[0]);
+core::ModelFile open_weights(const Invocation& invocation, Need need) {
+  core::ModelFile file = open_model(invocation, invocation.operands()[0], need);
   if (const auto path = invocation.text("manifest"))
     tokenizer::Reading::of(file, model::network_facts(file), path);
   return file;
+}
+
+core::ModelFile open_source(const Invocation& invocation, const std::string& operand,
+                            std::vector<std::string> target_dialects) {
+  return open_with(invocation, operand, {.card = true, .copied_dialects = std::move(target_dialects)});
 }
 
 }  // namespace aprhost::app

@@ -6,17 +6,25 @@
 
 namespace aprhost::app {
 
-// Which files of a repository on the hub a command needs.
-enum class Need { kWeights, kTokenizerOnly };
+// What a command needs of a repository on the hub.
+enum class Need {
+  kRunnable,  // A model that the loader does not support is refused before its weights are downloaded.
+  kWeights,
+  kTokenizerOnly,
+};
 
 // The options that go with any model.
 Options model_options();
 
-// Opens a path, or an hf:// reference after downloading what is not cached.
+// Opens a path, or a model on the hub after downloading what is not cached.
 core::ModelFile open_model(const Invocation& invocation, const std::string& operand,
-                           Need need = Need::kWeights);
+                           Need need = Need::kRunnable);
 
 // The first operand, for a command that needs no tokenizer. A --manifest must still agree with the file.
-core::ModelFile open_weights(const Invocation& invocation);
+core::ModelFile open_weights(const Invocation& invocation, Need need = Need::kRunnable);
+
+// The source of a conversion, with its model card. It need not be runnable if the target stores its dialect.
+core::ModelFile open_source(const Invocation& invocation, const std::string& operand,
+                            std::vector<std::string> target_dialects);
 
 }  // namespace aprhost::app

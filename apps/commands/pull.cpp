@@ -4,6 +4,7 @@
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "libs/hub/fetch.hpp"
+#include "libs/hub/judgement.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -12,10 +13,17 @@ sdk::Status pull(const Invocation& invocation) {
   const hub::Reference reference = hub::Reference::parse(invocation.operands()[0]);
   const hub::Settings settings = hub::Settings::from_environment();
   ProgressBar bar(settings.progress_bars);
+  // The files may be wanted for inspecting, for copying or for another tool.
+  const auto judge = [&](hub::Preview& preview) {
+    if (!hub::is_long_download(preview)) return;
+    if (const auto obstacle = hub::find_obstacle(invocation.registry(), preview))
+      sdk::warn("aprhost cannot run this model, but downloads it all the same: ", *obstacle);
+  };
   const hub::Fetched fetched = hub::fetch(settings, reference,
                                           {.weights = !invocation.has("no-weights"),
                                            .refresh = true,
-                                           .progress = std::bind_front(&ProgressBar::update, &bar)});
+                                           .progress = std::bind_front(&ProgressBar::update, &bar),
+                                           .judge = judge});
   if (invocation.has("json")) {
     print_json({{"repository", reference.repository},
                 {"revision", reference.revision},
@@ -38,8 +46,8 @@ const Registration kRegistration([] {
                  .options = {{"no-weights", "",
                               "only the tokenizer and settings, unless they are inside the weights' file"},
                              {"json", "", "print the commit, path and files as JSON"}},
-                 .examples = {"aprhost pull hf://HuggingFaceTB/SmolLM2-135M-Instruct",
-                              "aprhost pull hf://Qwen/Qwen2.5-0.5B-Instruct-GGUF:Q8_0"},
+                 .examples = {"aprhost pull HuggingFaceTB/SmolLM2-135M-Instruct",
+                              "aprhost pull Qwen/Qwen2.5-0.5B-Instruct-GGUF:Q8_0"},
                  .run = pull};
 });
 

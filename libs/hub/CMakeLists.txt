@@ -1,11 +1,24 @@
 aprhost_add_library(aprhost_hub
   blob.cpp
   cache.cpp
+  cached.cpp
+  digest.cpp
+  download.cpp
   fetch.cpp
+  files.cpp
+  gguf_names.cpp
   http.cpp
   inventory.cpp
+  judgement.cpp
+  local.cpp
+  opening.cpp
+  preview.cpp
   reference.cpp
   remote.cpp
   selection.cpp
-  settings.cpp)
-target_link_libraries(aprhost_hub PRIVATE aprhost::sdk_json CURL::libcurl OpenSSL::Crypto)
+  settings.cpp
+  token.cpp
+  url.cpp)
+target_link_libraries(aprhost_hub
+  PUBLIC aprhost_core
+  PRIVATE aprhost::sdk_json aprhost_model Boost::headers CURL::libcurl OpenSSL::Crypto)

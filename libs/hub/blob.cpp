@@ -1,8 +1,6 @@
 #include "libs/hub/blob.hpp"
 
 #include <fcntl.h>
-#include <openssl/evp.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,49 +10,56 @@
 #include <utility>
 
 #include "aprhost/sdk/log.hpp"
-#include "aprhost/sdk/mapped_file.hpp"
+#include "libs/hub/digest.hpp"
+#include "libs/hub/files.hpp"
 
 namespace aprhost::hub {
 namespace {
 
-using sdk::Status;
-
-// A file that is only ever appended to or emptied.
-class OpenFile {
+// A download under way. Where locks do not work, several processes may have it open, so it is never emptied,
+// each byte goes to its own position, and one that is there already is left alone.
+class Partial {
  public:
-  explicit OpenFile(std::string path)
-      : path_(std::move(path)),
-        descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
+  explicit Partial(std::string path)
+      : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) {
     check(descriptor_);
   }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { ::close(descriptor_); }
+  Partial(const Partial&) = delete;
+  Partial& operator=(const Partial&) = delete;
+  ~Partial() { ::close(descriptor_); }
 
   const std::string& path() const { return path_; }
   uint64_t size() const { return check(::lseek(descriptor_, 0, SEEK_END)); }
-  void clear() const { check(::ftruncate(descriptor_, 0)); }
 
-  void append(std::string_view bytes) const {
-    while (!bytes.empty()) bytes.remove_prefix(check(::write(descriptor_, bytes.data(), bytes.size())));
+  void write(uint64_t position, std::string_view bytes) const {
+    for (uint64_t done = std::max(size(), position) - position; done < bytes.size();) {
+      done += check(::pwrite(descriptor_, bytes.data() + done, bytes.size() - done,
+                             static_cast<off_t>(position + done)));
+    }
   }
 
-  void flush_and_rename(const std::string& path) const {
+  // False if another process has renamed or removed it.
+  bool has_its_name() const {
+    struct stat named {};
+    struct stat open {};
+    return ::stat(path_.c_str(), &named) == 0 && ::fstat(descriptor_, &open) == 0 &&
+           named.st_ino == open.st_ino;
+  }
+
+  bool publish(const std::string& path) const {
     check(::fsync(descriptor_));
-    check(std::rename(path_.c_str(), path.c_str()));
+    if (!has_its_name()) return false;
+    const int result = std::rename(path_.c_str(), path.c_str());
+    return (result == 0 || errno != ENOENT) && check(result) == 0;
   }
 
-  // The lock of Python's filelock, held until the file is closed.
-  void lock(const std::string& purpose) const {
-    if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
-    if (errno == EWOULDBLOCK) sdk::inform("waiting for another process that is downloading ", purpose);
-    check(::flock(descriptor_, LOCK_EX));
+  void discard() const {
+    if (has_its_name()) ::unlink(path_.c_str());
   }
 
  private:
   uint64_t check(int64_t result) const {
-    if (result < 0)
-      sdk::fail(Status::kIoError, "cannot write ", path_, ": ", std::generic_category().message(errno));
+    if (result < 0) check_written({errno, std::generic_category()}, path_);
     return result;
   }
 
@@ -62,95 +67,87 @@ class OpenFile {
   int descriptor_;
 };
 
-std::string hash_of(const std::string& path, const RemoteFile& file, const Progress& progress) {
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  const bool git = file.hash.size() == 40;
-  if (!context || EVP_DigestInit(context.get(), git ? EVP_sha1() : EVP_sha256()) != 1) {
-    sdk::fail(Status::kFailed, "OpenSSL cannot compute ", git ? "SHA-1" : "SHA-256");
-  }
-  const auto mapped = sdk::MappedFile::open(path);
-  if (git) {
-    const std::string header = sdk::concat("blob ", mapped->size(), '\0');
-    EVP_DigestUpdate(context.get(), header.data(), header.size());
-  }
-  constexpr uint64_t kChunkBytes = 8 << 20;
-  for (uint64_t offset = 0; offset < mapped->size(); offset += kChunkBytes) {
-    const std::string_view chunk = mapped->content().substr(offset, kChunkBytes);
-    EVP_DigestUpdate(context.get(), chunk.data(), chunk.size());
-    mapped->evict(offset, chunk.size());
-    progress("checking " + file.name, offset + chunk.size(), mapped->size());
-  }
-  unsigned char digest[EVP_MAX_MD_SIZE];
-  unsigned digest_bytes = 0;
-  EVP_DigestFinal(context.get(), digest, &digest_bytes);
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string hex;
-  for (unsigned i = 0; i < digest_bytes; ++i) hex += {kDigits[digest[i] >> 4], kDigits[digest[i] & 15]};
-  return hex;
+// Whether the file then has the right size.
+bool download_rest(Remote& remote, const RemoteFile& file, const Partial& partial, const Progress& progress) {
+  const auto write = [&](uint64_t position, std::string_view bytes) {
+    const uint64_t end = position + bytes.size();
+    if (end > file.size.value_or(end)) {
+      partial.discard();
+      sdk::fail(sdk::Status::kCheckFailed, "the hub sent more than the ", *file.size,
+                " bytes that it announced");
+    }
+    partial.write(position, bytes);
+    progress(file.name, end, file.size.value_or(end));
+  };
+  return remote.download(file, partial.size(), std::nullopt, write) &&
+         partial.size() == file.size.value_or(partial.size());
 }
 
-// Appends the rest of the file to `partial`.
-void download_rest(Remote& remote, const RemoteFile& file, const OpenFile& partial,
-                   const Progress& progress) {
-  uint64_t position = 0;
-  bool first_piece = true;
-  const auto offset = [&] {
-    first_piece = true;
-    return position = partial.size();
-  };
-  const auto receive = [&](const Response& response, std::string_view bytes) {
-    // A server may ignore the range and send everything.
-    if (std::exchange(first_piece, false) && response.status == 200) {
-      partial.clear();
-      position = 0;
+// Into the file that a later run can resume.
+bool download_shared(Remote& remote, const RemoteFile& file, const std::string& shared,
+                     const std::string& path, const Progress& progress) {
+  if (::access(shared.c_str(), W_OK) != 0 && errno == EACCES) return false;  // Another user's.
+  const Partial partial(shared);
+  try {
+    if (download_rest(remote, file, partial, progress) && matches_etag(shared, file, progress))
+      return partial.publish(path);
+  } catch (const sdk::Error&) {
+    if (partial.has_its_name() || !holds(path, file, false, progress)) throw;
+  }
+  partial.discard();
+  return false;
+}
+
+// From the start, in case the fault lay in what another run wrote.
+void download_alone(Remote& remote, const RemoteFile& file, const std::string& path,
+                    const Progress& progress) {
+  const Partial partial(unique_path(path, ".incomplete"));
+  try {
+    const bool whole = download_rest(remote, file, partial, progress);
+    if (!whole || !matches_etag(partial.path(), file, progress)) {
+      if (!whole || has_strong_etag(file)) {
+        sdk::fail(sdk::Status::kCheckFailed, "twice the download did not have the size and hash (", file.etag,
+                  ") that the hub announced");
+      }
+      sdk::warn(file.name, " is checked only by its size, since its ETag is not its MD5");
     }
-    position += bytes.size();
-    if (position > file.size) {
-      partial.clear();
-      sdk::fail(Status::kCheckFailed, "the hub sent more than the ", file.size, " bytes that it announced");
-    }
-    partial.append(bytes);
-    progress(file.name, position, file.size);
-  };
-  // A body with no stated length can end early without an error.
-  for (uint64_t before = partial.size(); before < file.size; before = partial.size()) {
-    if (!remote.download(file, {.receive = receive, .offset = offset}) || partial.size() <= before) return;
+    if (!partial.publish(path)) check_written({ENOENT, std::generic_category()}, partial.path());
+  } catch (...) {
+    partial.discard();
+    throw;
   }
 }
 
 }  // namespace
 
 bool holds(const std::string& path, const RemoteFile& file, bool rehash, const Progress& progress) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && static_cast<uint64_t>(status.st_size) == file.size &&
-         (!rehash || hash_of(path, file, progress) == file.hash);
+  std::error_code absent;
+  const uint64_t size = std::filesystem::file_size(path, absent);
+  return !absent && size == file.size.value_or(size) && (!rehash || matches_etag(path, file, progress));
+}
+
+std::string partial_path(const Cache& cache, const RemoteFile& file) {
+  return cache.blob_path(blob_name(file) + ".incomplete");
 }
 
 bool store_blob(Remote& remote, const Cache& cache, const RemoteFile& file, bool rehash,
                 const Progress& progress) {
   cache.prepare();
-  const OpenFile lock(cache.lock_path(file.hash));
-  lock.lock(file.name);
-  const std::string path = cache.blob_path(file.hash);
+  const std::string blob = blob_name(file);
+  const FileLock lock(cache.lock_path(blob), "downloading " + file.name);
+  const std::string path = cache.blob_path(blob);
   if (holds(path, file, rehash, progress)) return false;
   if (::access(path.c_str(), F_OK) == 0)
     sdk::warn(file.name, " is damaged in the cache; downloading it again");
 
-  sdk::log(file.size >= 1 << 24 ? APRH_LOG_INFO : APRH_LOG_DEBUG,
-           sdk::concat("downloading ", file.name, " (", file.size >> 20, " MiB)"));
-  const OpenFile partial(path + ".incomplete");
-  // The second try starts from nothing, in case the fault was in what an earlier run left.
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    download_rest(remote, file, partial, progress);
-    if (holds(partial.path(), file, true, progress)) {
-      partial.flush_and_rename(path);
-      return true;
-    }
-    partial.clear();
-  }
-  ::unlink(partial.path().c_str());
-  sdk::fail(Status::kCheckFailed, "twice the download did not have the size (", file.size,
-            " bytes) and hash (", file.hash, ") that the hub announced");
+  sdk::log(
+      file.size >= 1 << 24 ? APRH_LOG_INFO : APRH_LOG_DEBUG,
+      sdk::concat("downloading ", file.name, file.size ? sdk::concat(" (", *file.size >> 20, " MiB)") : ""));
+  // A process that the lock did not hold off may have finished first.
+  if (!download_shared(remote, file, partial_path(cache, file), path, progress) &&
+      !holds(path, file, true, progress))
+    download_alone(remote, file, path, progress);
+  return true;
 }
 
 }  // namespace aprhost::hub

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
-#include <random>
 
+#include "aprhost/sdk/file_draft.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
+#include "libs/hub/files.hpp"
 #include "libs/hub/reference.hpp"
 
 namespace aprhost::hub {
@@ -15,34 +16,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void check(const std::error_code& error, const std::string& path) {
-  if (error) sdk::fail(sdk::Status::kIoError, "cannot write ", path, ": ", error.message());
-}
-
-void make_folder(const fs::path& path) {
-  std::error_code error;
-  fs::create_directories(path, error);
-  check(error, path);
-}
-
-// Replaces `path` with what `make` puts at a temporary path beside it.
-template <class Make>
-void replace(const fs::path& path, Make make) {
-  make_folder(path.parent_path());
-  const fs::path temporary = path.parent_path() / sdk::concat('.', std::random_device()(), ".tmp");
-  std::error_code error = make(temporary);
-  if (!error) fs::rename(temporary, path, error);
-  std::error_code ignored;
-  if (error) fs::remove(temporary, ignored);
-  check(error, path);
-}
-
-void write_text(const fs::path& path, const std::string& text) {
-  replace(path, [&](const fs::path& temporary) {
-    std::ofstream out(temporary);
-    out << text << std::flush;
-    return out ? std::error_code() : std::error_code(errno, std::generic_category());
+void write_text(const fs::path& path, std::string_view text) {
+  replace_entry(path, [&](const fs::path& temporary) {
+    sdk::replace_file(temporary, text);
+    return std::error_code();
   });
+}
+
+// A record only saves requests, so a cache that may only be read does without it.
+void record(const std::string& path, std::string_view text) {
+  try {
+    write_text(path, text);
+  } catch (const sdk::Error& error) {
+    sdk::debug(error.what());
+  }
 }
 
 // huggingface_hub, too, takes a damaged record for none.
@@ -112,15 +99,37 @@ bool Cache::is_known_absent(const std::string& commit, const std::string& name) 
 
 void Cache::prepare() const {
   make_folder(folder_ + "/blobs");
-  make_folder(locks_);
+  make_folder(folder_ + "/snapshots");  // Without it, huggingface_hub takes the folder for damaged.
+  std::error_code ignored;              // Downloads do not depend on their locks.
+  fs::create_directories(locks_, ignored);
 }
 
-void Cache::link(const std::string& commit, const std::string& name, const std::string& hash) const {
+bool Cache::link(const std::string& commit, const std::string& name, const std::string& hash) const {
   const fs::path path = file_path(commit, name);
   const fs::path target = fs::path(blob_path(hash)).lexically_relative(path.parent_path());
-  replace(path, [&](const fs::path& temporary) {
-    std::error_code error;
-    fs::create_symlink(target, temporary, error);
+  try {
+    replace_entry(path, [&](const fs::path& temporary) {
+      std::error_code error;
+      fs::create_symlink(target, temporary, error);
+      return error;
+    });
+    return true;
+  } catch (const sdk::Error& error) {
+    sdk::debug(error.what());
+    return false;
+  }
+}
+
+void Cache::put(const std::string& commit, const std::string& name, const std::string& source,
+                bool move) const {
+  const fs::path path = file_path(commit, name);
+  std::error_code error;
+  make_folder(path.parent_path());
+  if (move) fs::rename(source, path, error);
+  // Another process may have moved it there.
+  if (!fs::exists(source, error) && fs::exists(path, error)) return;
+  replace_entry(path, [&](const fs::path& temporary) {
+    fs::copy_file(source, temporary, error);
     return error;
   });
 }
@@ -131,11 +140,11 @@ void Cache::record_commit(const std::string& revision, const std::string& commit
 }
 
 void Cache::record_listing(const std::string& commit, const std::set<std::string>& names) const {
-  write_text(folder_ + "/.aprhost/" + commit, sdk::join(names, "\n") + '\n');
+  record(folder_ + "/.aprhost/" + commit, sdk::join(names, "\n") + '\n');
 }
 
 void Cache::record_absent(const std::string& commit, const std::string& name) const {
-  write_text(sdk::concat(folder_, "/.no_exist/", commit, '/', name), "");
+  record(sdk::concat(folder_, "/.no_exist/", commit, '/', name), "");
 }
 
 }  // namespace aprhost::hub

@@ -1,7 +1,7 @@
 // One repository's folder in the Hugging Face cache, which huggingface_hub and other tools share:
 //
 //   blobs/HASH              a file's content
-//   snapshots/COMMIT/NAME   a link to its blob
+//   snapshots/COMMIT/NAME   a link to its blob, or the file itself where there are no links
 //   refs/REVISION           the commit that a branch or tag was last seen at
 //   .no_exist/COMMIT/NAME   an empty file: the commit has no NAME
 //   trees/COMMIT.json       the commit's files, as huggingface_hub records them
@@ -32,9 +32,12 @@ class Cache {
   std::optional<std::set<std::string>> listing(const std::string& commit) const;
   bool is_known_absent(const std::string& commit, const std::string& name) const;
 
-  // Makes the folders for blobs and locks.
+  // Makes the folders for blobs, snapshots and locks.
   void prepare() const;
-  void link(const std::string& commit, const std::string& name, const std::string& hash) const;
+  // False if no link can be made there.
+  bool link(const std::string& commit, const std::string& name, const std::string& hash) const;
+  // Copies or moves the file at `source` into the snapshot.
+  void put(const std::string& commit, const std::string& name, const std::string& source, bool move) const;
   void record_commit(const std::string& revision, const std::string& commit) const;
   void record_listing(const std::string& commit, const std::set<std::string>& names) const;
   void record_absent(const std::string& commit, const std::string& name) const;

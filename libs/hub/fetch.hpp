@@ -1,4 +1,4 @@
-// Turns an hf:// reference into a path, downloading what the cache lacks.
+// Turns a reference into a path, downloading what the cache lacks.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,8 @@
 
 namespace aprhost::hub {
 
+class Preview;
+
 // Called often, on the calling thread.
 using Progress = std::function<void(const std::string& label, uint64_t done_bytes, uint64_t total_bytes)>;
 
@@ -19,7 +21,11 @@ struct FetchOptions {
   bool weights = true;
   // Asks the hub where the revision is now, and hashes the cached files again.
   bool refresh = false;
+  // Also fetches README.md, if it can.
+  bool card = false;
   Progress progress = [](const std::string&, uint64_t, uint64_t) {};
+  // Called before any weights are downloaded. It throws to prevent that.
+  std::function<void(Preview& preview)> judge;
 };
 
 struct Fetched {

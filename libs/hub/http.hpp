@@ -1,4 +1,4 @@
-// HTTP through libcurl, with retries. The only file that knows about libcurl is http.cpp.
+// HTTP through libcurl, with retries.
 #pragma once
 
 #include <cstdint>
@@ -26,29 +26,35 @@ struct Response {
 
 struct Request {
   std::string url;
-  // Takes each piece of a successful response's body. A request without it is a HEAD.
-  std::function<void(const Response& response, std::string_view bytes)> receive;
+  // Takes each piece of a successful response's body, and returns whether it wants more. A request without it
+  // is a HEAD.
+  std::function<bool(const Response& response, std::string_view bytes)> receive;
   // Asked before each try of a download: the byte to go on from.
   std::function<uint64_t()> offset;
+  // Of a download that wants only a part: the byte after the last.
+  std::optional<uint64_t> end;
   // Called before each try of any other request, to forget what the last one received.
   std::function<void()> restart;
   // Sees each redirect, and returns whether to follow it. Without it all are followed.
   std::function<bool(const Response& response)> follow;
+  // Makes it a POST with this URL-encoded body.
+  std::string form;
 };
 
 // One session, which keeps its connections. Not thread-safe.
 class Http {
  public:
-  // With `impatient`, a hub that has not answered yet gets one short try.
-  Http(const Settings& settings, bool impatient);
+  Http(const Settings& settings, std::string token);
   ~Http();
 
-  // Follows redirects, sending the token only to the endpoint's own scheme, host and port. Tries again after
-  // a broken connection, a 429 or a 5xx, and throws kNetworkError when it gives up. Any other status is
-  // returned.
+  // Follows redirects, sending the token only to a hub. Tries again after silence, a broken connection, a 429
+  // or a 5xx, and throws kNetworkError when it gives up. Any other status is returned.
   Response send(const Request& request);
 
   bool has_token() const { return !token_.empty(); }
+  // Whether `url` has the scheme, host and port of the endpoint, or of the public hub, to which a mirror may
+  // redirect.
+  bool is_hub(const std::string& url) const;
 
  private:
   struct Handle;
@@ -56,19 +62,13 @@ class Http {
 
   Outcome exchange(const Request& request, const std::string& url, uint64_t offset);
   Outcome try_once(const Request& request, uint64_t offset);
+  Response try_repeatedly(const Request& request);
 
   Settings settings_;
   std::string token_;
-  std::string origin_;
-  bool impatient_;
   bool answered_ = false;
+  bool slow_ = false;  // It has been silent once, and now gets longer to answer.
   std::unique_ptr<Handle> handle_;
 };
-
-// Percent-encodes all but the unreserved characters and those in `keep`.
-std::string url_encode(std::string_view text, std::string_view keep = {});
-
-// `link` as an absolute URL, if it is relative to `base`.
-std::string resolve_url(const std::string& base, const std::string& link);
 
 }  // namespace aprhost::hub

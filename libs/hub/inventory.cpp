@@ -6,6 +6,7 @@
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "libs/hub/cache.hpp"
+#include "libs/hub/gguf_names.hpp"
 #include "libs/hub/selection.hpp"
 
 namespace aprhost::hub {
@@ -35,7 +36,7 @@ void add_snapshot(const Cache& cache, const std::string& repository, const std::
       sdk::concat("hf://", repository, cache.commit_of("main") == commit ? "" : "@" + commit);
   for (const std::string& name : cache.stored_files(commit)) {
     const std::string ending = sdk::lower_case(fs::path(name).extension().string());
-    if (ending == ".gguf" || ending == ".apr")
+    if ((ending == ".gguf" && !is_accessory(name)) || ending == ".apr")
       add_if_whole(cache, commit, sdk::concat(base, '/', name), ending.substr(1), models);
     if (name == "model.safetensors" || name == "model.safetensors.index.json")
       add_if_whole(cache, commit, base, "safetensors", models);

@@ -2,14 +2,24 @@
 
 #include <algorithm>
 #include <cctype>
+#include <filesystem>
 
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/text.hpp"
+#include "libs/hub/settings.hpp"
+#include "libs/hub/url.hpp"
 
 namespace aprhost::hub {
 namespace {
 
-constexpr std::string_view kScheme = "hf://";
+namespace fs = std::filesystem;
+
+constexpr std::string_view kHubHosts[] = {"huggingface.co", "www.huggingface.co", "hf.co", "www.hf.co"};
+// What the hub holds besides models. No owner has one of these names.
+constexpr std::string_view kOtherKinds[] = {"datasets", "spaces", "kernels", "buckets"};
+// On a web page's address, a revision and a file follow these.
+constexpr std::string_view kFileRoutes[] = {"blob/", "resolve/", "tree/", "raw/", "blame/"};
+constexpr std::string_view kFileEndings[] = {".gguf", ".safetensors", ".apr", ".json", ".bin", ".model"};
 
 // Removes and returns the text before the first of `stops`.
 std::string take_until(std::string_view& text, std::string_view stops) {
@@ -22,6 +32,24 @@ bool take(std::string_view& text, std::string_view prefix) {
   if (!text.starts_with(prefix)) return false;
   text.remove_prefix(prefix.size());
   return true;
+}
+
+// The same in any letter case. `prefix` is in lower case.
+bool take_folded(std::string_view& text, std::string_view prefix) {
+  return sdk::lower_case(text.substr(0, prefix.size())) == prefix &&
+         take(text, text.substr(0, prefix.size()));
+}
+
+bool take_web_scheme(std::string_view& text) {
+  return take_folded(text, "https://") || take_folded(text, "http://");
+}
+
+// The hub's own host, or the mirror's with its path.
+bool take_host(std::string_view& text) {
+  const std::string endpoint = sdk::lower_case(endpoint_from_environment());
+  std::string_view mirror = endpoint;
+  const auto take_one = [&](std::string_view host) { return take_folded(text, sdk::concat(host, '/')); };
+  return std::ranges::any_of(kHubHosts, take_one) || (take_web_scheme(mirror) && take_one(mirror));
 }
 
 // The cache joins the two halves of a repository's name with "--".
@@ -39,29 +67,84 @@ std::string take_revision(std::string_view& text) {
   for (const std::string_view prefix : {"refs/pr/", "refs/convert/"}) {
     if (take(text, prefix)) revision = prefix;
   }
-  revision += take_until(text, "/:");
-  for (const std::string_view slash : {"%2F", "%2f"}) {
-    for (size_t at = 0; (at = revision.find(slash, at)) != std::string::npos;) revision.replace(at, 3, "/");
+  return revision + take_until(text, "/:");
+}
+
+// What follows the host of a web address, as what follows hf://.
+std::string from_web_path(std::string_view text) {
+  const std::string path = take_until(text, "?#");
+  std::string_view rest = path;
+  take(rest, "models/");
+  std::string name = take_until(rest, "/");
+  if (take(rest, "/")) name += '/' + take_until(rest, "/");
+  if (name.ends_with(".git")) name.resize(name.size() - 4);
+  take(rest, "/");
+  if (std::ranges::any_of(kFileRoutes, [&](std::string_view route) { return take(rest, route); }) &&
+      !rest.empty()) {
+    name += '@' + url_encode(url_decode(take_revision(rest)));
+    take(rest, "/");
   }
-  return revision;
+  // A repository's page shows one of its GGUF files in this way.
+  constexpr std::string_view kShown = "show_file_info=";
+  if (const size_t at = text.find(kShown); at != std::string_view::npos) {
+    text.remove_prefix(at + kShown.size());
+    return name + '/' + url_decode(take_until(text, "&#"));
+  }
+  return rest.empty() ? name : name + '/' + url_decode(rest);
+}
+
+// Also a link that leads nowhere, and a path that may not be looked at.
+bool is_present(std::string_view path) {
+  std::error_code ignored;
+  return fs::symlink_status(path, ignored).type() != fs::file_type::not_found;
+}
+
+// ORG/REPO and what may follow, unless it looks more like a mistyped path.
+bool is_bare_reference(std::string_view text) {
+  std::string_view rest = text;
+  const std::string owner = take_until(rest, "/");
+  if (!take(rest, "/") || !is_word(owner) || owner.starts_with('.') || owner == "models" ||
+      std::ranges::count(kOtherKinds, owner) != 0) {
+    return false;
+  }
+  const std::string name = take_until(rest, "/@:");
+  const std::string ending = sdk::lower_case(fs::path(name).extension().string());
+  if (!is_word(name) || std::ranges::count(kFileEndings, ending) != 0 || text.ends_with('/')) return false;
+  if (rest.starts_with(':')) return !is_present(owner + '/' + name);
+  return rest.starts_with('@') || !is_present(owner);
 }
 
 }  // namespace
 
+bool has_scheme(std::string_view text) { return take_folded(text, "hf://") || take_web_scheme(text); }
+
 bool Reference::is_one(std::string_view text) {
-  return sdk::lower_case(text.substr(0, kScheme.size())) == kScheme;
+  if (has_scheme(text)) return true;
+  std::string_view rest = text;
+  return !is_present(text) && (take_host(rest) || is_bare_reference(text));
 }
 
 Reference Reference::parse(std::string_view text) {
+  // The query of a pasted address may hold a signature.
+  const std::string_view shown = text.substr(0, text.find('?'));
   const auto require = [&](bool holds, std::string_view problem) {
     if (holds) return;
-    sdk::fail(sdk::Status::kBadArgument, "'", text, "' ", problem,
+    sdk::fail(sdk::Status::kBadArgument, "'", shown, "' ", problem,
               "; the form is hf://ORG/REPO[@REVISION][:TYPE][/FILE]");
   };
-  std::string_view rest = text.substr(is_one(text) ? kScheme.size() : 0);
+  std::string_view rest = text;
+  take_folded(rest, "hf://");
+  const bool web_scheme = take_web_scheme(rest);
+  const bool web = take_host(rest);
+  require(web || !web_scheme, "is not on the hub, nor on the mirror that HF_ENDPOINT names");
+  if (!web) take(rest, "models/");
+  const std::string plain = web ? from_web_path(rest) : std::string(rest);
+  rest = plain;
+
   const std::string owner = take_until(rest, "/");
   take(rest, "/");
   const std::string name = take_until(rest, "/@:");
+  require(std::ranges::count(kOtherKinds, owner) == 0, "is not a model, but one of the hub's " + owner);
   require(is_word(owner) && is_word(name), "names no repository");
 
   Reference reference{.repository = owner + '/' + name};
@@ -71,8 +154,9 @@ Reference Reference::parse(std::string_view text) {
     require(is_word(reference.type), "has an invalid type");
   };
   take_type();
-  if (take(rest, "@")) reference.revision = take_revision(rest);
+  if (take(rest, "@")) reference.revision = url_decode(take_revision(rest));
   take_type();
+  if (reference.type == "latest") reference.type.clear();  // Ollama's word for the default.
   require(is_safe_name(reference.revision), "has an invalid revision");
   require(rest.empty() || take(rest, "/"), "has a part twice");
   if (rest.ends_with('/')) rest.remove_suffix(1);

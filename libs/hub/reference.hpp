@@ -1,4 +1,4 @@
-// hf://ORG/REPO[@REVISION][:TYPE][/FILE]
+// The name of a model on the hub: [hf://]ORG/REPO[@REVISION][:TYPE][/FILE], or the address of its web page.
 #pragma once
 
 #include <string>
@@ -7,6 +7,7 @@
 namespace aprhost::hub {
 
 struct Reference {
+  // Whether `text` means the hub. Without a scheme it does only if it is no local path, and no slip of one.
   static bool is_one(std::string_view text);
   // Throws kBadArgument. Every part of the result is safe to use in a path.
   static Reference parse(std::string_view text);
@@ -16,6 +17,9 @@ struct Reference {
   std::string type;  // Picks one of several GGUF files; may be empty.
   std::string file;  // A file or folder of the repository; may be empty.
 };
+
+// Whether `text` starts with hf://, https:// or http://.
+bool has_scheme(std::string_view text);
 
 // Whether `name`, put after a folder, stays below that folder and holds no control character.
 bool is_safe_name(std::string_view name);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -14,22 +16,31 @@ namespace aprhost::hub {
 struct RemoteFile {
   std::string name;
   std::string commit;
-  std::string hash;  // SHA-256 for a large file; else git's SHA-1 of the blob.
-  uint64_t size = 0;
+  // On the hub, the SHA-256 of a large file and git's SHA-1 of another. A mirror may give anything.
+  std::string etag;
+  std::optional<uint64_t> size;
 };
+
+struct Answer {
+  std::optional<RemoteFile> file;
+  // The hub itself said that there is no such file. A bare 404 may come from anything on the way to it.
+  bool known_absent = false;
+};
+
+// Takes the bytes of a file from `position` on. They may repeat ones that it has had.
+using Sink = std::function<void(uint64_t position, std::string_view bytes)>;
 
 // Each call throws kNotOnHub if the repository or revision is missing, private or gated, and kNetworkError if
 // the hub cannot be reached or does not keep to the protocol.
 class Remote {
  public:
-  Remote(const Settings& settings, std::string repository, bool impatient);
+  Remote(const Settings& settings, std::string repository);
 
-  // Empty if the revision has no such file.
-  std::optional<RemoteFile> find(const std::string& revision, const std::string& name);
+  Answer find(const std::string& revision, const std::string& name);
   // The names of all files, less any that would leave the cache. Empty on a mirror that offers no listing.
   std::optional<std::set<std::string>> list(const std::string& revision);
-  // Sends `request` to the file's address. False if the server cannot go on from the request's offset.
-  bool download(const RemoteFile& file, Request request);
+  // Downloads from `start` to `end`, or to the end of the file. False if the server has less than that.
+  bool download(const RemoteFile& file, uint64_t start, std::optional<uint64_t> end, const Sink& sink);
 
  private:
   std::string file_url(const std::string& revision, const std::string& name) const;
@@ -38,6 +49,8 @@ class Remote {
   std::string endpoint_;
   std::string repository_;
   Http http_;
+  std::string listed_revision_;
+  std::map<std::string, std::optional<uint64_t>> listed_sizes_;
 };
 
 }  // namespace aprhost::hub

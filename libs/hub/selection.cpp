@@ -1,7 +1,6 @@
 #include "libs/hub/selection.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <optional>
 #include <span>
 
@@ -9,7 +8,7 @@
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
 #include "aprhost/sdk/model_files.hpp"
-#include "aprhost/sdk/text.hpp"
+#include "libs/hub/gguf_names.hpp"
 
 namespace aprhost::hub {
 namespace {
@@ -18,7 +17,9 @@ using sdk::fail;
 using sdk::Status;
 using Names = std::vector<std::string>;
 
+// Without a type, the first of these that the repository has.
 constexpr std::string_view kDefaultType = "Q4_K_M";
+constexpr std::string_view kOtherDefaultTypes[] = {"Q8_0", "Q4_K_XL", "Q4_0"};
 constexpr std::string_view kIndexSuffix = ".safetensors.index.json";
 constexpr size_t kMaxNamesShown = 40;
 
@@ -29,41 +30,6 @@ std::string show(const Names& names) {
   if (names.size() <= kMaxNamesShown) return sdk::join(names);
   return sdk::concat(sdk::join(Names(names.begin(), names.begin() + kMaxNamesShown)), " and ",
                      names.size() - kMaxNamesShown, " more");
-}
-
-// STEM-00002-of-00003.gguf
-struct Split {
-  static std::optional<Split> of(const std::string& name) {
-    constexpr std::string_view kPattern = "-#####-of-#####.gguf";
-    const auto fits = [](unsigned char wanted, unsigned char c) {
-      return wanted == '#' ? std::isdigit(c) != 0 : wanted == c;
-    };
-    if (name.size() < kPattern.size()) return std::nullopt;
-    const size_t start = name.size() - kPattern.size();
-    if (!std::ranges::equal(kPattern, name.substr(start), fits)) return std::nullopt;
-    const int count = std::stoi(name.substr(start + 10, 5));
-    return count == 0 ? std::nullopt : std::optional(Split{name.substr(0, start), count});
-  }
-
-  std::string part(int number) const {
-    const auto five_digits = [](int value) { return std::to_string(100000 + value).substr(1); };
-    return sdk::concat(stem, '-', five_digits(number), "-of-", five_digits(count), ".gguf");
-  }
-
-  std::string stem;
-  int count;
-};
-
-// "Q4_K" is in neither "a-Q4_K_M.gguf" nor "a-IQ4_K.gguf".
-bool names_type(const std::string& name, std::string_view type) {
-  const std::string text = '/' + sdk::lower_case(name);
-  const std::string word = sdk::lower_case(type);
-  for (size_t at = text.find(word); at != std::string::npos; at = text.find(word, at + 1)) {
-    const unsigned char before = text[at - 1];
-    const char after = text[at + word.size()];
-    if (std::isalnum(before) == 0 && (after == '.' || after == '-' || after == '/')) return true;
-  }
-  return false;
 }
 
 class Selector {
@@ -104,11 +70,13 @@ class Selector {
   Selection of_type(const std::string& prefix, const std::string& type) const {
     const Names models = gguf_models(prefix);
     const std::string_view wanted = type.empty() ? kDefaultType : type;
-    Names matches = models;
-    std::erase_if(matches, [&](const std::string& name) { return !names_type(name, wanted); });
-    if (!matches.empty()) return file(only(matches));
+    if (const Names matches = with_type(models, wanted); !matches.empty()) return file(only(matches));
     require_listing();
     if (type.empty() && models.size() == 1) return file(models[0]);
+    for (const std::string_view other : kOtherDefaultTypes) {
+      const Names matches = with_type(models, other);
+      if (type.empty() && matches.size() == 1) return file(matches[0]);
+    }
     if (models.empty()) fail(Status::kNotOnHub, "there are no GGUF files to pick ", wanted, " from");
     fail(Status::kNotOnHub, "there is no ", wanted, " file; pick another with :TYPE or /FILE from ",
          show(models));
@@ -138,18 +106,11 @@ class Selector {
     return found;
   }
 
-  // One name for each model in or below the folder. Of one that is there both whole and split, the whole.
+  // In or below the folder.
   Names gguf_models(const std::string& prefix) const {
-    std::set<std::string> models;
-    for (const std::string& name : catalog_.names) {
-      const std::string lower = sdk::lower_case(name.substr(folder_of(name).size()));
-      const bool accessory = lower.find("mmproj") != std::string::npos || lower.starts_with("imatrix");
-      if (!name.starts_with(prefix) || !lower.ends_with(".gguf") || accessory) continue;
-      const auto split = Split::of(name);
-      if (!split || !catalog_.names.contains(split->stem + ".gguf"))
-        models.insert(split ? split->part(1) : name);
-    }
-    return {models.begin(), models.end()};
+    std::set<std::string> names = catalog_.names;
+    std::erase_if(names, [&](const std::string& name) { return !name.starts_with(prefix); });
+    return hub::gguf_models(names);
   }
 
   void add_present(Names& found, const std::string& prefix, std::span<const std::string_view> names) const {
@@ -167,8 +128,7 @@ class Selector {
   }
 
   Selection without_weights(const std::string& prefix) const {
-    Selection selection{prefix.substr(0, prefix.size() - 1), vocabulary(prefix)};
-    selection.equipped = !selection.files.empty() && (!weights_ || has(prefix + "config.json"));
+    Selection selection{prefix.substr(0, prefix.size() - 1), vocabulary(prefix), prefix};
     for (std::string& name : ending_in(sdk::concat(prefix, sdk::kChatTemplateFolder), ".jinja")) {
       selection.files.push_back(std::move(name));
     }

@@ -23,12 +23,15 @@ struct Selection {
   std::string model;  // The file or folder to open; empty for the top folder.
   // An index comes after its shards.
   std::vector<std::string> files;
-  // False for SafeTensors with no vocabulary or no config.json beside them.
-  bool equipped = true;
+  std::string folder;  // Where config.json and the tokenizer's files lie: empty, or with its slash.
 };
 
 // Throws kNotOnHub if there is no such model, and kBadArgument if there are several.
 Selection select_files(const Reference& reference, bool weights, const Catalog& catalog);
+
+inline bool is_weight_file(std::string_view name) {
+  return name.ends_with(".gguf") || name.ends_with(".safetensors");
+}
 
 // Whether the file only repeats, in an older form, what a tokenizer.json among `names` says.
 bool is_superseded(const std::string& name, const std::set<std::string>& names);

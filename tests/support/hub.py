@@ -33,19 +33,25 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, headers=None, body=b"", cut_at=None):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
-            self.send_header(name, str(value))
+        headers = {"Content-Length": len(body), **(headers or {})}
+        for name, value in headers.items():
+            if value is not None:
+                self.send_header(name, str(value))
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
+            self.server.hub.sent_bytes += len(body[:cut_at])
             self.wfile.write(body[:cut_at])
-            self.close_connection = cut_at is not None
+            self.close_connection = cut_at is not None or headers["Content-Length"] is None
 
     def send_content(self, content, headers=None, cut_at=None):
         if "Range" not in self.headers:
             return self.reply(200, headers, content, cut_at)
-        start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
-        span = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
-        return self.reply(206, {**(headers or {}), **span}, content[start:], cut_at)
+        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        start, end = int(first), min(int(last or len(content)) + 1, len(content))
+        if start >= end:
+            return self.reply(416)
+        span = {"Content-Range": f"bytes {start}-{end - 1}/{len(content)}"}
+        return self.reply(206, {**(headers or {}), **span}, content[start:end], cut_at)
 
     def do_GET(self):
         hub, role = self.server.hub, self.server.role
@@ -60,6 +66,12 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_POST(self):
+        hub = self.server.hub
+        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        hub.forms.append((self.path, form))
+        self.reply(200 if "access_token" in hub.grant else 400, body=json.dumps(hub.grant).encode())
+
 
 class Hub:
     """Serves REPOSITORY. `faults[server]` holds functions that answer that server's next requests."""
@@ -68,7 +80,9 @@ class Hub:
         self.commits, self.refs, self.storage = {}, {}, {}
         self.requests, self.faults = [], {"hub": [], "storage": []}
         self.listing, self.token, self.gated = True, None, False
-        self.headers = {}  # Replace those of every file.
+        self.headers = {}  # Replace those of every file. None leaves one out.
+        self.sent_bytes = 0
+        self.forms, self.grant = [], {"error": "invalid_grant"}  # What was posted, and the answer to it.
         self.servers = []
         self.url, self.storage_url = self.serve("hub", certificate), self.serve("storage", certificate)
 

@@ -16,6 +16,12 @@ SANITIZERS = {
 }
 
 
+def hub_guard(arguments):
+    """A missing relative path can look like ORG/REPO. Only a mock, or a name with hf://, may be asked for."""
+    mocked = "//127.0.0.1:" in os.environ.get("HF_ENDPOINT", "")
+    return {} if mocked or any(str(a).startswith("hf://") for a in arguments) else {"HF_HUB_OFFLINE": "1"}
+
+
 class Program:
     def __init__(self, build):
         self.path = build / "bin" / "aprhost"
@@ -26,7 +32,7 @@ class Program:
             [self.path, *map(str, arguments)],
             input=stdin.encode() if isinstance(stdin, str) else stdin,
             capture_output=True,
-            env={**os.environ, **SANITIZERS, **(env or {})},
+            env={**os.environ, **SANITIZERS, **hub_guard(arguments), **(env or {})},
             check=False,
         )
         result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode(errors="replace")

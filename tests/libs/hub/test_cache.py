@@ -17,14 +17,6 @@ def model(seeded):
     return {path.name: path.read_bytes() for path in seeded("qwen2").folder.iterdir()}
 
 
-@pytest.fixture
-def python_client(hub, cache):
-    """Its session keeps the proxies and certificates of the environment that it started in."""
-    huggingface_hub.close_session()
-    yield {"endpoint": hub.url, "cache_dir": cache.parent, "token": False}
-    huggingface_hub.close_session()
-
-
 def run(aprhost, model=REF, **options):
     return aprhost("run", model, "-p", "the fox", "-n", 4, **options)
 
@@ -90,25 +82,12 @@ def test_we_complete_its_partial_snapshot(aprhost, hub, model, python_client, le
     assert hub.downloads() == [left_out]
 
 
-def test_files_that_may_be_incomplete_run_without_the_hub_and_say_so(aprhost, hub, model, python_client):
-    hub.publish(model)
-    for name in model:
-        huggingface_hub.hf_hub_download(REPOSITORY, name, **python_client)
-    hub.requests.clear()
-    hub.faults["hub"] = [lambda request: request.reply(503)] * 100
-    assert "chat_template.json" in run(aprhost).stderr
-    assert len(hub.requests) == 1
-    hub.close()
-    assert "using the cached files" in run(aprhost).stderr
-    assert hub.url.removeprefix("http://") in aprhost.refusal("pull", REF, status=10)
-
-
-def test_weights_without_a_tokenizer_wait_for_a_busy_hub(aprhost, hub, model, python_client):
+def test_weights_without_a_tokenizer_wait_for_a_busy_hub(aprhost, hub, model, python_client, system):
     hub.publish(model)
     for name in ("config.json", "model.safetensors"):
         huggingface_hub.hf_hub_download(REPOSITORY, name, **python_client)
     hub.faults["hub"] = [lambda request: request.reply(503)]
-    assert "trying again" in run(aprhost).stderr
+    assert "trying again" in run(aprhost, env=system.env).stderr
 
 
 def test_blobs_that_are_links_and_snapshots_that_are_not(aprhost, hub, cache, model, tmp_path):

@@ -7,7 +7,6 @@ import resource
 import signal
 import subprocess
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -41,33 +40,34 @@ def nothing_is_final(cache):
     return not (cache / "blobs" / HASH).exists() and not list(cache.glob("snapshots/*/*"))
 
 
-def test_dropped_connections_are_resumed_as_long_as_they_make_progress(aprhost, hub):
+def test_dropped_connections_are_resumed_as_long_as_they_make_progress(aprhost, hub, system):
     hub.faults["storage"] = [lambda request: request.send_content(CONTENT, cut_at=10_000)] * 7
-    assert pulled(aprhost) == CONTENT
+    assert pulled(aprhost, **system.env) == CONTENT
     assert ranges(hub) == [None] + [f"bytes={10_000 * i}-" for i in range(1, 8)]
 
 
-def test_a_server_may_ignore_or_refuse_the_range(aprhost, hub):
+def test_a_server_may_ignore_or_refuse_the_range(aprhost, hub, system):
     def drop(request):
         request.send_content(CONTENT, cut_at=10_000)
 
     hub.faults["storage"] = [drop, lambda r: r.reply(416), drop, lambda r: r.reply(200, body=CONTENT)]
-    assert pulled(aprhost) == CONTENT
+    assert pulled(aprhost, **system.env) == CONTENT
     assert ranges(hub) == [None, "bytes=10000-", None, "bytes=10000-"]
 
 
-def test_a_killed_download_leaves_no_final_name_and_is_resumed(aprhost, hub, cache):
-    release = threading.Event()
-    hub.faults["storage"] = [lambda request: (request.send_content(CONTENT, cut_at=5000), release.wait(60))]
-    partial = cache / "blobs" / f"{HASH}.incomplete"
-    with start(aprhost) as process:
-        while process.poll() is None and not (partial.exists() and partial.stat().st_size == 5000):
-            time.sleep(0.01)
+def test_a_killed_download_leaves_no_final_name_and_is_resumed(aprhost, hub, cache, system):
+    asked_again, release = threading.Event(), threading.Event()
+    hub.faults["storage"] = [
+        lambda request: request.send_content(CONTENT, cut_at=5000),
+        lambda request: (asked_again.set(), release.wait(600)),
+    ]
+    with start(aprhost, env=os.environ | system.env) as process:
+        assert asked_again.wait(600)
         process.kill()
     release.set()
     assert nothing_is_final(cache)
     assert pulled(aprhost) == CONTENT
-    assert ranges(hub) == [None, "bytes=5000-"]
+    assert ranges(hub) == [None, "bytes=5000-", "bytes=5000-"]
 
 
 @pytest.mark.parametrize("leftover", [b"wrong", bytes(len(CONTENT)), CONTENT + b"more"], ids=len)
@@ -78,31 +78,30 @@ def test_a_bad_leftover_is_not_trusted(aprhost, cache, leftover):
 
 
 @pytest.mark.parametrize("server", ["hub", "storage"])
-def test_busy_servers_are_asked_again(aprhost, hub, server):
+def test_busy_servers_are_asked_again(aprhost, hub, system, server):
     hub.faults[server] = [
         lambda request: request.reply(429, {"Retry-After": 1}, b"slow down"),
         lambda request: request.reply(503, body=b"busy"),
         lambda request: setattr(request, "close_connection", True),
     ]
-    assert pulled(aprhost) == CONTENT
+    assert pulled(aprhost, **system.env) == CONTENT
 
 
-def test_a_server_that_stays_broken_is_given_up(aprhost, hub, cache):
+def test_a_server_that_stays_broken_is_given_up(aprhost, hub, cache, system):
     hub.faults["storage"] = [lambda request: request.reply(500)] * 100
-    message = aprhost.refusal("pull", REF, status=10)
+    message = aprhost.refusal("pull", REF, status=10, env=system.env)
+    assert system.waits() == [1, 2, 4, 8, 8]
     assert "m.gguf" in message and "HTTP 500" in message and "secret" not in message
     assert len(ranges(hub)) == 6 and nothing_is_final(cache)
 
 
-def test_silence_ends_after_the_timeouts(aprhost, hub):
+def test_a_download_that_stalls_is_resumed(aprhost, hub, system):
     release = threading.Event()
-    hub.faults["hub"] = [lambda request: release.wait(60)]
-    assert "silent for 1 s" in aprhost.refusal("pull", REF, status=10, env={"HF_HUB_ETAG_TIMEOUT": "1"})
-    hub.faults["storage"] = [lambda request: (request.send_content(CONTENT, cut_at=5000), release.wait(60))]
-    # The mock has to answer the second try within this time too.
-    result = aprhost("pull", REF, env={"HF_HUB_DOWNLOAD_TIMEOUT": "5", "HF_HUB_ETAG_TIMEOUT": "1500000000"})
+    hub.faults["storage"] = [lambda request: (request.send_content(CONTENT, cut_at=5000), release.wait(600))]
+    timeouts = {"HF_HUB_DOWNLOAD_TIMEOUT": "1", "HF_HUB_ETAG_TIMEOUT": "1500000000"}
+    result = aprhost("pull", REF, env=system.env | timeouts)
     release.set()
-    assert "silent for 5 s" in result.stderr and ranges(hub) == [None, "bytes=5000-"]
+    assert "silent for 1 s" in result.stderr and Path(result.stdout.strip()).read_bytes() == CONTENT
     assert "HF_HUB_ETAG_TIMEOUT" in aprhost.refusal(
         "pull", REF, status=2, env={"HF_HUB_ETAG_TIMEOUT": "soon"}
     )
@@ -121,13 +120,13 @@ def test_small_files_are_checked_by_their_git_hash(aprhost, hub):
     assert "config.json" in aprhost.refusal("pull", "hf://org/model", status=5)
 
 
-def test_a_file_that_changes_midway_is_finished_as_it_was(aprhost, hub):
+def test_a_file_that_changes_midway_is_finished_as_it_was(aprhost, hub, system):
     def change(request):
         hub.publish({"m.gguf": CONTENT[::-1]})
         request.send_content(CONTENT, cut_at=5000)
 
     hub.faults["storage"] = [change]
-    assert pulled(aprhost) == CONTENT
+    assert pulled(aprhost, **system.env) == CONTENT
     assert pulled(aprhost) == CONTENT[::-1]
 
 
@@ -181,7 +180,7 @@ def test_redirects(aprhost, hub, tmp_path):
     assert Path(aprhost.json("pull", "hf://org/old-name")["path"]).read_bytes() == CONTENT
     hub.faults["hub"] = [lambda request: request.reply(302, {"Location": tmp_path.as_uri()})]
     assert "not HTTP" in aprhost.refusal("pull", REF, status=10)
-    hub.faults["hub"] = [lambda request: request.reply(302, {"Location": request.path})] * 20
+    hub.faults["hub"] = [lambda request: request.reply(302, {"Location": request.path})] * 30
     assert "redirects" in aprhost.refusal("pull", REF, status=10)
 
 

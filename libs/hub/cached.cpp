@@ -1,0 +1,67 @@
+#include "libs/hub/cached.hpp"
+
+#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/mapped_file.hpp"
+#include "libs/hub/selection.hpp"
+
+namespace aprhost::hub {
+namespace {
+
+bool states_template(const std::string& tokenizer_config) {
+  try {
+    sdk::Json config = sdk::parse_json(sdk::MappedFile::open(tokenizer_config)->content());
+    return config.is_object() && !config["chat_template"].is_null();
+  } catch (const sdk::Error&) {
+    return false;
+  }
+}
+
+// chat_template.json counts only if there is no other template, and transformers' tokenizers never ask for
+// it.
+void weigh_templates(Cached& cached, const std::string& folder, const Catalog& stored) {
+  const std::string usual = folder + "chat_template.jinja";
+  const std::string last_resort = folder + "chat_template.json";
+  if (stored.names.contains(usual) || states_template(stored.open(folder + "tokenizer_config.json"))) {
+    cached.uncertain.erase(last_resort);
+  } else {
+    cached.may_lack_template = cached.uncertain.contains(usual) && !stored.names.contains(last_resort);
+  }
+}
+
+}  // namespace
+
+Cached look_in(const Cache& cache, const Reference& reference, bool weights) {
+  Cached cached;
+  const auto commit = cache.commit_of(reference.revision);
+  if (!commit) return cached;
+  const std::set<std::string> stored = cache.stored_files(*commit);
+  const auto listing = cache.listing(*commit);
+  Catalog catalog{.names = listing.value_or(stored),
+                  .open = [&](const std::string& name) { return cache.file_path(*commit, name); }};
+  if (!listing) {
+    catalog.probe = [&](const std::string& name) {
+      if (!cache.is_known_absent(*commit, name) && !is_superseded(name, stored))
+        cached.uncertain.insert(name);
+      return false;
+    };
+  }
+  try {
+    const Selection selection = select_files(reference, weights, catalog);
+    Fetched model{cache.file_path(*commit, selection.model), *commit};
+    for (const std::string& name : selection.files) {
+      if (stored.contains(name)) {
+        model.files.push_back(name);
+      } else if (!is_superseded(name, stored)) {
+        cached.missing.insert(name);
+      }
+    }
+    if (!cached.uncertain.empty()) weigh_templates(cached, selection.folder, catalog);
+    if (cached.missing.empty()) cached.model = std::move(model);
+  } catch (const sdk::Error& error) {
+    sdk::debug("not in the cache: ", error.what());
+  }
+  return cached;
+}
+
+}  // namespace aprhost::hub

@@ -1,0 +1,78 @@
+#include "libs/hub/local.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "aprhost/sdk/error.hpp"
+#include "libs/hub/gguf_names.hpp"
+
+namespace aprhost::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Opening a folder reports that it cannot be listed.
+std::set<std::string> files_in(const fs::path& folder) {
+  std::set<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    std::error_code dangling;
+    if (!entry->is_directory(dangling)) names.insert(entry->path().filename());
+  }
+  return names;
+}
+
+std::string only_model(const fs::path& folder, const std::vector<std::string>& models) {
+  if (models.size() > 1) {
+    sdk::fail(sdk::Status::kBadArgument, folder.string(),
+              " holds several models; name one: ", sdk::join(models));
+  }
+  return folder / models.front();
+}
+
+std::string model_in(const std::string& folder) {
+  const std::set<std::string> names = files_in(folder);
+  if (names.contains("model.safetensors") || names.contains("model.safetensors.index.json")) return folder;
+  std::vector<std::string> models = gguf_models(names);
+  for (const std::string& name : names) {
+    if (name.ends_with(".apr") && !name.starts_with('.')) models.push_back(name);
+  }
+  return models.empty() ? folder : only_model(folder, models);
+}
+
+std::string model_of_type(const std::string& folder, const std::string& type) {
+  const std::vector<std::string> models = gguf_models(files_in(folder));
+  const std::vector<std::string> matches = with_type(models, type);
+  if (matches.empty()) {
+    sdk::fail(sdk::Status::kNotFound, folder, " holds no ", type, " file", models.empty() ? "" : ", only ",
+              sdk::join(models));
+  }
+  return only_model(folder, matches);
+}
+
+// For a missing path that the user may have meant as a model on the hub.
+std::string hub_hint(const std::string& name) {
+  const fs::path path(name);
+  const std::string ending = path.extension();
+  if (name.empty() || name.front() == '.' || name.front() == '/' || name.back() == '/' || ending == ".gguf" ||
+      ending == ".apr" || ending == ".safetensors" || std::ranges::count(name, '/') > 1) {
+    return "";
+  }
+  return path.has_parent_path() ? "; for the repository on the hub, write hf://" + name
+                                : "; a model on the hub is named ORG/REPO";
+}
+
+}  // namespace
+
+std::string local_model(const std::string& name) {
+  std::error_code error;
+  if (fs::is_directory(name, error)) return model_in(name);
+  if (fs::symlink_status(name, error).type() != fs::file_type::not_found) return name;
+  const size_t colon = name.rfind(':');
+  if (colon != std::string::npos && colon + 1 < name.size() && fs::is_directory(name.substr(0, colon), error))
+    return model_of_type(name.substr(0, colon), name.substr(colon + 1));
+  sdk::fail(sdk::Status::kNotFound, name, ": No such file or directory", hub_hint(name));
+}
+
+}  // namespace aprhost::hub
