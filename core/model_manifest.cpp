@@ -1,11 +1,13 @@
 #include "core/model_manifest.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <sstream>
 
 #include "aprhost/sdk/cursor.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
 #include "aprhost/sdk/text.hpp"
+#include "core/manifest_settings.hpp"
 #include "core/toml_file.hpp"
 
 namespace aprhost::core {
@@ -14,6 +16,7 @@ namespace {
 using sdk::Status;
 
 constexpr uint64_t kMaxTableEntries = 4096;  // Each may cost a search of the vocabulary.
+constexpr uint64_t kMaxSettings = 256;
 
 constexpr std::pair<std::string_view, std::string ModelManifest::*> kTokenizerTexts[] = {
     {"algorithm", &ModelManifest::algorithm},
@@ -88,6 +91,23 @@ void agree(const std::map<std::string, Value>& stated, const std::map<std::strin
 
 }  // namespace
 
+std::string usual_manifest_path(const std::string& model_path) {
+  std::error_code ignored;  // Opening the model reports it.
+  if (!std::filesystem::is_directory(model_path, ignored)) return model_path + ".manifest.toml";
+  return std::filesystem::path(model_path) / "manifest.toml";
+}
+
+std::string read_manifest_settings(const std::string& path) {
+  const auto file = sdk::MappedFile::open(path);
+  return sdk::with_subject(path, [&] {
+    const toml::table settings = section(section(parse_toml(file->content()), "model"), "settings");
+    sdk::require_at_most("entries in settings", settings.size(), kMaxSettings);
+    std::ostringstream json;
+    json << toml::json_formatter(settings);
+    return json.str();
+  });
+}
+
 ModelManifest ModelManifest::read(const std::string& path) {
   const auto file = sdk::MappedFile::open(path);
   return sdk::with_subject(path, [&] {
@@ -95,7 +115,7 @@ ModelManifest ModelManifest::read(const std::string& path) {
     const toml::table model = section(root, "model");
     const toml::table tokenizer = section(root, "tokenizer");
     allow_only(root, {"model", "tokenizer"});
-    allow_only(model, {"architecture", "sizes"});
+    allow_only(model, {"architecture", "sizes", "settings"});
     allow_only(tokenizer, {"algorithm", "fingerprint", "pre", "pattern", "plugin", "steps", "special_tokens",
                            "added_tokens"});
     ModelManifest manifest{.architecture = toml_value<std::string>(model, "architecture").value_or(""),

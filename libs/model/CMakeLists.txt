@@ -3,6 +3,7 @@ aprhost_add_library(aprhost_model
   config.cpp
   config_rope.cpp
   config_settings.cpp
+  config_unread.cpp
   decoder.cpp
   dialect.cpp
   experts.cpp
@@ -14,11 +15,19 @@ aprhost_add_library(aprhost_model
   gguf_keys.cpp
   gguf_rope.cpp
   gguf_settings.cpp
+  gguf_unread.cpp
   layout.cpp
+  mend.cpp
   network.cpp
+  open.cpp
+  origins/dropped.cpp
+  origins/mlx.cpp
+  origins/ollama.cpp
+  origins/published.cpp
   quantized.cpp
   rope.cpp
   settings.cpp
   shapes.cpp
+  stated_settings.cpp
   views.cpp)
 target_link_libraries(aprhost_model PUBLIC aprhost_core PRIVATE aprhost::sdk_json)

@@ -9,9 +9,11 @@
 namespace aprhost::model {
 namespace {
 
-std::span<const std::string_view> names_in(const Architecture& architecture, std::string_view dialect) {
-  return dialect == sdk::kGgufDialect ? std::span(&architecture.name, 1)
-                                      : std::span(architecture.config_types);
+std::vector<std::string_view> names_in(const Architecture& architecture, std::string_view dialect) {
+  if (dialect != sdk::kGgufDialect) return architecture.config_types;
+  std::vector<std::string_view> names = architecture.other_names;
+  names.push_back(architecture.name);
+  return names;
 }
 
 }  // namespace

@@ -89,10 +89,12 @@ struct Architecture {
 
   // Unless the file lists the layers, the last of each `period` is full, and the others are of this kind.
   LayerKind other_layers = LayerKind::kWindowed;
-  uint32_t period = 0;  // With none, a window applies to all layers.
+  uint32_t period = 0;            // With none, a window applies to all layers.
+  bool windows_by_layer = false;  // Unless the file lists the layers, in such a family.
 
-  // GGUF: whether the rows of Q and K are ordered so that RoPE pairs neighbours.
-  bool gguf_interleaves = false;
+  // GGUF.
+  std::vector<std::string_view> other_names;  // Further values of general.architecture.
+  bool gguf_interleaves = false;  // The rows of Q and K are ordered so that RoPE pairs neighbours.
 
   // Hugging Face.
   std::vector<std::string_view> config_types;  // Values of model_type. The first is the one to write.
@@ -101,6 +103,8 @@ struct Architecture {
   std::vector<ModuleName> modules;
   std::vector<std::string_view> ignorable;  // Buffers that checkpoints hold and nothing needs.
   std::string_view activation_key;
+  bool switched_window = false;               // It has a window if use_sliding_window says so.
+  uint32_t usual_context = 0;                 // What transformers takes if the config states none.
   bool configurable_biases = false;           // By attention_bias and mlp_bias.
   std::vector<std::string_view> stated_keys;  // No real config lacks these, so their absence means a loss.
   // Keys that are implemented for these JSON values only, and for null.

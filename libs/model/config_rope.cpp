@@ -34,7 +34,8 @@ class RopeKeys {
   }
 
   static std::optional<std::string> type_in(const Config& group) {
-    return group.has("rope_type") ? group.text("rope_type") : group.text("type");
+    const std::optional<std::string> older = group.text("type");
+    return group.has("rope_type") ? group.text("rope_type") : older;
   }
 
   const std::string& type() const { return type_; }
@@ -202,7 +203,11 @@ void read_rope(const Config& config, Settings& settings) {
     read_yarn(keys, settings);
   } else if (proportional) {
     rope.divisors = proportional_divisors(rope, share, keys.number("factor").value_or(1));
-  } else if (type != "default") {
+  } else if (type == "dynamic") {
+    // It begins only past the stated length, which is as far as a sequence may go.
+    keys.required("factor");
+    if (keys.number("alpha")) keys.with("alpha").refuse("alpha");
+  } else if (type != "default" && type != "mrope") {
     fail(Status::kCannotLoad, "RoPE scaling '", type, "' is not supported");
   }
 }

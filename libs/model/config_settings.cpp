@@ -24,11 +24,25 @@ std::string layer_type(LayerKind kind) {
   return kind == LayerKind::kWindowed ? "sliding_attention" : "linear_attention";
 }
 
-void refuse_quantization(const Config& config) {
-  if (const std::optional<Config> quantization = config.child("quantization_config")) {
-    fail(Status::kCannotLoad, "weights quantized by '",
-         quantization->text("quant_method").value_or("an unnamed method"),
-         "' are not supported; use the float model or a GGUF");
+// Merging an adapter into a model that bitsandbytes has loaded can leave the key beside float weights.
+void refuse_quantization(const Config& config, const sdk::Container& container) {
+  const std::optional<Config> quantization = config.child("quantization_config");
+  if (!quantization || quantization->keys().empty()) return;
+  const std::string method =
+      quantization->text("quant_method").value_or(config.has("quantization") ? "MLX" : "an unnamed method");
+  const auto is_float = [](const sdk::Tensor& tensor) { return tensor.type().block_bytes > 1; };
+  if (method == "bitsandbytes" && !container.tensors.empty() &&
+      std::ranges::all_of(container.tensors, is_float))
+    return;
+  fail(Status::kCannotLoad, "weights quantized by '", method,
+       "' are not supported; use the float model or a GGUF");
+}
+
+void refuse_other_heads(const Config& whole) {
+  for (const std::string& name : whole.texts("architectures")) {
+    if (name.ends_with("Classification") || name.ends_with("ForQuestionAnswering"))
+      fail(Status::kCannotLoad, name,
+           " ends in a classifier, which is not supported: it does not generate text");
   }
 }
 
@@ -38,8 +52,6 @@ Config text_settings(const Config& whole, const Architecture& architecture) {
   const std::optional<std::string> type = config.text("model_type");
   if (type && std::ranges::count(architecture.config_types, *type) == 0)
     fail(Status::kCannotLoad, "the text model '", *type, "' is not supported in ", whole.json("model_type"));
-  refuse_quantization(whole);
-  refuse_quantization(config);
   return config;
 }
 
@@ -73,14 +85,26 @@ void read_keys(const Config& config, Settings& settings) {
   for (const SettingKey& key : architecture.keys) {
     if (!key.config.empty() && config.has(key.config)) read_key(config, key, settings);
   }
+  if (settings.context_tokens == 0) settings.context_tokens = architecture.usual_context;
   for (const SettingKey& key : architecture.keys) {
     if (!key.config.empty() && is_missing(settings, key)) refuse_missing(key.config);
   }
   derive_sizes(settings);
-  if (architecture.configurable_biases) {
-    settings.qkv_bias = settings.attention_output_bias = config.flag("attention_bias").value_or(false);
-    settings.feed_forward_bias = config.flag("mlp_bias").value_or(false);
-  }
+}
+
+// Where transformers ignores a key, it may be left over from another family, and the tensors decide.
+void read_biases(const Config& config, const sdk::Container& container, Settings& settings) {
+  const auto has = [&](std::string_view ending) {
+    return std::ranges::any_of(container.tensors, [&](const sdk::Tensor& tensor) {
+      return tensor.name().ends_with(ending) && tensor.name().find("vision") == std::string::npos;
+    });
+  };
+  const std::string type = config.text("model_type").value_or("");
+  const bool is_mistral = settings.architecture->name == "llama" && type != "llama";
+  settings.qkv_bias = settings.attention_output_bias =
+      config.flag("attention_bias").value_or(false) && (!is_mistral || has("q_proj.bias"));
+  settings.feed_forward_bias = config.flag("mlp_bias").value_or(false) &&
+                               (type == "llama" || type == "smollm3" || has("up_proj.bias"));
 }
 
 std::vector<LayerKind> read_layers(const Config& config, const Settings& settings) {
@@ -98,19 +122,35 @@ std::vector<LayerKind> read_layers(const Config& config, const Settings& setting
   for (const std::string& type : types) {
     const LayerKind kind =
         type == layer_type(LayerKind::kFull) ? LayerKind::kFull : architecture.other_layers;
-    if (type != layer_type(kind) || (kind != LayerKind::kFull && architecture.period == 0))
+    if (type != layer_type(kind))
       fail(Status::kCannotLoad, "the layer type '", type, "' is not supported in ", architecture.name);
     layers.push_back(kind);
   }
   return layers;
 }
 
-// Of a family that has no window. One that has a switch for it states a window even when that is off.
+void read_switched_window(const Config& config, Settings& settings) {
+  if (!config.flag("use_sliding_window").value_or(false)) return;
+  const Architecture& architecture = *settings.architecture;
+  const uint32_t gap = architecture.rope_gap;
+  const uint32_t usual = gap == 0 ? 4096 : 0;
+  settings.window = config.has("sliding_window") ? config.size("sliding_window", 0).value_or(0) : usual;
+  if (!architecture.windows_by_layer || !config.texts("layer_types").empty()) return;
+  // SmolLM3 has it in the layers without RoPE, and Qwen from a given layer on.
+  const uint32_t first = config.size("max_window_layers", 0).value_or(28);
+  for (uint32_t layer = 0; layer < settings.layer_count; ++layer) {
+    const bool windowed = gap != 0 ? (layer + 1) % gap == 0 : layer >= first;
+    settings.layers[layer] = windowed ? LayerKind::kWindowed : LayerKind::kFull;
+  }
+}
+
+// Of a family that has no window. Its config may come from one that has a switch for it.
 void refuse_window(const Config& config, const Settings& settings) {
-  if (settings.window != 0 || config.has("use_sliding_window") || settings.architecture->name == "qwen2")
+  if (settings.window != 0 || settings.architecture->switched_window ||
+      config.flag("use_sliding_window") == false)
     return;
   const double window = config.number("sliding_window").value_or(0);
-  if (window != 0 && window < settings.context_tokens) config.refuse("sliding_window");
+  if (window > 0 && window < settings.context_tokens) config.refuse("sliding_window");
 }
 
 }  // namespace
@@ -120,20 +160,28 @@ std::string config_type(const sdk::Container& container) {
                            [&] { return Config::of(container).text("model_type").value_or(""); });
 }
 
-Settings read_config_settings(const sdk::Container& container, const Architecture& architecture) {
+Settings read_config_settings(const sdk::Container& container, const Architecture& architecture,
+                              std::vector<std::string>& notes) {
   return sdk::with_subject(kConfigName, [&] {
     const Config whole = Config::of(container);
     const Config config = text_settings(whole, architecture);
+    refuse_quantization(whole, container);
+    refuse_quantization(config, container);
+    refuse_other_heads(whole);
     refuse_unimplemented(config, architecture);
     Settings settings = architecture.defaults;
     settings.architecture = &architecture;
     read_keys(config, settings);
+    if (architecture.configurable_biases) read_biases(config, container, settings);
     const char* tied = "tie_word_embeddings";
+    settings.tied |= whole.text("model_type") == "mistral3";
     settings.tied = whole.flag(tied).value_or(config.flag(tied).value_or(settings.tied));
     settings.layers = read_layers(config, settings);
     if (architecture.read_config != nullptr) architecture.read_config(config, settings);
+    if (architecture.switched_window) read_switched_window(config, settings);
     refuse_window(config, settings);
     if (!architecture.learned_positions) read_rope(config, settings);
+    judge_unread_keys(whole, architecture, notes);
     return settings;
   });
 }
@@ -152,7 +200,12 @@ sdk::Asset write_config_settings(const Settings& settings) {
         key.field);
   }
   config.set_text(architecture.activation_key, activations(architecture).front());
-  if (architecture.period != 0) {
+  const bool is_switched_on = architecture.switched_window && settings.window != 0;
+  if (is_switched_on) {
+    config.set("use_sliding_window", true);
+    config.set("sliding_window", settings.window);
+  }
+  if (architecture.period != 0 || is_switched_on || has_mixed_windows(settings)) {
     std::vector<std::string> types(settings.layer_count);
     std::ranges::transform(settings.layers, types.begin(), layer_type);
     config.set("layer_types", types);

@@ -5,8 +5,18 @@
 
 namespace aprhost::model {
 
-std::string GgufReader::full_name(std::string_view key) const {
-  return sdk::concat(architecture_.name, '.', key);
+GgufReader::GgufReader(const sdk::Metadata& metadata)
+    : metadata_(metadata), prefix_(sdk::concat(metadata.text("general.architecture").value_or(""), '.')) {}
+
+std::string GgufReader::full_name(std::string_view key) const { return sdk::concat(prefix_, key); }
+
+std::vector<sdk::Metadata::Entry> GgufReader::unread() const {
+  std::vector<sdk::Metadata::Entry> entries;
+  for (const sdk::Metadata::Entry& entry : metadata_) {
+    if (entry.key.starts_with(prefix_) && !read_.contains(entry.key))
+      entries.push_back({entry.key.substr(prefix_.size()), entry.value});
+  }
+  return entries;
 }
 
 std::optional<uint32_t> GgufReader::size(std::string_view key, uint32_t least) {

@@ -11,11 +11,12 @@ namespace aprhost::model {
 // Borrows the metadata.
 class GgufReader {
  public:
-  GgufReader(const sdk::Metadata& metadata, const Architecture& architecture)
-      : metadata_(metadata), architecture_(architecture) {}
+  explicit GgufReader(const sdk::Metadata& metadata);
 
   std::string full_name(std::string_view key) const;
-  bool was_read(std::string_view key) const { return read_.contains(full_name(key)); }
+  bool has(std::string_view key) const { return metadata_.find(full_name(key)) != nullptr; }
+  // The entries that nothing has asked for so far.
+  std::vector<sdk::Metadata::Entry> unread() const;
 
   // Each is empty if the key is absent, and throws kMalformed if its value is of another kind.
   // Of a list by layer, `size` gives the first.
@@ -35,7 +36,7 @@ class GgufReader {
   const std::string& note(std::string_view key) { return *read_.insert(full_name(key)).first; }
 
   const sdk::Metadata& metadata_;
-  const Architecture& architecture_;
+  std::string prefix_;
   std::set<std::string> read_;
 };
 

@@ -39,17 +39,38 @@ void read_divisors(GgufReader& keys, const sdk::Container& container, bool is_lo
     fail(Status::kCannotLoad, "RoPE scaling by both a factor and a tensor of factors is not supported");
 }
 
-void read_yarn(GgufReader& keys, Settings& settings) {
+// llama.cpp's converter fills this key from either of two keys of a config. transformers takes
+// attention_factor in place of YaRN's gain and ignores attn_factor, and llama.cpp ignores both.
+void check_yarn_factor(GgufReader& keys, const Rope& rope, std::vector<std::string>& notes) {
+  constexpr std::string_view kKey = "rope.scaling.yarn_attn_factor";
+  const double stated = keys.number(kKey).value_or(rope.total_gain());
+  const auto is_near = [&](double value) { return std::abs(stated - value) < 1e-6; };
+  if (is_near(rope.total_gain()) || keys.has("rope.scaling.attn_factor")) return;
+  // Only attn_factor is ever the inverse of a gain. DeepSeek's is that for a factor of 4.
+  if (is_near(1 / yarn_gain(rope.stretch)) || is_near(1 / yarn_gain(4))) {
+    notes.push_back(sdk::concat("ignores ", keys.full_name(kKey), ", as llama.cpp and transformers do"));
+    return;
+  }
+  fail(Status::kCannotLoad, keys.full_name(kKey), " = ", stated,
+       " has two meanings. Put these lines in a manifest (MODEL.manifest.toml, or --manifest FILE) if the "
+       "original config.json calls it attention_factor, or with the value 1.0 if it calls it attn_factor:\n"
+       "  [model.settings]\n  \"rope.scaling.attn_factor\" = ",
+       stated / yarn_gain(rope.stretch));
+}
+
+void read_yarn(GgufReader& keys, Settings& settings, std::vector<std::string>& notes) {
   Rope& rope = settings.rope;
+  const auto unless_zero = [&](std::string_view key, float usual) {
+    const double value = keys.number(key).value_or(0);
+    return value != 0 ? static_cast<float>(value) : usual;
+  };
   const Rope::Yarn usual;
-  rope.yarn = {static_cast<float>(keys.number("rope.scaling.yarn_beta_fast").value_or(usual.fast_turns)),
-               static_cast<float>(keys.number("rope.scaling.yarn_beta_slow").value_or(usual.slow_turns))};
+  rope.yarn = {unless_zero("rope.scaling.yarn_beta_fast", usual.fast_turns),
+               unless_zero("rope.scaling.yarn_beta_slow", usual.slow_turns)};
   rope.original_tokens = keys.size("rope.scaling.original_context_length").value_or(settings.context_tokens);
   keys.expect("rope.scaling.yarn_ext_factor", 1);
-  keys.expect("rope.scaling.yarn_log_multiplier", 0);
-  // Converters fill this key from two keys of a config, of which one replaces the gain and one does not.
-  const double stated = keys.number("rope.scaling.yarn_attn_factor").value_or(rope.total_gain());
-  if (std::abs(stated - rope.total_gain()) > 1e-6) keys.refuse("rope.scaling.yarn_attn_factor", stated);
+  rope.gain /= yarn_gain(rope.stretch, keys.number("rope.scaling.yarn_log_multiplier").value_or(0));
+  check_yarn_factor(keys, rope, notes);
 }
 
 }  // namespace
@@ -58,14 +79,15 @@ bool is_rope_tensor(std::string_view name) {
   return name == kFactors || name == kShortFactors || name == kLongFactors;
 }
 
-void read_rope(GgufReader& keys, const sdk::Container& container, Settings& settings) {
+void read_rope(GgufReader& keys, const sdk::Container& container, Settings& settings,
+               std::vector<std::string>& notes) {
   Rope& rope = settings.rope;
   rope.base = keys.number("rope.freq_base").value_or(Rope().base);
   rope.width = keys.size("rope.dimension_count").value_or(settings.head_size);
   if (!settings.architecture->partial_rope) keys.expect("rope.dimension_count", settings.head_size);
   if (settings.window_rope_base != 0) {
     settings.window_rope_base = keys.number("rope.freq_base_swa").value_or(settings.window_rope_base);
-  } else {
+  } else if (const auto base = keys.number("rope.freq_base_swa"); base && settings.window != 0) {
     keys.expect("rope.freq_base_swa", rope.base);
   }
 
@@ -76,11 +98,10 @@ void read_rope(GgufReader& keys, const sdk::Container& container, Settings& sett
       keys.number("rope.scaling.factor").value_or(keys.number("rope.scale_linear").value_or(0));
   if (type != "none" && factor != 0) rope.stretch = factor;
   rope.gain = keys.number("rope.scaling.attn_factor").value_or(1);
-  if (type == "yarn") read_yarn(keys, settings);
+  if (type == "yarn") read_yarn(keys, settings, notes);
   read_divisors(keys, container, type == "longrope", rope);
   if (!rope.yarn && rope.long_divisors.empty() && !container.tensors.empty())
     keys.expect("rope.scaling.attn_factor", 1);
-  keys.expect("rope.scaling.alpha", 0);
 }
 
 void write_rope(const Settings& settings, GgufWriter& keys, sdk::Container& container) {

@@ -56,7 +56,6 @@ void read_from_tensors(const sdk::Container& container, Settings& settings) {
 
 std::vector<LayerKind> read_layers(GgufReader& keys, const Settings& settings) {
   const Architecture& architecture = *settings.architecture;
-  if (architecture.period == 0) return periodic_layers(settings, 0);
   const LayerKeys names(architecture);
   const std::vector<int64_t> flags = keys.list(names.list);
   if (flags.empty())
@@ -97,18 +96,6 @@ void refuse_sizes_by_layer(GgufReader& keys, const Settings& settings) {
 
 // Refuses the keys that would change the computation in a way that this family does not implement.
 void refuse_unimplemented(GgufReader& keys, const Settings& settings) {
-  keys.expect("attention.value_length", settings.head_size);
-  if (!keys.was_read("attention.sliding_window")) {
-    const double window = keys.number("attention.sliding_window").value_or(0);
-    if (window != 0 && window < settings.context_tokens) keys.refuse("attention.sliding_window", window);
-  }
-  for (const char* key : {"expert_count", "expert_shared_count", "attention.scale", "attention.clamp_kqv",
-                          "attention.max_alibi_bias", "attention.shared_kv_layers", "attn_logit_softcapping",
-                          "final_logit_softcapping", "logit_scale", "embedding_scale", "residual_scale"}) {
-    if (!keys.was_read(key)) keys.expect(key, 0);
-  }
-  if (settings.window != 0 && settings.architecture->period == 0)
-    keys.expect("attention.sliding_window_pattern", 0);
   if (settings.expert_count != 0) {
     keys.expect("expert_gating_func", 1);  // Softmax.
     if (keys.number("expert_weights_scale") != 0.0) keys.expect("expert_weights_scale", 1);
@@ -120,8 +107,9 @@ void refuse_unimplemented(GgufReader& keys, const Settings& settings) {
 
 }  // namespace
 
-Settings read_gguf_settings(const sdk::Container& container, const Architecture& architecture) {
-  GgufReader keys(container.metadata, architecture);
+Settings read_gguf_settings(const sdk::Container& container, const Architecture& architecture,
+                            std::vector<std::string>& notes) {
+  GgufReader keys(container.metadata);
   Settings settings = architecture.defaults;
   settings.architecture = &architecture;
   for (const SettingKey& key : architecture.keys) {
@@ -131,9 +119,10 @@ Settings read_gguf_settings(const sdk::Container& container, const Architecture&
   read_from_tensors(container, settings);
   settings.layers = read_layers(keys, settings);
   if (architecture.read_gguf != nullptr) architecture.read_gguf(keys, settings);
-  if (!architecture.learned_positions) read_rope(keys, container, settings);
+  if (!architecture.learned_positions) read_rope(keys, container, settings, notes);
   refuse_sizes_by_layer(keys, settings);
   refuse_unimplemented(keys, settings);
+  judge_unread_keys(keys, settings);
   return settings;
 }
 
@@ -154,7 +143,7 @@ std::vector<std::string> write_gguf_settings(const Settings& settings, sdk::Cont
         key.field);
   }
   keys.set("attention.value_length", settings.head_size);
-  if (architecture.period != 0) write_layers(settings, keys);
+  if (architecture.period != 0 || has_mixed_windows(settings)) write_layers(settings, keys);
   if (architecture.write_gguf != nullptr) architecture.write_gguf(settings, keys);
   if (!architecture.learned_positions) write_rope(settings, keys, container);
   return keys.notes();

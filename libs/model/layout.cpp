@@ -20,16 +20,30 @@ constexpr std::pair<std::string_view, std::string_view> kOtherParts[] = {
     {"vision_tower.", "the vision encoder"},
     {"multi_modal_projector.", "the vision encoder"},
     {"embed_vision.", "the vision encoder"},
+    {"vision_embedder.", "the vision encoder"},
     {"visual.", "the vision encoder"},
     {"audio_tower.", "the audio encoder"},
     {"embed_audio.", "the audio encoder"},
+    {"v_head.", "the value head from training"},
     {"mtp.", kDraftingLayers}};
 
-// A multimodal checkpoint has its text model under "language_model.", before or after the usual prefix.
+// Ollama keeps in one GGUF what llama.cpp keeps in a second file.
+constexpr std::pair<std::string_view, std::string_view> kOtherGgufParts[] = {
+    {"v.", "the vision encoder"},
+    {"mm.", "the vision encoder"},
+    {"model.vision_tower.", "the vision encoder"},
+    {"a.", "the audio encoder"},
+    {"mtp.", kDraftingLayers}};
+
+// A multimodal checkpoint has its text model under "language_model.", before or after the usual prefix and
+// sometimes repeatedly. torch.compile and data-parallel training each wrap the whole model.
 std::string_view without_prefixes(std::string_view name, const Architecture& architecture) {
-  for (const std::string_view prefix :
-       {architecture.prefix, std::string_view("language_model."), architecture.prefix}) {
-    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+  const std::string_view prefixes[] = {architecture.prefix, "language_model.", "_orig_mod.", "module."};
+  for (size_t size = 0; size != name.size();) {
+    size = name.size();
+    for (const std::string_view prefix : prefixes) {
+      if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+    }
   }
   return name;
 }
@@ -142,6 +156,9 @@ std::optional<Tensor> from_gguf(const Tensor& tensor, const Settings& settings) 
 
 std::string_view left_out_part(std::string_view name, std::string_view dialect, const Settings& settings) {
   if (dialect == sdk::kGgufDialect) {
+    for (const auto& part : kOtherGgufParts) {
+      if (name.starts_with(part.first)) return part.second;
+    }
     uint32_t layer = 0;
     if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
     const bool spare =

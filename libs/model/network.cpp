@@ -5,7 +5,9 @@
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "libs/model/experts.hpp"
+#include "libs/model/keys.hpp"
 #include "libs/model/layout.hpp"
+#include "libs/model/mend.hpp"
 #include "libs/model/shapes.hpp"
 
 namespace aprhost::model {
@@ -45,18 +47,10 @@ void check_weights(const Network& network, std::string_view dialect,
   }
 }
 
-}  // namespace
-
-Network Network::load(const core::ModelFile& file) {
-  Network network = sdk::with_subject(file.path, [&] { return read(file.container); });
-  if (!network.left_out.empty())
-    sdk::inform(file.path, ": only the text model runs; left out: ", sdk::join(network.left_out));
-  return network;
-}
-
-Network Network::read(const sdk::Container& container) {
+Network read_network(sdk::Container container, std::vector<std::string>& notes) {
   if (container.tensors.empty()) fail(Status::kCannotLoad, "there are no weights in it");
-  Network network{.settings = Settings::read(container)};
+  notes = mend(container);
+  Network network{.settings = read_settings(container, notes)};
   std::vector<Tensor> pieces;
   std::map<std::string, std::string> stored_names;
   std::map<std::string_view, size_t> left_out;
@@ -75,6 +69,22 @@ Network Network::read(const sdk::Container& container) {
     network.left_out.push_back(
         sdk::concat(part.first, " (", part.second, part.second == 1 ? " tensor)" : " tensors)"));
   return network;
+}
+
+}  // namespace
+
+Network Network::load(const core::ModelFile& file) {
+  std::vector<std::string> notes;
+  Network network = sdk::with_subject(file.path, [&] { return read_network(file.container, notes); });
+  for (const std::string& note : notes) sdk::inform(file.path, ": ", note);
+  if (!network.left_out.empty())
+    sdk::inform(file.path, ": only the text model runs; left out: ", sdk::join(network.left_out));
+  return network;
+}
+
+Network Network::read(const sdk::Container& container) {
+  std::vector<std::string> notes;
+  return read_network(container, notes);
 }
 
 }  // namespace aprhost::model

@@ -5,6 +5,7 @@
 
 #include "aprhost/sdk/error.hpp"
 #include "libs/model/keys.hpp"
+#include "libs/model/mend.hpp"
 
 namespace aprhost::model {
 namespace {
@@ -22,6 +23,14 @@ bool is_gguf(const sdk::Container& container) {
 std::string stated_architecture(const sdk::Container& container) {
   return is_gguf(container) ? std::string(container.metadata.text("general.architecture").value_or(""))
                             : config_type(container);
+}
+
+void refuse_adapter(const sdk::Container& container) {
+  if (!is_gguf(container) || container.metadata.text("general.type") != "adapter") return;
+  const std::optional<std::string_view> base = container.metadata.text("general.base_model.0.name");
+  fail(Status::kCannotLoad, "this is an adapter",
+       base ? sdk::concat(" for the base model '", *base, "'") : "",
+       ", not a whole model; adapters in GGUF cannot be applied");
 }
 
 // Gives one form to what files can say in several ways.
@@ -92,6 +101,13 @@ std::string architecture_name(const sdk::Container& container) {
 }
 
 Settings Settings::read(const sdk::Container& container) {
+  sdk::Container mended = container;
+  std::vector<std::string> notes = mend(mended);
+  return read_settings(mended, notes);
+}
+
+Settings read_settings(const sdk::Container& container, std::vector<std::string>& notes) {
+  refuse_adapter(container);
   const std::string name = stated_architecture(container);
   if (name.empty()) {
     fail(Status::kCannotLoad, "the architecture is not stated: there is no ",
@@ -100,9 +116,11 @@ Settings Settings::read(const sdk::Container& container) {
   const Architecture* architecture = find_architecture(name, container.dialect);
   if (architecture == nullptr) refuse_architecture(name, container.dialect);
   const auto read_dialect = is_gguf(container) ? read_gguf_settings : read_config_settings;
-  Settings settings = read_dialect(container, *architecture);
+  Settings settings = read_dialect(container, *architecture, notes);
   check(settings);
   settle(settings);
+  if (has_mixed_windows(settings) && !architecture->windows_by_layer)
+    fail(Status::kCannotLoad, "a window in only some layers is not supported in ", architecture->name);
   return settings;
 }
 
@@ -143,6 +161,17 @@ uint32_t checked_size(std::string_view key, int64_t value, uint32_t least) {
          Settings::kMaxSize);
   }
   return value;
+}
+
+bool fits_any(std::string_view key, std::span<const std::string_view> patterns) {
+  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
+    if (pattern.starts_with('*')) return key.ends_with(pattern.substr(1));
+    return pattern.ends_with('*') ? key.starts_with(pattern.substr(0, pattern.size() - 1)) : key == pattern;
+  });
+}
+
+bool has_mixed_windows(const Settings& s) {
+  return s.architecture->period == 0 && s.window != 0 && std::ranges::count(s.layers, LayerKind::kFull) != 0;
 }
 
 bool is_missing(const Settings& settings, const SettingKey& key) {

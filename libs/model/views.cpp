@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cassert>
 #include <cstring>
+#include <mutex>
 #include <numeric>
+#include <optional>
 
 #include "aprhost/sdk/error.hpp"
 
@@ -15,11 +17,6 @@ using sdk::Tensor;
 // Applies a view of a matrix's rows to a vector's values.
 template <class View>
 Tensor on_values(const Tensor& vector, View view) {
-  const auto copied = [](const Tensor& tensor, sdk::Shape shape) {
-    std::vector<std::byte> bytes(tensor.byte_count());
-    tensor.read(0, tensor.row_count(), bytes.data());
-    return Tensor::owned(tensor.name(), tensor.type(), std::move(shape), std::move(bytes));
-  };
   const Tensor column = view(copied(vector, {vector.value_count(), 1}));
   return copied(column, {column.value_count()});
 }
@@ -63,6 +60,30 @@ Tensor rows_as(const Tensor& tensor, uint64_t first, sdk::Shape shape) {
            .evict = [=](uint64_t row, uint64_t rows) { tensor.evict(first + row, rows); }}};
 }
 
+// Every column needs every row, so a matrix is read once and held until all its columns have been taken.
+class HeldMatrix {
+ public:
+  explicit HeldMatrix(Tensor source) : source_(std::move(source)) {}
+
+  Tensor for_columns(uint64_t count) {
+    const std::lock_guard lock(mutex_);
+    if (!copy_) {
+      copy_ = copied(source_, source_.shape());
+      taken_columns_ = 0;
+    }
+    Tensor copy = *copy_;
+    taken_columns_ += count;
+    if (taken_columns_ >= source_.row_values()) copy_.reset();
+    return copy;
+  }
+
+ private:
+  Tensor source_;
+  std::mutex mutex_;
+  std::optional<Tensor> copy_;
+  uint64_t taken_columns_ = 0;
+};
+
 struct Gathering {
   // Calls `visit` with a source, a row of it, a count and how many of the rows came before those.
   template <class Visit>
@@ -82,6 +103,12 @@ struct Gathering {
 };
 
 }  // namespace
+
+Tensor copied(const Tensor& tensor, sdk::Shape shape) {
+  std::vector<std::byte> bytes(tensor.byte_count());
+  tensor.read(0, tensor.row_count(), bytes.data());
+  return Tensor::owned(tensor.name(), tensor.type(), std::move(shape), std::move(bytes));
+}
 
 Tensor slice(const Tensor& tensor, uint64_t first, uint64_t count) {
   if (tensor.shape().size() == 1) {
@@ -142,8 +169,8 @@ Tensor with_input_heads_transposed(const Tensor& tensor, HeadGrid grid) {
   const auto read = [=](uint64_t first, uint64_t count, std::byte* out) {
     const uint64_t head_bytes = tensor.type().bytes(grid.head_size);
     std::vector<std::byte> scratch;
-    for (uint64_t row = first; row < first + count; ++row) {
-      const std::byte* source = tensor.rows(row, 1, scratch);
+    const std::byte* source = tensor.rows(first, count, scratch);
+    for (uint64_t row = 0; row < count; ++row, source += tensor.row_bytes()) {
       for (uint64_t head = 0; head < heads; ++head, out += head_bytes)
         std::memcpy(out, source + source_head(grid, head) * head_bytes, head_bytes);
     }
@@ -171,8 +198,20 @@ Tensor with_pairing(const Tensor& tensor, uint64_t head_size, Pairing to) {
           tensor.shape(),
           {.read =
                [=](uint64_t first, uint64_t count, std::byte* out) {
+                 if (count == 0) return;
+                 // One read of the span that holds the rows: each read of a file is a system call.
+                 uint64_t begin = tensor.row_count();
+                 uint64_t end = 0;
+                 for (uint64_t row = first; row < first + count; ++row) {
+                   begin = std::min(begin, source_row(row));
+                   end = std::max(end, source_row(row) + 1);
+                 }
+                 const uint64_t row_bytes = tensor.row_bytes();
+                 std::vector<std::byte> scratch;
+                 const std::byte* rows = tensor.rows(begin, end - begin, scratch);
                  for (uint64_t i = 0; i < count; ++i)
-                   tensor.read(source_row(first + i), 1, out + i * tensor.row_bytes());
+                   std::memcpy(out + i * row_bytes, rows + (source_row(first + i) - begin) * row_bytes,
+                               row_bytes);
                },
            .evict =
                [=](uint64_t first, uint64_t count) {
@@ -188,10 +227,12 @@ Tensor transposed(const Tensor& tensor) {
     refuse(tensor, "cannot be transposed");
   }
   const auto read = bytes == 2 ? read_columns<2> : read_columns<4>;
+  const auto held = std::make_shared<HeldMatrix>(tensor);
   return {tensor.name(),
           tensor.type(),
           {tensor.shape()[1], tensor.shape()[0]},
-          {.read = [=](uint64_t first, uint64_t count, std::byte* out) { read(tensor, first, count, out); },
+          {.read = [=](uint64_t first, uint64_t count,
+                       std::byte* out) { read(held->for_columns(count), first, count, out); },
            .evict =
                [=](uint64_t first, uint64_t count) {
                  // Every row needs every page, so they go with the last row.

@@ -8,6 +8,9 @@
 
 namespace aprhost::model {
 
+// A copy of its bytes, in another shape of the same size.
+sdk::Tensor copied(const sdk::Tensor& tensor, sdk::Shape shape);
+
 // `count` outputs from `first` on: rows, as a matrix, or values of a float vector.
 sdk::Tensor slice(const sdk::Tensor& tensor, uint64_t first, uint64_t count);
 

@@ -6,6 +6,7 @@
 
 #include "aprhost/sdk/cursor.hpp"
 #include "aprhost/sdk/error.hpp"
+#include "aprhost/sdk/python_json.hpp"
 
 namespace aprhost::sdk {
 namespace {
@@ -135,6 +136,28 @@ Json parse_json(std::string_view text) {
   Builder builder(result);
   Json::sax_parse(text, &builder);
   return result;
+}
+
+Json parse_python_json(std::string_view text) {
+  constexpr std::pair<std::string_view, std::string_view> kWords[] = {{"Infinity", "1.7976931348623157e308"},
+                                                                      {"NaN", "null"}};
+  require_at_most("bytes of JSON", text.size(), kMaxBytes);
+  std::string standard;
+  size_t copied = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size() && standard.size() <= kMaxBytes; ++i) {
+    if (text[i] == '"') in_string = !in_string;
+    if (in_string) {
+      i += text[i] == '\\' ? 1 : 0;
+      continue;
+    }
+    for (const auto& [word, value] : kWords) {
+      if (!text.substr(i).starts_with(word)) continue;
+      standard.append(text.substr(copied, i - copied)).append(value);
+      copied = i + word.size();
+    }
+  }
+  return copied == 0 ? parse_json(text) : parse_json(standard.append(text.substr(copied)));
 }
 
 }  // namespace aprhost::sdk

@@ -9,6 +9,8 @@ Architecture gpt2();
 
 // What the families since Llama have in common.
 Architecture llama_like(std::string_view name, std::string_view class_name);
+// For those that have a window only if their config switches it on, which no published one does.
+void add_switched_window(Architecture& a);
 Architecture llama();
 Architecture smollm3();
 Architecture phi3();

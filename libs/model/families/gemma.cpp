@@ -119,7 +119,7 @@ Architecture gemma2() {
   a.defaults.logit_cap = 30;
   a.period = 2;
   a.add_keys({{&Settings::attention_cap, "attn_logit_softcapping", "attn_logit_softcapping", kOption}});
-  a.stated_keys = {"sliding_window"};
+  a.usual_context = 8192;
   return a;
 }
 
@@ -131,11 +131,11 @@ Architecture gemma3() {
   a.defaults.kv_head_count = 4;
   a.defaults.vocabulary_size = 262208;
   a.defaults.context_tokens = 131072;
+  a.defaults.window = 4096;
   a.defaults.rope.base = 1e6F;
   a.defaults.window_rope_base = 1e4F;
   a.qk_norms = true;
   a.period = 6;
-  a.fixed_keys.emplace_back("attn_logit_softcapping", "null");
   return a;
 }
 

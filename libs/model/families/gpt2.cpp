@@ -1,6 +1,21 @@
+#include "libs/model/config.hpp"
 #include "libs/model/families/families.hpp"
 
 namespace aprhost::model {
+namespace {
+
+// transformers takes these for GPT-2's own keys.
+void check_other_spellings(const Config& config, Settings& s) {
+  const std::pair<std::string_view, uint32_t> sizes[] = {{"hidden_size", s.width},
+                                                         {"max_position_embeddings", s.context_tokens},
+                                                         {"num_attention_heads", s.head_count},
+                                                         {"num_hidden_layers", s.layer_count}};
+  for (const auto& [key, size] : sizes) {
+    if (config.size(key).value_or(size) != size) config.refuse(key);
+  }
+}
+
+}  // namespace
 
 Architecture gpt2() {
   using enum SettingKey::Kind;
@@ -39,9 +54,11 @@ Architecture gpt2() {
                   {"output", "lm_head"}},
       .ignorable = {"h.#.attn.bias", "h.#.attn.masked_bias"},
       .activation_key = "activation_function",
+      .usual_context = 1024,
       .fixed_keys = {{"add_cross_attention", "false"},
                      {"scale_attn_by_inverse_layer_idx", "false"},
                      {"scale_attn_weights", "true"}},
+      .read_config = check_other_spellings,
   };
 }
 

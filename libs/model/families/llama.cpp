@@ -2,23 +2,38 @@
 #include "aprhost/sdk/error.hpp"
 #include "libs/model/config.hpp"
 #include "libs/model/families/families.hpp"
+#include "libs/model/gguf_keys.hpp"
+#include "libs/model/keys.hpp"
 
 namespace aprhost::model {
 namespace {
 
 using enum SettingKey::Kind;
 
+constexpr std::string_view kWindowLayers = "attention.sliding_window_pattern";
+
 // Mistral is Llama with a window, which a later one may have set to null. GGUF has one name for both.
 void read_mistral(const Config& config, Settings& settings) {
   if (config.text("model_type") == "llama") return;
-  config.require("sliding_window");
-  settings.window = config.size("sliding_window").value_or(0);
+  if (!config.has("max_position_embeddings")) settings.context_tokens = 131072;
+  settings.window = config.has("sliding_window") ? config.size("sliding_window", 0).value_or(0) : 4096;
 }
 
 void write_mistral(const Settings& settings, Config& config) {
   if (settings.window == 0) return;
   config.set_class("mistral", "MistralForCausalLM");
+  if (has_mixed_windows(settings)) config.set_class("ministral", "MinistralForCausalLM");
   config.set("sliding_window", settings.window);
+}
+
+// A converter may copy a window that is switched off, so one counts only together with its layers.
+void read_window_switch(GgufReader& keys, Settings& settings) {
+  if (settings.window != 0 && settings.window < settings.context_tokens && !keys.has(kWindowLayers))
+    keys.refuse("attention.sliding_window", settings.window);
+}
+
+void write_window_switch(const Settings& settings, GgufWriter& keys) {
+  if (settings.window != 0 && !has_mixed_windows(settings)) keys.set_layers(kWindowLayers, settings.layers);
 }
 
 // GGUF has no key for any other choice of layers.
@@ -65,15 +80,27 @@ Architecture llama_like(std::string_view name, std::string_view class_name) {
                   {"blk.#.ffn_down", "layers.#.mlp.down_proj"},
                   {"output_norm", "norm"},
                   {"output", "lm_head"}},
-      .ignorable = {"layers.#.self_attn.rotary_emb.inv_freq"},
+      .ignorable = {"layers.#.self_attn.rotary_emb.inv_freq", "layers.#.self_attn.rotary_emb.cos_cached",
+                    "layers.#.self_attn.rotary_emb.sin_cached", "rotary_emb.inv_freq"},
       .activation_key = "hidden_act",
-      .fixed_keys = {{"use_sliding_window", "false"}, {"rope_interleaved", "false"}},
   };
+}
+
+void add_switched_window(Architecture& a) {
+  a.switched_window = true;
+  a.windows_by_layer = true;
+  a.usual_context = 32768;
+  a.add_keys({{&Settings::window, "attention.sliding_window", "", kOption, /*llama_cpp_reads=*/false}});
+  a.read_gguf = read_window_switch;
+  a.write_gguf = write_window_switch;
 }
 
 Architecture llama() {
   Architecture a = llama_like("llama", "LlamaForCausalLM");
-  a.config_types = {"llama", "mistral", "mistral3"};
+  a.config_types = {"llama", "mistral", "ministral", "mistral3"};
+  a.other_names = {"mistral3"};
+  a.windows_by_layer = true;
+  a.usual_context = 2048;
   a.gguf_interleaves = true;
   a.configurable_biases = true;
   a.add_keys({{&Settings::window, "attention.sliding_window", "", kOption, /*llama_cpp_reads=*/false}});
@@ -90,6 +117,7 @@ Architecture smollm3() {
   a.gguf_interleaves = true;
   a.configurable_biases = true;
   a.read_config = check_rope_gap;
+  add_switched_window(a);
   return a;
 }
 
@@ -102,7 +130,7 @@ Architecture phi3() {
   a.fused_gate = true;
   a.add_keys({{&Settings::window, "attention.sliding_window", "sliding_window", kOption,
                /*llama_cpp_reads=*/false}});
-  a.stated_keys = {"sliding_window"};
+  a.usual_context = 4096;
   a.add_modules(
       {{"blk.#.attn_qkv", "layers.#.self_attn.qkv_proj"}, {"blk.#.ffn_up", "layers.#.mlp.gate_up_proj"}});
   return a;

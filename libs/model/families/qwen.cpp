@@ -30,6 +30,7 @@ void write_hybrid(const Settings& s, GgufWriter& keys) {
 Architecture qwen2() {
   Architecture a = llama_like("qwen2", "Qwen2ForCausalLM");
   a.defaults.qkv_bias = true;
+  add_switched_window(a);
   return a;
 }
 
@@ -38,6 +39,7 @@ Architecture qwen3() {
   a.defaults.head_size = 128;
   a.qk_norms = true;
   a.configurable_biases = true;
+  add_switched_window(a);
   return a;
 }
 
@@ -53,6 +55,8 @@ Architecture qwen3moe() {
               {&Settings::expert_width, "expert_feed_forward_length", "moe_intermediate_size"},
               {&Settings::normalize_experts, "expert_weights_norm", "norm_topk_prob", kCount,
                /*llama_cpp_reads=*/false}});
+  add_switched_window(a);
+  a.windows_by_layer = false;
   a.stated_keys = {"norm_topk_prob"};
   a.fixed_keys.insert(a.fixed_keys.end(), {{"decoder_sparse_step", "1"}, {"mlp_only_layers", "[]"}});
   a.add_modules({{"blk.#.ffn_gate_inp", "layers.#.mlp.gate"},
@@ -80,7 +84,10 @@ Architecture qwen35() {
               {&Settings::delta_key_size, "ssm.state_size", "linear_key_head_dim"},
               {&Settings::delta_value_heads, "ssm.time_step_rank", "linear_num_value_heads"},
               {&Settings::delta_value_size, "", "linear_value_head_dim"}});
-  a.fixed_keys.insert(a.fixed_keys.end(), {{"attention_bias", "false"}, {"attn_output_gate", "true"}});
+  a.fixed_keys.insert(a.fixed_keys.end(), {{"attention_bias", "false"},
+                                           {"attn_output_gate", "true"},
+                                           {"output_gate_type", R"("swish")"},
+                                           {"output_gate_type", R"("silu")"}});
   a.add_modules({{"blk.#.post_attention_norm", "layers.#.post_attention_layernorm"}});
   a.offset_norms();
   a.add_modules({{"blk.#.attn_qkv", "layers.#.linear_attn.in_proj_qkv", Layout::kValueRows},

@@ -108,12 +108,14 @@ void complete(sdk::Container& container) {
   }
 }
 
-// Upstream has defaults of its own for these, by architecture.
-void warn_of_missing_settings(const sdk::Json& keys, const sdk::Container& container) {
-  const bool rotates = container.find_tensor("blk.0.attn_q.weight") != nullptr ||
-                       container.find_tensor("model.layers.0.self_attn.q_proj.weight") != nullptr;
-  if (rotates && keys.value("rope_theta", sdk::Json()).is_null()) {
-    sdk::warn("the file does not state rope_theta; 10000 is used");
+// aprender's import turns the shapes of matrices round, but leaves those of stacked experts in GGUF's order.
+void resolve_expert_shapes(std::vector<IndexEntry>& entries, const sdk::Json& keys) {
+  if (!keys.contains("num_experts")) return;
+  for (IndexEntry& entry : entries) {
+    sdk::Shape& shape = entry.shape;
+    if (entry.name.ends_with("_exps.weight") && shape.size() == 3 && keys["num_experts"] == shape[2] &&
+        shape[0] != shape[2])
+      std::ranges::reverse(shape);
   }
 }
 
@@ -134,6 +136,7 @@ sdk::Container Apr::open(const std::string& path) {
     fail(Status::kMalformed, "truncated: the checksum at the end is missing");
 
   resolve_head(entries);
+  if (!keys.contains(kExactKey)) resolve_expert_shapes(entries, keys);
   // Only a file from before Q4_K got its present id has it under the old one.
   const bool old_q4_k = keys.contains("model_type") && keys["model_type"] == "transformer_lm_q4k" &&
                         std::ranges::count(entries, 12, &IndexEntry::type_id) == 0;
@@ -148,10 +151,7 @@ sdk::Container Apr::open(const std::string& path) {
   require_no_overlap(extents);
 
   sdk::Container container = from_keys(keys, std::move(tensors));
-  if (!apply_exact_entry(container)) {
-    complete(container);
-    warn_of_missing_settings(keys, container);
-  }
+  if (!apply_exact_entry(container)) complete(container);
   return container;
 }
 

@@ -30,7 +30,7 @@ def refusal(aprhost, path, status):
             4,
             "'low_freq_factor' is missing",
         ),
-        ("qwen2", {"rope_scaling": {"type": "dynamic", "factor": 4.0}}, 6, "RoPE scaling 'dynamic'"),
+        ("qwen2", {"rope_scaling": {"type": "ntk", "factor": 4.0}}, 6, "RoPE scaling 'ntk'"),
         (
             "qwen2",
             {"rope_scaling": {"type": "yarn", "factor": 4.0, "truncate": False}},
@@ -44,7 +44,9 @@ def refusal(aprhost, path, status):
         ("llama", {"hidden_act": "relu"}, 6, "activation 'relu'"),
         ("gpt2", {"activation_function": "gelu"}, 6, "activation 'gelu'"),
         ("gpt2", {"scale_attn_weights": False}, 6, "scale_attn_weights"),
-        ("qwen2", {"use_sliding_window": True}, 6, "use_sliding_window"),
+        ("llama", {"attention_chunk_size": 8}, 6, "attention_chunk_size = 8"),
+        ("llama", {"hidden_size": 96.5}, 4, "'hidden_size' is 96.5; expected an integer"),
+        ("llama", {"quantization": {"bits": 4}, "quantization_config": {"bits": 4}}, 6, "quantized by 'MLX'"),
         ("qwen2", {"quantization_config": {"quant_method": "awq"}}, 6, "quantized by 'awq'"),
         ("llama", {"num_hidden_layers": 1}, 6, "has no use"),
         (

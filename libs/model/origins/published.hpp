@@ -1,0 +1,28 @@
+// Published models, known by their sizes, with the settings that converters drop. Private to this library.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace aprhost::model {
+
+struct Published {
+  std::string_view name;
+  std::string_view family;  // Its name in GGUF.
+  uint32_t layer_count;
+  uint32_t width;
+  uint32_t head_count;
+  uint32_t kv_head_count;
+  double rope_base;
+  uint32_t context_tokens;  // Zero if its relatives of any length have the same settings.
+  // JSON objects, in the keys of each dialect.
+  std::string_view config;
+  std::string_view gguf;
+  // For a model whose GGUF files lack them too: words, of which general.name holds one.
+  std::span<const std::string_view> name_words = {};
+};
+
+std::span<const Published> published_models();
+
+}  // namespace aprhost::model
