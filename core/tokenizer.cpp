@@ -75,8 +75,10 @@ std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions&
       spans.push_back({span.begin, span.end, static_cast<uint32_t>(span.origin)});
     }
   }
-  const aprh_encode_request request{sizeof request, options.add_special, sdk::to_abi(text), spans.data(),
-                                    spans.size()};
+  std::string unwanted;
+  aprh_text_sink lost = sdk::sink_into(options.lost != nullptr ? *options.lost : unwanted);
+  const aprh_encode_request request{sizeof request, options.add_special, sdk::to_abi(text),
+                                    spans.data(),   spans.size(),        &lost};
   std::vector<Token> tokens;
   aprh_token_sink sink{&tokens, [](void* context, const int32_t* more, uint64_t count) {
                          auto& all = *static_cast<std::vector<Token>*>(context);

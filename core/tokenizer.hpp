@@ -18,7 +18,7 @@ class Permit;
 
 using Token = int32_t;
 
-// Whose text it is decides which added tokens may match in it. Whitespace and plain words always do.
+// Whose text it is decides which added tokens may match in it. Those for ordinary text always do.
 enum class Origin : uint8_t {
   kTemplate,   // All of them.
   kAssistant,  // Markup such as <tool_call>, but no special token.
@@ -34,6 +34,7 @@ struct TextSpan {
 struct EncodeOptions {
   bool add_special = false;         // Run the post-processor, which may add BOS and EOS.
   std::span<const TextSpan> spans;  // Ascending and disjoint. Text outside them is the template's.
+  std::string* lost = nullptr;      // Receives the bytes that the vocabulary has no token for.
 };
 
 // Immutable and thread-safe. Copies share the plugin's tokenizer.

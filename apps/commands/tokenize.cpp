@@ -1,11 +1,14 @@
 #include <chrono>
 
+#include "apps/input_file.hpp"
 #include "apps/io.hpp"
 #include "apps/model_argument.hpp"
 #include "apps/prompt.hpp"
+#include "apps/user_text.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "libs/model/facts.hpp"
+#include "libs/tokenizer/loss.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -20,11 +23,9 @@ double milliseconds(Clock::duration duration) {
 
 void check_flags(const Invocation& invocation) {
   const bool text = invocation.has("prompt") || invocation.has("file");
-  if (int{text} + int{invocation.has("jsonl")} + int{invocation.has("messages")} != 1) {
+  if (int{text} + int{invocation.has("jsonl")} + int{invocation.has("messages")} > 1) {
     sdk::fail(Status::kBadArgument, "give one of -p or -f, --jsonl and --messages");
   }
-  if (invocation.has("prompt") && invocation.has("file"))
-    sdk::fail(Status::kBadArgument, "give -p or -f, not both");
   const auto exclude = [&](std::string_view option, std::initializer_list<std::string_view> others) {
     for (const std::string_view other : others) {
       if (invocation.has(option) && invocation.has(other)) {
@@ -34,8 +35,10 @@ void check_flags(const Invocation& invocation) {
   };
   exclude("decode", {"messages", "add-special", "no-parse-special"});
   exclude("messages", {"add-special", "no-parse-special"});
-  for (const std::string_view option : {"no-think", "template-var"})
-    exclude(option, {"prompt", "file", "jsonl"});
+  for (const std::string_view option : {"no-think", "template-var"}) {
+    if (invocation.has(option) && !invocation.has("messages"))
+      sdk::fail(Status::kBadArgument, "--", option, " needs --messages");
+  }
 }
 
 // Turns each input into one line of output.
@@ -47,20 +50,23 @@ class Coder {
         add_special_(invocation.has("add-special")),
         origin_(invocation.has("no-parse-special") ? core::Origin::kAssistant : core::Origin::kTemplate) {}
 
-  void encode(std::string_view text) {
+  // `place` names the text in a warning, if there are several.
+  void encode(std::string_view text, std::string_view place = {}) {
     const core::TextSpan whole{0, text.size(), origin_};
     const Clock::time_point start = Clock::now();
-    const std::vector<core::Token> tokens = tokenizer_.encode(text, {add_special_, {&whole, 1}});
+    std::string lost;
+    const std::vector<core::Token> tokens = tokenizer_.encode(text, {add_special_, {&whole, 1}, &lost});
     encoding_time_ += Clock::now() - start;
+    if (!lost.empty()) sdk::warn(place, place.empty() ? "" : ": ", tokenizer::describe_loss(lost));
     output_ += '[';
     for (const core::Token token : tokens) output_.append(std::to_string(token)).push_back(',');
     if (!tokens.empty()) output_.pop_back();
     output_ += "]\n";
   }
 
-  void encode_json(const Json& text) {
+  void encode_json(const Json& text, std::string_view place) {
     if (!text.is_string()) sdk::fail(Status::kMalformed, "expected a JSON string, not ", text.type_name());
-    encode(text.get_ref<const std::string&>());
+    encode(text.get_ref<const std::string&>(), place);
   }
 
   void decode(const Json& ids) {
@@ -96,9 +102,10 @@ void code_lines(Coder& coder, const std::string& path, bool decode) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
-    sdk::with_subject(sdk::concat(path == "-" ? "standard input" : path, ": line ", number), [&] {
+    const std::string place = sdk::concat(input_name(path), ": line ", number);
+    sdk::with_subject(place, [&] {
       const Json value = sdk::parse_json(line);
-      decode ? coder.decode(value) : coder.encode_json(value);
+      decode ? coder.decode(value) : coder.encode_json(value, place);
     });
   }
 }
@@ -128,9 +135,10 @@ Status tokenize(const Invocation& invocation) {
   if (const auto path = invocation.text("jsonl")) {
     code_lines(coder, *path, invocation.has("decode"));
   } else {
-    const std::string text =
-        invocation.has("file") ? read_text(*invocation.text("file")) : *invocation.text("prompt");
-    invocation.has("decode") ? coder.decode(sdk::parse_json(text)) : coder.encode(text);
+    const auto text = read_user_text(invocation, invocation.text("prompt"), LineEnds::kAsTheyAre);
+    if (!text)
+      sdk::fail(Status::kBadArgument, "give one of -p or -f, --jsonl and --messages, or pipe text in");
+    invocation.has("decode") ? coder.decode(sdk::parse_json(*text)) : coder.encode(*text);
   }
   coder.finish();
   return Status::kOk;
@@ -142,13 +150,13 @@ const Registration kRegistration([] {
       .operands = {"MODEL"},
       .summary = "Turn text into token ids, or ids into text; needs no weights",
       .options = Options{{"prompt,p", "TEXT", "the text"},
-                         {"file,f", "FILE", "read the text from a file; - is standard input"},
+                         {"file,f", "FILE", "read the text from a file; - is standard input", true},
                          {"jsonl", "FILE", "a JSON string on each line; prints an array of ids for each"},
                          {"decode", "", "the input is JSON arrays of ids; prints a JSON string for each"},
                          {"add-special", "", "add what the model puts around a text, such as BOS"},
                          {"no-parse-special", "", "special tokens written in the text stay text"},
                          {"json", "", "changes nothing: the output is always JSON"}} +
-                 messages_options() + model_options(),
+                 stdin_options() + messages_options() + model_options(),
       .examples = {"aprhost tokenize model.gguf -p \"Hello world\"",
                    "aprhost tokenize model.gguf --decode -p \"[19556, 905]\"",
                    "aprhost tokenize model.gguf --messages chat.json"},

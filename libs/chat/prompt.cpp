@@ -1,8 +1,21 @@
 #include "libs/chat/prompt.hpp"
 
 #include "libs/chat/chat_template.hpp"
+#include "libs/chat/template_check.hpp"
+#include "libs/tokenizer/loss.hpp"
 
 namespace aprhost::chat {
+namespace {
+
+void encode_prompt(const tokenizer::Vocabulary& vocabulary, bool add_special, Prompt& prompt) {
+  std::string lost;
+  prompt.tokens = vocabulary.tokenizer.encode(prompt.text, {add_special, prompt.spans, &lost});
+  vocabulary.require_embeddings(prompt.tokens);
+  prompt.warning = tokenizer::describe_loss(lost);
+  tokenizer::warn_of_loss(lost);
+}
+
+}  // namespace
 
 Prompt chat_prompt(const tokenizer::Vocabulary& vocabulary, const Conversation& conversation) {
   const ChatTemplate chosen(vocabulary.chat_templates, vocabulary.special_tokens,
@@ -10,7 +23,8 @@ Prompt chat_prompt(const tokenizer::Vocabulary& vocabulary, const Conversation& 
   const jinja::Text text = chosen.render(conversation);
   Prompt prompt{
       .text = std::string(text.view().bytes()), .spans = text.spans(), .unread = chosen.unread(conversation)};
-  prompt.tokens = vocabulary.tokenizer.encode(prompt.text, {.spans = prompt.spans});
+  sdk::with_subject(vocabulary.template_source, [&] { require_user_text(chosen, conversation, prompt); });
+  encode_prompt(vocabulary, false, prompt);
   return prompt;
 }
 
@@ -18,9 +32,9 @@ Prompt plain_prompt(const tokenizer::Vocabulary& vocabulary, std::string text, c
   Prompt prompt{.text = std::move(text)};
   if (origin != core::Origin::kTemplate && !prompt.text.empty())
     prompt.spans = {{0, prompt.text.size(), origin}};
-  std::vector<core::Token>& tokens = prompt.tokens;
-  tokens = vocabulary.tokenizer.encode(prompt.text, {.add_special = true, .spans = prompt.spans});
+  encode_prompt(vocabulary, true, prompt);
 
+  std::vector<core::Token>& tokens = prompt.tokens;
   const auto bos = vocabulary.special_tokens.find("bos_token");
   const bool doubled = bos != vocabulary.special_tokens.end() && tokens.size() > 1 &&
                        tokens[0] == tokens[1] && vocabulary.tokenizer.piece(tokens[0]) == bos->second;

@@ -14,9 +14,12 @@ struct Prompt {
   std::vector<core::Token> tokens;
   std::vector<core::TextSpan> spans;  // The parts of `text` that are not the template's.
   std::vector<std::string> unread;    // See ChatTemplate::unread.
+  std::string warning;  // Names the bytes that have no token, if there are any. It has been logged.
 };
 
-// Through the model's chat template, which alone decides whether there is a BOS. Thread-safe.
+// Through the model's chat template, which alone decides whether there is a BOS. Thread-safe. Throws
+// kCannotLoad if the template leaves out the user's text. Both throw kBadArgument for a token that the
+// network has no embedding for.
 Prompt chat_prompt(const tokenizer::Vocabulary& vocabulary, const Conversation& conversation);
 
 // Without a template. The tokenizer adds its BOS, unless the text starts with one. With kTemplate as the

@@ -1,5 +1,7 @@
 aprhost_add_library(aprhost_tokenizer
   building.cpp
+  copies.cpp
+  corrections.cpp
   definition.cpp
   entries.cpp
   folder_source.cpp
@@ -7,10 +9,16 @@ aprhost_add_library(aprhost_tokenizer
   gguf_source.cpp
   gguf_writer.cpp
   known.cpp
+  layouts.cpp
   line_sources.cpp
+  loss.cpp
+  markers.cpp
+  probes.cpp
   reading.cpp
   sentencepiece_source.cpp
   steps_json.cpp
+  tekken_source.cpp
+  templates.cpp
   token_bytes.cpp
   tokenizer_json.cpp
   vocabulary.cpp)
@@ -18,6 +26,6 @@ target_link_libraries(aprhost_tokenizer PUBLIC aprhost_core
                                         PRIVATE aprhost::sdk_json OpenSSL::Crypto PkgConfig::xxHash)
 # These spend their time in the JSON parser, and the optimiser is slow on the library's templates.
 if(NOT APRHOST_SANITIZE)
-  set_source_files_properties(entries.cpp folder_source.cpp folder_writer.cpp steps_json.cpp tokenizer_json.cpp
-                              PROPERTIES COMPILE_OPTIONS -O1)
+  set_source_files_properties(entries.cpp folder_source.cpp folder_writer.cpp probes.cpp steps_json.cpp
+                              tekken_source.cpp templates.cpp tokenizer_json.cpp PROPERTIES COMPILE_OPTIONS -O1)
 endif()

@@ -7,6 +7,7 @@
 //   first_difference(*vocabulary.definition, *reloaded.definition)
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -35,11 +36,23 @@ std::vector<std::string> write_native(const Definition& definition, sdk::Contain
                                       std::optional<uint64_t> embedding_rows);
 
 // Sets both entries. Call it when the container's tokenizer keys, tokenizer files and generation_config.json
-// are final: the first entry holds what they do not say, and their fingerprint.
+// are final: the first entry holds what they do not say, and their fingerprint. Every copy of the chat
+// templates in the container is first made the vocabulary's.
 void write_entries(const Vocabulary& vocabulary, sdk::Container& container);
+
+// The definition with what differs between the tokenizer keys or files of two containers, such as a stage's
+// input and output. Empty if that is nothing. Throws kCheckFailed for an edit that no reader would see.
+std::optional<Definition> follow_edits(const Definition& definition, const sdk::Container& before,
+                                       const sdk::Container& after);
+
+// Whether write_native would say something that the container's keys or files leave open or contradict.
+bool needs_rewriting(const Definition& definition, const sdk::Container& container);
 
 // Whether the native fields leave open how text is split.
 bool needs_manifest(const sdk::Container& container);
+
+// Gives the container these chat templates in place of its own. The rest of its tokenizer stays as it is.
+void replace_chat_templates(const std::map<std::string, std::string>& templates, sdk::Container& container);
 
 // Whether the native fields have changed since the first entry was written.
 bool has_stale_entry(const sdk::Container& container);

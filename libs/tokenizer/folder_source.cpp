@@ -3,10 +3,10 @@
 #include <charconv>
 
 #include "aprhost/sdk/cursor.hpp"
-#include "aprhost/sdk/model_files.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "libs/tokenizer/json.hpp"
 #include "libs/tokenizer/sources.hpp"
+#include "libs/tokenizer/templates.hpp"
 
 namespace aprhost::tokenizer {
 namespace {
@@ -21,21 +21,6 @@ constexpr std::string_view kRoles[] = {"bos_token", "eos_token", "unk_token", "s
 // A token is named by a string, or by an object that also has its flags.
 const std::string& content_of(const Json& token, std::string_view what) {
   return text_of(token.is_object() ? member(token, "content") : token, what);
-}
-
-// One template, or a list or object of named ones.
-void read_templates(const Json& json, Roles& templates) {
-  if (json.is_array()) {
-    for (const Json& entry : json) {
-      templates.emplace(text_of(member(entry, "name"), "a template's name"),
-                        text_of(member(entry, "template"), "a template"));
-    }
-  } else if (json.is_object()) {
-    for (const auto& [name, source] : object_of(json, ""))
-      templates.emplace(name, text_of(source, "a template"));
-  } else if (!json.is_null()) {
-    templates.emplace("default", text_of(json, "chat_template"));
-  }
 }
 
 class FolderReader {
@@ -54,12 +39,8 @@ class FolderReader {
     read_special_tokens();
     if (!declared_) sdk::with_subject("tokenizer_config.json", [&] { complete_pipeline(); });
     read_stop_tokens();
-    read_chat_templates();
-    Definition& definition = native_.definition;
-    // Some of Gemma's published folders name only <eos>. In any other, a wrong EOS is a fault for qa to name.
-    for (const int32_t token : turn_ends(definition)) {
-      if (definition.description.pieces[token] == "<end_of_turn>") definition.stop_tokens.push_back(token);
-    }
+    if (Templates own = read_folder_templates(container_); !own.empty())
+      definition_.chat_templates = std::move(own);
     drop_image_token();
     return std::move(native_);
   }
@@ -77,15 +58,7 @@ class FolderReader {
     std::erase_if(definition.special_tokens, [&](const auto& role) { return role.second == kPiece; });
   }
 
-  Json json(std::string_view name) const {
-    const sdk::Asset* asset = container_.find_asset(name);
-    if (asset == nullptr) return {};
-    return sdk::with_subject(name, [&] {
-      Json root = sdk::parse_json(asset->content);
-      object_of(root, "the file");
-      return root;
-    });
-  }
+  Json json(std::string_view name) const { return read_json_file(container_, name); }
 
   // Calls `reader(content)` if the file is there.
   template <class Reader>
@@ -99,9 +72,11 @@ class FolderReader {
     declared_ =
         with_file("tokenizer.json", [&](std::string_view text) { definition_ = read_tokenizer_json(text); });
     if (declared_) {
-      if (family_ == "llama" && !flag_or(config_, "add_prefix_space", true)) drop_prefix_space();
+      if (family_ == "llama" && !flag_or(config_, "add_prefix_space", true)) drop_prefix_space(description_);
       return true;
     }
+    declared_ = with_file("tekken.json", [&](std::string_view text) { definition_ = read_tekken(text); });
+    if (declared_) return true;
     for (const std::string_view name : kModelFiles) {
       if (with_file(name, [&](std::string_view bytes) { read_model_file(name, bytes); })) return true;
     }
@@ -118,16 +93,6 @@ class FolderReader {
       }
     }
     return with_file("vocab.txt", [&](std::string_view text) { read_wordpiece(text); });
-  }
-
-  void drop_prefix_space() {
-    if (description_.algorithm.name != kSentencePieceBpe) return;
-    std::erase_if(description_.steps, [](const sdk::Step& step) {
-      return step.name == "normalizer.Prepend" || step.name == "decoder.Strip";
-    });
-    for (sdk::Step& step : description_.steps) {
-      if (step.name.ends_with(".Metaspace")) step.attributes["prepend_scheme"] = "never";
-    }
   }
 
   void read_rank_file(std::string_view name, std::string_view text) {
@@ -239,6 +204,8 @@ class FolderReader {
     const auto read_roles = [&](const Json& file) {
       for (const auto& [key, value] : object_of(file, "")) {
         if (std::ranges::count(kRoles, key) != 0) {
+          // Early Llama folders give every role as "", and mean the usual tokens.
+          if (!value.is_null() && content_of(value, key).empty()) continue;
           roles.erase(key);
           if (!value.is_null()) named.push_back(roles[key] = content_of(value, key));
         } else if (key == "extra_special_tokens" && value.is_object()) {
@@ -300,27 +267,20 @@ class FolderReader {
   void read_stop_tokens() {
     const int32_t end = definition_.find_special("eos_token");
     if (end != sdk::kNoToken) definition_.stop_tokens.push_back(end);
-    add_stop_tokens(json("generation_config.json"), "generation_config.json");
+    const Json generation = json("generation_config.json");
+    add_stop_tokens(generation, "generation_config.json");
+    if (!member(generation, "eos_token_id").is_null()) return;
+    // Trainers leave stale ids in config.json, and transformers reads it only without generation_config.json.
+    const size_t sure_count = definition_.stop_tokens.size();
     add_stop_tokens(model_, "config.json");
     add_stop_tokens(member(model_, "text_config"), "config.json");
-  }
-
-  // Files of their own outrank tokenizer_config.json. Where there is neither, a processor's file counts.
-  void read_chat_templates() {
-    Roles& templates = definition_.chat_templates;
-    for (const sdk::Asset& asset : container_.assets) {
-      if (asset.name == "chat_template.jinja") templates["default"] = sdk::without_bom(asset.content);
-      if (asset.name.starts_with(sdk::kChatTemplateFolder) && asset.name.ends_with(".jinja")) {
-        const std::string file = asset.name.substr(sdk::kChatTemplateFolder.size());
-        templates[file.substr(0, file.rfind('.'))] = sdk::without_bom(asset.content);
-      }
-    }
-    for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
-      if (!templates.empty()) break;
-      const Json file = json(name);
-      sdk::with_subject(name, [&] { read_templates(member(file, "chat_template"), templates); });
-    }
-    std::erase_if(templates, [](const auto& entry) { return entry.second.empty(); });
+    if (generation.is_null()) return;
+    std::vector<int32_t>& stops = definition_.stop_tokens;
+    const auto is_text = [&](int32_t token) {
+      return token < std::ssize(description_.flags) && !is_added(token);
+    };
+    stops.erase(std::remove_if(stops.begin() + static_cast<ptrdiff_t>(sure_count), stops.end(), is_text),
+                stops.end());
   }
 
   const sdk::Container& container_;
@@ -330,7 +290,7 @@ class FolderReader {
   Native native_;
   Definition& definition_ = native_.definition;
   Description& description_ = definition_.description;
-  bool declared_ = false;  // tokenizer.json has spelled out the pipeline.
+  bool declared_ = false;  // The vocabulary's file has spelled out the pipeline.
   bool adds_bos_ = false;
   bool adds_eos_ = false;
 };

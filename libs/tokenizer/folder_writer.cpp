@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "libs/tokenizer/json.hpp"
+#include "libs/tokenizer/known.hpp"
 #include "libs/tokenizer/writers.hpp"
 
 namespace aprhost::tokenizer {
@@ -9,10 +10,18 @@ namespace {
 
 using sdk::concat;
 
+bool yields_to_space(const sdk::Step& step) { return step.has("yields_to_space"); }
+
+// tokenizer.json has no such attribute. The nearest that it has is what Mistral's own folders use.
+std::vector<sdk::Step> portable_steps(std::vector<sdk::Step> steps) {
+  if (std::erase_if(steps, yields_to_space) != 0) steps.push_back(metaspace("first", false));
+  return steps;
+}
+
 // SentencePiece finds its user-defined pieces after it has put a space in front of the text. An added token
 // cannot say that, so they are split off as words, which `ignore_merges` then takes whole.
 bool splits_verbatim_tokens(const Description& description) {
-  return std::ranges::count(description.steps, "normalizer.Prepend", &sdk::Step::name) != 0 &&
+  return std::ranges::count(portable_steps(description.steps), "normalizer.Prepend", &sdk::Step::name) != 0 &&
          std::ranges::any_of(description.flags,
                              [](uint8_t flags) { return (flags & APRH_TOKEN_VERBATIM) != 0; });
 }
@@ -125,7 +134,7 @@ Json post_processor_json(const Description& description) {
 
 Json tokenizer_json(const Description& description) {
   const bool splits_verbatim = splits_verbatim_tokens(description);
-  std::vector<sdk::Step> steps = description.steps;
+  std::vector<sdk::Step> steps = portable_steps(description.steps);
   if (splits_verbatim) steps.push_back(verbatim_split(description));
   Json::array_t added;
   for (size_t token = 0; token < description.pieces.size(); ++token) {
@@ -155,13 +164,7 @@ Json config_json(const Definition& definition) {
   for (const auto& [role, piece] : definition.special_tokens) {
     if (definition.find(piece) != sdk::kNoToken) config[role] = piece;
   }
-  for (const auto& [name, source] : definition.chat_templates) {
-    if (definition.chat_templates.size() == 1 && name == "default") {
-      config["chat_template"] = source;
-    } else {
-      config["chat_template"].push_back(Json::object({{"name", name}, {"template", source}}));
-    }
-  }
+  if (!definition.chat_templates.empty()) config["chat_template"] = templates_json(definition.chat_templates);
   return config;
 }
 
@@ -175,23 +178,19 @@ Json generation_json(const Definition& definition, const sdk::Asset* old) {
   return config;
 }
 
-void set_asset(sdk::Container& container, const char* name, const Json& json, int indent) {
-  std::string text = json.dump(indent, ' ', false, Json::error_handler_t::replace) + '\n';
-  std::erase_if(container.assets, [&](const sdk::Asset& asset) { return asset.name == name; });
-  container.assets.push_back(sdk::Asset::owned(name, std::move(text)));
-}
-
 }  // namespace
 
 std::vector<std::string> write_folder(const Definition& definition, sdk::Container& container) {
-  set_asset(container, "tokenizer.json", tokenizer_json(definition.description), -1);
-  set_asset(container, "tokenizer_config.json", config_json(definition), 2);
-  set_asset(container, "generation_config.json",
-            generation_json(definition, container.find_asset("generation_config.json")), 2);
+  write_json_file(container, "tokenizer.json", tokenizer_json(definition.description), -1);
+  write_json_file(container, "tokenizer_config.json", config_json(definition), 2);
+  write_json_file(container, "generation_config.json",
+                  generation_json(definition, container.find_asset("generation_config.json")), 2);
   std::vector<std::string> notes;
   for (const sdk::Step& step : definition.description.steps) {
     if (step.has("longest_match"))
       notes.emplace_back("transformers will normalize some combining marks in another way");
+    if (yields_to_space(step))
+      notes.emplace_back("transformers will put no space before a text that starts with one");
     if (step.name.starts_with("post_processor."))
       notes.push_back(concat("transformers will not run ", step.name));
   }

@@ -1,6 +1,10 @@
 // The tokenizer.* keys of GGUF.
+#include <algorithm>
+
 #include "libs/tokenizer/building.hpp"
+#include "libs/tokenizer/markers.hpp"
 #include "libs/tokenizer/sources.hpp"
+#include "libs/tokenizer/templates.hpp"
 
 namespace aprhost::tokenizer {
 namespace {
@@ -8,32 +12,68 @@ namespace {
 using sdk::concat;
 using sdk::Status;
 
+bool has_byte_pieces(std::span<const aprh_str> pieces) {
+  return std::ranges::count_if(
+             pieces, [](aprh_str piece) { return sdk::fallback_byte(sdk::view(piece)).has_value(); }) >= 255;
+}
+
+// For a file without types. Added tokens are told from the others once the merges are known.
+std::vector<int64_t> types_by_spelling(std::span<const aprh_str> pieces, bool sentencepiece) {
+  // The apr tool fills the ids that have no token with this.
+  const auto is_unknown = [&](size_t token) { return sdk::view(pieces[token]) == "<unk>"; };
+  size_t end = pieces.size();
+  while (end > 1 && is_unknown(end - 1)) --end;
+  std::vector<int64_t> types(pieces.size(), static_cast<int64_t>(TokenType::kUnused));
+  bool seen_unknown = false;
+  for (size_t token = 0; token < end; ++token) {
+    if (is_unknown(token) && std::exchange(seen_unknown, true)) continue;
+    TokenType type = TokenType::kNormal;
+    if (sentencepiece && is_unknown(token)) type = TokenType::kUnknown;
+    if (sentencepiece && sdk::fallback_byte(sdk::view(pieces[token]))) type = TokenType::kByte;
+    types[token] = static_cast<int64_t>(type);
+  }
+  return types;
+}
+
 class GgufReader {
  public:
   explicit GgufReader(const sdk::Metadata& metadata) : metadata_(metadata) {}
 
   Native read(std::string_view model) {
-    read_tokens();
+    const auto pieces = metadata_.texts("tokenizer.ggml.tokens").value_or(std::span<const aprh_str>());
+    const bool typed = has("token_type");
+    // The apr tool stores any tokenizer.json as pieces and merges, without saying which kind of BPE it is.
+    // Ollama's converter calls the byte tokens normal, and Gemma 4's algorithm "llama".
+    has_bytes_ = has_byte_pieces(pieces);
+    if (model == "gpt2" && !typed && has_bytes_) model = "llama";
+    if (model == "llama" && metadata_.text("tokenizer.ggml.pre") == "gemma4" && has("merges"))
+      model = "gemma4";
+    read_tokens(pieces, model != "gpt2" && model != "bert");
     if (model == "gpt2") {
       read_byte_bpe();
+    } else if (model == "llama" && !has("scores") && has("merges") && has_bytes_) {
+      read_listed_merges(true);
     } else if (model == "llama" || model == "t5") {
       read_sentencepiece(model == "t5");
     } else if (model == "gemma4") {
-      read_gemma4();
+      read_listed_merges(false);
     } else if (model == "bert") {
       read_wordpiece();
     } else {
       description_.algorithm.name = concat("gguf-", model);
     }
+    if (!typed) find_added_tokens(description_);
     read_special_tokens();
     read_ends(model);
-    read_templates();
+    definition_.chat_templates = read_gguf_templates(metadata_);
     canonicalize(definition_);
     complete_gguf(definition_, split_name_);
     return std::move(native_);
   }
 
  private:
+  bool has(std::string_view name) const { return metadata_.find(concat("tokenizer.ggml.", name)) != nullptr; }
+
   bool flag(std::string_view name, bool usual) const {
     return metadata_.flag(concat("tokenizer.ggml.", name)).value_or(usual);
   }
@@ -44,11 +84,10 @@ class GgufReader {
               " tokens");
   }
 
-  void read_tokens() {
-    const auto pieces = metadata_.texts("tokenizer.ggml.tokens").value_or(std::span<const aprh_str>());
+  void read_tokens(std::span<const aprh_str> pieces, bool sentencepiece) {
     if (pieces.empty()) sdk::fail(Status::kMalformed, "the vocabulary is empty");
-    const std::vector<int64_t> types =
-        metadata_.integers("tokenizer.ggml.token_type").value_or(std::vector<int64_t>(pieces.size(), 1));
+    const std::vector<int64_t> types = has("token_type") ? *metadata_.integers("tokenizer.ggml.token_type")
+                                                         : types_by_spelling(pieces, sentencepiece);
     set_token(description_, std::ssize(pieces) - 1, "", 0);
     require_count("tokenizer.ggml.token_type", types.size());
     for (int32_t token = 0; token < std::ssize(pieces); ++token) {
@@ -85,6 +124,12 @@ class GgufReader {
     description_.steps = {{"decoder.ByteLevel"}};
     read_merges();
     split_name_ = metadata_.text("tokenizer.ggml.pre").value_or("default");
+    if ((split_name_ == "default" || split_name_.empty()) &&
+        (is_tekken(description_) || is_llama3(description_))) {
+      split_name_ = is_tekken(description_) ? "tekken" : "llama-bpe";
+      native_.notes.push_back(
+          concat("using the pre-tokenizer of this vocabulary, ", split_name_, ", since the file names none"));
+    }
     if (const KnownSplit* split = find_split(split_name_)) {
       set_split(description_, *split);
     } else if (split_name_ == "default") {
@@ -104,7 +149,12 @@ class GgufReader {
   }
 
   void read_sentencepiece(bool unigram) {
-    std::vector<double> scores = metadata_.numbers("tokenizer.ggml.scores").value_or(std::vector<double>());
+    if (!has("scores")) {
+      sdk::fail(Status::kMalformed,
+                "tokenizer.ggml.scores has 0 entries, and a SentencePiece vocabulary gives no ids without "
+                "them; convert the model again from its source");
+    }
+    std::vector<double> scores = *metadata_.numbers("tokenizer.ggml.scores");
     require_count("tokenizer.ggml.scores", scores.size());
     const SentencePieceOptions options{read_charsmap(), flag("remove_extra_whitespaces", false),
                                        flag("add_space_prefix", !unigram)};
@@ -124,8 +174,8 @@ class GgufReader {
   }
 
   // SentencePiece's BPE, but with a list of merges in place of scores.
-  void read_gemma4() {
-    description_.steps = sentencepiece_steps({"", false, flag("add_space_prefix", false)});
+  void read_listed_merges(bool usual_prefix) {
+    description_.steps = sentencepiece_steps({"", false, flag("add_space_prefix", usual_prefix)});
     description_.algorithm = bpe_algorithm(kSentencePieceBpe);
     auto& attributes = description_.algorithm.attributes;
     attributes["byte_fallback"] = flag_text(has_bytes_);
@@ -154,12 +204,15 @@ class GgufReader {
       const std::optional<int64_t> stated = metadata_.integer(key);
       // Old converters wrote -1 for none.
       if (!stated || *stated == -1 || *stated == UINT32_MAX) continue;
+      const bool is_needed = role == std::string_view("bos_token") || role == std::string_view("eos_token");
+      // A fine-tune's padding token may have been added to the tokenizer only.
+      if (!is_needed && *stated >= std::ssize(description_.pieces)) continue;
       const int32_t token = checked_token(description_, *stated, key);
       // Converters copy such ids from config.json, where they may name ordinary text: pad_token_id 0 is "!".
       const std::string& piece = description_.pieces[token];
       const bool is_text = description_.flags[token] == APRH_TOKEN_LEARNED && !piece.starts_with('<') &&
                            !piece.starts_with('[');
-      if (is_text && role != std::string_view("bos_token") && role != std::string_view("eos_token")) continue;
+      if (is_text && !is_needed) continue;
       definition_.special_tokens.emplace(role, piece);
       description_.flags[token] |= kSpecial;
     }
@@ -170,6 +223,10 @@ class GgufReader {
       if (pieces[2] == "</s>" && definition_.special_tokens.emplace("eos_token", pieces[2]).second) {
         definition_.stop_tokens.push_back(2);
       }
+    }
+    constexpr std::string_view kOllamaKey = "tokenizer.ggml.eos_token_ids";
+    for (const int64_t token : metadata_.integers(kOllamaKey).value_or(std::vector<int64_t>())) {
+      definition_.stop_tokens.push_back(checked_token(description_, token, kOllamaKey));
     }
     for (const std::string_view key : kGgufStopKeys) {
       if (const auto token = metadata_.integer(key)) {
@@ -202,16 +259,6 @@ class GgufReader {
     }
   }
 
-  void read_templates() {
-    const std::string named = concat(kGgufTemplateKey, '.');
-    for (const sdk::Metadata::Entry& entry : metadata_) {
-      if (entry.key != kGgufTemplateKey && !entry.key.starts_with(named)) continue;
-      const std::string name = entry.key == kGgufTemplateKey ? "default" : entry.key.substr(named.size());
-      const std::string_view source = *metadata_.text(entry.key);
-      if (!source.empty()) definition_.chat_templates[name] = source;
-    }
-  }
-
   const sdk::Metadata& metadata_;
   Native native_;
   Definition& definition_ = native_.definition;
@@ -223,10 +270,14 @@ class GgufReader {
 
 }  // namespace
 
-std::optional<Native> read_gguf(const sdk::Metadata& metadata) {
-  const std::string_view model = metadata.text("tokenizer.ggml.model").value_or("none");
-  if (model == "none" || model == "no_vocab") return std::nullopt;
-  return GgufReader(metadata).read(model);
+bool has_gguf_keys(const sdk::Container& container) {
+  const std::string_view model = container.metadata.text("tokenizer.ggml.model").value_or("none");
+  return model != "none" && model != "no_vocab";
+}
+
+std::optional<Native> read_gguf(const sdk::Container& container) {
+  if (!has_gguf_keys(container)) return std::nullopt;
+  return GgufReader(container.metadata).read(*container.metadata.text("tokenizer.ggml.model"));
 }
 
 }  // namespace aprhost::tokenizer

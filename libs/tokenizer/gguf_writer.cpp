@@ -1,8 +1,10 @@
 // The tokenizer.* keys of GGUF, as llama.cpp reads them.
 #include <algorithm>
+#include <utility>
 
 #include "libs/tokenizer/building.hpp"
 #include "libs/tokenizer/sources.hpp"
+#include "libs/tokenizer/templates.hpp"
 #include "libs/tokenizer/writers.hpp"
 
 namespace aprhost::tokenizer {
@@ -32,7 +34,7 @@ class GgufWriter {
       : definition_(definition),
         description_(definition.description),
         metadata_(metadata),
-        row_count_(std::max<uint64_t>(row_count, description_.pieces.size())) {}
+        row_count_(row_count != 0 ? row_count : description_.pieces.size()) {}
 
   std::vector<std::string> write() {
     if (is(kByteBpe)) {
@@ -47,7 +49,7 @@ class GgufWriter {
     }
     write_tokens();
     write_special_tokens();
-    write_templates();
+    write_gguf_templates(definition_.chat_templates, metadata_);
     return std::move(notes_);
   }
 
@@ -102,7 +104,9 @@ class GgufWriter {
     const sdk::Step* metaspace = find_step("pre_tokenizer.Metaspace");
     const std::string scheme = metaspace != nullptr ? metaspace->text("prepend_scheme") : "never";
     set("add_space_prefix", Value::of(scheme != "never" || find_step("normalizer.Prepend") != nullptr));
-    if (scheme == "first") notes_.emplace_back("llama.cpp will add a space after each special token");
+    const sdk::Step* prepend = find_step("normalizer.Prepend");
+    if (scheme == "first" || (prepend != nullptr && prepend->has("yields_to_space")))
+      notes_.emplace_back("llama.cpp will add a space after each special token");
     const bool trims = std::ranges::any_of(description_.steps, [](const sdk::Step& step) {
       return step.name == "pre_tokenizer.WhitespaceSplit" ||
              (step.has("regex") && step.text("regex") == " {2,}");
@@ -159,6 +163,11 @@ class GgufWriter {
       pieces.push_back(spelling_of(token, type));
       types.push_back(static_cast<int32_t>(type));
     }
+    // llama.cpp needs as many tokens as the embedding has rows.
+    if (row_count_ < description_.pieces.size()) {
+      notes_.push_back(
+          concat("llama.cpp will not know the tokens from ", row_count_, " on, which have no embedding"));
+    }
     set("tokens", Value::of_texts(std::move(pieces)));
     set("token_type", Value::of_numbers(types));
     constexpr uint8_t kUnsaid = APRH_TOKEN_LSTRIP | APRH_TOKEN_RSTRIP | APRH_TOKEN_SINGLE_WORD;
@@ -176,6 +185,11 @@ class GgufWriter {
     if (!description_.prefix.empty()) tokens["bos_token"] = description_.prefix.front();
     if (!description_.suffix.empty())
       tokens[is(kWordPiece) ? "sep_token" : "eos_token"] = description_.suffix.back();
+    const auto has_no_row = [&](int32_t token) { return std::cmp_greater_equal(token, row_count_); };
+    std::erase_if(stops, has_no_row);
+    for (auto& entry : tokens) {
+      if (has_no_row(entry.second)) entry.second = sdk::kNoToken;
+    }
     if (tokens["eos_token"] == sdk::kNoToken && !stops.empty()) tokens["eos_token"] = stops.front();
     for (const auto& [role, key] : kGgufSpecialTokens) {
       if (tokens[role] != sdk::kNoToken) metadata_.set(std::string(key), Value::of<uint32_t>(tokens[role]));
@@ -184,21 +198,12 @@ class GgufWriter {
     for (size_t i = 0; i < stops.size() && i + 1 < std::size(kGgufStopKeys); ++i) {
       metadata_.set(std::string(kGgufStopKeys[i + 1]), Value::of<uint32_t>(stops[i]));
     }
-    set("add_bos_token", Value::of(!description_.prefix.empty()));
-    set(is(kWordPiece) ? "add_sep_token" : "add_eos_token", Value::of(!description_.suffix.empty()));
+    set("add_bos_token", Value::of(!description_.prefix.empty() && !has_no_row(description_.prefix.front())));
+    set(is(kWordPiece) ? "add_sep_token" : "add_eos_token",
+        Value::of(!description_.suffix.empty() && !has_no_row(description_.suffix.back())));
     if (description_.prefix.size() > 1 || description_.suffix.size() > 1) {
       notes_.emplace_back("llama.cpp will put at most one token before a text and one after it");
     }
-  }
-
-  void write_templates() {
-    std::vector<std::string> names;
-    for (const auto& [name, source] : definition_.chat_templates) {
-      if (name != "default") names.push_back(name);
-      metadata_.set(concat(kGgufTemplateKey, name == "default" ? "" : concat('.', name)),
-                    Value::of_text(source));
-    }
-    if (!names.empty()) metadata_.set("tokenizer.chat_templates", Value::of_texts(std::move(names)));
   }
 
   const Definition& definition_;

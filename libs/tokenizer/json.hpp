@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "aprhost/sdk/container.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "libs/tokenizer/building.hpp"
 
@@ -38,6 +39,19 @@ const std::string& text_of(const Json& value, std::string_view what);
 int64_t integer_of(const Json& value, std::string_view what);
 const Json::array_t& array_of(const Json& value, std::string_view what);
 const Json::object_t& object_of(const Json& value, std::string_view what);
+
+// Null if the container lacks the file. Throws kMalformed, naming it, unless it holds an object.
+Json read_json_file(const sdk::Container& container, std::string_view name);
+void write_json_file(sdk::Container& container, const char* name, const Json& json, int indent);
+// As tokenizer_config.json has them under "chat_template".
+Json templates_json(const std::map<std::string, std::string>& templates);
+
+// An entry of the metadata; null if the container lacks it. Throws kCannotLoad for an unknown version.
+constexpr int64_t kEntryVersion = 1;
+Json parse_entry(const sdk::Container& container, std::string_view key);
+void set_entry(sdk::Container& container, std::string_view key, const Json& entry);
+// The array of ids under a key.
+std::vector<int32_t> read_numbers(const Json& json, std::string_view key);
 
 // Appends the stage's steps. Sequences are flattened, defaults filled in, and what cannot change ids dropped.
 void read_steps(const Json& root, Stage stage, Description& description);

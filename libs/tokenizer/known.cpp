@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "libs/tokenizer/building.hpp"
+#include "libs/tokenizer/markers.hpp"
 
 namespace aprhost::tokenizer {
 namespace {
@@ -64,13 +65,6 @@ Step digits(bool individual) {
 Step replace(std::string_view stage, std::string kind, std::string_view pattern, std::string_view content) {
   return {concat(stage, ".Replace"),
           {{std::move(kind), std::string(pattern)}, {"content", std::string(content)}}};
-}
-
-Step metaspace(std::string scheme, bool splits) {
-  return {"pre_tokenizer.Metaspace",
-          {{"replacement", std::string(sdk::kSpaceMark)},
-           {"prepend_scheme", std::move(scheme)},
-           {"split", flag_text(splits)}}};
 }
 
 std::vector<KnownSplit> make_splits() {
@@ -211,6 +205,33 @@ std::string_view published_split(std::string_view fingerprint) {
   return {};
 }
 
+bool is_tekken(const Description& description) {
+  const std::vector<std::string>& pieces = description.pieces;
+  return pieces.size() > 1000 && pieces[3] == "[INST]" && pieces[999] == "<SPECIAL_999>";
+}
+
+bool is_llama3(const Description& description) {
+  const std::vector<std::string>& pieces = description.pieces;
+  return pieces.size() > 128009 && pieces[128006] == "<|start_header_id|>" && pieces[128009] == "<|eot_id|>";
+}
+
+Step metaspace(std::string scheme, bool splits) {
+  return {"pre_tokenizer.Metaspace",
+          {{"replacement", std::string(sdk::kSpaceMark)},
+           {"prepend_scheme", std::move(scheme)},
+           {"split", flag_text(splits)}}};
+}
+
+void drop_prefix_space(Description& description) {
+  if (description.algorithm.name != kSentencePieceBpe) return;
+  std::erase_if(description.steps, [](const Step& step) {
+    return step.name == "normalizer.Prepend" || step.name == "decoder.Strip";
+  });
+  for (Step& step : description.steps) {
+    if (step.name.ends_with(".Metaspace")) step.attributes["prepend_scheme"] = "never";
+  }
+}
+
 Steps sentencepiece_steps(const SentencePieceOptions& options) {
   Steps steps;
   if (!options.charsmap.empty()) {
@@ -253,21 +274,6 @@ Steps bert_steps(bool lowercase, bool strip_accents, bool split_chinese) {
             {"lowercase", flag_text(lowercase)}}},
           {"pre_tokenizer.BertPreTokenizer"},
           {"decoder.WordPiece", {{"prefix", "##"}, {"cleanup", "true"}}}};
-}
-
-std::vector<int32_t> turn_ends(const Definition& definition) {
-  std::vector<int32_t> tokens;
-  const auto usual = definition.chat_templates.find("default");
-  if (usual == definition.chat_templates.end()) return tokens;
-  // Where <|return|> exists, <|end|> only ends one channel of a reply.
-  const bool has_channels = definition.find("<|return|>") != sdk::kNoToken;
-  for (const std::string_view piece :
-       {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<|call|>",
-        has_channels ? "<|return|>" : "<|end|>"}) {
-    if (usual->second.find(piece) == std::string::npos) continue;
-    if (const int32_t token = definition.find(piece); token != sdk::kNoToken) tokens.push_back(token);
-  }
-  return tokens;
 }
 
 void complete_gguf(Definition& definition, std::string_view split_name) {

@@ -31,6 +31,10 @@ const KnownSplit* recognise_split(const Definition& definition, std::string_view
 // The name of the split that the vocabulary with this fingerprint was published with, or empty.
 std::string_view published_split(std::string_view fingerprint);
 
+// Whether the vocabulary is Mistral's Tekken, or Llama 3's.
+bool is_tekken(const sdk::TokenizerDescription& description);
+bool is_llama3(const sdk::TokenizerDescription& description);
+
 struct SentencePieceOptions {
   std::string charsmap;
   bool remove_extra_spaces = false;
@@ -38,13 +42,13 @@ struct SentencePieceOptions {
   bool prefix_after_special = true;  // What transformers calls `legacy`.
 };
 
+sdk::Step metaspace(std::string scheme, bool splits);
 std::vector<sdk::Step> sentencepiece_steps(const SentencePieceOptions& options);
+// Takes away the space that SentencePiece's BPE puts in front of a text.
+void drop_prefix_space(sdk::TokenizerDescription& description);
 // The steps that transformers gives T5 and XLM-R.
 std::vector<sdk::Step> t5_steps(std::string charsmap);
 std::vector<sdk::Step> bert_steps(bool lowercase, bool strip_accents, bool split_chinese = true);
-
-// The known tokens that end a turn of the chat template. Many files name only another EOS.
-std::vector<int32_t> turn_ends(const Definition& definition);
 
 // Adds what a GGUF file has no field for: the flags of some vocabularies' added tokens, and the tokens that
 // end a turn of its chat template.

@@ -51,6 +51,12 @@ bool looks_like_ranks(std::string_view text) {
   return rank_of(text.substr(0, text.find_first_of("\r\n"))).has_value();
 }
 
+void derive_merges_from_ids(Description& description) {
+  std::vector<double> scores(description.pieces.size());
+  for (size_t token = 0; token < scores.size(); ++token) scores[token] = -static_cast<double>(token);
+  derive_merges(description, scores);
+}
+
 Definition read_ranks(std::string_view text) {
   Description description{.algorithm = bpe_algorithm(kByteBpe, true), .steps = {{"decoder.ByteLevel"}}};
   for_each_line(text, [&](std::string_view line, int64_t) {
@@ -63,9 +69,7 @@ Definition read_ranks(std::string_view text) {
     set_token(description, *rank, sdk::to_byte_alphabet(from_base64(line.substr(0, line.find(' ')))),
               APRH_TOKEN_LEARNED);
   });
-  std::vector<double> scores(description.pieces.size());
-  for (size_t token = 0; token < scores.size(); ++token) scores[token] = -static_cast<double>(token);
-  derive_merges(description, scores);
+  derive_merges_from_ids(description);
   return {std::move(description)};
 }
 

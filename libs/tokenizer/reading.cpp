@@ -6,6 +6,9 @@
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/model_files.hpp"
 #include "libs/tokenizer/building.hpp"
+#include "libs/tokenizer/corrections.hpp"
+#include "libs/tokenizer/entries.hpp"
+#include "libs/tokenizer/layouts.hpp"
 #include "libs/tokenizer/sources.hpp"
 
 namespace aprhost::tokenizer {
@@ -103,10 +106,21 @@ ModelManifest derive_manifest(const Definition& definition, const NetworkFacts& 
   return manifest;
 }
 
-void require_fit(const Definition& definition, const NetworkFacts& network) {
-  const std::vector<std::string>& pieces = definition.description.pieces;
-  if (network.embedding_rows && pieces.size() > *network.embedding_rows) {
-    sdk::fail(Status::kCheckFailed, "the tokenizer has ids up to ", pieces.size() - 1, " ('", pieces.back(),
+bool agrees(const ModelManifest& manifest, const ModelManifest& stated) {
+  try {
+    manifest.require_agreement(stated);
+    return true;
+  } catch (const sdk::Error&) {
+    return false;
+  }
+}
+
+// Fine-tunes add tokens such as <pad> without growing the embedding, which is harmless until one is used. Any
+// text can give a learned token, so those must all have rows.
+void require_fit(const Description& description, const NetworkFacts& network) {
+  for (size_t token = description.pieces.size(); token-- > network.embedding_rows.value_or(kMaxTokens);) {
+    if ((description.flags[token] & APRH_TOKEN_LEARNED) == 0) continue;
+    sdk::fail(Status::kCheckFailed, "the tokenizer has ids up to ", token, " ('", description.pieces[token],
               "'), but the embedding has only ", *network.embedding_rows, " rows");
   }
 }
@@ -114,28 +128,27 @@ void require_fit(const Definition& definition, const NetworkFacts& network) {
 }  // namespace
 
 Native read_native(const sdk::Container& container) {
-  std::optional<Native> native = read_gguf(container.metadata);
+  std::optional<Native> native = read_gguf(container);
   if (!native) native = read_folder(container);
   if (!native) {
     sdk::fail(Status::kCannotLoad, "the model has no tokenizer: ",
               container.dialect == sdk::kGgufDialect
                   ? "the key tokenizer.ggml.model names none"
-                  : "there is no tokenizer.json, tokenizer.model, vocab.json, vocab.txt or .tiktoken file");
+                  : "there is no tokenizer.json, tokenizer.model, tekken.json, vocab.json, vocab.txt or "
+                    ".tiktoken file");
   }
   canonicalize(native->definition);
   return std::move(*native);
 }
 
 bool has_tokenizer(const sdk::Container& container) {
-  const std::string_view model = container.metadata.text("tokenizer.ggml.model").value_or("none");
-  return (model != "none" && model != "no_vocab") ||
-         std::ranges::any_of(container.assets, [](const sdk::Asset& asset) {
+  return has_gguf_keys(container) || std::ranges::any_of(container.assets, [](const sdk::Asset& asset) {
            return sdk::is_vocabulary_file(asset.name) && asset.name != "merges.txt";
          });
 }
 
 Reading Reading::of(const core::ModelFile& file, const NetworkFacts& network,
-                    const std::optional<std::string>& manifest_path) {
+                    const std::optional<std::string>& manifest_path, Corrections corrections) {
   const std::string path = manifest_path.value_or(usual_manifest_path(file.path));
   std::error_code ignored;  // A name too long for a file means that there is none.
   const bool has_file = manifest_path || std::filesystem::exists(path, ignored);
@@ -143,7 +156,7 @@ Reading Reading::of(const core::ModelFile& file, const NetworkFacts& network,
 
   Native native = sdk::with_subject(file.path, [&] { return read_native(file.container); });
   Definition& definition = native.definition;
-  sdk::with_subject(file.path, [&] { apply_entry(file.container, definition); });
+  const bool exact = sdk::with_subject(file.path, [&] { return apply_entry(file.container, definition); });
   if (has_file) {
     sdk::debug("using the manifest file ", path);
     sdk::with_subject(path, [&] { supply(stated, definition); });
@@ -151,10 +164,26 @@ Reading Reading::of(const core::ModelFile& file, const NetworkFacts& network,
   sdk::with_subject(file.path, [&] {
     if (lacks_split(definition.description)) ask_for_split(native, path);
     validate(definition);
-    require_fit(definition, network);
   });
+  // A manifest file may have been printed with the corrections or without them.
+  const bool agrees_as_written = has_file && agrees(derive_manifest(definition, network, stated), stated);
+  if (corrections == Corrections::kApply) {
+    const bool from_converter = has_gguf_keys(file.container) && !exact;
+    const auto supplied =
+        from_converter ? supply_template(file.container.metadata, definition) : std::nullopt;
+    if (supplied) native.notes.push_back(*supplied);
+    for (std::string& note : correct(definition, from_converter)) native.notes.push_back(std::move(note));
+    for (const std::string& note : native.notes) sdk::inform(file.path, ": ", note);
+  }
+  sdk::with_subject(file.path, [&] { require_fit(definition.description, network); });
   ModelManifest manifest = derive_manifest(definition, network, stated);
-  sdk::with_subject(path, [&] { manifest.require_agreement(stated); });
+  if (!agrees_as_written) sdk::with_subject(path, [&] { manifest.require_agreement(stated); });
+  return {std::move(definition), std::move(manifest)};
+}
+
+Reading Reading::of(Definition definition, const NetworkFacts& network) {
+  require_fit(definition.description, network);
+  ModelManifest manifest = derive_manifest(definition, network, {});
   return {std::move(definition), std::move(manifest)};
 }
 

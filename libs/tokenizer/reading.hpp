@@ -11,12 +11,18 @@
 
 namespace aprhost::tokenizer {
 
+// Of the known mistakes and gaps of published files.
+enum class Corrections { kApply, kSkip };
+
 struct Reading {
   // Without `manifest_path`, a manifest file beside the model is used if there is one. Every error names the
   // file. Throws kCannotLoad if there is no tokenizer, and kCheckFailed if the manifest file contradicts the
-  // model, if something is left open that only such a file can settle, or if ids pass the embedding's end.
+  // model, if something is left open that only such a file can settle, or if learned tokens pass the
+  // embedding's end.
   static Reading of(const core::ModelFile& file, const NetworkFacts& network,
-                    const std::optional<std::string>& manifest_path);
+                    const std::optional<std::string>& manifest_path,
+                    Corrections corrections = Corrections::kApply);
+  static Reading of(Definition definition, const NetworkFacts& network);
 
   Definition definition;
   core::ModelManifest manifest;

@@ -12,7 +12,6 @@
 namespace aprhost::tokenizer {
 
 constexpr std::string_view kGgufPrefix = "tokenizer.";
-constexpr std::string_view kGgufTemplateKey = "tokenizer.chat_template";
 
 // GGUF's token types, which are SentencePiece's.
 enum class TokenType : int32_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
@@ -29,13 +28,14 @@ constexpr std::string_view kGgufStopKeys[] = {"tokenizer.ggml.eos_token_id", "to
 // What the fields and files that other tools read say, and no more.
 struct Native {
   Definition definition;
-  std::string why_no_split;  // For the message, if lacks_split().
+  std::string why_no_split;        // For the message, if lacks_split().
+  std::vector<std::string> notes;  // What was taken from elsewhere than the file.
 };
 
 // Throws kCannotLoad if there is no tokenizer.
 Native read_native(const sdk::Container& container);
 
-std::optional<Native> read_gguf(const sdk::Metadata& metadata);
+std::optional<Native> read_gguf(const sdk::Container& container);
 std::optional<Native> read_folder(const sdk::Container& container);
 
 Definition read_tokenizer_json(std::string_view text);
@@ -47,10 +47,15 @@ Definition read_vocab_json(std::string_view text);
 void read_merges(std::string_view text, sdk::TokenizerDescription& description);
 bool looks_like_ranks(std::string_view text);
 Definition read_ranks(std::string_view text);
+// For a vocabulary whose ids are the ranks of their merges.
+void derive_merges_from_ids(sdk::TokenizerDescription& description);
 // WordPiece, as yet without steps.
 Definition read_vocab_lines(std::string_view text);
 
-// Applies the container's aprhost.tokenizer entry, if it has one that is still true.
-void apply_entry(const sdk::Container& container, Definition& definition);
+// Mistral's tekken.json, with the chat template that its version stands for.
+Definition read_tekken(std::string_view text);
+
+// For a container that holds GGUF's tokenizer keys, which outrank any files.
+bool has_gguf_keys(const sdk::Container& container);
 
 }  // namespace aprhost::tokenizer

@@ -186,6 +186,22 @@ const Json::object_t& object_of(const Json& value, std::string_view what) {
   return value.is_null() ? none : value.get_ref<const Json::object_t&>();
 }
 
+Json read_json_file(const sdk::Container& container, std::string_view name) {
+  const sdk::Asset* asset = container.find_asset(name);
+  if (asset == nullptr) return {};
+  return sdk::with_subject(name, [&] {
+    Json root = sdk::parse_json(asset->content);
+    object_of(root, "the file");
+    return root;
+  });
+}
+
+void write_json_file(sdk::Container& container, const char* name, const Json& json, int indent) {
+  std::string text = json.dump(indent, ' ', false, Json::error_handler_t::replace) + '\n';
+  std::erase_if(container.assets, [&](const sdk::Asset& asset) { return asset.name == name; });
+  container.assets.push_back(sdk::Asset::owned(name, std::move(text)));
+}
+
 void read_steps(const Json& root, Stage stage, Description& description) {
   read_stage(member(root, stage.name), stage, description);
 }

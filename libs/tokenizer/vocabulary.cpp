@@ -1,26 +1,68 @@
 #include "libs/tokenizer/vocabulary.hpp"
 
+#include <utility>
+
+#include "aprhost/sdk/text.hpp"
 #include "core/checker.hpp"
 #include "libs/tokenizer/export.hpp"
 #include "libs/tokenizer/reading.hpp"
+#include "libs/tokenizer/sources.hpp"
 
 namespace aprhost::tokenizer {
+namespace {
+
+Vocabulary open_reading(const core::Registry& registry, Reading reading, const NetworkFacts& network) {
+  const auto shared = std::make_shared<const Definition>(std::move(reading.definition));
+  const core::Permit permit = core::Checker(registry, reading.manifest).permit();
+  return {core::Tokenizer(permit, {shared, &shared->description}),
+          reading.manifest.fingerprint,
+          shared->chat_templates,
+          shared->special_tokens,
+          shared->stop_tokens,
+          shared,
+          network.embedding_rows,
+          "the model"};
+}
+
+}  // namespace
 
 Vocabulary Vocabulary::load(const core::Registry& registry, const core::ModelFile& file,
                             const NetworkFacts& network, const std::optional<std::string>& manifest_path) {
-  Reading reading = Reading::of(file, network, manifest_path);
-  const auto shared = std::make_shared<const Definition>(std::move(reading.definition));
-  return sdk::with_subject(file.path, [&] {
-    const core::Permit permit = core::Checker(registry, reading.manifest).permit();
-    const core::Tokenizer opened(permit, {shared, &shared->description});
-    replay_probes(file.container, opened);
-    return Vocabulary{opened,
-                      reading.manifest.fingerprint,
-                      shared->chat_templates,
-                      shared->special_tokens,
-                      shared->stop_tokens,
-                      shared};
-  });
+  const auto open_as = [&](Corrections corrections) {
+    Reading reading = Reading::of(file, network, manifest_path, corrections);
+    return sdk::with_subject(file.path, [&] { return open_reading(registry, std::move(reading), network); });
+  };
+  const auto replay = [&](const Vocabulary& opened) {
+    return sdk::with_subject(file.path, [&] { return replay_probes(file.container, opened.tokenizer); });
+  };
+  Vocabulary vocabulary = open_as(Corrections::kApply);
+  try {
+    vocabulary.probe_count = replay(vocabulary);
+  } catch (const sdk::Error& error) {
+    if (error.status() != sdk::Status::kCheckFailed) throw;
+    // The probes show that the file is as it was written, which may have been before a correction was known.
+    vocabulary.probe_count = replay(open_as(Corrections::kSkip));
+  }
+  const bool has_own_file =
+      !has_gguf_keys(file.container) && file.container.find_asset("chat_template.jinja") != nullptr;
+  vocabulary.template_source = has_own_file ? file.path + ": chat_template.jinja" : file.path;
+  return vocabulary;
+}
+
+Vocabulary Vocabulary::open(const core::Registry& registry, Definition definition,
+                            const NetworkFacts& network) {
+  return open_reading(registry, Reading::of(std::move(definition), network), network);
+}
+
+void Vocabulary::require_embeddings(std::span<const core::Token> tokens) const {
+  if (!embedding_rows || *embedding_rows >= tokenizer.size()) return;
+  for (const core::Token token : tokens) {
+    if (std::cmp_less(token, *embedding_rows)) continue;
+    sdk::fail(sdk::Status::kBadArgument, "the prompt has token ", token, " ('",
+              sdk::printable(tokenizer.piece(token)),
+              "'), which was added to the tokenizer but not to the model: its embedding has only ",
+              *embedding_rows, " rows");
+  }
 }
 
 }  // namespace aprhost::tokenizer

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -28,6 +29,11 @@ struct Vocabulary {
   // replayed.
   static Vocabulary load(const core::Registry& registry, const core::ModelFile& file,
                          const NetworkFacts& network, const std::optional<std::string>& manifest_path);
+  // For a definition that is in no file, such as one that a stage has edited.
+  static Vocabulary open(const core::Registry& registry, Definition definition, const NetworkFacts& network);
+
+  // Throws kBadArgument, naming the token, if the network has no embedding for one of these.
+  void require_embeddings(std::span<const core::Token> tokens) const;
 
   core::Tokenizer tokenizer;
   std::string fingerprint;                            // Equal where two models' ids mean the same.
@@ -35,6 +41,9 @@ struct Vocabulary {
   std::map<std::string, std::string> special_tokens;  // Text by a template's name for it: "bos_token", ...
   std::vector<core::Token> stop_tokens;               // Every id that ends a reply.
   std::shared_ptr<const Definition> definition;       // All of it as data, for writing and comparing.
+  std::optional<uint64_t> embedding_rows;             // Added tokens may lie past them.
+  std::string template_source;  // For messages: the model, and the file in it that has the template.
+  size_t probe_count = 0;       // Those in the file, which all gave their ids.
 };
 
 }  // namespace aprhost::tokenizer

@@ -54,7 +54,8 @@ TokenizerDescription TokenizerDescription::from_abi(const aprh_tokenizer_descrip
                                    .flags = {abi.flags, abi.flags + abi.token_count},
                                    .merges = {abi.merges, abi.merges + abi.merge_count},
                                    .prefix = {abi.prefix, abi.prefix + abi.prefix_count},
-                                   .suffix = {abi.suffix, abi.suffix + abi.suffix_count}};
+                                   .suffix = {abi.suffix, abi.suffix + abi.suffix_count},
+                                   .ordinary = {abi.ordinary, abi.ordinary + abi.ordinary_count}};
   description.pieces.reserve(abi.token_count);
   for (const aprh_str piece : std::span(abi.pieces, abi.token_count))
     description.pieces.emplace_back(view(piece));
@@ -82,7 +83,9 @@ AbiTokenizerDescription::AbiTokenizerDescription(const TokenizerDescription& des
           .prefix = description.prefix.data(),
           .prefix_count = description.prefix.size(),
           .suffix = description.suffix.data(),
-          .suffix_count = description.suffix.size()};
+          .suffix_count = description.suffix.size(),
+          .ordinary = description.ordinary.data(),
+          .ordinary_count = description.ordinary.size()};
 }
 
 aprh_step AbiTokenizerDescription::convert(const Step& step) {

@@ -77,35 +77,13 @@ void resolve_head(std::vector<IndexEntry>& entries) {
   }
 }
 
-// Tokens of the form that upstream's reader takes for special when the file has no types.
-int32_t type_by_form(std::string_view token, bool has_scores) {
-  constexpr int32_t kNormal = 1, kUnknown = 2, kControl = 3, kByte = 6;
-  if (token == "<unk>") return kUnknown;
-  if (token == "<s>" || token == "</s>" ||
-      (token.size() > 4 && token.starts_with("<|") && token.ends_with("|>"))) {
-    return kControl;
-  }
-  return has_scores && token.size() == 6 && token.starts_with("<0x") && token.ends_with('>') ? kByte
-                                                                                             : kNormal;
-}
-
-// Applies upstream's rules for what its importers leave out.
+// Upstream's importer of SafeTensors does not name the algorithm. The host works out the rest that it omits.
 void complete(sdk::Container& container) {
   sdk::Metadata& metadata = container.metadata;
-  const auto tokens = metadata.texts("tokenizer.ggml.tokens");
-  if (!tokens) return;
+  if (metadata.find("tokenizer.ggml.tokens") == nullptr || metadata.find("tokenizer.ggml.model") != nullptr)
+    return;
   const bool has_merges = metadata.find("tokenizer.ggml.merges") != nullptr;
-  if (metadata.find("tokenizer.ggml.model") == nullptr) {
-    metadata.append("tokenizer.ggml.model", sdk::Value::of_text(has_merges ? "gpt2" : "llama"));
-  }
-  if (metadata.find("tokenizer.ggml.token_type") == nullptr) {
-    sdk::warn(
-        "the file does not mark its special tokens; those that look like <|this|>, <s> or </s> are taken as "
-        "such");
-    std::vector<int32_t> types;
-    for (const aprh_str token : *tokens) types.push_back(type_by_form(sdk::view(token), !has_merges));
-    metadata.append("tokenizer.ggml.token_type", sdk::Value::of_numbers(types));
-  }
+  metadata.append("tokenizer.ggml.model", sdk::Value::of_text(has_merges ? "gpt2" : "llama"));
 }
 
 // aprender's import turns the shapes of matrices round, but leaves those of stacked experts in GGUF's order.

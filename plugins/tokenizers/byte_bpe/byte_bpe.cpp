@@ -25,6 +25,7 @@ class ByteBpe {
   struct Scratch {
     Tokens symbols;
     Merger::Scratch merger;
+    std::string lost;
   };
 
   explicit ByteBpe(const sdk::TokenizerDescription& description)
@@ -50,7 +51,7 @@ class ByteBpe {
       if (const int32_t token = byte_tokens_[static_cast<uint8_t>(byte)]; token != sdk::kNoToken) {
         scratch.symbols.push_back(token);
       } else if (!fallback_.append_bytes(sdk::to_byte_alphabet({&byte, 1}), scratch.symbols)) {
-        fallback_.append_unknown({&byte, 1}, fuse_unknown_, scratch.symbols);
+        fallback_.append_unknown({&byte, 1}, fuse_unknown_, scratch.symbols, scratch.lost);
       }
     }
     const size_t start = out.size();

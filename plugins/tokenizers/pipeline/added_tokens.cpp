@@ -20,10 +20,10 @@ bool is_markup(std::string_view piece) {
   return false;
 }
 
-uint32_t last_origin(std::string_view piece, uint8_t flags) {
+uint32_t last_origin(std::string_view piece, uint8_t flags, bool ordinary) {
   if (skip_whitespace(piece, 0) == piece.size()) return APRH_ORIGIN_MESSAGE;
   if ((flags & APRH_TOKEN_SPECIAL) != 0) return APRH_ORIGIN_TEMPLATE;
-  return is_markup(piece) ? APRH_ORIGIN_ASSISTANT : APRH_ORIGIN_MESSAGE;
+  return !ordinary && is_markup(piece) ? APRH_ORIGIN_ASSISTANT : APRH_ORIGIN_MESSAGE;
 }
 
 bool touches_word(std::string_view text, size_t begin, size_t end) {
@@ -56,7 +56,8 @@ AddedTokens::AddedTokens(const sdk::TokenizerDescription& description, const Nor
                                       : normalizer->apply(piece, storage);
     if (text.empty()) continue;
     trie_.insert(text, token);
-    rules_[token] = {flags, last_origin(piece, flags),
+    rules_[token] = {flags,
+                     last_origin(piece, flags, std::ranges::binary_search(description.ordinary, token)),
                      text.ends_with(piece) ? text.size() - piece.size() : 0};
     guarded_ |= rules_[token].last_origin != APRH_ORIGIN_MESSAGE;
   }

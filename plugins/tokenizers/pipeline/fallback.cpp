@@ -1,9 +1,7 @@
 #include "plugins/tokenizers/pipeline/fallback.hpp"
 
 #include <algorithm>
-#include <cstdio>
 
-#include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/pieces.hpp"
 #include "plugins/tokenizers/pipeline/pipeline.hpp"
 
@@ -25,14 +23,10 @@ bool Fallback::append_bytes(std::string_view text, std::vector<int32_t>& out) co
   return true;
 }
 
-void Fallback::append_unknown(std::string_view text, bool fuse, std::vector<int32_t>& out) const {
-  if (unknown_ != sdk::kNoToken) {
-    if (!fuse || out.empty() || out.back() != unknown_) out.push_back(unknown_);
-  } else if (!warned_.exchange(true)) {
-    char byte[8];
-    std::snprintf(byte, sizeof byte, "0x%02X", static_cast<uint8_t>(text[0]));
-    sdk::warn("the vocabulary has no token for the byte ", byte, "; text without a token is dropped");
-  }
+void Fallback::append_unknown(std::string_view text, bool fuse, std::vector<int32_t>& out,
+                              std::string& lost) const {
+  lost += text;
+  if (unknown_ != sdk::kNoToken && (!fuse || out.empty() || out.back() != unknown_)) out.push_back(unknown_);
 }
 
 }  // namespace aprhost::tokenizers

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <atomic>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,13 +17,13 @@ class Fallback {
 
   // Appends the tokens of the bytes, if the vocabulary falls back on bytes and has them all.
   bool append_bytes(std::string_view text, std::vector<int32_t>& out) const;
-  // Appends the unknown token, unless `fuse` is set and `out` ends with it. Without one, warns once.
-  void append_unknown(std::string_view text, bool fuse, std::vector<int32_t>& out) const;
+  // Appends the unknown token, unless `fuse` is set and `out` ends with it, or there is none. Adds the text
+  // to `lost`.
+  void append_unknown(std::string_view text, bool fuse, std::vector<int32_t>& out, std::string& lost) const;
 
  private:
   std::array<int32_t, 256> byte_tokens_;
   int32_t unknown_;
-  mutable std::atomic<bool> warned_ = false;
 };
 
 }  // namespace aprhost::tokenizers

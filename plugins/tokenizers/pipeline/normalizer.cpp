@@ -80,7 +80,7 @@ Function make(const sdk::Step& step) {
     };
   }
   if (step.name == "normalizer.Prepend") {
-    step.allow_only({"prepend"});
+    step.allow_only({"prepend", "yields_to_space"});
     return [start = step.text("prepend")](std::string_view text) {
       return text.empty() ? std::string() : sdk::concat(start, text);
     };
@@ -100,14 +100,17 @@ Function make(const sdk::Step& step) {
 
 Normalizer::Normalizer(std::span<const sdk::Step> steps) {
   for (const sdk::Step& step : steps) {
-    if (step.name.starts_with("normalizer.")) functions_.push_back(make(step));
+    if (step.name.starts_with("normalizer."))
+      stages_.push_back({make(step), step.has("yields_to_space") && step.flag("yields_to_space")});
   }
 }
 
-std::string_view Normalizer::apply(std::string_view text, std::string& storage) const {
+std::string_view Normalizer::apply(std::string_view text, std::string& storage, bool after_token) const {
   const size_t first_bytes = text.size();
-  for (const Function& function : functions_) {
-    storage = function(text);
+  const bool has_space = after_token && text.starts_with(' ');
+  for (const Stage& stage : stages_) {
+    if (stage.yields_to_space && has_space) continue;
+    storage = stage.function(text);
     require_modest_growth(first_bytes, storage.size());
     text = storage;
   }

@@ -62,7 +62,7 @@ void Pipeline::encode_stretch(const aprh_encode_request& request, size_t begin, 
                               const PreTokenizer::WordSink& words) const {
   std::string storage;
   const std::string_view text =
-      normalizer_.apply(sdk::view(request.text).substr(begin, end - begin), storage);
+      normalizer_.apply(sdk::view(request.text).substr(begin, end - begin), storage, begin != 0);
   std::vector<AddedTokens::Match> matches = normalized_tokens_.find(text, {});
   if (!matches.empty() && normalized_tokens_.guarded() && request.span_count != 0) {
     matches = normalized_tokens_.find(text, normalized_spans(request, begin, end));
@@ -85,7 +85,7 @@ std::vector<aprh_text_span> Pipeline::normalized_spans(const aprh_encode_request
     std::string_view before = text.substr(0, std::clamp(offset, begin, end) - begin);
     if (normalizer_.empty()) return before.size();
     std::string storage;
-    return normalizer_.apply(before.substr(0, sdk::valid_utf8_bytes(before)), storage).size();
+    return normalizer_.apply(before.substr(0, sdk::valid_utf8_bytes(before)), storage, begin != 0).size();
   };
   const std::span all(request.spans, request.span_count);
   std::vector<aprh_text_span> spans;

@@ -47,7 +47,7 @@ int32_t unknown_token(const sdk::TokenizerDescription& description);
 //
 //   static constexpr std::string_view kName;
 //   explicit Algorithm(const sdk::TokenizerDescription& description);  // May borrow it.
-//   struct Scratch;                                                    // Lives for one text.
+//   struct Scratch { std::string lost; ... };                          // Lives for one text.
 //   void encode(std::string_view word, Scratch& scratch, Tokens& out) const;
 template <class Algorithm>
 class Tokenizer {
@@ -64,6 +64,7 @@ class Tokenizer {
     typename Algorithm::Scratch scratch;
     pipeline_.encode(request, tokens,
                      [&](std::string_view word) { algorithm_.encode(word, scratch, tokens); });
+    if (request.lost != nullptr && !scratch.lost.empty()) sdk::append(request.lost, scratch.lost);
     return tokens;
   }
 

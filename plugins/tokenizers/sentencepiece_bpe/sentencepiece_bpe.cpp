@@ -17,6 +17,7 @@ class SentencePieceBpe {
   struct Scratch {
     Tokens symbols;
     Merger::Scratch merger;
+    std::string lost;
   };
 
   explicit SentencePieceBpe(const sdk::TokenizerDescription& description)
@@ -62,7 +63,8 @@ class SentencePieceBpe {
       const int32_t token =
           character.code < character_tokens_.size() ? character_tokens_[character.code] : sdk::kNoToken;
       if (token == sdk::kNoToken) {
-        if (!fallback_.append_bytes(text, symbols)) fallback_.append_unknown(text, fuse_unknown_, symbols);
+        if (!fallback_.append_bytes(text, symbols))
+          fallback_.append_unknown(text, fuse_unknown_, symbols, scratch.lost);
         previous = kNoCharacter;
         continue;
       }

@@ -24,6 +24,7 @@ class Unigram {
     std::vector<Path> paths;
     std::vector<size_t> ends;
     Tokens tokens;
+    std::string lost;
   };
 
   explicit Unigram(const sdk::TokenizerDescription& description)
@@ -53,7 +54,7 @@ class Unigram {
       if (path.token != sdk::kNoToken) {
         scratch.tokens.push_back(path.token);
       } else if (!fallback_.append_bytes(text, scratch.tokens)) {
-        fallback_.append_unknown(text, true, scratch.tokens);
+        fallback_.append_unknown(text, true, scratch.tokens, scratch.lost);
       }
     }
     out.insert(out.end(), scratch.tokens.begin(), scratch.tokens.end());

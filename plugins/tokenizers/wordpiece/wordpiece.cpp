@@ -11,7 +11,9 @@ class WordPiece {
  public:
   static constexpr std::string_view kName = "wordpiece";
 
-  struct Scratch {};
+  struct Scratch {
+    std::string lost;
+  };
 
   explicit WordPiece(const sdk::TokenizerDescription& description)
       : unknown_(unknown_token(description)),
@@ -29,10 +31,15 @@ class WordPiece {
     }
   }
 
-  void encode(std::string_view word, Scratch&, Tokens& out) const {
-    const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
-    if (std::ranges::count_if(word, starts_character) > max_characters_) return out.push_back(unknown_);
+  void encode(std::string_view word, Scratch& scratch, Tokens& out) const {
     const size_t start = out.size();
+    const auto give_up = [&, whole = word] {
+      out.resize(start);
+      out.push_back(unknown_);
+      scratch.lost += whole;
+    };
+    const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
+    if (std::ranges::count_if(word, starts_character) > max_characters_) return give_up();
     for (const Trie* pieces = &starts_; !word.empty(); pieces = &continuations_) {
       int32_t longest = sdk::kNoToken;
       size_t longest_bytes = 0;
@@ -40,10 +47,7 @@ class WordPiece {
         longest = token;
         longest_bytes = byte_count;
       });
-      if (longest == sdk::kNoToken) {
-        out.resize(start);
-        return out.push_back(unknown_);
-      }
+      if (longest == sdk::kNoToken) return give_up();
       out.push_back(longest);
       word.remove_prefix(longest_bytes);
     }

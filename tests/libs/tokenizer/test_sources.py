@@ -66,9 +66,8 @@ def test_every_eos_of_a_folder_stops(aprhost, tmp_path):
         tokenizer_json=tokenizer_json(),
         tokenizer_config_json={"eos_token": {"content": "<|end|>"}},
         generation_config_json={"eos_token_id": [5, 3]},
-        config_json={"eos_token_id": 1},
     )
-    assert manifest(aprhost, tmp_path)["stop_tokens"] == [1, 3, 4, 5]
+    assert manifest(aprhost, tmp_path)["stop_tokens"] == [3, 4, 5]
 
 
 def test_the_end_of_a_turn_stops_where_a_gemma_folder_names_another_eos(aprhost, tmp_path):
@@ -177,9 +176,9 @@ def test_padding_in_a_gguf_is_no_token(aprhost, tokenizer_source):
     assert aprhost.json("tokenize", model, "--decode", "-p", "[50431]") == ""
 
 
-def test_ids_beyond_the_embedding_are_refused(aprhost, tmp_path):
-    message = aprhost.refusal("tokenize", with_embedding(tmp_path, 5), "-p", "a", status=5)
-    assert "ids up to 5 ('<|stop|>'), but the embedding has only 5 rows" in message
+def test_learned_tokens_beyond_the_embedding_are_refused(aprhost, tmp_path):
+    message = aprhost.refusal("tokenize", with_embedding(tmp_path, 3), "-p", "a", status=5)
+    assert "ids up to 3 ('c'), but the embedding has only 3 rows" in message
 
 
 def test_gemmas_image_token_needs_no_row(aprhost, tmp_path):

@@ -64,10 +64,14 @@ typedef struct aprh_tokenizer_description {
   uint64_t prefix_count;
   const int32_t* suffix;
   uint64_t suffix_count;
+  /* Ascending. Added tokens that stand for ordinary text, such as "<table>", and so are never markup. */
+  const int32_t* ordinary;
+  uint64_t ordinary_count;
 } aprh_tokenizer_description;
 
-/* Whose text it is. Markup is an added token that is not special, has several characters, and has
- * punctuation or a symbol among them. Other added tokens that are not special are found in any text. */
+/* Whose text it is. Markup is an added token that is neither special nor ordinary, has several characters,
+ * and has punctuation or a symbol among them. Other added tokens that are not special are found in any
+ * text. */
 enum {
   APRH_ORIGIN_TEMPLATE = 0,  /* Special tokens and markup are found. */
   APRH_ORIGIN_ASSISTANT = 1, /* Markup is found. */
@@ -88,6 +92,8 @@ typedef struct aprh_encode_request {
   /* Ascending, disjoint and not empty. Text outside them is the template's. */
   const aprh_text_span* spans;
   uint64_t span_count;
+  /* Null, or receives the bytes that no token spells: those that are dropped or become the unknown token. */
+  aprh_text_sink* lost;
 } aprh_encode_request;
 
 /* Receives tokens from a call, on the calling thread. `append` copies them. */

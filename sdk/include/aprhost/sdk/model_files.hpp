@@ -11,9 +11,10 @@ constexpr std::string_view kTokenizerSettingFiles[] = {"tokenizer_config.json", 
                                                        "added_tokens.json", "chat_template.jinja",
                                                        "chat_template.json"};
 constexpr std::string_view kTokenizerFile = "tokenizer.json";
-// These say what kTokenizerFile does, in older forms. So does any name with kRankFileSuffix.
+// These say what kTokenizerFile does, in other forms. So does any name with kRankFileSuffix.
 constexpr std::string_view kOlderVocabularyFiles[] = {
-    "vocab.json", "merges.txt", "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"};
+    "vocab.json", "merges.txt", "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model",
+    "tekken.json"};
 constexpr std::string_view kRankFileSuffix = ".tiktoken";
 // Holds NAME.jinja.
 constexpr std::string_view kChatTemplateFolder = "additional_chat_templates/";

@@ -41,6 +41,7 @@ struct TokenizerDescription {
   std::vector<Step> steps;
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
+  std::vector<int32_t> ordinary;
 };
 
 // A description as the ABI has it. Borrows the description.

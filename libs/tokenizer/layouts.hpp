@@ -1,0 +1,19 @@
+// Chat templates for the models whose publishers keep the layout of a conversation outside the model's files.
+// Private to this library.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "aprhost/sdk/container.hpp"
+#include "libs/tokenizer/definition.hpp"
+
+namespace aprhost::tokenizer {
+
+// What a version of tekken.json stands for.
+std::string tekken_template(int version, const Definition& definition);
+
+// Gives a GGUF file that is known to lack its template that one, and returns a sentence that says so.
+std::optional<std::string> supply_template(const sdk::Metadata& metadata, Definition& definition);
+
+}  // namespace aprhost::tokenizer
