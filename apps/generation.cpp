@@ -54,8 +54,7 @@ GenerateOptions generate_options(const Invocation& invocation) {
   options.min_p = invocation.number("min-p", 0, 1).value_or(options.min_p);
   options.repeat_penalty = invocation.number("repeat-penalty", 0.01, 100).value_or(options.repeat_penalty);
   options.repeat_window = invocation.count("repeat-last-n", 0, kMost).value_or(options.repeat_window);
-  options.seed =
-      invocation.count("seed", 0, std::numeric_limits<uint64_t>::max()).value_or(std::random_device()());
+  options.seed = invocation.count("seed", 0, kRandomSeed - 1).value_or(std::random_device()());
   if (const auto path = invocation.text("json-schema")) options.json_schema = read_schema(invocation, *path);
   if (options.temperature == 0 && (options.top_k > 1 || options.top_p < 1 || options.min_p > 0)) {
     sdk::warn("--top-k, --top-p and --min-p have no effect unless --temperature is above 0");

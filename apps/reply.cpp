@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "apps/io.hpp"
+#include "apps/progress.hpp"
 #include "apps/signals.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
@@ -13,6 +14,8 @@
 
 namespace aprhost::app {
 namespace {
+
+constexpr size_t kLongPromptTokens = 256;
 
 std::atomic<Model*> interruptible = nullptr;
 std::atomic<bool> reply_was_interrupted = false;
@@ -30,7 +33,17 @@ Reply generate_reply(Model& model, std::span<const Token> prompt, const Generate
   interruptible = &model;
   reply_was_interrupted = false;
   const SignalHandler handler({SIGINT}, interrupt_reply, SA_RESTART);
-  return model.generate(prompt, options, on_text);
+  std::optional<ProgressBar> bar(std::in_place, true, ProgressBar::Unit::kTokens);
+  model.parts().on_prompt_progress = [&](size_t done_tokens, size_t prompt_tokens) {
+    if (reply_was_interrupted) model.cancel();  // `generate` forgets one that came just before it began.
+    if (bar && prompt_tokens - done_tokens >= kLongPromptTokens)
+      bar->update("reading the prompt", done_tokens, prompt_tokens);
+  };
+  const std::shared_ptr<void> unhook(nullptr, [&](void*) { model.parts().on_prompt_progress = nullptr; });
+  return model.generate(prompt, options, [&](std::string_view text) {
+    bar.reset();
+    on_text(text);
+  });
 }
 
 void end_if_interrupted() {

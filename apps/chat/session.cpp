@@ -1,14 +1,14 @@
 #include "apps/chat/session.hpp"
 
 #include <algorithm>
-#include <cstdio>
-#include <filesystem>
-#include <fstream>
+#include <cstdlib>
 #include <set>
 
 #include "apps/chat/input.hpp"
+#include "apps/chat/saved_chat.hpp"
 #include "apps/compute.hpp"
 #include "apps/generation.hpp"
+#include "apps/input_file.hpp"
 #include "apps/io.hpp"
 #include "apps/prompt.hpp"
 #include "apps/reply.hpp"
@@ -19,13 +19,14 @@
 namespace aprhost::app {
 namespace {
 
-namespace fs = std::filesystem;
 using sdk::fail;
 using sdk::Json;
 using sdk::Status;
 
+constexpr std::string_view kNeedsStdin = "a chat reads its turns from standard input, so give a file";
 constexpr std::string_view kHelp = R"(/system [TEXT]   set the system message, or show it
 /clear           forget the turns so far; the system message stays
+/clear history   erase the lines that you have typed, which the arrow keys bring back
 /save FILE       write the conversation as JSON, which --messages reads too
 /load FILE       go on with a saved conversation instead of this one
 /backend [NAME]  move to another backend, or show the one in use
@@ -58,36 +59,44 @@ class Session {
     }
     if (const auto path = invocation.text("messages")) load(*path);
     if (const auto text = read_system_message(invocation)) set_system(*text);
+    if (was_stdin_read()) fail(Status::kBadArgument, kNeedsStdin);
     model_.parts().engine();
   }
 
   // False to leave.
-  bool take(const std::string& turn) {
+  bool take(const std::string& turn, ChatInput& input) {
     require_utf8("the message", turn);
     if (!turn.starts_with('/') || turn.starts_with("//")) {
-      if (!trimmed(turn).empty()) answer(turn.substr(turn.starts_with('/')));
+      if (!trimmed(turn).empty()) answer(turn.substr(turn.starts_with('/')), input);
       return true;
     }
     const size_t end = std::min(turn.find_first_of(" \t\n"), turn.size());
     const std::string command = sdk::lower_case(turn.substr(0, end));
     const std::string argument = trimmed(turn.substr(end));
     if (command == "/exit" || command == "/quit" || command == "/bye") return false;
-    obey(command, argument);
+    obey(command, argument, input);
     return true;
   }
 
  private:
-  void obey(const std::string& command, const std::string& argument) {
+  void obey(const std::string& command, const std::string& argument, ChatInput& input) {
     if (command == "/system") {
       if (!argument.empty()) set_system(argument);
       sdk::inform("system message: ",
                   has_system() ? messages()[0]["content"].dump() : "the template's own, if any");
+    } else if (command == "/clear" && sdk::lower_case(argument) == "history") {
+      input.erase_history();
+      sdk::inform("the history of typed lines is erased");
     } else if (command == "/clear") {
+      if (!argument.empty()) fail(Status::kBadArgument, "write /clear, or /clear history");
       messages().erase(messages().begin() + has_system(), messages().end());
       used_tokens_ = 0;
-      sdk::inform("the conversation starts anew");
+      sdk::inform("the conversation starts anew",
+                  input.is_terminal() ? "; '/clear history' erases the typed lines too" : "");
     } else if (command == "/save") {
-      save(file_name(argument));
+      const std::string path = file_name(argument);
+      saved_.save(path, request_);
+      sdk::inform("saved ", messages().size(), " messages to ", path);
     } else if (command == "/load") {
       load(file_name(argument));
     } else if (command == "/backend") {
@@ -104,7 +113,7 @@ class Session {
     }
   }
 
-  void answer(const std::string& text) {
+  void answer(const std::string& text, ChatInput& input) {
     Json next = request_;
     next["messages"].push_back({{"role", "user"}, {"content", text}});
     const chat::Prompt prompt = render(next);
@@ -114,9 +123,13 @@ class Session {
            ". The message was not sent. /clear starts anew; or /save, and start again with --messages and a "
            "larger --context");
     }
-    const Reply reply = generate_reply(model_, prompt.tokens, options_, print_reply_text);
+    const Reply reply = generate_reply(model_, prompt.tokens, options_, [&](std::string_view piece) {
+      print_reply_text(piece);
+      if (input.take_interrupt()) model_.cancel();  // It came just before the reply began.
+    });
     print("\n");
-    ++options_.seed;  // Else the same question after /clear would always get the same answer.
+    // Else the same question after /clear would always get the same answer.
+    options_.seed = (options_.seed + 1) % kRandomSeed;
     log_cut(reply, prompt.tokens.size());
     if (reply.finish == Finish::kCancelled && reply.text.empty())
       return sdk::inform("stopped; the message was dropped");
@@ -152,9 +165,9 @@ class Session {
   }
 
   void load(const std::string& path) {
-    if (path == "-") fail(Status::kBadArgument, "a chat reads its turns from standard input, so give a file");
-    Json next = read_json(path);
-    if (next.is_array()) next = Json::object({{"messages", std::move(next)}});
+    if (path == "-") fail(Status::kBadArgument, kNeedsStdin);
+    Json content = read_json(path);
+    Json next = content.is_array() ? Json::object({{"messages", content}}) : content;
     sdk::with_subject(path, [&] {
       if (!next.contains("messages") || !next["messages"].is_array())
         fail(Status::kMalformed, "expected an object with the array \"messages\"");
@@ -162,27 +175,8 @@ class Session {
       used_tokens_ = try_out(next);
     });
     request_ = std::move(next);
-    std::error_code is_no_file;
-    own_file_ = fs::weakly_canonical(path, is_no_file);
+    saved_.adopt(path, std::move(content));
     sdk::inform("loaded ", messages().size(), " messages");
-  }
-
-  // Replaces only the file that this conversation came from or last went to.
-  void save(const std::string& path) {
-    std::error_code error;
-    const fs::path target = fs::weakly_canonical(fs::absolute(path), error);
-    if (target != own_file_ && fs::exists(target, error))
-      fail(Status::kCheckFailed, path, " exists; give another name");
-    const fs::path draft = sdk::concat(target.string(), ".partial");
-    const bool is_written = static_cast<bool>(std::ofstream(draft) << request_.dump(2) << '\n' << std::flush);
-    error.assign(is_written ? 0 : errno, std::generic_category());
-    if (!error) fs::rename(draft, target, error);
-    if (error) {
-      std::remove(draft.c_str());
-      fail(Status::kIoError, "cannot write ", path, ": ", error.message());
-    }
-    own_file_ = target;
-    sdk::inform("saved ", messages().size(), " messages to ", path);
   }
 
   void log_backend() {
@@ -197,7 +191,7 @@ class Session {
   GenerateOptions options_;
   Model model_;
   Json request_ = {{"messages", Json::array()}};
-  fs::path own_file_;
+  SavedChat saved_;
   std::set<std::string> unread_;  // Already warned of.
   size_t used_tokens_ = 0;
   std::string last_speed_;
@@ -211,7 +205,7 @@ Status converse(const Invocation& invocation) {
   if (input.is_terminal()) sdk::inform("Type a message. /help lists the commands, and Ctrl-D leaves.");
   while (const std::optional<std::string> turn = input.read_turn()) {
     try {
-      if (!session.take(*turn)) break;
+      if (!session.take(*turn, input)) break;
     } catch (const sdk::Error& error) {
       if (!input.is_terminal()) throw;
       sdk::inform("error: ", error.what());

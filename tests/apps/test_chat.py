@@ -1,17 +1,13 @@
 """The chat command, with piped input and on a terminal."""
 
 import json
-import os
 import re
-from pathlib import Path
 
-import pexpect
 import pytest
 import transformers
+from support.chat_terminal import Terminal
 from support.generation import greedy_reply
-from support.program import SANITIZERS
 from support.seeded import make_model, write_gguf
-from support.server import PATIENCE, eventually
 
 OPTIONS = ["-n", "6", "--ignore-eos", "-t", "1"]
 
@@ -101,59 +97,14 @@ def test_a_model_without_a_template_is_refused(aprhost, gpt2):
     assert "no chat template" in aprhost.refusal("chat", gpt2, status=2)
 
 
-class Terminal:
-    def __init__(self, aprhost, home, *arguments):
-        env = (
-            os.environ
-            | SANITIZERS
-            | {"HOME": str(home), "XDG_STATE_HOME": "", "TERM": "xterm", "LC_ALL": "C"}
-        )
-        # Ctrl-C discards the output that is on its way, which can cut a character in two.
-        self.child = pexpect.spawn(
-            str(aprhost.path),
-            list(map(str, arguments)),
-            env=env,
-            encoding="utf-8",
-            codec_errors="replace",
-            timeout=PATIENCE,
-        )
-        self.child.expect("Ctrl-D leaves")
-        self.saved = home / "saved.json"
-        self.wait()
-
-    def wait(self):
-        """Until the editor has the terminal and waits for a key."""
-        self.child.expect("\n> $")
-        self.child.waitnoecho()
-
-    def type(self, keys, until):
-        self.child.send(keys)
-        self.child.expect(until)
-        self.wait()
-
-    def drop_line(self):
-        """The editor notices Ctrl-C only while it sleeps in a read, which starts after the last echo."""
-        status = Path(f"/proc/{self.child.pid}/status")
-        eventually(lambda: "State:\tS" in status.read_text())
-        self.child.sendintr()
-        self.wait()
-
-    def leave(self):
-        self.saved.unlink(missing_ok=True)
-        self.type(f"/save {self.saved}\r", r"saved \d+ messages")
-        self.child.sendeof()
-        self.child.expect(pexpect.EOF)
-        assert self.child.wait() == 0
-        return json.loads(self.saved.read_text())["messages"]
-
-
 def test_a_terminal_has_editing_pasting_and_history(aprhost, model, tmp_path):
     terminal = Terminal(aprhost, tmp_path, "run", model.gguf, *OPTIONS, "--context", 200)
     terminal.type("fox é😀x\x7f\x01the \r", "was cut")
     terminal.type("one \\\r\ttwo\r", "was cut")
     terminal.child.send("dropped")
     terminal.child.expect("dropped")
-    terminal.drop_line()
+    terminal.child.sendintr()
+    terminal.wait()
     terminal.type("x" * 200 + "\r", "the context is full")
     terminal.type("/backend abacus\r", "error: ")
     assert said(terminal.leave()) == ["the fox é😀", "one \\\n\ttwo"]
