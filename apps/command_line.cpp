@@ -4,6 +4,8 @@
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
 
+#include "apps/suggestions.hpp"
+
 namespace aprhost::app {
 namespace {
 
@@ -23,10 +25,17 @@ size_t skip_global_options(const std::vector<std::string>& arguments) {
   return std::min(i, arguments.size());
 }
 
-// Removes the command's one or two words from the arguments.
+[[noreturn]] void refuse_word(std::string_view problem, const std::string& suggestion,
+                              const Command* command) {
+  fail(Status::kBadArgument, problem, suggestion, suggestion.ends_with('?') ? " See" : "; see", " 'aprhost ",
+       command != nullptr ? command->name : "", command != nullptr ? " " : "", "--help'");
+}
+
+// Removes the command's one or two words from the arguments. The words "help" and "version" become options.
 std::optional<Command> take_command(std::vector<std::string>& arguments) {
-  const auto word = arguments.begin() + skip_global_options(arguments);
-  if (word == arguments.end()) return std::nullopt;
+  auto word = arguments.begin() + skip_global_options(arguments);
+  for (; word != arguments.end() && (*word == "help" || *word == "version"); ++word) word->insert(0, "--");
+  if (word == arguments.end() || word->starts_with('-')) return std::nullopt;
   std::vector<std::string_view> longer;
   for (const Command& command : commands()) {
     const bool two_words = word + 1 != arguments.end() && command.name == sdk::concat(word[0], ' ', word[1]);
@@ -36,12 +45,19 @@ std::optional<Command> take_command(std::vector<std::string>& arguments) {
     }
     if (command.name.starts_with(*word + ' ')) longer.push_back(command.name);
   }
-  if (!longer.empty()) fail(Status::kBadArgument, "expected one of: ", sdk::join(longer));
-  fail(Status::kBadArgument, "unknown command '", *word, "'; see 'aprhost --help'");
+  if (longer.empty())
+    refuse_word(sdk::concat("unknown command '", *word, "'"), suggest_command(*word), nullptr);
+  if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") != 0) return std::nullopt;
+  fail(Status::kBadArgument, "expected one of: ", sdk::join(longer));
 }
 
 // Takes an option and the word after it, which Boost refuses as a value if it looks like an option: -p -v.
 std::vector<po::option> take_with_value(std::vector<std::string>& words, const Options& options) {
+  if (std::ranges::count(options, "hf-repo", long_name) != 0) {
+    if (words[0] == "-m") words[0] = "--model";
+    if (words[0] == "-hf" || words[0] == "-hfr") words[0] = "--hf-repo";
+  }
+  if (is_misspelled_long_option(words[0], options)) throw po::unknown_option(words[0]);
   for (const Option& option : options) {
     const bool short_form =
         option.names != long_name(option) && words[0] == sdk::concat('-', option.names.back());
@@ -53,6 +69,27 @@ std::vector<po::option> take_with_value(std::vector<std::string>& words, const O
     return {taken};
   }
   return {};
+}
+
+// llama.cpp's ways to name the model, for a command that takes one first.
+Options model_aliases(const Command& command) {
+  const bool takes_model =
+      !command.operands.empty() &&
+      (command.operands[0] == "REF" || command.operands[0].find("MODEL") != std::string_view::npos);
+  return takes_model ? Options{{"model", "MODEL"}, {"hf-repo", "REPO"}} : Options();
+}
+
+Invocation with_model_operand(std::vector<std::string> operands, Invocation::Values values) {
+  const auto path = values.extract("model");
+  const auto repository = values.extract("hf-repo");
+  if (path && repository)
+    fail(Status::kBadArgument, "give -m or -hf, not both; a file of a repository is ORG/REPO/FILE");
+  if (path) operands.insert(operands.begin(), path.mapped()[0]);
+  if (repository) {
+    const std::string& name = repository.mapped()[0];
+    operands.insert(operands.begin(), name.find("://") == std::string::npos ? "hf://" + name : name);
+  }
+  return {std::move(operands), std::move(values)};
 }
 
 Invocation parse_options(const std::vector<std::string>& arguments, const Options& options) {
@@ -79,6 +116,8 @@ Invocation parse_options(const std::vector<std::string>& arguments, const Option
       fail(Status::kBadArgument, "--", given.string_key, " may be given only once");
     }
   }
+  if (std::ranges::count(options, "hf-repo", long_name) != 0)
+    return with_model_operand(std::move(operands), std::move(values));
   return {std::move(operands), std::move(values)};
 }
 
@@ -88,7 +127,9 @@ void check_operands(const Command& command, const std::vector<std::string>& give
     fail(Status::kBadArgument, expected[given.size()], " is missing");
   }
   if (given.size() > expected.size() && (expected.empty() || !expected.back().ends_with("..."))) {
-    fail(Status::kBadArgument, "unexpected argument '", given[expected.size()], "'");
+    fail(
+        Status::kBadArgument, "unexpected argument '", given[expected.size()], "'",
+        !expected.empty() && expected.back() == "[PROMPT]" ? "; a prompt of several words needs quotes" : "");
   }
 }
 
@@ -107,26 +148,33 @@ Options global_options() {
            "search here for plugins, instead of APRHOST_PLUGINS or the program's own folder", true},
           {"add-plugins", "DIR", "search here too; these plugins outrank the others", true},
           {"verbose,v", "", "log details to stderr", true},
-          {"help,h", "", "show this help"},
+          {"help,h", "", "show this help", true},
           {"version", "", "show the version"}};
 }
 
 CommandLine CommandLine::parse(std::vector<std::string> arguments) {
   std::optional<Command> command = take_command(arguments);
-  const std::string advice =
-      sdk::concat("; see 'aprhost ", command ? command->name : "", command ? " " : "", "--help'");
+  const Command* named = command ? &*command : nullptr;
+  const Options options =
+      global_options() + (command ? command->options + model_aliases(*command) : Options());
   try {
-    Invocation invocation =
-        parse_options(arguments, global_options() + (command ? command->options : Options()));
+    Invocation invocation = parse_options(arguments, options);
     if (!invocation.has("help") && !invocation.has("version")) {
       if (!command) fail(Status::kBadArgument, "no command was given");
       check_operands(*command, invocation.operands());
     }
     return {std::move(command), std::move(invocation)};
+  } catch (const po::unknown_option& error) {
+    const std::string word = error.get_option_name();
+    const bool is_text =
+        word.find_first_of(" \n") < word.find('=') && std::ranges::count(options, "prompt", long_name) != 0;
+    refuse_word(sdk::concat("unknown option '", word, "'"),
+                is_text ? "; a prompt that starts with a dash goes after -p" : suggest_option(word, options),
+                named);
   } catch (const po::error& error) {
-    fail(Status::kBadArgument, error.what(), advice);
+    refuse_word(error.what(), "", named);
   } catch (const sdk::Error& error) {
-    fail(Status::kBadArgument, error.what(), advice);
+    refuse_word(error.what(), "", named);
   }
 }
 

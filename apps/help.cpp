@@ -1,5 +1,7 @@
 #include "apps/help.hpp"
 
+#include <algorithm>
+
 #include "apps/command_line.hpp"
 #include "apps/io.hpp"
 
@@ -23,18 +25,44 @@ void print_options(std::string_view title, const Options& options) {
 
 }  // namespace
 
-void print_help() {
-  print("Usage: aprhost [OPTIONS] COMMAND ...\n\nRuns language models: right, or it refuses.\n\nCommands:\n");
-  Rows rows;
-  std::string examples;
-  for (const Command& command : commands()) {
-    rows.push_back({sdk::concat("  ", command.name), std::string(command.summary)});
-    if (!command.examples.empty()) examples += sdk::concat("  ", command.examples.front(), '\n');
+std::vector<CommandGroup> command_groups() {
+  const std::pair<std::string_view, std::vector<std::string_view>> tasks[] = {
+      {"Use a model", {"run", "chat", "serve"}},
+      {"Download and convert", {"pull", "list", "convert"}},
+      {"Look inside a model", {"inspect", "tensors", "tokenize", "manifest"}},
+      {"Check and measure", {"validate", "qa", "bench", "perplexity", "diff", "trace"}},
+      {"Work with plugins", {"plugins", "conform"}}};
+  std::vector<Command> rest = commands();
+  std::vector<CommandGroup> groups;
+  for (const auto& [title, names] : tasks) {
+    CommandGroup& group = groups.emplace_back(CommandGroup{title, {}});
+    for (const std::string_view name : names) {
+      const auto command = std::ranges::find(rest, name, &Command::name);
+      if (command == rest.end()) continue;
+      group.commands.push_back(std::move(*command));
+      rest.erase(command);
+    }
   }
-  print_table(rows);
+  groups.push_back({"Other commands", std::move(rest)});
+  return groups;
+}
+
+void print_help() {
+  print("Usage: aprhost [OPTIONS] COMMAND ...\n\nRuns, serves, converts and checks language models.\n");
+  const std::vector<CommandGroup> groups = command_groups();
+  size_t width = 0;
+  for (const Command& command : commands()) width = std::max(width, command.name.size());
+  for (const CommandGroup& group : groups) {
+    print(sdk::concat('\n', group.title, ":\n"));
+    for (const Command& command : group.commands)
+      print(sdk::concat("  ", command.name, std::string(width + 2 - command.name.size(), ' '),
+                        command.summary, '\n'));
+  }
   print_options("Options", global_options());
-  print(
-      sdk::concat('\n', kModelHelp, "\nExamples:\n", examples, "\nSee 'aprhost COMMAND --help' for more.\n"));
+  print(sdk::concat('\n', kModelHelp, "\nExamples:\n"));
+  for (const Command& command : groups.front().commands)
+    print(sdk::concat("  ", command.examples.front(), '\n'));
+  print("\nSee 'aprhost help COMMAND' for its options and more examples.\n");
 }
 
 void print_help(const Command& command) {

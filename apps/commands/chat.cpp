@@ -13,7 +13,7 @@ const Registration kChat([] {
       {"MODEL"},
       "Talk with a model; /help lists the commands",
       system_options() + messages_options() + generation_options() + compute_options() + model_options(),
-      {"aprhost chat hf://HuggingFaceTB/SmolLM2-135M-Instruct",
+      {"aprhost chat HuggingFaceTB/SmolLM2-135M-Instruct",
        "aprhost chat model.gguf --messages saved.json --temperature 0.7"},
       converse};
 });

@@ -34,11 +34,24 @@ std::string roff_options(const Options& options) {
   return text;
 }
 
+std::string roff_command(const Command& command) {
+  std::string text = concat(".SS ", roff(concat(command.name, ' ', sdk::join(command.operands, " "))), '\n',
+                            roff(command.summary), ".\n", roff_options(command.options));
+  for (const std::string_view example : command.examples)
+    text += concat(".PP\n.EX\n", roff(example), "\n.EE\n");
+  return text;
+}
+
 constexpr std::string_view kManualEnd = R"(.SH ENVIRONMENT
 .TP
 .B APRHOST_PLUGINS
 Folders of plugins, between colons, in place of
 .IR PREFIX/lib/aprhost/plugins .
+.TP
+.B APRHOST_HISTORY
+The file that keeps what is typed in a chat, in place of
+.IR ~/.local/state/aprhost/history .
+If it is empty, none is kept.
 .SH EXIT STATUS
 )";
 
@@ -63,11 +76,8 @@ sdk::Status print_manual(const Invocation&) {
              ".SH SYNOPSIS\n\\fBaprhost\\fR [\\fIOPTIONS\\fR] \\fICOMMAND\\fR ...\n",
              ".SH DESCRIPTION\nResults go to stdout, and all else to stderr.\n.PP\n", roff(kModelHelp),
              "\n.SH OPTIONS\n", roff_options(global_options()), ".SH COMMANDS\n");
-  for (const Command& command : commands()) {
-    page += concat(".SS ", roff(concat(command.name, ' ', sdk::join(command.operands, " "))), '\n',
-                   roff(command.summary), ".\n", roff_options(command.options));
-    for (const std::string_view example : command.examples)
-      page += concat(".PP\n.EX\n", roff(example), "\n.EE\n");
+  for (const CommandGroup& group : command_groups()) {
+    for (const Command& command : group.commands) page += roff_command(command);
   }
   page += kManualEnd;
   for (size_t code = 0; code < std::size(kExitCodes); ++code)
@@ -100,7 +110,7 @@ _aprhost() {
   for ((i = 1; i < COMP_CWORD && ${#next} > 0; i++)); do
     if [[ $valued == *" ${COMP_WORDS[i]} "* ]]; then
       ((i++))
-    elif [[ ${COMP_WORDS[i]} != -* ]]; then
+    elif [[ ${COMP_WORDS[i]} != -* && ${COMP_WORDS[i]} != help ]]; then
       command+=${command:+ }${COMP_WORDS[i]} next=
       case $command in
 @CASES@      esac
@@ -128,7 +138,7 @@ sdk::Status print_completion(const Invocation&) {
     if (space != std::string_view::npos) seconds.push_back(command.name.substr(space + 1));
     cases += concat("        '", command.name, "') ", bash_options(command.options), " ;;\n");
   }
-  std::vector<std::string_view> first_words;
+  std::vector<std::string_view> first_words = {"help"};
   for (const auto& entry : second_words) {
     first_words.push_back(entry.first);
     if (!entry.second.empty())

@@ -156,7 +156,7 @@ const Registration kRun([] {
               {"stream", "", "accepted for apr's sake: text is always streamed"},
               {"batch-jsonl", "FILE", "answer each line's {\"prompt\", \"task_id\"} with a line of JSON"}} +
           compute_options() + swap_options() + model_options(),
-      {"aprhost run hf://HuggingFaceTB/SmolLM2-135M-Instruct -p \"What is the capital of France?\"",
+      {"aprhost run HuggingFaceTB/SmolLM2-135M-Instruct -p \"What is the capital of France?\"",
        "aprhost run model.gguf -p \"Summarise this:\" -f notes.txt --temperature 0.7 --seed 1",
        "git diff | aprhost run model.gguf \"Write a commit message for this change:\"",
        "aprhost run model.gguf --raw -p \"Once upon a time\" -n 64 --json"},

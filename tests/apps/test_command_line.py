@@ -5,6 +5,7 @@ import shutil
 import statistics
 
 import pytest
+from support.help import command_names
 
 
 def test_version(aprhost):
@@ -12,8 +13,7 @@ def test_version(aprhost):
 
 
 def test_every_command_has_help_with_an_example(aprhost):
-    listing = aprhost("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
-    names = [line.strip().split("  ")[0] for line in listing.splitlines()]
+    names = command_names(aprhost)
     assert {"run", "tokenize", "plugins", "manifest", "inspect", "tensors", "bench", "trace", "pull"} <= set(
         names
     )

@@ -5,13 +5,13 @@ import shlex
 import subprocess
 
 import pytest
+from support.help import command_names
 
 
 @pytest.fixture(scope="module")
 def options(aprhost):
     """Each command's long options, by its name."""
-    listing = aprhost("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
-    names = [line.strip().split("  ")[0] for line in listing.splitlines()]
+    names = command_names(aprhost)
     pattern = re.compile(r"^  (?:-., | {4})(--[\w-]+)", re.MULTILINE)
     return {name: set(pattern.findall(aprhost(*name.split(), "--help").stdout)) for name in names}
 
