@@ -55,11 +55,11 @@ def build(metadata, tensors, flags=0x0400, footer=True, magic=b"APR\0"):
 
 
 def parse(file):
-    """Metadata and tensors, after every check that either upstream reader makes."""
+    """Metadata and tensors, after every check that either upstream reader makes but that of the magic."""
     magic, major, minor, flags, count, at, size, index_offset, data_offset, crc = struct.unpack_from(
         "<4sBBHIQIQQI", file
     )
-    assert (magic, major, minor, flags, at) == (b"APR\0", 2, 0, 0x0400, 64)
+    assert magic in {b"APR\0", b"APRH"} and (major, minor, flags, at) == (2, 0, 0x0400, 64)
     assert crc == zlib.crc32(file[:40] + file[44:64])
     assert index_offset == 64 + size + -size % 64 and data_offset % 64 == 0
     assert struct.unpack("<I", file[-4:])[0] == zlib.crc32(file[:-4])

@@ -6,6 +6,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "aprhost/sdk/format.hpp"
 
@@ -23,6 +24,7 @@ struct Apr {
   static sdk::Container open(const std::string& path);
   static bool check(const std::string& path);
   static bool is_portable(std::string_view type) noexcept;
+  static std::vector<std::string> obstacles(const sdk::Container& container);
   static void write(sdk::Container container, const sdk::Output& output);
 };
 

@@ -71,8 +71,8 @@ Header Header::read(std::string_view file) {
   return header;
 }
 
-std::string Header::bytes() const {
-  std::string out("APR\0\2\0"sv);
+std::string Header::bytes(bool for_upstream) const {
+  std::string out(for_upstream ? "APR\0\2\0"sv : "APRH\2\0"sv);
   put(out, kRowMajor);
   put(out, tensor_count);
   put(out, metadata_offset);

@@ -14,7 +14,8 @@ struct Header {
 
   // Refuses by name the other layouts that share the extension, and the flags that change this one.
   static Header read(std::string_view file);
-  std::string bytes() const;
+  // The magic is "APR\0" if the file is `for_upstream`, and else "APRH"; see upstream.hpp.
+  std::string bytes(bool for_upstream) const;
 
   uint32_t tensor_count = 0;
   uint64_t metadata_offset = kBytes;

@@ -251,26 +251,10 @@ bool is_mapped(const std::string& name) {
   return kNames.contains(name);
 }
 
-Json read_config(const sdk::Container& container) {
-  const sdk::Asset* asset = container.find_asset("config.json");
-  if (asset == nullptr) return Json::object();
-  Json config = sdk::with_subject(asset->name, [&] { return sdk::parse_json(asset->content); });
-  if (!config.is_object()) fail(Status::kMalformed, "config.json: expected a JSON object");
-  // Newer writers keep the RoPE base one level down.
-  if (const Json* rope = find(config, "rope_parameters");
-      rope != nullptr && find(*rope, "rope_theta") != nullptr) {
-    Json base = rope->at("rope_theta");
-    config["rope_theta"] = std::move(base);
-  }
-  return config;
-}
-
 void write_settings(const sdk::Container& container, Json& keys) {
   const bool gguf = container.dialect == sdk::kGgufDialect;
   const Json config = gguf ? Json::object() : read_config(container);
-  const Json* model_type = find(config, "model_type");
-  std::string architecture(gguf ? container.metadata.text("general.architecture").value_or("") : "");
-  if (model_type != nullptr && model_type->is_string()) architecture = *model_type;
+  const std::string architecture = stated_architecture(container);
   keys["model_type"] = architecture.empty() ? "unknown" : architecture;
   if (architecture.empty()) return;
 
@@ -289,14 +273,41 @@ void write_settings(const sdk::Container& container, Json& keys) {
       keys[key.apr] = std::move(json);
   }
   if (const sdk::Tensor* embedding = find_embedding(container)) keys["vocab_size"] = embedding->row_count();
-  if (architecture == "llama" || architecture == "qwen2") {
-    // Upstream's default base for these need not be the dialects' own.
+  if (architecture == "llama" || architecture == "mistral" || architecture == "qwen2" ||
+      architecture == "qwen3") {
+    // Upstream's defaults for these need not be the dialects' own.
     keys.emplace("rope_theta", 10000.0);
+    keys.emplace("rms_norm_eps", 1e-6F);
     keys["rope_type"] = gguf && architecture == "llama" ? 0 : 2;
   }
 }
 
 }  // namespace
+
+Json read_config(const sdk::Container& container) {
+  const sdk::Asset* asset = container.find_asset("config.json");
+  if (asset == nullptr) return Json::object();
+  Json config = sdk::with_subject(asset->name, [&] { return sdk::parse_json(asset->content); });
+  if (!config.is_object()) fail(Status::kMalformed, "config.json: expected a JSON object");
+  // Newer writers keep the RoPE base one level down.
+  if (const Json* rope = find(config, "rope_parameters");
+      rope != nullptr && find(*rope, "rope_theta") != nullptr) {
+    Json base = rope->at("rope_theta");
+    config["rope_theta"] = std::move(base);
+  }
+  return config;
+}
+
+std::string stated_architecture(const sdk::Container& container) {
+  if (container.dialect == sdk::kGgufDialect)
+    return std::string(container.metadata.text("general.architecture").value_or(""));
+  const Json type = read_config(container).value("model_type", Json());
+  return type.is_string() ? type.get<std::string>() : "";
+}
+
+bool has_own_key(std::string_view gguf_setting) {
+  return std::ranges::any_of(kKeys, [&](const Key& key) { return key.gguf == gguf_setting; });
+}
 
 sdk::Container from_keys(const Json& keys, std::vector<sdk::Tensor> tensors) {
   if (!keys.is_object()) fail(Status::kMalformed, "the metadata is not a JSON object");

@@ -7,6 +7,7 @@
 #include "plugins/formats/apr/header.hpp"
 #include "plugins/formats/apr/keys.hpp"
 #include "plugins/formats/apr/types.hpp"
+#include "plugins/formats/apr/upstream.hpp"
 #include "plugins/formats/shared/layout.hpp"
 #include "plugins/formats/shared/tensor_writer.hpp"
 
@@ -56,7 +57,7 @@ std::string fixed_members(const sdk::Container& container, bool tied) {
 
 // All that comes before the data.
 std::string make_front(std::string json, const sdk::Metadata& metadata,
-                       const std::vector<IndexEntry>& entries) {
+                       const std::vector<IndexEntry>& entries, bool for_upstream) {
   for (const sdk::Metadata::Entry& entry : metadata) {
     if (entry.key.starts_with(sdk::kEntryPrefix) && entry.value.text()) {
       json += sdk::concat(',', Json(entry.key).dump(), ':', Json(*entry.value.text()).dump());
@@ -77,7 +78,7 @@ std::string make_front(std::string json, const sdk::Metadata& metadata,
                 .metadata_bytes = static_cast<uint32_t>(json.size()),
                 .index_offset = Header::kBytes + round_up(json.size(), kAlignment)};
   header.data_offset = header.index_offset + round_up(index.size(), kAlignment);
-  std::string front = header.bytes() + json;
+  std::string front = header.bytes(for_upstream) + json;
   front.resize(header.index_offset);
   front += index;
   front.resize(header.data_offset);
@@ -91,7 +92,8 @@ void Apr::write(sdk::Container container, const sdk::Output& output) {
   using namespace apr;
   const std::vector<IndexEntry> entries = plan_index(container);
   const std::string members = fixed_members(container, entries.size() > container.tensors.size());
-  const uint64_t data_offset = make_front(members, container.metadata, entries).size();
+  const bool for_upstream = suits_upstream(container);
+  const uint64_t data_offset = make_front(members, container.metadata, entries, for_upstream).size();
 
   uint32_t data_checksum = 0;
   TensorWriter data(output, "", data_offset,
@@ -99,7 +101,7 @@ void Apr::write(sdk::Container container, const sdk::Output& output) {
   for (const sdk::Tensor& tensor : container.tensors) data.append(tensor, kAlignment);
 
   container.metadata = output.final_metadata();
-  const std::string front = make_front(members, container.metadata, entries);
+  const std::string front = make_front(members, container.metadata, entries, for_upstream);
   std::string footer;
   put(footer, combine_checksums(checksum(front), data_checksum, data.offset() - data_offset));
   output.write("", data.offset(), footer);

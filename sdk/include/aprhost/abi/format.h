@@ -41,6 +41,9 @@ typedef struct aprh_format_writer {
    * change. It reads each tensor once, from the first row to the last. The same container gives the same
    * bytes. [thread-safe] */
   aprh_status (*write)(const aprh_container* container, const aprh_format_output* output, aprh_error* error);
+  /* Appends a sentence for each reason why those programs could not use this container, other than a type
+   * that they lack. Null if there is never one. [thread-safe] */
+  aprh_status (*obstacles)(const aprh_container* container, aprh_text_sink* sentences, aprh_error* error);
 } aprh_format_writer;
 
 typedef struct aprh_format_api {

@@ -35,6 +35,19 @@ class Output {
 namespace detail {
 
 template <class Format>
+constexpr decltype(aprh_format_writer::obstacles) format_obstacles() {
+  if constexpr (requires { &Format::obstacles; }) {
+    return [](const aprh_container* container, aprh_text_sink* sentences, aprh_error* error) {
+      return guard(error, [&] {
+        for (const std::string& sentence : Format::obstacles(Container::from_abi(*container)))
+          append(sentences, sentence);
+      });
+    };
+  }
+  return nullptr;
+}
+
+template <class Format>
 constexpr aprh_format_writer kFormatWriter = {
     .struct_size = sizeof(aprh_format_writer),
     .extension = to_abi(Format::kExtension),
@@ -46,6 +59,7 @@ constexpr aprh_format_writer kFormatWriter = {
         [](const aprh_container* container, const aprh_format_output* output, aprh_error* error) {
           return guard(error, [&] { Format::write(Container::from_abi(*container), Output(*output)); });
         },
+    .obstacles = format_obstacles<Format>(),
 };
 
 template <class Format>
@@ -78,6 +92,7 @@ constexpr decltype(aprh_format_api::check) format_check() {
 //   static constexpr std::string_view kExtension, kDialects, kFileReaders, kFolderReaders;
 //   static bool is_portable(std::string_view type) noexcept;
 //   static void write(Container container, const Output& output);
+//   static std::vector<std::string> obstacles(const Container& container);  // Optional.
 //
 // The host puts the path in front of the messages of `open`.
 template <class Format>
