@@ -1,11 +1,10 @@
 #include "apps/conversion.hpp"
 
-#include <atomic>
-#include <csignal>
 #include <cstdio>
 #include <sstream>
 
 #include "apps/io.hpp"
+#include "apps/signals.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/text.hpp"
 
@@ -14,28 +13,6 @@ namespace {
 
 using sdk::fail;
 using sdk::Status;
-
-std::atomic<bool> interrupted = false;
-
-// While it lives, a signal to stop ends the conversion with an error, so that its draft is removed. A second
-// one ends the program.
-class CleanStop {
- public:
-  CleanStop() {
-    for (const int number : {SIGINT, SIGTERM}) {
-      std::signal(number, [](int received) {
-        interrupted = true;
-        std::signal(received, SIG_DFL);
-      });
-    }
-    std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, as a full disk does.
-  }
-  CleanStop(const CleanStop&) = delete;
-  CleanStop& operator=(const CleanStop&) = delete;
-  ~CleanStop() {
-    for (const int number : {SIGINT, SIGTERM}) std::signal(number, SIG_DFL);
-  }
-};
 
 // "NAME" or "NAME:KEY=VALUE,KEY=VALUE"
 convert::StageRequest parse_stage(const std::string& text) {
@@ -90,7 +67,6 @@ convert::Request conversion_request(const Invocation& invocation) {
 
 convert::Progress progress_on(ProgressBar& bar) {
   return [&bar](std::string_view label, uint64_t done_bytes, uint64_t total_bytes) {
-    if (interrupted) fail(Status::kFailed, "interrupted");
     bar.update(label, done_bytes, total_bytes);
   };
 }

@@ -12,8 +12,14 @@ sdk::Status convert_model(const Invocation& invocation) {
     sdk::fail(sdk::Status::kBadArgument, output ? "give DST or --output, not both" : "DST is missing");
   }
   const convert::Request request = conversion_request(invocation);
-  const sdk::Json report = run_conversion(invocation, open_model(invocation, invocation.operands()[0]),
-                                          output.value_or(invocation.operands().back()), request);
+  const std::string path = output.value_or(invocation.operands().back());
+  const core::Registry& registry = invocation.registry();
+  std::vector<std::string> dialects;
+  // With no format at all, opening the source says so.
+  if (!registry.of_kind("format").empty())
+    dialects = convert::choose_target(registry, path, request).dialects();
+  const sdk::Json report =
+      run_conversion(invocation, open_source(invocation, invocation.operands()[0], dialects), path, request);
   invocation.has("json") ? print_json(report) : print(describe_conversion(report));
   return sdk::Status::kOk;
 }
@@ -39,7 +45,7 @@ const Registration kConvert([] {
   return declare("convert", "Convert a model to .gguf, .apr, .safetensors or a Hugging Face folder",
                  {"aprhost convert model.gguf model.apr",
                   "aprhost convert hf://HuggingFaceTB/SmolLM2-135M-Instruct small.gguf --quantize q4_k_m",
-                  "aprhost convert model.gguf folder --stage cast:type=bf16"});
+                  "aprhost convert model.gguf folder/ --stage cast:type=bf16"});
 });
 
 const Registration kRosettaConvert([] {

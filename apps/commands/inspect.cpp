@@ -187,7 +187,7 @@ void print_report(const Json& report, bool full) {
 }
 
 sdk::Status inspect(const Invocation& invocation) {
-  const core::ModelFile file = open_model(invocation, invocation.operands()[0]);
+  const core::ModelFile file = open_model(invocation, invocation.operands()[0], Need::kWeights);
   Json report = {{"path", file.path},
                  {"format", file.format},
                  {"dialect", file.container.dialect},

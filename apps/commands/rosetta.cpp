@@ -24,10 +24,9 @@ convert::Target target_named(const Invocation& invocation, const std::string& na
 }
 
 // Converts to each target in turn, into step_0, step_1, ... Returns the reports.
-sdk::Json run_chain(const Invocation& invocation, core::ModelFile model,
+sdk::Json run_chain(const Invocation& invocation, core::ModelFile model, convert::Request request,
                     const std::vector<convert::Target>& targets, const fs::path& folder,
                     const std::optional<std::string>& last_dialect = {}) {
-  convert::Request request = conversion_request(invocation);
   sdk::Json reports = sdk::Json::array();
   for (size_t i = 0; i < targets.size(); ++i) {
     if (i != 0) model = core::ModelFile::open(invocation.registry(), reports.back()["output"]);
@@ -45,11 +44,12 @@ Status chain(const Invocation& invocation) {
   std::vector<convert::Target> targets;
   for (size_t i = 1; i < invocation.operands().size(); ++i)
     targets.push_back(target_named(invocation, invocation.operands()[i]));
-  const core::ModelFile source = open_model(invocation, invocation.operands()[0]);
+  const core::ModelFile source =
+      open_source(invocation, invocation.operands()[0], targets.front().dialects());
   if (targets.size() > 1 && targets.front().format() == source.format) targets.erase(targets.begin());
 
-  const sdk::Json reports =
-      run_chain(invocation, source, targets, invocation.text("work-dir").value_or("rosetta-work"));
+  const sdk::Json reports = run_chain(invocation, source, conversion_request(invocation), targets,
+                                      invocation.text("work-dir").value_or("rosetta-work"));
   if (invocation.has("json")) {
     print_json({{"source", source.path}, {"output", reports.back()["output"]}, {"steps", reports}});
   } else {
@@ -76,12 +76,14 @@ Status verify(const Invocation& invocation) {
   invocation.number("tolerance", 0, 1e9);
   const convert::Target intermediate =
       target_named(invocation, invocation.text("intermediate").value_or("safetensors"));
-  const core::ModelFile source = open_model(invocation, invocation.operands()[0]);
+  const core::ModelFile source = open_source(invocation, invocation.operands()[0], intermediate.dialects());
+  convert::Request request = conversion_request(invocation);
+  request.fidelity = request.fidelity.value_or(convert::Fidelity::kLossless);
   const ScratchFolder scratch(invocation.has("work-dir") ? fs::path(*invocation.text("work-dir"))
                                                          : fs::temp_directory_path());
   const sdk::Json reports =
-      run_chain(invocation, source, {intermediate, target_named(invocation, source.format)}, scratch.path(),
-                source.container.dialect);
+      run_chain(invocation, source, request, {intermediate, target_named(invocation, source.format)},
+                scratch.path(), source.container.dialect);
   const std::vector<std::string> differences = compare(
       source.container, core::ModelFile::open(invocation.registry(), reports.back()["output"]).container);
 

@@ -50,7 +50,7 @@ sdk::Json to_json(const std::optional<convert::Statistics>& s) {
 }
 
 sdk::Status list_tensors(const Invocation& invocation) {
-  const std::vector<Tensor> tensors = choose(invocation, open_weights(invocation));
+  const std::vector<Tensor> tensors = choose(invocation, open_weights(invocation, Need::kWeights));
   if (const std::optional<std::string> path = invocation.text("save")) save(tensors, *path);
   std::vector<std::optional<convert::Statistics>> statistics;
   Rows rows = {{"name", "type", "shape", "size"}};

@@ -4,17 +4,19 @@
 #include <filesystem>
 #include <map>
 
-#include "aprhost/sdk/model_files.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "core/stage.hpp"
 #include "libs/convert/compare.hpp"
 #include "libs/convert/destination.hpp"
 #include "libs/convert/dialect_stage.hpp"
+#include "libs/convert/finite.hpp"
 #include "libs/convert/hashes.hpp"
+#include "libs/convert/model_card.hpp"
+#include "libs/convert/readers.hpp"
+#include "libs/convert/replacing.hpp"
 #include "libs/convert/settings_entry.hpp"
 #include "libs/convert/tokenizer_step.hpp"
 #include "libs/model/dialect.hpp"
-#include "libs/tokenizer/reading.hpp"
 
 namespace aprhost::convert {
 namespace {
@@ -25,58 +27,11 @@ using sdk::fail;
 using sdk::Status;
 using sdk::Tensor;
 
+constexpr std::string_view kQuantizeStage = "quantize";
+
 bool has_quantized(const sdk::Container& container) {
   return std::ranges::any_of(container.tensors,
                              [](const Tensor& tensor) { return tensor.type().is_quantized(); });
-}
-
-std::vector<Tensor> unportable_tensors(const sdk::Container& container, const Target& target) {
-  std::vector<Tensor> tensors = container.tensors;
-  std::erase_if(tensors, [&](const Tensor& tensor) { return target.is_portable(tensor.type()); });
-  return tensors;
-}
-
-bool is_shard(const fs::path& path) { return path.filename().string().find("-of-") != std::string::npos; }
-
-void require_source_elsewhere(const std::string& source, const std::string& output) {
-  std::error_code absent;
-  const auto same = [&](const fs::path& a, const fs::path& b) { return fs::equivalent(a, b, absent); };
-  const auto folder_of = [](const fs::path& path) { return fs::absolute(path).parent_path(); };
-  // In the source's folder, such a file would replace its weights or be read in their place.
-  const bool usual_name =
-      fs::path(output).filename().string().starts_with("model") && output.ends_with(".safetensors");
-  const bool among_shards = same(folder_of(source), folder_of(output)) &&
-                            (source.ends_with(".index.json") ? usual_name || is_shard(output)
-                                                             : is_shard(source) && is_shard(output));
-  if (same(source, output) || same(folder_of(source), output) || among_shards ||
-      (usual_name && same(source, folder_of(output)))) {
-    fail(Status::kCheckFailed, "the source lies there; convert to another name");
-  }
-}
-
-// Replacing a folder removes all that is in it, so it may hold nothing but a model.
-void require_only_a_model(const core::Registry& registry, const std::string& folder,
-                          const sdk::Container& coming) {
-  if (!fs::is_directory(folder) || fs::is_empty(folder)) return;
-  sdk::Container present;
-  try {
-    present = core::ModelFile::open(registry, folder).container;
-  } catch (const sdk::Error&) {
-    present = coming;  // A damaged model is replaced if its files have the names that the new one's will.
-  }
-  bool has_model = tokenizer::has_tokenizer(present);
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    const std::string name = entry.path().lexically_relative(folder);
-    const bool weights = name == "model.safetensors" || name == "model.safetensors.index.json" ||
-                         (name.starts_with("model-") && is_shard(name) && name.ends_with(".safetensors"));
-    has_model |= weights;
-    if (entry.is_directory() ? name + '/' != sdk::kChatTemplateFolder
-                             : !weights && present.find_asset(name) == nullptr) {
-      fail(Status::kCheckFailed, "replacing the folder would remove '", name,
-           "', which is not part of a model");
-    }
-  }
-  if (!has_model) fail(Status::kCheckFailed, "the folder holds files, but no model to replace");
 }
 
 }  // namespace
@@ -92,7 +47,22 @@ std::string describe_types(std::span<const Tensor> tensors) {
 
 StageRequest stage_to_type(std::string_view type) {
   const std::string name = sdk::lower_case(type);
-  return {name == "f32" || name == "f16" || name == "bf16" ? "cast" : "quantize", {{"type", name}}};
+  return {name == "f32" || name == "f16" || name == "bf16" ? "cast" : std::string(kQuantizeStage),
+          {{"type", name}}};
+}
+
+Target choose_target(const core::Registry& registry, const std::string& path, const Request& request) {
+  Target target = Target::for_path(registry, path);
+  if (target.is_folder() && !request.fidelity && !request.stages.empty() &&
+      request.stages.back().id == kQuantizeStage) {
+    fail(Status::kBadArgument, path,
+         ": this names a Hugging Face folder, which holds no quantized weights; end the name in .gguf, .apr "
+         "or "
+         ".safetensors. For a folder, --lossless keeps the blocks for aprhost alone, and --portable stores "
+         "their "
+         "values as f32");
+  }
+  return target;
 }
 
 Conversion::Conversion(const core::Registry& registry, core::ModelFile source, std::string path,
@@ -101,7 +71,7 @@ Conversion::Conversion(const core::Registry& registry, core::ModelFile source, s
       source_(std::move(source)),
       path_(std::move(path)),
       request_(std::move(request)),
-      target_(Target::for_path(registry, path_)) {
+      target_(choose_target(registry, path_, request_)) {
   if (!request_.weights_only)
     tokenizer_ = std::make_unique<TokenizerStep>(registry_, source_, request_.manifest_path);
   sdk::with_subject(source_.path, [&] { plan(); });
@@ -119,7 +89,13 @@ void Conversion::plan() {
   steps_.push_back({"read " + source_.format, {"tensors: " + describe_types(source_.container.tensors)}});
   const std::string dialect = choose_dialect();
   Draft draft(source_.container, /*reversible=*/!request_.weights_only);
+  if (has_tables_) require_finite_floats(draft.container());
+  for (const sdk::Metadata::Entry& entry : read_card(source_)) {
+    draft.container().metadata.set(entry.key, entry.value);
+    steps_.back().notes.push_back(concat(entry.key, ": ", *entry.value.text()));
+  }
   for (const StageRequest& stage : request_.stages) apply_stage(draft, stage, dialect);
+  staged_ = request_.stages.empty() ? source_.container : draft.container();
   if (fidelity() == Fidelity::kPortable) decode_unportable(draft, dialect);
   change_dialect(draft, dialect);
 
@@ -130,6 +106,8 @@ void Conversion::plan() {
   }
   Step& last =
       steps_.emplace_back(Step{concat("write ", target_.format(), target_.is_folder() ? " folder" : "")});
+  if (has_tables_ && dialect == sdk::kGgufDialect && request_.fidelity != Fidelity::kLossless)
+    widen_vectors(container, last.notes);
   if (tokenizer_) {
     tokenizer_->complete(container, /*gguf_keys=*/target_.dialects().front() == sdk::kGgufDialect,
                          last.notes);
@@ -182,7 +160,9 @@ void Conversion::apply_stage(Draft& draft, const StageRequest& stage, const std:
   dialect.empty() ? prepare_for_new_types(draft, final_dialect) : change_dialect(draft, dialect);
   sdk::StageResult result = core::apply_stage(registry_, stage.id, draft.container(), stage.options);
   const bool retyped = describe_types(result.container.tensors) != describe_types(draft.container().tensors);
-  draft.container() = std::move(result.container);
+  // That one checks the values itself, before they are packed.
+  if (stage.id != kQuantizeStage) require_finite(stage.id, draft.container(), result.container);
+  draft.replace(std::move(result.container), result.notes);
   if (retyped && draft.container().dialect == sdk::kHuggingFaceDialect)
     model::state_weight_type(draft.container());
   if (result.notes.empty()) result.notes.emplace_back("reports no change");
@@ -210,14 +190,13 @@ void Conversion::decode_unportable(Draft& draft, const std::string& final_dialec
 
 void Conversion::describe_output(Step& step) const {
   step.notes.push_back("tensors: " + describe_types(container_.tensors));
-  const char* fidelity_name = fidelity() == Fidelity::kPortable ? "portable" : "lossless";
-  if (const std::vector<Tensor> foreign = unportable_tensors(container_, target_); foreign.empty()) {
-    step.notes.push_back(concat(fidelity_name, ": for aprhost, ", target_.readers()));
-  } else {
-    step.notes.push_back(
-        concat(fidelity_name, ": only aprhost reads all of it right, since other readers lack these types: ",
-               describe_types(foreign), " (--portable decodes them)"));
-  }
+  const std::vector<std::string> obstacles = find_obstacles(container_, target_, has_tables_);
+  std::string readers = concat("for aprhost, ", target_.readers());
+  if (request_.weights_only) readers = "for aprhost, and for programs that read only tensors";
+  if (!obstacles.empty()) readers = "only aprhost reads all of it right";
+  if (!has_tables_) readers = "a copy of a model that aprhost cannot run";
+  step.notes.push_back(concat(fidelity() == Fidelity::kPortable ? "portable: " : "lossless: ", readers));
+  step.notes.insert(step.notes.end(), obstacles.begin(), obstacles.end());
 }
 
 uint64_t Conversion::run(const Progress& progress) const {
@@ -242,6 +221,8 @@ uint64_t Conversion::run(const Progress& progress) const {
     };
     with_hashes();
     target_.write(meant, *destination, with_hashes);
+    if (const std::string card = make_card(meant.metadata); target_.is_folder() && !card.empty())
+      destination->write(kCardName, 0, card);
     with_hashes();
     verify(destination->draft_path(), meant, progress);
     const uint64_t byte_count = destination->byte_count();
@@ -262,10 +243,9 @@ void Conversion::verify(const std::string& path, const sdk::Container& meant,
     }
     check_hashes(written.container, progress);
     if (has_tables_ && !meant.tensors.empty()) {
-      const model::Settings before = model::Settings::read(source_.container);
+      const model::Settings before = model::Settings::read(staged_);
       const model::Settings after = model::Network::read(written.container).settings;
-      if (request_.stages.empty() && !after.computes_as(before))
-        fail(Status::kCheckFailed, "its settings are not the source's");
+      if (!after.computes_as(before)) fail(Status::kCheckFailed, "its settings are not the source's");
     }
     // One that was left by an earlier model will apply to this one.
     const std::string beside = path_ + ".manifest.toml";

@@ -39,6 +39,10 @@ struct Request {
   bool replace = false;
 };
 
+// Throws kBadArgument if the path does not name what the request would write. It needs no source, so a
+// command can ask before it downloads one.
+Target choose_target(const core::Registry& registry, const std::string& path, const Request& request);
+
 struct Step {
   std::string name;
   std::vector<std::string> notes;  // What it does and what it loses, a line each.
@@ -77,6 +81,7 @@ class Conversion {
   std::unique_ptr<const TokenizerStep> tokenizer_;  // Null for weights only.
   bool has_tables_ = true;                          // Whether the dialect can be changed.
   std::vector<Step> steps_;
+  sdk::Container staged_;  // As the last stage left it. The output must compute the same.
   sdk::Container container_;
 };
 

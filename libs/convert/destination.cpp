@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "aprhost/sdk/error.hpp"
+#include "aprhost/sdk/file_draft.hpp"
 
 namespace aprhost::convert {
 namespace {
@@ -54,7 +55,7 @@ std::string make_work_folder(const std::string& path, bool folder, bool replace)
   require_free(path, folder, replace);
   fs::create_directories(fs::path(path).parent_path());
   std::string work_path = path + ".aprhost-partial";
-  require(::mkdir(work_path.c_str(), 0777) == 0 || errno == EEXIST, "make " + work_path);
+  require(::mkdir(work_path.c_str(), 0700) == 0 || errno == EEXIST, "make " + work_path);
   return work_path;
 }
 
@@ -130,10 +131,14 @@ void Destination::commit() {
   // A folder with files in it cannot be renamed over. It changes places with the draft, and goes as that
   // would.
   if (folder_ && fs::exists(path_) && !fs::is_empty(path_)) {
+    fs::permissions(draft_path_, fs::status(path_).permissions());
     require(::renameat2(AT_FDCWD, draft_path_.c_str(), AT_FDCWD, path_.c_str(), RENAME_EXCHANGE) == 0,
             "replace the folder in one step (remove it first)");
-  } else {
+  } else if (fs::is_symlink(path_)) {
+    // The link itself is replaced. What it leads to may be shared, as a file of the hub's cache is.
     require(::rename(draft_path_.c_str(), path_.c_str()) == 0, "rename");
+  } else {
+    sdk::put_in_place(draft_path_, path_);
   }
   require(::fsync(Descriptor(fs::path(path_).parent_path(), O_RDONLY).number()) == 0, "flush its folder");
 }

@@ -7,7 +7,10 @@
 #include "aprhost/sdk/boundary.hpp"
 #include "aprhost/sdk/entries.hpp"
 #include "aprhost/sdk/half.hpp"
+#include "aprhost/sdk/model_files.hpp"
+#include "aprhost/sdk/utf8.hpp"
 #include "libs/convert/hashes.hpp"
+#include "libs/convert/model_card.hpp"
 #include "libs/convert/settings_entry.hpp"
 #include "libs/model/dialect.hpp"
 #include "libs/model/experts.hpp"
@@ -203,9 +206,11 @@ Container restore(const Metadata& record, const model::Network* network, std::st
   for (const auto& [name, type_name, origin] : listed) {
     const sdk::TensorType& type = sdk::tensor_type(type_name);
     if (const auto weight = weights.extract(origin)) {
-      container.tensors.push_back(
+      Tensor& tensor = container.tensors.emplace_back(
           restore_weight(record, name, type, *weight.mapped(), dialect, network->settings));
-      retyped |= &container.tensors.back().type() != &type;
+      retyped |= &tensor.type() != &type;
+      if (dialect == sdk::kGgufDialect && type.name == "f32" && model::needs_f32(tensor))
+        tensor = model::widened(tensor);
     } else if (origin.starts_with("bytes:")) {
       container.tensors.push_back(restore_buffer(record, name, type, origin));
     }
@@ -217,7 +222,31 @@ Container restore(const Metadata& record, const model::Network* network, std::st
   return container;
 }
 
-// llama.cpp has no kernels for norms, biases and convolutions in any other type.
+// What a way back brings up to date by itself.
+bool survives_restoring(std::string_view key) {
+  return belongs_to_no_dialect(key) || is_card_key(key) || key.starts_with("tokenizer.") ||
+         key == "general.file_type" || key == "general.quantization_version";
+}
+
+// Of the keys and files that a way back would put an older version of in place.
+std::string fingerprint_of_rest(const Container& container) {
+  Container rest{.assets = container.assets};
+  std::erase_if(rest.assets, [](const sdk::Asset& asset) { return sdk::is_tokenizer_file(asset.name); });
+  for (const Metadata::Entry& entry : container.metadata) {
+    if (!survives_restoring(entry.key)) rest.metadata.append(entry.key, entry.value);
+  }
+  return sdk::fingerprint(rest);
+}
+
+// Formats other than GGUF store only UTF-8.
+bool crosses_dialects(const Metadata::Entry& entry) {
+  const std::optional<std::string_view> text = entry.value.text();
+  return belongs_to_no_dialect(entry.key) ||
+         (is_card_key(entry.key) && text && sdk::valid_utf8_bytes(*text) == text->size());
+}
+
+}  // namespace
+
 void widen_vectors(Container& container, std::vector<std::string>& notes) {
   size_t count = 0;
   for (Tensor& tensor : container.tensors) {
@@ -225,10 +254,8 @@ void widen_vectors(Container& container, std::vector<std::string>& notes) {
     tensor = model::widened(tensor);
     ++count;
   }
-  if (count != 0) notes.push_back(concat("widens ", count, " vectors to f32, and records their type"));
+  if (count != 0) notes.push_back(concat("widens ", count, " vectors to f32, as llama.cpp needs them"));
 }
-
-}  // namespace
 
 Draft::Draft(Container container, bool reversible)
     : container_(std::move(container)), reversible_(reversible) {
@@ -237,6 +264,14 @@ Draft::Draft(Container container, bool reversible)
        {kSourceKey, kHashesKey, kSettingsKey, tokenizer::kTokenizerEntry, tokenizer::kProbesEntry}) {
     container_.metadata.erase(key);
   }
+}
+
+void Draft::replace(Container changed, std::vector<std::string>& notes) {
+  if (source_payload_ && fingerprint_of_rest(changed) != fingerprint_of_rest(container_)) {
+    source_payload_.reset();
+    notes.emplace_back("changes keys or files, and so loses the way back to the other dialect's");
+  }
+  container_ = std::move(changed);
 }
 
 std::vector<std::string> Draft::change_dialect(std::string_view dialect, const AddTokenizer& add_tokenizer) {
@@ -263,7 +298,7 @@ std::vector<std::string> Draft::change_dialect(std::string_view dialect, const A
     if (retyped && reversible_)
       source_payload_ = sdk::encode_payload(make_record(container_, network, notes));
   } else {
-    if (network != nullptr) changed = model::to_dialect(*network, dialect, &notes);
+    if (network != nullptr) changed = model::to_dialect(*network, dialect);
     if (dialect == sdk::kGgufDialect) {
       widen_vectors(changed, notes);
       // llama.cpp needs this key even to read a vocabulary.
@@ -281,7 +316,7 @@ std::vector<std::string> Draft::change_dialect(std::string_view dialect, const A
     }
   }
   for (const Metadata::Entry& entry : container_.metadata) {
-    if (belongs_to_no_dialect(entry.key)) changed.metadata.set(entry.key, entry.value);
+    if (crosses_dialects(entry)) changed.metadata.set(entry.key, entry.value);
   }
   container_ = std::move(changed);
   return notes;

@@ -25,6 +25,9 @@ class Draft {
   sdk::Container& container() { return container_; }
   const sdk::Container& container() const { return container_; }
 
+  // Takes what a stage has made of the container. The way back goes if it would undo the stage's work.
+  void replace(sdk::Container changed, std::vector<std::string>& notes);
+
   // Returns lines for the plan. If the model came from that dialect, its keys, assets, names and types come
   // back. Otherwise they are made from its settings, `add_tokenizer` adds to them, and the present ones are
   // kept for the way back. Throws kCannotLoad if the architecture has no tables.
@@ -38,6 +41,9 @@ class Draft {
   bool reversible_;
   std::optional<std::string> source_payload_;
 };
+
+// Under GGUF's names: llama.cpp has no kernels for norms, biases and convolutions in any type but f32.
+void widen_vectors(sdk::Container& container, std::vector<std::string>& notes);
 
 // Whether the container holds an `aprhost.source` that applies to it. Throws kMalformed if that is damaged.
 bool check_source_entry(const sdk::Container& container);

@@ -1,6 +1,8 @@
 #include "libs/convert/target.hpp"
 
 #include <algorithm>
+#include <cctype>
+#include <filesystem>
 #include <sstream>
 
 #include "aprhost/sdk/boundary.hpp"
@@ -17,6 +19,23 @@ using sdk::view;
 
 const aprh_format_api& load(const core::PluginManifest& plugin) {
   return core::Registry::load<aprh_format_api>(plugin, APRH_FORMAT_ID);
+}
+
+// The dots of "Qwen2.5-0.5B", "llama.v2" and "me.llama-tuned" start no extension.
+bool has_extension(const std::string& path) {
+  const std::string suffix = std::filesystem::path(path).extension();
+  const auto is_digit = [&](size_t i) { return std::isdigit(static_cast<unsigned char>(suffix[i])) != 0; };
+  return suffix.size() > 1 && !is_digit(suffix[1] == 'v' ? 2 : 1) && suffix.find('-') == std::string::npos;
+}
+
+// Whether the name was probably meant for a file, or for a format.
+bool is_no_folder_name(const std::string& path, std::span<const Target> targets) {
+  const std::string name = sdk::lower_case(path);
+  std::error_code absent;
+  if (std::filesystem::is_directory(path, absent)) return false;
+  return has_extension(name) || std::ranges::any_of(targets, [&](const Target& target) {
+           return name == target.format() && !target.writes_folders();
+         });
 }
 
 struct Sink {
@@ -52,11 +71,17 @@ Target Target::for_path(const core::Registry& registry, const std::string& path)
   bool names_a_file = name.ends_with(".gguf") || name.ends_with(".apr") || name.ends_with(".safetensors");
   for (const core::PluginManifest* plugin : registry.of_kind("format"))
     names_a_file |= name.ends_with('.' + plugin->id);
-  for (Target& target : targets) {
-    target.folder_ = true;
-    if (!names_a_file && !target.readers().empty()) return target;
+  const auto folder = std::ranges::find_if(targets, &Target::writes_folders);
+  if (names_a_file || folder == targets.end())
+    sdk::fail(Status::kCannotLoad, "no plugin writes ", path, ": ", registry.describe_installed("format"));
+  if (is_no_folder_name(path, targets)) {
+    std::vector<std::string_view> extensions(targets.size());
+    std::ranges::transform(targets, extensions.begin(), &Target::extension);
+    sdk::fail(Status::kBadArgument, path, ": the output's name must end in one of ", sdk::join(extensions),
+              ", or in a slash for a Hugging Face folder");
   }
-  sdk::fail(Status::kCannotLoad, "no plugin writes ", path, ": ", registry.describe_installed("format"));
+  folder->folder_ = true;
+  return *folder;
 }
 
 Target Target::for_format(const core::Registry& registry, std::string_view id) {
@@ -82,8 +107,20 @@ std::string_view Target::readers() const {
   return view(folder_ ? sdk::complete(writer_).folder_readers : sdk::complete(writer_).file_readers);
 }
 
+bool Target::writes_folders() const { return sdk::complete(writer_).folder_readers.size != 0; }
+
 bool Target::is_portable(const sdk::TensorType& type) const {
   return sdk::complete(writer_).is_portable(sdk::to_abi(type.name)) != 0;
+}
+
+std::vector<std::string> Target::obstacles(const sdk::Container& container) const {
+  std::vector<std::string> sentences;
+  aprh_text_sink sink = {&sentences, [](void* list, aprh_str sentence) {
+                           sdk::unwrap<std::vector<std::string>>(list).emplace_back(view(sentence));
+                         }};
+  if (const auto find = sdk::complete(writer_).obstacles)
+    sdk::call(find, sdk::AbiContainer(container).get(), &sink);
+  return sentences;
 }
 
 void Target::write(const sdk::Container& container, Destination& destination,

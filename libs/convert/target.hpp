@@ -15,17 +15,21 @@ class Destination;
 
 class Target {
  public:
-  // By the path's extension; any other path is a folder.
+  // By the path's extension. A path without one, or with a slash at its end, is a folder. Throws kBadArgument
+  // for an extension that no format has.
   static Target for_path(const core::Registry& registry, const std::string& path);
   // A single file of the plugin with this id. Throws kBadArgument.
   static Target for_format(const core::Registry& registry, std::string_view id);
 
   const std::string& format() const { return format_; }
   bool is_folder() const { return folder_; }
+  bool writes_folders() const;
   std::string_view extension() const;
   std::vector<std::string> dialects() const;  // The preferred one first.
   std::string_view readers() const;           // The other programs that read it, in words.
   bool is_portable(const sdk::TensorType& type) const;
+  // Why else those programs could not use this container, as the format sees it.
+  std::vector<std::string> obstacles(const sdk::Container& container) const;
 
   // See aprh_format_output for `final_metadata`.
   void write(const sdk::Container& container, Destination& destination,

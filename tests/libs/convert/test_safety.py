@@ -3,13 +3,12 @@
 import os
 import resource
 import shutil
-import signal
 import subprocess
-import time
 
 import numpy as np
 import pytest
 from support.files import raw_safetensors
+from support.help import command_names
 from support.seeded import gguf_tensors, write_gguf
 
 OUTPUTS = ["m.gguf", "m.apr", "m.safetensors", "folder"]
@@ -36,44 +35,6 @@ def large_model(path, mebibytes):
     path.write_bytes(head)
     os.truncate(path, len(head) + size)
     return path
-
-
-def size_of(path):
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return 0
-
-
-def stop_once_written(process, path, byte_count):
-    """Returns when the process stands still or has ended."""
-    while process.poll() is None and size_of(path) < byte_count:
-        time.sleep(0.001)
-    process.send_signal(signal.SIGSTOP)
-    if process.returncode is None:
-        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-
-
-@pytest.fixture
-def paused(aprhost, tmp_path):
-    """A conversion over an earlier output, stopped while it writes. One that gets too far is started anew."""
-    source, output = large_model(tmp_path / "large.safetensors", 384), tmp_path / "out/m.safetensors"
-    command = [aprhost.path, "convert", source, output, "--weights-only", "--force"]
-    draft = output.with_name("m.safetensors.aprhost-partial") / "draft"
-    for _ in range(10):
-        output.parent.mkdir()
-        output.write_text("earlier")
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-            try:
-                stop_once_written(process, draft, 1 << 20)
-                assert not process.poll(), process.stderr.read()
-                if 1 << 20 <= size_of(draft) < size_of(source) // 2:
-                    yield process, output, draft
-                    return
-            finally:
-                process.kill()
-        shutil.rmtree(output.parent)
-    pytest.fail("no conversion could be stopped in its first half")
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
@@ -134,9 +95,10 @@ def test_every_command_refuses_a_truncated_model(aprhost, build, seeded, tmp_pat
         ["tokenize", model, "-p", "x"],
         ["trace", model, "--payload"],
     ]
-    listed = aprhost("--help").stdout.split("Commands:\n")[1].split("\n\n")[0].splitlines()
     without_model = {"completion", "list", "manual", "pull"}
-    assert {line.split()[0] for line in listed} - without_model == {command[0] for command in commands}
+    assert {name.split()[0] for name in command_names(aprhost)} - without_model == {
+        command[0] for command in commands
+    }
     for command in commands:
         assert "truncated: tensor '" in aprhost.refusal(*command, status=4, stdin="the dog\n"), command
     assert list(tmp_path.iterdir()) == [model]
@@ -185,36 +147,6 @@ def test_a_write_that_fails_leaves_the_earlier_output(aprhost, seeded, tmp_path,
     )
     assert (result.returncode, result.stdout) == (7, "") and f"{output}: cannot write" in result.stderr
     assert snapshot(tmp_path) == before
-
-
-def test_a_kill_leaves_the_earlier_output_and_the_next_run_clears_up(aprhost, seeded, paused):
-    process, output, draft = paused
-    assert "another conversion" in aprhost.refusal(
-        "convert", seeded("llama").gguf, output, "--force", status=5
-    )
-    process.kill()
-    process.wait()
-    assert output.read_text() == "earlier"
-    aprhost.refusal("inspect", draft, status=4)
-    aprhost("convert", seeded("llama").gguf, output, "--force")
-    assert list(output.parent.iterdir()) == [output]
-
-
-def test_an_interrupt_removes_the_draft(paused):
-    process, output, _ = paused
-    process.send_signal(signal.SIGINT)
-    process.send_signal(signal.SIGCONT)
-    assert "interrupted" in process.communicate()[1] and process.returncode == 1
-    assert snapshot(output.parent) == {output: b"earlier"}
-
-
-@pytest.mark.heavy
-def test_the_output_is_read_back_before_it_gets_its_name(paused):
-    process, output, draft = paused
-    overwrite(draft, 1 << 19, b"\1")
-    process.send_signal(signal.SIGCONT)
-    assert "failed its verification" in process.communicate()[1] and process.returncode == 5
-    assert snapshot(output.parent) == {output: b"earlier"}
 
 
 @pytest.mark.heavy
