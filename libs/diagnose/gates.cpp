@@ -119,32 +119,28 @@ Gate perplexity_gate(Examination& e) {
 Gate golden_gate(Examination& e) {
   constexpr uint32_t kLeastTokens = 12;  // Enough for garbage after a lucky first word to show.
   constexpr uint32_t kMostTokens = 512;
-  struct Case {
-    const char* question;
-    std::vector<std::string_view> words;
-  };
-  const Case cases[] = {{kSum, {"4"}},
-                        {"Hello there, how are you doing today my friend?", {"Hello", "Hi", "hey", "well"}},
-                        {"What is the capital of France?", {"Paris"}}};
+  const Question questions[] = {{kSum, {"4"}, kLeastTokens, kMostTokens},
+                                {"Hello there, how are you doing today my friend?",
+                                 {"Hello", "Hi", "hey", "well"},
+                                 kLeastTokens,
+                                 kMostTokens},
+                                {"What is the capital of France?", {"Paris"}, kLeastTokens, kMostTokens}};
   if (std::string why = why_no_chat(*e.program, e.specimen); !why.empty()) return skipped(std::move(why));
-  for (const Case& one : cases) {
-    const Reply reply = ask(e.program, e.specimen, one.question, one.words, kLeastTokens, kMostTokens);
-    sdk::debug(quote(one.question), " gives ", quote(reply.text));
-    std::string fault = find_unclean(reply.text);
-    if (fault.empty()) fault = find_repetition(reply.text);
-    const auto is_there = [&](std::string_view word) {
-      return find_word(reply.text, word) != std::string::npos;
-    };
-    if (fault.empty() && std::ranges::none_of(one.words, is_there))
-      fault = concat("it lacks '", sdk::join(one.words, "' or '"), "'");
-    if (!fault.empty())
-      return judged(false, concat(quote(one.question), " gives ", quote(reply.text), ": ", fault));
+  size_t tie_count = 0;
+  for (const Question& question : questions) {
+    const Answer answer = ask(e.program, e.specimen, question);
+    const std::string exchange = concat(quote(question.text), " gives ", quote(answer.text));
+    sdk::debug(exchange);
+    if (!answer.fault.empty()) return judged(false, concat(exchange, ": ", answer.fault));
+    tie_count += answer.turns_a_tie ? 1 : 0;
   }
-  return judged(true, concat(std::size(cases), " questions are answered rightly"));
+  return judged(
+      true,
+      concat(std::size(questions), " questions are answered rightly",
+             tie_count != 0 ? concat(", ", tie_count, " of them on the other side of a near tie") : ""));
 }
 
 Gate format_parity_gate(Examination& e) {
-  constexpr double kNearTie = 0.5;  // Of logits. Quantizing may turn it.
   if (!e.options.other_format) return skipped("no --safetensors-path was given to compare with");
   const Specimen& other = *e.options.other_format;
   const Diff diff = Diff::of(other, e.specimen, e.options.progress);

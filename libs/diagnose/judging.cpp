@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <map>
 #include <set>
 
+#include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "aprhost/sdk/utf8.hpp"
 #include "libs/diagnose/likelihood.hpp"
 #include "libs/diagnose/tokenizer_checks.hpp"
+#include "libs/engine/score.hpp"
 #include "libs/tokenizer/definition.hpp"
 
 namespace aprhost::diagnose {
@@ -22,6 +25,96 @@ std::string find_any(std::string_view text, std::initializer_list<std::string_vi
     if (text.find(mark) != kNowhere) return concat("it contains '", mark, "'");
   }
   return "";
+}
+
+std::string text_of(const Specimen& specimen, const Tokens& tokens) {
+  core::Tokenizer::Decoder decoder = specimen.vocabulary->tokenizer.decoder();
+  std::string text;
+  for (const core::Token token : tokens) text += decoder.push(token);
+  return text;
+}
+
+bool is_stop_token(const Specimen& specimen, core::Token token) {
+  return std::ranges::count(specimen.vocabulary->stop_tokens, token) != 0;
+}
+
+bool settles(const Question& question, const std::string& text, size_t token_count) {
+  if (token_count < question.least_tokens) return false;
+  if (!find_garbage(concat(text, '.')).empty() || !find_repetition(text).empty()) return true;
+  // Two more bytes settle whether the word stands alone.
+  return std::ranges::any_of(question.words, [&](std::string_view word) {
+    const size_t start = find_word(text, word);
+    return start != kNowhere && start + word.size() + 2 <= text.size();
+  });
+}
+
+// The reply that begins with `start` and goes on greedily.
+Reply reply_from(std::unique_ptr<core::Program>& program, const Specimen& specimen, const Question& question,
+                 Tokens start) {
+  const bool stops = !start.empty() && is_stop_token(specimen, start.back());
+  if (stops) start.pop_back();
+  Tokens prompt = specimen.prompt(question.text);
+  prompt.insert(prompt.end(), start.begin(), start.end());
+  if (stops || start.size() >= question.max_tokens ||
+      (!start.empty() && prompt.size() >= program->limits().max_positions)) {
+    return {.text = text_of(specimen, start), .tokens = start, .stopped = stops};
+  }
+  const auto joined = [&](Reply rest) {
+    if (start.empty()) return rest;
+    rest.tokens.insert(rest.tokens.begin(), start.begin(), start.end());
+    rest.text = text_of(specimen, rest.tokens);
+    return rest;
+  };
+  const auto enough = [&](const Reply& rest) {
+    const Reply reply = joined(rest);
+    return settles(question, reply.text, reply.tokens.size());
+  };
+  const auto max_tokens = static_cast<uint32_t>(question.max_tokens - start.size());
+  return joined(whole_reply(program, specimen, prompt, {.max_tokens = max_tokens, .enough = enough}));
+}
+
+std::string fault_of(const Question& question, const std::string& text) {
+  std::string fault = find_unclean(text);
+  if (fault.empty()) fault = find_repetition(text);
+  const auto is_there = [&](std::string_view word) { return find_word(text, word) != kNowhere; };
+  if (fault.empty() && std::ranges::none_of(question.words, is_there))
+    fault = concat("it lacks '", sdk::join(question.words, "' or '"), "'");
+  return fault;
+}
+
+// Starts of replies, by the sum of the logits that they give up at their ties.
+using Detours = std::multimap<float, Tokens>;
+
+// Adds those that follow `reply` to a near tie at or after its token `first`, and take the other way there.
+void add_detours(core::Program& program, const Specimen& specimen, const Question& question,
+                 const Reply& reply, size_t first, float given_up, Detours& detours) {
+  // A reply that is still wrong after this many tokens does not owe that to a later tie.
+  constexpr size_t kMostPositions = 32;
+  Tokens tokens = specimen.prompt(question.text);
+  const size_t prompt_size = tokens.size();
+  const size_t end = std::min(reply.tokens.size() + (reply.stopped ? 1 : 0), kMostPositions);
+  if (end <= first) return;
+  tokens.insert(tokens.end(), reply.tokens.begin(), reply.tokens.begin() + std::ptrdiff_t(end) - 1);
+  const size_t width = program.vocabulary_size();
+  size_t fed = 0;
+  engine::Scorer(program).feed(tokens, [&](std::span<const float> rows) {
+    for (; !rows.empty(); rows = rows.subspan(width)) {
+      if (++fed < prompt_size + first) continue;
+      const size_t position = fed - prompt_size;
+      aprh_candidate best[3] = {};
+      sdk::select_top(rows.first(width), std::span(best).first(std::min(width, std::size(best))));
+      for (const aprh_candidate& other : std::span(best).first(std::min(width, std::size(best)))) {
+        const bool was_taken = position < reply.tokens.size() ? other.token == reply.tokens[position]
+                                                              : is_stop_token(specimen, other.token);
+        const float cost = given_up + best[0].logit - other.logit;
+        if (!was_taken && cost < kNearTie) {
+          Tokens start(reply.tokens.begin(), reply.tokens.begin() + std::ptrdiff_t(position));
+          start.push_back(other.token);
+          detours.emplace(cost, std::move(start));
+        }
+      }
+    }
+  });
 }
 
 }  // namespace
@@ -88,19 +181,23 @@ std::string find_repetition(std::string_view text) {
   return triples.size() < (1 - kMostRepeated) * (text.size() - 2) ? "it repeats itself" : "";
 }
 
-Reply ask(std::unique_ptr<core::Program>& program, const Specimen& specimen, const std::string& question,
-          const std::vector<std::string_view>& words, uint32_t least_tokens, uint32_t max_tokens) {
-  const auto enough = [&](const Reply& reply) {
-    if (reply.tokens.size() < least_tokens) return false;
-    if (!find_garbage(concat(reply.text, '.')).empty() || !find_repetition(reply.text).empty()) return true;
-    // Two more bytes settle whether the word stands alone.
-    return std::ranges::any_of(words, [&](std::string_view word) {
-      const size_t start = find_word(reply.text, word);
-      return start != kNowhere && start + word.size() + 2 <= reply.text.size();
-    });
-  };
-  return whole_reply(program, specimen, specimen.prompt(question),
-                     {.max_tokens = max_tokens, .enough = enough});
+Answer ask(std::unique_ptr<core::Program>& program, const Specimen& specimen, const Question& question) {
+  // Given enough tries, a broken model would come upon the word too.
+  constexpr size_t kMostDetours = 8;
+  const Reply greedy = reply_from(program, specimen, question, {});
+  Answer answer{greedy.text, fault_of(question, greedy.text)};
+  if (answer.fault.empty()) return answer;
+
+  Detours detours;
+  add_detours(*program, specimen, question, greedy, 0, 0, detours);
+  for (size_t tries = 0; tries < kMostDetours && !detours.empty(); ++tries) {
+    const auto detour = detours.extract(detours.begin());
+    const Reply reply = reply_from(program, specimen, question, detour.mapped());
+    sdk::debug("at a near tie of ", detour.key(), ", ", quote(question.text), " gives ", quote(reply.text));
+    if (fault_of(question, reply.text).empty()) return {reply.text, "", true};
+    add_detours(*program, specimen, question, reply, detour.mapped().size(), detour.key(), detours);
+  }
+  return answer;
 }
 
 std::string quote(std::string_view text) {
@@ -127,9 +224,7 @@ std::optional<core::Token> unheeded_end(core::Program& program, const Specimen& 
   require_room(specimen, turn.before.size() + 1);
   if (turn.before.size() >= program.limits().max_positions) return std::nullopt;
   const tokenizer::Vocabulary& vocabulary = *specimen.vocabulary;
-  const auto stops = [&](core::Token token) {
-    return std::ranges::count(vocabulary.stop_tokens, token) != 0;
-  };
+  const auto stops = [&](core::Token token) { return is_stop_token(specimen, token); };
   const auto& flags = vocabulary.definition->description.flags;
 
   const std::vector<float> logits = last_logits(program, turn.before);

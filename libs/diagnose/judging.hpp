@@ -14,6 +14,9 @@ namespace aprhost::diagnose {
 // On the sample prose. Sound models are far below it, so only gross damage shows.
 constexpr double kMostPerplexity = 100;
 
+// Of logits. Quantizing, or a backend's rounding, can turn a choice between two tokens that are closer.
+constexpr float kNearTie = 0.5;
+
 // Thrown by a check that --context leaves too little room, which is no fault of the model.
 struct NoRoom {
   std::string reason;
@@ -35,9 +38,23 @@ std::string find_garbage(std::string_view text);     // Those, no text, or the m
 std::string find_unclean(std::string_view text);     // Those, or fragments that no gate's question calls for.
 std::string find_repetition(std::string_view text);  // At its end.
 
-// A reply that ends as soon as it shows garbage, or has one of the words and at least `least_tokens`.
-Reply ask(std::unique_ptr<core::Program>& program, const Specimen& specimen, const std::string& question,
-          const std::vector<std::string_view>& words, uint32_t least_tokens, uint32_t max_tokens);
+struct Question {
+  std::string text;
+  std::vector<std::string_view> words;  // A right reply has one of them.
+  uint32_t least_tokens;
+  uint32_t max_tokens;
+};
+
+struct Answer {
+  std::string text;
+  std::string fault;  // Empty if it is right.
+  bool turns_a_tie = false;
+};
+
+// The greedy reply, which ends as soon as it shows garbage, or has one of the words and `least_tokens`. If it
+// is wrong, the answer is a right reply that parts from it only at near ties, if there is one: another
+// backend's rounding could have given that one.
+Answer ask(std::unique_ptr<core::Program>& program, const Specimen& specimen, const Question& question);
 
 // In quotes, and shortened.
 std::string quote(std::string_view text);

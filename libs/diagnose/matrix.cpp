@@ -19,7 +19,7 @@ using sdk::Status;
 
 constexpr double kLeastRate = 5;
 
-// The file has no name any more when this returns. Its mapping keeps it, so a kill leaves nothing behind.
+// The file has no name any more when this returns. It stays open, so a kill leaves nothing behind.
 core::ModelFile converted(const core::Registry& registry, const core::ModelFile& source,
                           const std::string& format, const MatrixOptions& options) {
   std::string folder = options.work_folder + "/aprhost-qa-XXXXXX";
@@ -56,12 +56,11 @@ class Cell {
   }
 
   Gate correct_output() {
-    std::string fault = find_unclean(answer());
-    if (fault.empty() && find_word(answer(), "4") == std::string::npos) fault = "it lacks '4'";
+    const std::string& fault = answer().fault;
     if (!fault.empty() || specimen_.vocabulary->chat_templates.empty()) {
       if (std::string why = why_no_chat(*program_, specimen_); !why.empty()) return skipped(std::move(why));
     }
-    return verdict(answer(), fault);
+    return verdict(answer().text, fault);
   }
 
   Gate no_garbage() { return verdict(greeting(), find_unclean(greeting())); }
@@ -87,9 +86,9 @@ class Cell {
   }
 
  private:
-  const std::string& answer() {
+  const Answer& answer() {
     if (!answer_)
-      answer_ = ask(program_, specimen_, "What is 2+2? Answer with just the number.", {"4"}, 1, 10).text;
+      answer_ = ask(program_, specimen_, {"What is 2+2? Answer with just the number.", {"4"}, 1, 10});
     return *answer_;
   }
 
@@ -107,7 +106,7 @@ class Cell {
   const Specimen& specimen_;
   const engine::BackendChoice& choice_;
   std::unique_ptr<core::Program> program_;
-  std::optional<std::string> answer_;
+  std::optional<Answer> answer_;
   std::optional<std::string> greeting_;
 };
 

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "aprhost/sdk/error.hpp"
+#include "aprhost/sdk/half.hpp"
 #include "libs/diagnose/recording.hpp"
 #include "libs/diagnose/tensor_causes.hpp"
 
@@ -35,12 +36,45 @@ double rounding_of(const sdk::TensorType& type) {
   return 8 * std::exp2(-8.0 * type.block_bytes / type.block_values);
 }
 
+// The numbers that a float type can hold. Two programs that compute the same values, as in a merge, may round
+// each to either of its neighbours there.
+struct Grid {
+  // A value's number on the grid, counted from zero; empty if it is not on it.
+  std::optional<int64_t> step_of(float value) const {
+    const float stored = std::abs(value - offset);
+    const uint32_t step = narrow(stored);
+    return widen(step) == stored ? std::optional(value < offset ? -int64_t{step} : step) : std::nullopt;
+  }
+
+  bool are_neighbours(float x, float y, double noise) const {
+    const std::optional<int64_t> from = step_of(x);
+    const std::optional<int64_t> to = step_of(y);
+    return from && to && (std::abs(*from - *to) <= 1 || std::abs(double{x} - y) <= noise);
+  }
+
+  uint32_t (*narrow)(float);
+  float (*widen)(uint32_t);
+  float offset = 0;
+};
+
+constexpr Grid kBf16Grid = {[](float value) -> uint32_t { return sdk::float_to_bf16(value); },
+                            [](uint32_t step) { return sdk::bf16_to_float(step); }};
+// The values count, and not their type: GGUF widens norms to F32, and adds one to Gemma's.
+constexpr Grid kGrids[] = {kBf16Grid,
+                           {kBf16Grid.narrow, kBf16Grid.widen, 1},
+                           {[](float value) -> uint32_t { return sdk::float_to_f16(value); },
+                            [](uint32_t step) { return sdk::f16_to_float(step); }},
+                           {[](float value) { return std::bit_cast<uint32_t>(value); },
+                            [](uint32_t step) { return std::bit_cast<float>(step); }}};
+
 // Of two tensors of one shape.
 class Gap {
  public:
   Gap(const Tensor& a, const Tensor& b)
       : a_(a), b_(b), errors_(a.row_count()), lengths_(a.row_count()), drifts_(a.row_count()) {
     if (&a.type() == &b.type()) count_bits();
+    if (!a.type().is_quantized() && !b.type().is_quantized())
+      grids_.assign(std::begin(kGrids), std::end(kGrids));
     if (is_decodable() && (bit_count_ != 0 || &a.type() != &b.type())) measure();
   }
 
@@ -50,7 +84,9 @@ class Gap {
   double relative() const { return std::sqrt(sum(errors_) / sum(lengths_)); }
 
   bool is_rounding() const {
-    if (!is_decodable() || !not_finite_.empty() || bit_count_ == 1) return false;
+    if (!is_decodable() || !not_finite_.empty()) return false;
+    if (!grids_.empty()) return true;
+    if (bit_count_ == 1) return false;
     const bool same_type = &a_.type() == &b_.type();
     if (same_type && a_.type().name != "f32" && (!a_.type().is_quantized() || is_sparse())) return false;
     const double allowed =
@@ -145,6 +181,14 @@ class Gap {
     errors_[row] = errors;
     lengths_[row] = length;
     drifts_[row] = drift;
+
+    // Where a sum in F32 nearly cancels, its own rounding is many steps of the small result.
+    const size_t width = a_.row_values();
+    const double noise = 0x1p-20 * std::sqrt(length / width);
+    std::erase_if(grids_, [&](const Grid& grid) {
+      return !std::equal(x, x + width, y,
+                         [&](float from, float to) { return grid.are_neighbours(from, to, noise); });
+    });
   }
 
   const Tensor& a_;
@@ -152,6 +196,7 @@ class Gap {
   std::vector<double> errors_;   // By row, the sum of the squared differences.
   std::vector<double> lengths_;  // By row, the sum of A's squares.
   std::vector<double> drifts_;   // By row, the sum of A (B - A). Over the length, B's fitted factor less 1.
+  std::vector<Grid> grids_;      // On which every value of B is that of A or next to it.
   uint64_t bit_count_ = 0;       // That differ, if the types are the same.
   uint64_t value_count_ = 0;     // That differ.
   double worst_error_ = 0;
