@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "aprhost/sdk/cgroups.hpp"
 #include "cpu_quota.hpp"
 
 namespace aprhost::sdk {
@@ -31,19 +32,9 @@ std::optional<unsigned> quota_in(const std::string& folder, bool version_2) {
 
 std::optional<unsigned> cpu_quota(const std::string& root) {
   std::optional<unsigned> least;
-  std::ifstream groups(root + "/proc/self/cgroup");
-  // Each line is "ID:CONTROLLERS:PATH". Every group on the path may have a quota.
-  for (std::string id, controllers, path;
-       getline(groups, id, ':') && getline(groups, controllers, ':') && getline(groups, path);) {
-    const bool version_2 = controllers.empty();
-    if (!version_2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const std::string mount = root + (version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    path += '/';
-    for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1)) {
-      if (const auto quota = quota_in(mount + path.substr(0, end), version_2)) {
-        least = std::min(*quota, least.value_or(*quota));
-      }
-    }
+  for (const Cgroup& group : cgroups_of("cpu", root)) {
+    if (const auto quota = quota_in(group.folder, group.version_2))
+      least = std::min(*quota, least.value_or(*quota));
   }
   return least;
 }

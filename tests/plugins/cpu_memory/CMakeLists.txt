@@ -1,0 +1,1 @@
+aprhost_add_test(cpu_memory_test PLUGINS SOURCES memory_test.cpp ${PROJECT_SOURCE_DIR}/plugins/backends/cpu/memory.cpp)

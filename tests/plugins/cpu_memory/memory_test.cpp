@@ -1,0 +1,77 @@
+// Free memory, from files laid out as the kernel's documentation of /proc and of both cgroup versions has
+// them.
+#include "plugins/backends/cpu/memory.hpp"
+
+#include <gtest/gtest.h>
+
+#include "tests/support/support.hpp"
+
+namespace aprhost::cpu {
+namespace {
+
+class Free : public testing::Test {
+ protected:
+  Free() { set_swap(0); }
+
+  void set_swap(int kibibytes) const {
+    root_.write("proc/meminfo",
+                sdk::concat("MemTotal: 900 kB\nMemFree:  10 kB\nMemAvailable:   800 kB\nSwapFree: ",
+                            kibibytes, " kB\n"));
+  }
+  void set(std::string_view name, std::string_view content) const {
+    root_.write(sdk::concat("sys/fs/cgroup/", name), content);
+  }
+  uint64_t bytes() const { return FreeMemory::measure(root_.path()).bytes; }
+
+  test::TemporaryFolder root_;
+};
+
+TEST_F(Free, CountsPageCacheSwapAndTheCacheOfZfs) {
+  EXPECT_EQ(bytes(), 800 << 10);
+  set_swap(100);
+  EXPECT_EQ(bytes(), 900 << 10);
+  root_.write("proc/spl/kstat/zfs/arcstats",
+              "9 1 0x01 147 39984 1 2\nname type data\nc_min 4 1024\nsize 4 3072\n");
+  EXPECT_EQ(bytes(), 902 << 10);
+  EXPECT_EQ(FreeMemory::measure(root_.path()).cgroup_limit_bytes, std::nullopt);
+}
+
+TEST_F(Free, IsUnboundedWithoutProc) {
+  EXPECT_EQ(FreeMemory::measure(root_.path() + "/none").bytes, UINT64_MAX);
+}
+
+TEST_F(Free, IsWhatTheTightestVersion2GroupLeaves) {
+  root_.write("proc/self/cgroup", "0::/pod/job\n");
+  set("pod/job/memory.max", "max\n");
+  EXPECT_EQ(bytes(), 800 << 10);
+  set("pod/memory.max", "10000\n");
+  set("pod/memory.current", "9900\n");
+  // `file` includes shared memory, which cannot be dropped.
+  set("pod/memory.stat",
+      "anon 800\nfile 9000\nshmem 2000\ninactive_file 4000\nactive_file 3000\nslab_reclaimable 100\n");
+  EXPECT_EQ(bytes(), 7200);
+  EXPECT_EQ(FreeMemory::measure(root_.path()).cgroup_limit_bytes, 10000);
+  set_swap(1);
+  EXPECT_EQ(bytes(), 7200 + 1024);
+  set("pod/memory.swap.max", "500\n");
+  set("pod/memory.swap.current", "200\n");
+  EXPECT_EQ(bytes(), 7200 + 300);
+}
+
+TEST_F(Free, IsWhatAVersion1GroupLeavesEvenIfAContainerSeesItAsTheRoot) {
+  root_.write("proc/self/cgroup", "5:cpu:/\n4:memory:/docker/abc\n0::/\n");
+  set("memory/memory.limit_in_bytes", "9223372036854771712\n");
+  EXPECT_EQ(bytes(), 800 << 10);
+  set("memory/memory.limit_in_bytes", "10000\n");
+  set("memory/memory.usage_in_bytes", "9000\n");
+  set("memory/memory.stat",
+      "active_file 1\ntotal_cache 7000\ntotal_inactive_file 4000\ntotal_active_file 2000\n");
+  EXPECT_EQ(bytes(), 7000);
+  set_swap(100);
+  set("memory/memory.memsw.limit_in_bytes", "12000\n");
+  set("memory/memory.memsw.usage_in_bytes", "9500\n");
+  EXPECT_EQ(bytes(), 8500);
+}
+
+}  // namespace
+}  // namespace aprhost::cpu
