@@ -1,7 +1,9 @@
 aprhost_add_library(aprhost_core
   backend.cpp
+  checked_tensors.cpp
   checker.cpp
   graph_builder.cpp
+  holes.cpp
   host.cpp
   loader.cpp
   model_file.cpp
@@ -10,7 +12,8 @@ aprhost_add_library(aprhost_core
   plugin_manifest.cpp
   registry.cpp
   stage.cpp
+  tensor_hashes.cpp
   tokenizer.cpp
   toml_file.cpp)
 target_link_libraries(aprhost_core PRIVATE Boost::filesystem spdlog::spdlog tomlplusplus::tomlplusplus
-                                           ${CMAKE_DL_LIBS})
+                                           aprhost::sdk_entries ${CMAKE_DL_LIBS})

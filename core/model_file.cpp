@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <filesystem>
 #include <functional>
+#include <utility>
 
 #include "aprhost/abi/format.h"
 #include "aprhost/sdk/boundary.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
 #include "aprhost/sdk/text.hpp"
+#include "core/checked_tensors.hpp"
 
 namespace aprhost::core {
 namespace {
@@ -21,6 +23,9 @@ std::string describe_stranger(std::string_view head) {
   const std::string start =
       sdk::lower_case(text.substr(std::min(text.find_first_not_of(" \t\r\n"), text.size())));
   if (head.empty()) return "the file is empty";
+  if (head.find_first_not_of('\0') == std::string_view::npos) {
+    return "the file begins with zeros, as an interrupted download or copy leaves; download or copy it again";
+  }
   if (start.starts_with("version https://git-lfs")) {
     return "this is a Git LFS pointer, not the model; fetch the real file with 'git lfs pull'";
   }
@@ -41,7 +46,22 @@ sdk::Container open_with(const aprh_format_api& api, const std::string& path) {
   return sdk::Container::from_abi(*container, std::shared_ptr<aprh_format_file>(file, api.close));
 }
 
+// A mapping would show the new bytes of a file that is overwritten, and end the process if it is truncated.
+sdk::Tensor without_mapping(const sdk::Tensor& tensor) {
+  return {tensor.name(),
+          tensor.type(),
+          tensor.shape(),
+          {.read = std::bind_front(&sdk::Tensor::read, tensor),
+           .evict = std::bind_front(&sdk::Tensor::evict, tensor)}};
+}
+
 }  // namespace
+
+ModelFile ModelFile::unchecked() const {
+  ModelFile file = *this;
+  file.container.tensors = unchecked_tensors;
+  return file;
+}
 
 ModelFile ModelFile::open(const Registry& registry, const std::string& path) {
   std::vector<const PluginManifest*> plugins = registry.of_kind("format");
@@ -65,7 +85,10 @@ ModelFile ModelFile::open(const Registry& registry, const std::string& path) {
       continue;
     }
     if (api->recognises(sdk::to_abi(path), sdk::to_abi(head)) != 0) {
-      return {path, plugin->id, sdk::with_subject(path, [&] { return open_with(*api, path); })};
+      ModelFile file{path, plugin->id, sdk::with_subject(path, [&] { return open_with(*api, path); })};
+      for (sdk::Tensor& tensor : file.container.tensors) tensor = without_mapping(tensor);
+      file.unchecked_tensors = std::exchange(file.container.tensors, checked_tensors(path, file.container));
+      return file;
     }
   }
   if (!all_loaded)

@@ -133,8 +133,12 @@ Status diff(const Invocation& invocation) {
   diagnose::LoadOptions load_a = load;
   load_a.quantization.reset();
   if (operands.size() == 2) load.manifest_path = invocation.text("manifest-b");
-  const Specimen a = Specimen::load(invocation.registry(), open_model(invocation, operands.front()), load_a);
-  const Specimen b = Specimen::load(invocation.registry(), open_model(invocation, operands.back()), load);
+  // Damage is a finding here, and no reason to stop.
+  const auto open = [&](const std::string& operand, const diagnose::LoadOptions& options) {
+    return Specimen::load(invocation.registry(), open_model(invocation, operand).unchecked(), options);
+  };
+  const Specimen a = open(operands.front(), load_a);
+  const Specimen b = open(operands.back(), load);
   const bool needs_network = on_a.name != on_b.name || invocation.has("quantize");
   if (needs_network && !a.network && !b.network) sdk::fail(Status::kCannotLoad, a.network_problem);
 

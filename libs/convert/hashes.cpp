@@ -1,7 +1,6 @@
 #include "libs/convert/hashes.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/threads.hpp"
@@ -11,14 +10,6 @@ namespace {
 
 using sdk::Status;
 using sdk::Tensor;
-
-// The entry lists hashes by name, since formats order tensors as they like.
-std::vector<size_t> order_by_name(std::span<const Tensor> tensors) {
-  std::vector<size_t> order(tensors.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t i) -> const std::string& { return tensors[i].name(); });
-  return order;
-}
 
 std::string_view as_text(const std::byte* bytes, uint64_t count) {
   return {reinterpret_cast<const char*>(bytes), count};
@@ -36,25 +27,20 @@ std::string hash_of(const Tensor& tensor) {
 }  // namespace
 
 bool check_hashes(const sdk::Container& container, const Progress& progress) {
-  constexpr size_t kDigits = sdk::Hasher::kDigits;
   const std::vector<Tensor>& tensors = container.tensors;
-  const sdk::Value* entry = container.metadata.find(kHashesKey);
-  const std::optional<std::string_view> stored =
-      entry != nullptr ? sdk::read_entry(kHashesKey, *entry, sdk::fingerprint({.tensors = tensors}))
-                       : std::nullopt;
-  // An entry that does not apply still starts with its version.
-  if (entry != nullptr && entry->text().value_or("").find_first_of("123456789") != 0) {
-    sdk::fail(Status::kCheckFailed, kHashesKey, " is damaged");
+  const std::optional<std::vector<std::string>> stored = core::stored_hashes(container);
+  if (!stored) {
+    // This gives the notice that says why an entry does not apply.
+    if (const sdk::Value* entry = container.metadata.find(kHashesKey))
+      sdk::read_entry(kHashesKey, *entry, sdk::fingerprint({.tensors = tensors}));
+    return false;
   }
-  if (!stored) return false;
-  if (stored->size() != tensors.size() * kDigits) sdk::fail(Status::kCheckFailed, kHashesKey, " is damaged");
 
   std::vector<std::string> actual(tensors.size());
   for_each_tensor(tensors, "checking", progress, [&](size_t i) { actual[i] = hash_of(tensors[i]); });
   std::vector<std::string_view> damaged;
-  const std::vector<size_t> order = order_by_name(tensors);
-  for (size_t i = 0; i < order.size(); ++i) {
-    if (stored->substr(i * kDigits, kDigits) != actual[order[i]]) damaged.push_back(tensors[order[i]].name());
+  for (const size_t i : core::order_by_name(tensors)) {
+    if ((*stored)[i] != actual[i]) damaged.push_back(tensors[i].name());
   }
   if (!damaged.empty()) {
     sdk::fail(Status::kCheckFailed, "tensor '", damaged.front(), "' does not match its hash",
@@ -79,7 +65,7 @@ HashingReader::HashingReader(std::span<const Tensor> sources, Progress progress)
 
 sdk::Value HashingReader::entry() const {
   std::string digits;
-  for (const size_t i : order_by_name(tensors_)) digits += streams_[i].hasher.hex();
+  for (const size_t i : core::order_by_name(tensors_)) digits += streams_[i].hasher.hex();
   return sdk::make_entry(sdk::fingerprint({.tensors = tensors_}), digits);
 }
 

@@ -8,11 +8,12 @@
 
 #include "aprhost/sdk/container.hpp"
 #include "aprhost/sdk/entries.hpp"
+#include "core/tensor_hashes.hpp"
 #include "libs/convert/pieces.hpp"
 
 namespace aprhost::convert {
 
-constexpr std::string_view kHashesKey = "aprhost.hashes";
+using core::kHashesKey;
 
 // Reads every tensor, and throws kCheckFailed if one differs from its hash. Returns false if the container
 // has no hashes that apply.

@@ -1,6 +1,7 @@
 #include "libs/convert/validate.hpp"
 
 #include "aprhost/sdk/error.hpp"
+#include "core/holes.hpp"
 #include "libs/convert/dialect_stage.hpp"
 #include "libs/convert/hashes.hpp"
 #include "libs/convert/settings_entry.hpp"
@@ -33,9 +34,11 @@ Result check_network(const sdk::Container& container) {
 }
 
 Result check_values(const sdk::Container& container, const Progress& progress) {
+  check_holes(container, progress);
   const std::vector<std::optional<Statistics>> all = measure(container.tensors, progress);
   std::vector<std::string> faults;
   size_t measured = 0;
+  std::vector<std::string_view> zero_matrices;  // Merges and pruning leave them.
   for (size_t i = 0; i < all.size(); ++i) {
     if (!all[i]) continue;
     ++measured;
@@ -44,7 +47,7 @@ Result check_values(const sdk::Container& container, const Progress& progress) {
       faults.push_back(concat("tensor '", tensor.name(), "' has ", count, " values that are not finite"));
     } else if (tensor.shape().size() >= 2 && tensor.value_count() != 0 &&
                all[i]->zero_count == tensor.value_count()) {
-      faults.push_back(concat("the matrix '", tensor.name(), "' is all zeros"));
+      zero_matrices.push_back(tensor.name());
     }
   }
   if (!faults.empty()) {
@@ -52,10 +55,26 @@ Result check_values(const sdk::Container& container, const Progress& progress) {
          faults.size() > 1 ? concat(", and ", faults.size() - 1, " more are unsound") : "");
   }
   if (measured == 0) return skipped("there is no tensor that can be decoded");
-  return passed(concat(measured, " of ", all.size(), " tensors decoded: all finite, no matrix of zeros"));
+  std::string detail = concat(measured, " of ", all.size(), " tensors decoded: all finite, no hole");
+  if (!zero_matrices.empty()) {
+    detail += concat("; the matrix '", zero_matrices.front(), "' is all zeros",
+                     zero_matrices.size() > 1 ? concat(", as are ", zero_matrices.size() - 1, " more") : "");
+  }
+  return passed(std::move(detail));
 }
 
 }  // namespace
+
+void check_holes(const sdk::Container& container, const Progress& progress) {
+  const core::HoleFinder finder(container.tensors);
+  for_each_tensor(container.tensors, "scanning", progress, [&](size_t i) {
+    const sdk::Tensor& tensor = container.tensors[i];
+    std::vector<std::byte> scratch;
+    for_each_piece(tensor, [&](uint64_t first, uint64_t count) {
+      finder.check(i, first, {tensor.rows(first, count, scratch), count * tensor.row_bytes()});
+    });
+  });
+}
 
 const char* name_of(Check::Outcome outcome) {
   if (outcome == Check::Outcome::kSkipped) return "skipped";
@@ -65,7 +84,9 @@ const char* name_of(Check::Outcome outcome) {
 std::vector<Check> validate(const core::Registry& registry, const core::ModelFile& file,
                             const std::optional<std::string>& manifest_path, bool weights_only,
                             const Progress& progress) {
-  const sdk::Container& container = file.container;
+  // Each check names only its own kind of fault.
+  const core::ModelFile unchecked = file.unchecked();
+  const sdk::Container& container = unchecked.container;
   std::vector<Check> checks;
   const auto run = [&](const char* name, const std::function<Result()>& body) {
     try {
@@ -100,7 +121,7 @@ std::vector<Check> validate(const core::Registry& registry, const core::ModelFil
   run("tokenizer", [&] {
     if (weights_only) return skipped("not asked for");
     const auto vocabulary =
-        tokenizer::Vocabulary::load(registry, file, model::network_facts(file), manifest_path);
+        tokenizer::Vocabulary::load(registry, unchecked, model::network_facts(unchecked), manifest_path);
     if (tokenizer::has_stale_entry(container)) {
       fail(Status::kCheckFailed, "the tokenizer or chat template has changed since the file was written");
     }

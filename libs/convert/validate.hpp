@@ -21,6 +21,9 @@ struct Check {
 // "passed", "failed" or "skipped".
 const char* name_of(Check::Outcome outcome);
 
+// Reads every tensor, and throws kCheckFailed if the file has a hole; see core/holes.hpp.
+void check_holes(const sdk::Container& container, const Progress& progress);
+
 // Goes on after a failure. A check is skipped if the file has nothing for it, or aprhost lacks the means.
 std::vector<Check> validate(const core::Registry& registry, const core::ModelFile& file,
                             const std::optional<std::string>& manifest_path, bool weights_only,

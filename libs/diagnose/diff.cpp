@@ -6,6 +6,7 @@
 
 #include "libs/convert/compare.hpp"
 #include "libs/convert/hashes.hpp"
+#include "libs/convert/validate.hpp"
 #include "libs/diagnose/backend_check.hpp"
 #include "libs/diagnose/recording.hpp"
 #include "libs/diagnose/tokenizer_checks.hpp"
@@ -68,15 +69,21 @@ void compare_problems(std::string_view part, const std::string& in_a, const std:
   }
 }
 
-// A flipped bit in a quantized file hides in its rounding, but not from the hashes that it carries.
+// A flipped bit can hide in rounding, but not from the hashes that the file carries. A hole counts even if
+// both files have it.
 void check_file(const Specimen& specimen, std::string_view side, const convert::Progress& progress,
                 Diff& diff) {
-  try {
-    convert::check_hashes(specimen.file.container, progress);
-  } catch (const sdk::Error& error) {
-    if (error.status() != sdk::Status::kCheckFailed) throw;
-    diff.findings.push_back({"file", "hash", "", concat("in ", side, ", ", error.what())});
-  }
+  const sdk::Container container = specimen.file.unchecked().container;
+  const auto attempt = [&](const char* cause, const auto& check) {
+    try {
+      check(container, progress);
+    } catch (const sdk::Error& error) {
+      if (error.status() != sdk::Status::kCheckFailed) throw;
+      diff.findings.push_back({"file", cause, "", concat("in ", side, ", ", error.what())});
+    }
+  };
+  attempt("hash", convert::check_hashes);
+  attempt("zeros", convert::check_holes);
 }
 
 void compare_layers(const sdk::Graph& graph, const Recording& a, const Recording& b, Diff& diff) {

@@ -2,11 +2,16 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <mutex>
 #include <system_error>
+#include <vector>
 
 #include "aprhost/sdk/error.hpp"
 
@@ -30,6 +35,24 @@ struct Descriptor {
   int number;
 };
 
+// Each shard of a model stays open, and some models have more than the usual soft limit of 1,024 files.
+int open_for_reading(const std::string& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  constexpr int kFlags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
+  constexpr rlim_t kSpareFiles = 64;
+  const int number = ::open(path.c_str(), kFlags);
+  rlimit files{};
+  if (number >= 0 && ::getrlimit(RLIMIT_NOFILE, &files) == 0 && number + kSpareFiles > files.rlim_cur) {
+    files.rlim_cur = std::min(2 * files.rlim_cur, files.rlim_max);
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+  return number;
+}
+
+bool is_same_time(const timespec& a, const timespec& b) {
+  return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
 uint64_t page_bytes() { return static_cast<uint64_t>(::sysconf(_SC_PAGESIZE)); }
 
 // The rest of a file's last page can be read, which would hide an overrun from AddressSanitizer.
@@ -42,21 +65,85 @@ void guard_tail([[maybe_unused]] std::string_view content, [[maybe_unused]] bool
 
 }  // namespace
 
-std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const Descriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-  struct stat status {};
-  if (file.number < 0 || ::fstat(file.number, &status) != 0) fail_from_errno(path);
-  if (!S_ISREG(status.st_mode)) fail(Status::kNotFound, path, ": not a regular file");
+// The open file, and what tells whether it is still the same.
+class MappedFile::Handle {
+ public:
+  explicit Handle(const std::string& path) : path_(path), file_{open_for_reading(path)}, opened_(status()) {
+    if (!S_ISREG(opened_.st_mode)) fail(Status::kNotFound, path, ": not a regular file");
+  }
 
+  int number() const { return file_.number; }
+  uint64_t size() const { return opened_.st_size; }
+
+  // A writer sets the file's times before it changes a byte, so a check that follows the copy vouches for it.
+  // Returns the change time.
+  timespec read(uint64_t offset, std::span<std::byte> out) const {
+    while (!out.empty()) {
+      const ssize_t count = ::pread(file_.number, out.data(), out.size(), static_cast<off_t>(offset));
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) fail(Status::kIoError, path_, ": ", std::generic_category().message(errno));
+      if (count == 0) refuse();
+      offset += count;
+      out = out.subspan(count);
+    }
+    const struct stat now = status();
+    if (now.st_size != opened_.st_size || !is_same_time(now.st_mtim, opened_.st_mtim)) refuse();
+    return now.st_ctim;
+  }
+
+  // `cp -p` can leave the size and the modification time as they were. It still sets the change time, but so
+  // do `chmod`, `mv` and `rm`, so a sample of the bytes tells them apart.
+  void compare_sample(const timespec& change_time) {
+    constexpr uint64_t kPlaces = 64;
+    if (has_sample_ && is_same_time(change_time, opened_.st_ctim)) return;
+    const std::lock_guard lock(mutex_);
+    if (has_sample_ && is_same_time(change_time, sampled_at_)) return;
+    const uint64_t length = std::min<uint64_t>(size(), 256);
+    std::vector<std::byte> sample(kPlaces * length);
+    for (uint64_t i = 0; i < kPlaces; ++i)
+      read((size() - length) / (kPlaces - 1) * i, std::span(sample).subspan(i * length, length));
+    if (has_sample_ && sample != sample_) refuse();
+    sample_ = std::move(sample);
+    sampled_at_ = change_time;
+    has_sample_ = true;
+  }
+
+ private:
+  struct stat status() const {
+    struct stat result {};
+    if (file_.number < 0 || ::fstat(file_.number, &result) != 0) fail_from_errno(path_);
+    return result;
+  }
+
+  [[noreturn]] void refuse() const {
+    fail(Status::kIoError, path_,
+         " has changed since it was opened, so it must be loaded again. To replace a file that is in use, "
+         "write "
+         "the new one under another name and then rename it");
+  }
+
+  std::string path_;
+  Descriptor file_;
+  struct stat opened_;
+  std::mutex mutex_;
+  std::atomic<bool> has_sample_ = false;
+  std::vector<std::byte> sample_;
+  timespec sampled_at_{};
+};
+
+MappedFile::MappedFile(std::string path, std::string_view content, std::unique_ptr<Handle> handle)
+    : path_(std::move(path)), content_(content), handle_(std::move(handle)) {}
+
+std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
+  auto handle = std::make_unique<Handle>(path);
   std::string_view content;
-  if (const auto size = static_cast<size_t>(status.st_size)) {
-    const void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
+  if (const size_t size = handle->size()) {
+    const void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, handle->number(), 0);
     if (address == MAP_FAILED) fail_from_errno(path);
     content = {static_cast<const char*>(address), size};
     guard_tail(content, true);
   }
-  return std::shared_ptr<const MappedFile>(new MappedFile(path, content));
+  return std::shared_ptr<const MappedFile>(new MappedFile(path, content, std::move(handle)));
 }
 
 MappedFile::~MappedFile() {
@@ -65,10 +152,26 @@ MappedFile::~MappedFile() {
   ::munmap(const_cast<char*>(content_.data()), content_.size());
 }
 
+void MappedFile::read(uint64_t offset, std::span<std::byte> out) const {
+  handle_->compare_sample(handle_->read(offset, out));
+}
+
+void MappedFile::detach(uint64_t byte_count) const {
+  const uint64_t length = (std::min(byte_count, size()) + page_bytes() - 1) / page_bytes() * page_bytes();
+  if (length <= detached_bytes_) return;
+  auto* start = reinterpret_cast<std::byte*>(const_cast<char*>(content_.data()));
+  constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE;
+  if (::mmap(start, length, PROT_READ | PROT_WRITE, kFlags, -1, 0) == MAP_FAILED) fail_from_errno(path_);
+  detached_bytes_ = length;
+  handle_->read(0, {start, std::min(length, size())});
+  guard_tail(content_, true);
+}
+
 void MappedFile::evict(uint64_t offset, uint64_t byte_count) const {
-  const uint64_t lead = offset % page_bytes();
-  if (byte_count != 0) {
-    ::madvise(const_cast<char*>(content_.data()) + offset - lead, lead + byte_count, MADV_DONTNEED);
+  // Detached pages would come back as zeros.
+  const uint64_t begin = std::max(offset - offset % page_bytes(), detached_bytes_);
+  if (byte_count != 0 && begin < offset + byte_count) {
+    ::madvise(const_cast<char*>(content_.data()) + begin, offset + byte_count - begin, MADV_DONTNEED);
   }
 }
 

@@ -53,6 +53,10 @@ Tensor Tensor::mapped(std::string name, const TensorType& type, Shape shape,
   }
   tensor.source_ = std::make_shared<TensorSource>(TensorSource{
       .data = reinterpret_cast<const std::byte*>(file->content().data()) + offset,
+      .read =
+          [file, offset, row_bytes = tensor.row_bytes()](uint64_t first, uint64_t count, std::byte* out) {
+            file->read(offset + first * row_bytes, {out, count * row_bytes});
+          },
       .evict = [file, offset, row_bytes = tensor.row_bytes()](
                    uint64_t first,
                    uint64_t count) { file->evict(offset + first * row_bytes, count * row_bytes); },
@@ -76,9 +80,11 @@ Tensor Tensor::from_abi(const aprh_tensor& theirs, std::shared_ptr<const void> o
   if (theirs.struct_size == 0) fail(Status::kCannotLoad, "a tensor's struct_size is not set");
   const aprh_tensor abi = complete(&theirs);
   TensorSource source{.data = static_cast<const std::byte*>(abi.data), .owner = std::move(owner)};
-  source.read = [read = abi.read, context = abi.context](uint64_t first, uint64_t count, std::byte* out) {
-    call(read, context, first, count, out);
-  };
+  if (abi.read != nullptr) {
+    source.read = [read = abi.read, context = abi.context](uint64_t first, uint64_t count, std::byte* out) {
+      call(read, context, first, count, out);
+    };
+  }
   if (abi.evict != nullptr) source.evict = std::bind_front(abi.evict, abi.context);
   Tensor tensor(std::string(view(abi.name)), tensor_type(view(abi.type)),
                 Shape(abi.shape, abi.shape + abi.rank), std::move(source));
@@ -102,10 +108,12 @@ const std::byte* Tensor::rows(uint64_t first_row, uint64_t count, std::vector<st
 
 void Tensor::read(uint64_t first_row, uint64_t count, std::byte* out) const {
   assert(first_row + count <= row_count_);
-  if (data() != nullptr) {
-    std::copy_n(data() + first_row * row_bytes(), count * row_bytes(), out);
-  } else if (count * row_bytes() != 0) {
+  if (count * row_bytes() == 0) return;
+  // A file's `read` notices if the file has changed, and its mapping does not.
+  if (source_->read) {
     source_->read(first_row, count, out);
+  } else {
+    std::copy_n(data() + first_row * row_bytes(), count * row_bytes(), out);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "plugins/backends/cpu/weights.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "aprhost/sdk/error.hpp"
@@ -10,8 +11,12 @@
 namespace aprhost::cpu {
 namespace {
 
-// Each thread holds this much of the file at a time.
-constexpr size_t kPieceBytes = 4 << 20;
+// A thread reads this much at a time, so that it is checked and packed while it is in the L2 cache.
+constexpr size_t kReadBytes = 256 << 10;
+// A tensor that one thread reads from start to end is hashed on the way, without a pass of its own. So pieces
+// are as large as sharing them fairly allows.
+constexpr size_t kLeastPieceBytes = 4 << 20;
+constexpr size_t kPiecesPerThread = 16;
 
 size_t rows_of_one(const sdk::Tensor& stack) { return stack.shape()[stack.shape().size() - 2]; }
 size_t matrix_count(const sdk::Tensor& stack) { return stack.row_count() / rows_of_one(stack); }
@@ -41,11 +46,14 @@ void pack_piece(const Piece& piece) {
   const auto [source_tensor, matrix, first_row, row_count] = piece;
   const sdk::Tensor& tensor = *source_tensor;
   const size_t row_bytes = tensor.row_bytes();
-  std::vector<std::byte> made;
-  const std::byte* rows = tensor.rows(first_row, row_count, made);
+  const size_t read_rows = std::bit_ceil(divide_up(kReadBytes, kPanelRows * row_bytes)) * kPanelRows;
+  std::vector<std::byte> scratch;
+  const std::byte* rows = nullptr;
   std::byte* panel = matrix.panels;
   for (size_t row = 0; row < row_count; row += kPanelRows, panel += matrix.panel_bytes) {
-    const std::byte* source = rows + row * row_bytes;
+    if (row % read_rows == 0)
+      rows = tensor.rows(first_row + row, std::min(read_rows, row_count - row), scratch);
+    const std::byte* source = rows + row % read_rows * row_bytes;
     std::vector<std::byte> padded;
     if (row + kPanelRows > row_count) {
       padded.resize(kPanelRows * row_bytes);
@@ -67,7 +75,7 @@ Weights::Weights(const sdk::Graph& graph, unsigned thread_count)
       if (tensor.shape().size() == 1) {
         vectors_[index] = tensor.decode();
         vectors_[index].resize(round_up(tensor.value_count(), kPanelRows));
-      } else if (node.inputs.empty() ? tensor.data() == nullptr : node.op != sdk::Op::kConvolution) {
+      } else if (!node.inputs.empty() && node.op != sdk::Op::kConvolution) {
         matrices_[index] = shape_of(tensor);
       }
     }
@@ -82,8 +90,14 @@ void Weights::pack(const sdk::Graph& graph, unsigned thread_count) {
   };
   size_t total_bytes = 0;
   for (size_t index = 0; index < matrices_.size(); ++index) total_bytes += bytes_of(index);
+  require_free_memory(total_bytes, "the weights");
   memory_ = Memory(total_bytes, "the weights");
+  const size_t piece_bytes = std::max(kLeastPieceBytes, total_bytes / (thread_count * kPiecesPerThread));
 
+  std::vector<const sdk::Tensor*> tables;
+  for (const sdk::Node& node : graph.nodes) {
+    if (node.op == sdk::Op::kEmbed && matrix(node).panel_count == 0) tables.push_back(&graph.weight(node, 0));
+  }
   std::vector<Piece> pieces;
   std::byte* next = memory_.at();
   for (size_t index = 0; index < matrices_.size(); ++index) {
@@ -92,7 +106,7 @@ void Weights::pack(const sdk::Graph& graph, unsigned thread_count) {
     matrix.panels = std::exchange(next, next + bytes_of(index));
     const sdk::Tensor& tensor = graph.weights[index];
     const size_t rows = rows_of_one(tensor);
-    const size_t panel_count = divide_up(kPieceBytes, matrix.panel_bytes);
+    const size_t panel_count = divide_up(piece_bytes, matrix.panel_bytes);
     for (size_t expert = 0; expert < matrix_count(tensor); ++expert) {
       for (size_t row = 0; row < rows; row += panel_count * kPanelRows) {
         pieces.push_back({&tensor, matrix.expert(expert).part(row / kPanelRows, panel_count),
@@ -103,7 +117,14 @@ void Weights::pack(const sdk::Graph& graph, unsigned thread_count) {
   // Threads on neighbouring pieces would each clear the huge page between them, so each walks its own
   // stretch.
   const size_t stretch = divide_up(pieces.size(), thread_count);
-  sdk::parallel_for(stretch * thread_count, thread_count, [&](uint64_t turn) {
+  sdk::parallel_for(tables.size() + stretch * thread_count, thread_count, [&](uint64_t task) {
+    // The first lookup in a table makes the host check all of it, which is best done beside the packing.
+    if (task < tables.size()) {
+      std::vector<std::byte> row;
+      tables[task]->rows(0, 1, row);
+      return;
+    }
+    const size_t turn = task - tables.size();
     const size_t index = turn % thread_count * stretch + turn / thread_count;
     if (index < pieces.size()) pack_piece(pieces[index]);
   });

@@ -28,14 +28,12 @@ struct Matrix {
   std::byte* panels = nullptr;
 };
 
-// Immutable once it is made. The mapped pages of what was packed are released, so each weight is resident
-// once.
+// Immutable once it is made. Making it throws kCannotLoad if the weights cannot fit in memory.
 class Weights {
  public:
   Weights(const sdk::Graph& graph, unsigned thread_count);
 
-  // The weights of matmul and experts are packed. A table is too, if its rows would have to be made on
-  // demand.
+  // The weights of matmul and experts are packed. A table that is only looked up in stays in its file.
   const Matrix& matrix(const sdk::Node& node, size_t index = 0) const {
     return matrices_[node.weights[index]];
   }

@@ -117,8 +117,9 @@ sdk::Container SafeTensors::open(const std::string& path) {
   for (const std::string& name : names) {
     const auto file = sdk::MappedFile::open(folder / name);
     sdk::with_subject(name, [&] {
-      require_no_lfs_pointer(file->content());
       sdk::require_at_most("bytes", file->size(), kMaxAssetBytes);
+      file->detach(file->size());
+      require_no_lfs_pointer(file->content());
     });
     std::erase_if(model.assets, [&](const sdk::Asset& stowed) { return stowed.name == name; });
     model.assets.push_back({name, file->content(), file});

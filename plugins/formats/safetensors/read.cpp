@@ -122,12 +122,16 @@ bool SafeTensors::starts_like_file(const std::string& path, std::string_view hea
 sdk::Container SafeTensors::read_file(const std::shared_ptr<const sdk::MappedFile>& file) {
   require_no_lfs_pointer(file->content());
   if (!starts_like_file(file->path(), file->content())) {
-    fail(Status::kMalformed, file->size() == 0 ? "the file is empty" : "this is not a SafeTensors file");
+    if (file->size() == 0) fail(Status::kMalformed, "the file is empty");
+    fail(Status::kMalformed, file->content().substr(0, 64).find_first_not_of('\0') == std::string_view::npos
+                                 ? "the file begins with zeros, as an interrupted download or copy leaves"
+                                 : "this is not a SafeTensors file");
   }
   Cursor cursor(file->content());
   const Json header = sdk::with_subject("the header", [&] {
     const std::string_view text = cursor.take(cursor.read<uint64_t>());
     require_at_most("bytes", text.size(), kMaxHeaderBytes);
+    file->detach(cursor.offset());
     return sdk::parse_json(text);
   });
 
