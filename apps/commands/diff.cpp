@@ -5,6 +5,7 @@
 #include "apps/io.hpp"
 #include "apps/model_argument.hpp"
 #include "apps/specimen.hpp"
+#include "apps/user_text.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "libs/diagnose/recording.hpp"
@@ -34,9 +35,8 @@ engine::BackendChoice side_choice(const Invocation& invocation, std::string_view
 }
 
 diagnose::Tokens tokens_to_run(const Invocation& invocation, const Specimen& a) {
-  const std::optional<std::string> text = invocation.text("prompt");
-  if (!text) return a.sample_tokens(kSampleTokens);
-  require_utf8("--prompt", *text);
+  if (!invocation.has("prompt")) return a.sample_tokens(kSampleTokens);
+  const auto text = read_user_text(invocation, invocation.text("prompt"), LineEnds::kLineFeeds);
   if (!a.vocabulary)
     sdk::fail(Status::kCannotLoad, "--prompt needs the tokenizer of A: ", a.vocabulary_problem);
   diagnose::Tokens tokens = a.prompt(*text);
@@ -135,7 +135,8 @@ Status diff(const Invocation& invocation) {
   if (operands.size() == 2) load.manifest_path = invocation.text("manifest-b");
   // Damage is a finding here, and no reason to stop.
   const auto open = [&](const std::string& operand, const diagnose::LoadOptions& options) {
-    return Specimen::load(invocation.registry(), open_model(invocation, operand).unchecked(), options);
+    return Specimen::load(invocation.registry(), open_model(invocation, operand, Need::kWeights).unchecked(),
+                          options);
   };
   const Specimen a = open(operands.front(), load_a);
   const Specimen b = open(operands.back(), load);
@@ -165,7 +166,7 @@ const Registration kDiff([] {
               {"allow-rounding", "", "exit 0 if the weights differ only as their types must"},
               {"manifest-b", "FILE", "a model manifest for B; --manifest is for A, and --quantize for B"},
               {"json", "", "print the report as JSON"}} +
-          compute_options() + model_options(),
+          stdin_options() + compute_options() + model_options(),
       {"aprhost diff hf://HuggingFaceTB/SmolLM2-135M-Instruct model.gguf",
        "aprhost diff model.gguf --backend-a reference --backend-b vulkan"},
       diff};

@@ -8,6 +8,7 @@
 #include "apps/conversion.hpp"
 #include "apps/io.hpp"
 #include "apps/model_argument.hpp"
+#include "apps/signals.hpp"
 #include "apps/specimen.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "libs/diagnose/matrix.hpp"
@@ -185,7 +186,8 @@ std::vector<std::string> qualify_matrix(const Invocation& invocation, Json& repo
       .load = specimen_options(invocation),
       .formats = {std::begin(kFormats), std::end(kFormats)},
       .work_folder = invocation.text("work-dir").value_or(variable_or("TMPDIR", "/var/tmp")),
-      .progress = progress_on(bar)};
+      .progress = progress_on(bar),
+      .guard = [] { return std::make_shared<CleanStop>(); }};
   for (const std::string& format : options.formats) {
     const auto path = invocation.text(format + "-path");
     if (!path) continue;

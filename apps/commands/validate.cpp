@@ -11,7 +11,7 @@ namespace {
 using Outcome = convert::Check::Outcome;
 
 sdk::Status validate(const Invocation& invocation) {
-  const core::ModelFile file = open_model(invocation, invocation.operands()[0]);
+  const core::ModelFile file = open_model(invocation, invocation.operands()[0], Need::kWeights);
   ProgressBar bar;
   const std::vector<convert::Check> checks =
       convert::validate(invocation.registry(), file, invocation.text("manifest"),

@@ -97,7 +97,7 @@ void add_detours(core::Program& program, const Specimen& specimen, const Questio
   tokens.insert(tokens.end(), reply.tokens.begin(), reply.tokens.begin() + std::ptrdiff_t(end) - 1);
   const size_t width = program.vocabulary_size();
   size_t fed = 0;
-  engine::Scorer(program).feed(tokens, [&](std::span<const float> rows) {
+  engine::Scorer(program, tokens.size()).feed(tokens, [&](std::span<const float> rows) {
     for (; !rows.empty(); rows = rows.subspan(width)) {
       if (++fed < prompt_size + first) continue;
       const size_t position = fed - prompt_size;

@@ -22,6 +22,7 @@ constexpr double kLeastRate = 5;
 // The file has no name any more when this returns. It stays open, so a kill leaves nothing behind.
 core::ModelFile converted(const core::Registry& registry, const core::ModelFile& source,
                           const std::string& format, const MatrixOptions& options) {
+  const std::shared_ptr<void> guard = options.guard();
   std::string folder = options.work_folder + "/aprhost-qa-XXXXXX";
   if (::mkdtemp(folder.data()) == nullptr) {
     sdk::fail(Status::kIoError, options.work_folder, ": ", std::generic_category().message(errno));

@@ -1,7 +1,9 @@
 // Fifteen points for each backend and format.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -31,6 +33,8 @@ struct MatrixOptions {
   std::map<std::string, core::ModelFile> files;  // By format. For the others the model is converted.
   std::string work_folder;  // Holds one converted file at a time, in a folder of its own.
   convert::Progress progress;
+  // What it gives lives for as long as a conversion has files on disk.
+  std::function<std::shared_ptr<void>()> guard = [] { return nullptr; };
 };
 
 // By format, then by backend. A backend without a device has its points skipped.
