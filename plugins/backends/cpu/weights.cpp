@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <utility>
 
 #include "aprhost/sdk/error.hpp"
@@ -69,18 +70,21 @@ void pack_piece(const Piece& piece) {
 
 Weights::Weights(const sdk::Graph& graph, unsigned thread_count)
     : matrices_(graph.weights.size()), vectors_(graph.weights.size()) {
+  std::set<uint32_t> vectors;
   for (const sdk::Node& node : graph.nodes) {
     for (const uint32_t index : node.weights) {
-      const sdk::Tensor& tensor = graph.weights[index];
-      if (tensor.shape().size() == 1) {
-        vectors_[index] = tensor.decode();
-        vectors_[index].resize(round_up(tensor.value_count(), kPanelRows));
+      if (graph.weights[index].shape().size() == 1) {
+        vectors.insert(index);
       } else if (!node.inputs.empty() && node.op != sdk::Op::kConvolution) {
-        matrices_[index] = shape_of(tensor);
+        matrices_[index] = shape_of(graph.weights[index]);
       }
     }
   }
-  pack(graph, thread_count);
+  pack(graph, thread_count);  // First, so that a model that cannot fit is refused before any of it is read.
+  for (const uint32_t index : vectors) {
+    vectors_[index] = graph.weights[index].decode();
+    vectors_[index].resize(round_up(vectors_[index].size(), kPanelRows));
+  }
 }
 
 void Weights::pack(const sdk::Graph& graph, unsigned thread_count) {
