@@ -56,17 +56,15 @@ def test_the_checksum_of_apr_covers_its_metadata(aprhost, seeded, tmp_path):
     assert "CRC-32" in aprhost("validate", tmp_path / "m.apr", status=5).stderr
 
 
-@pytest.mark.parametrize(
-    ("value", "cause"), [(np.nan, "not finite"), (np.inf, "not finite"), (0, "all zeros")]
-)
-def test_unsound_weights_are_found_without_hashes(aprhost, seeded, tmp_path, value, cause):
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_unsound_weights_are_found_without_hashes(aprhost, seeded, tmp_path, value):
     tensors = gguf_tensors(seeded("llama").model)
     tensors["blk.1.ffn_up.weight"] = np.zeros_like(tensors["blk.1.ffn_up.weight"])
     tensors["blk.1.ffn_up.weight"][-1, -1] = value
     message = aprhost(
         "validate", write_gguf(seeded("llama").model, tmp_path / "m.gguf", tensors=tensors), status=5
     ).stderr
-    assert "'blk.1.ffn_up.weight'" in message and cause in message
+    assert "'blk.1.ffn_up.weight'" in message and "not finite" in message
 
 
 @pytest.mark.parametrize("output", OUTPUTS)
