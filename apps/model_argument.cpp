@@ -1,6 +1,8 @@
 #include "apps/model_argument.hpp"
 
+#include "apps/open_options.hpp"
 #include "apps/progress.hpp"
+#include "libs/chat/template_check.hpp"
 #include "libs/hub/opening.hpp"
 #include "libs/model/facts.hpp"
 #include "libs/tokenizer/reading.hpp"
@@ -11,15 +13,21 @@ namespace {
 core::ModelFile open_with(const Invocation& invocation, const std::string& operand,
                           hub::OpenOptions options) {
   ProgressBar bar(hub::Reference::is_one(operand) && hub::Settings::from_environment().progress_bars);
+  options.local = open_options(invocation, operand);
+  options.local.no_lora |= !options.weights;
   options.offline = invocation.has("offline");
   options.progress = std::bind_front(&ProgressBar::update, &bar);
-  return hub::open_model(invocation.registry(), operand, options);
+  core::ModelFile file = hub::open_model(invocation.registry(), operand, options);
+  if (const auto path = invocation.text("chat-template")) chat::use_template_file(*path, file.container);
+  return file;
 }
 
 }  // namespace
 
 Options model_options() {
   return {{"manifest", "FILE", "a model manifest that supplies what the file leaves out"},
+          {"chat-template", "FILE", "use this Jinja chat template in place of the model's"},
+          {"no-lora", "", "use the weights without the adapter that lies in their folder"},
           {"offline", "", "open a model on the hub only from the cache"}};
 }
 

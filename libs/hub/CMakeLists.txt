@@ -20,5 +20,5 @@ aprhost_add_library(aprhost_hub
   token.cpp
   url.cpp)
 target_link_libraries(aprhost_hub
-  PUBLIC aprhost_core
-  PRIVATE aprhost::sdk_json aprhost_model Boost::headers CURL::libcurl OpenSSL::Crypto)
+  PUBLIC aprhost_model
+  PRIVATE aprhost::sdk_json Boost::headers CURL::libcurl OpenSSL::Crypto)

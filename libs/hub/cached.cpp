@@ -31,7 +31,7 @@ void weigh_templates(Cached& cached, const std::string& folder, const Catalog& s
 
 }  // namespace
 
-Cached look_in(const Cache& cache, const Reference& reference, bool weights) {
+Cached look_in(const Cache& cache, const Reference& reference, const FetchOptions& options) {
   Cached cached;
   const auto commit = cache.commit_of(reference.revision);
   if (!commit) return cached;
@@ -47,7 +47,7 @@ Cached look_in(const Cache& cache, const Reference& reference, bool weights) {
     };
   }
   try {
-    const Selection selection = select_files(reference, weights, catalog);
+    const Selection selection = select_files(reference, options.weights, catalog);
     Fetched model{cache.file_path(*commit, selection.model), *commit};
     for (const std::string& name : selection.files) {
       if (stored.contains(name)) {
@@ -55,6 +55,10 @@ Cached look_in(const Cache& cache, const Reference& reference, bool weights) {
       } else if (!is_superseded(name, stored)) {
         cached.missing.insert(name);
       }
+    }
+    if (!options.adapter && !is_adapter_file(selection.model)) {
+      std::erase_if(cached.missing, is_adapter_file);
+      std::erase_if(cached.uncertain, is_adapter_file);
     }
     if (!cached.uncertain.empty()) weigh_templates(cached, selection.folder, catalog);
     if (cached.missing.empty()) cached.model = std::move(model);

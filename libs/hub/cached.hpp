@@ -18,6 +18,6 @@ struct Cached {
   bool may_lack_template = false;
 };
 
-Cached look_in(const Cache& cache, const Reference& reference, bool weights);
+Cached look_in(const Cache& cache, const Reference& reference, const FetchOptions& options);
 
 }  // namespace aprhost::hub

@@ -91,7 +91,7 @@ class Download {
     std::map<std::string, std::string> stored;
     std::vector<RemoteFile> missing;
     for (const std::string& name : selection.files) {
-      if (!is_weight_file(name)) continue;
+      if (!is_weight_file(name) || is_adapter_file(name)) continue;
       if (std::string path = cached_path(require(name)); !path.empty()) {
         stored[name] = std::move(path);
       } else {

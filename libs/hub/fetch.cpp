@@ -43,7 +43,7 @@ Fetched fetch_repository(const Settings& settings, const Reference& reference, c
     fail(Status::kNetworkError,
          "offline mode is on (HF_HUB_OFFLINE), so the model can be neither updated nor checked");
   }
-  const Cached cached = look_in(cache, reference, options.weights);
+  const Cached cached = look_in(cache, reference, options);
   if (settings.offline) return fetch_offline(settings, cached);
   if (cached.model && cached.uncertain.empty()) return *cached.model;
   try {

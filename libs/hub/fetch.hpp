@@ -23,6 +23,8 @@ struct FetchOptions {
   bool refresh = false;
   // Also fetches README.md, if it can.
   bool card = false;
+  // False if the weights will be used without an adapter that lies beside them.
+  bool adapter = true;
   Progress progress = [](const std::string&, uint64_t, uint64_t) {};
   // Called before any weights are downloaded. It throws to prevent that.
   std::function<void(Preview& preview)> judge;

@@ -12,8 +12,12 @@ std::string fetched_path(const core::Registry& registry, const std::string& name
   const Reference reference = Reference::parse(name);
   Settings settings = Settings::from_environment();
   settings.offline |= options.offline;
-  FetchOptions wanted{.weights = options.weights, .card = options.card, .progress = options.progress};
-  if (options.weights && options.must_run) {
+  FetchOptions wanted{.weights = options.weights,
+                      .card = options.card,
+                      .adapter = !options.local.no_lora,
+                      .progress = options.progress};
+  // A manifest may supply what the loader misses.
+  if (options.weights && options.must_run && !options.local.manifest) {
     wanted.judge = [&](Preview& preview) {
       if (const auto obstacle = find_obstacle(registry, preview, options.copied_dialects))
         sdk::fail(sdk::Status::kCannotLoad, *obstacle, " (so the weights were not downloaded)");
@@ -35,8 +39,9 @@ core::ModelFile open_model(const core::Registry& registry, const std::string& na
                            const OpenOptions& options) {
   // Without a format plugin, opening says so, and a download would be wasted.
   if (registry.of_kind("format").empty()) return core::ModelFile::open(registry, name);
-  return core::ModelFile::open(
-      registry, Reference::is_one(name) ? fetched_path(registry, name, options) : local_model(name));
+  const std::string path =
+      Reference::is_one(name) ? fetched_path(registry, name, options) : local_model(name);
+  return model::open(registry, path, options.local);
 }
 
 }  // namespace aprhost::hub

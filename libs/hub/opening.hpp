@@ -6,11 +6,13 @@
 
 #include "core/model_file.hpp"
 #include "libs/hub/fetch.hpp"
+#include "libs/model/open.hpp"
 
 namespace aprhost::hub {
 
-// All of these concern only a model on the hub.
 struct OpenOptions {
+  // For the files, once they are on the disk. The other members concern only a model on the hub.
+  model::OpenOptions local;
   // Without them, only the tokenizer and settings, unless one file holds everything.
   bool weights = true;
   // Refuses a model that the loader does not support before its weights are downloaded.

@@ -21,6 +21,7 @@ using Names = std::vector<std::string>;
 constexpr std::string_view kDefaultType = "Q4_K_M";
 constexpr std::string_view kOtherDefaultTypes[] = {"Q8_0", "Q4_K_XL", "Q4_0"};
 constexpr std::string_view kIndexSuffix = ".safetensors.index.json";
+constexpr std::string_view kAdapterFiles[] = {"adapter_config.json", "adapter_model.safetensors"};
 constexpr size_t kMaxNamesShown = 40;
 
 // With its slash; empty at the top.
@@ -166,6 +167,10 @@ class Selector {
     Selection selection = without_weights(folder_of(name));
     // With no tokenizer beside it, the file may carry its own.
     if (!weights_ && !vocabulary(folder_of(name)).empty()) return selection;
+    // Opening the model points out an adapter, which the user may then apply.
+    if (has(sdk::concat(selection.folder, kAdapterFiles[0])))
+      add_present(selection.files, selection.folder, kAdapterFiles);
+    std::erase(selection.files, name);
     if (name.ends_with(kIndexSuffix)) {
       for (const std::string& shard : shards(name)) selection.files.push_back(shard);
     }
@@ -184,6 +189,10 @@ Selection select_files(const Reference& reference, bool weights, const Catalog& 
   const Selector selector(catalog, weights);
   if (!reference.file.empty()) return selector.named(reference.file);
   return reference.type.empty() ? selector.folder("") : selector.of_type("", reference.type);
+}
+
+bool is_adapter_file(const std::string& name) {
+  return std::ranges::count(kAdapterFiles, name.substr(folder_of(name).size())) != 0;
 }
 
 bool is_superseded(const std::string& name, const std::set<std::string>& names) {

@@ -33,6 +33,8 @@ inline bool is_weight_file(std::string_view name) {
   return name.ends_with(".gguf") || name.ends_with(".safetensors");
 }
 
+bool is_adapter_file(const std::string& name);
+
 // Whether the file only repeats, in an older form, what a tokenizer.json among `names` says.
 bool is_superseded(const std::string& name, const std::set<std::string>& names);
 

@@ -149,3 +149,24 @@ def test_a_download_larger_than_the_disk_is_announced(aprhost, hub):
     hub.publish({"m.gguf": b"weights"})
     hub.headers = {"X-Linked-Size": 1 << 60}
     assert f"needs {1 << 40} MiB, but the disk has" in aprhost.refusal("inspect", REF, status=5)
+
+
+ADAPTER = {
+    "adapter_config.json": b'{"base_model_name_or_path": "org/base"}',
+    "adapter_model.safetensors": save({"lora_A.weight": np.ones((1, 1), np.float32)}),
+}
+
+
+def test_an_adapter_comes_with_the_weights_beside_it(aprhost, hub, cache, tiny_files):
+    hub.publish(tiny_files | ADAPTER)
+    assert "--no-lora" in aprhost.refusal("run", REF, "-p", "a", status=6)
+    assert set(ADAPTER) <= set(hub.downloads())
+    for path in cache.glob("snapshots/*/adapter*"):
+        path.unlink()
+    aprhost("run", REF, "-p", "a", "-n", 1, "--no-lora", "--offline")
+    assert "adapter_config.json" in aprhost.refusal("run", REF, "-p", "a", "--offline", status=10)
+
+
+def test_a_repository_with_only_an_adapter_is_named_as_one(aprhost, hub):
+    hub.publish(ADAPTER)
+    assert "adapter for the base model 'org/base'" in aprhost.refusal("run", REF, "-p", "a", status=6)
