@@ -4,11 +4,11 @@
 #include <map>
 
 #include "libs/chat/jinja/printing.hpp"
+#include "libs/chat/messages.hpp"
 
 namespace aprhost::chat {
 namespace {
 
-using jinja::Dict;
 using jinja::Text;
 using jinja::Value;
 using jinja::Values;
@@ -21,37 +21,6 @@ constexpr std::string_view kAfterTools =
     "Its result will come between <tool_response> and </tool_response>. If you need no function, just "
     "answer.";
 
-// None if it is missing.
-Value member(const Value& object, std::string_view name) {
-  const Value* found = object.dict().find(Value::of_text(name));
-  return found == nullptr ? Value() : *found;
-}
-
-Value with_member(const Value& object, std::string_view name, Value value) {
-  Dict members = object.dict();
-  members.set(Value::of_text(name), std::move(value));
-  return Value::of_dict(std::move(members));
-}
-
-Value without_member(const Value& object, std::string_view name) {
-  Dict members;
-  for (const Dict::Entry& entry : object.dict().entries()) {
-    if (entry.first.bytes() != name) members.set(entry.first, entry.second);
-  }
-  return Value::of_dict(std::move(members));
-}
-
-bool has_role(const Value& message, std::string_view role) { return member(message, "role").bytes() == role; }
-
-bool is_result(const Value& message) {
-  return has_role(message, "tool") || has_role(message, "function") || has_role(message, "ipython");
-}
-
-Value message_of(std::string_view role, Text content) {
-  return with_member(with_member(Value::of_dict({}), "role", Value::of_text(role)), "content",
-                     Value::of_text(std::move(content)));
-}
-
 void append_content(Text& text, const Value& message) {
   const Value content = member(message, "content");
   if (content.truthy()) text.append(content.text());
@@ -60,11 +29,6 @@ void append_content(Text& text, const Value& message) {
 // A tool or a call, with or without OpenAI's wrapper.
 Value function_of(const Value& item) {
   return member(item, "function").truthy() ? member(item, "function") : item;
-}
-
-Values calls_of(const Value& message) {
-  const Value calls = member(message, "tool_calls");
-  return calls.has_items() ? calls.items() : Values();
 }
 
 // The results from `first` to `end` answer the calls of the message before them. Most templates write no ids,
@@ -139,11 +103,6 @@ Values with_replies_to_results(const Values& messages) {
 void move_content_away_from_calls(Values& messages) {
   size_t turn_start = messages.size();
   while (turn_start > 0 && !has_role(messages[turn_start - 1], "user")) --turn_start;
-  const auto append_paragraph = [](Text& text, const Value& more) {
-    if (!more.truthy()) return;
-    if (text.size() != 0) text.append("\n\n");
-    text.append(more.text());
-  };
   Text carried;
   for (size_t i = 0; i < messages.size(); ++i) {
     Value& message = messages[i];

@@ -8,6 +8,7 @@
 #include "libs/chat/adaptation.hpp"
 #include "libs/chat/plain_schema.hpp"
 #include "libs/chat/reply_grammar.hpp"
+#include "libs/chat/whole_prompt.hpp"
 #include "libs/grammar/token_index.hpp"
 
 namespace aprhost::chat {
@@ -167,11 +168,12 @@ class Assistant::State {
     } else if (traits().loses_references || !traits().lost_parameter_names.empty()) {
       conversation.replace_tools(to_value(with_plain_schemas(tools, traits()), core::Origin::kMessage));
     }
-    if (!templates_mention(vocabulary_, "developer")) rename_developer_role(conversation);
-    if (!functions.empty() || has_tool_history(conversation)) adapt_tools(conversation, traits());
+    const auto adapt = [&](Conversation& arranged) {
+      if (!functions.empty() || has_tool_history(arranged)) adapt_tools(arranged, traits());
+    };
     // A model that never learnt to call does not stop calling either.
     if (rules.tool_choice == ToolChoice::kRequired && !traits().describes_tools) rules.parallel_calls = false;
-    return prepare(chat_prompt(vocabulary_, conversation), functions, rules);
+    return prepare(whole_prompt(vocabulary_, std::move(conversation), adapt), functions, rules);
   }
 
   Turn prepare(Prompt prompt, std::span<const Function> functions, const ReplyRules& rules) const {
@@ -185,7 +187,14 @@ class Assistant::State {
       types = sdk::with_subject("tools", [&] { return grammar::member_types(*function.parameters, effort); });
     }
     Turn turn{.prompt = std::move(prompt)};
-    if (needs_constraint(functions, rules)) {
+    const bool is_constrained = needs_constraint(functions, rules);
+    if (const ReasoningMarkers& markers = syntax.reasoning; !markers.end.empty()) {
+      // The grammar can ask only for control tokens.
+      syntax.reasoning_ends_with_token =
+          is_constrained ? index()->control_token(markers.end).has_value() : is_token(markers.end);
+      syntax.reasoning_starts_with_token = is_token(token_part(markers.start)) && !is_constrained;
+    }
+    if (is_constrained) {
       turn.make_constraint = constrain_reply(index(), syntax, functions, rules);
     } else if (!functions.empty()) {
       syntax.opens_with_token = is_token(opening_marker(syntax.calls));

@@ -52,9 +52,9 @@ class Assistant {
   Assistant& operator=(Assistant&&) noexcept;
   ~Assistant();
 
-  // Tools, calls and results that the template would leave out are written into the messages, and
-  // "developer" becomes "system" unless the template knows it. Throws kMalformed or kBadArgument for what is
-  // the request's fault, such as a schema that cannot be enforced, and otherwise as chat_prompt does.
+  // Tools, calls and results that the template would leave out are written into the messages. Throws
+  // kMalformed or kBadArgument for what is the request's fault, such as a schema that cannot be enforced, and
+  // otherwise as whole_prompt does.
   Turn prepare(const Conversation& conversation, const ReplyRules& rules = {}) const;
   // For a prompt that is already made, and so without tools.
   Turn prepare(Prompt prompt, const ReplyRules& rules) const;

@@ -28,14 +28,14 @@ const Json& require(const Json& value, Json::value_t type, std::string_view name
 }
 
 // Null for a member that is missing.
-const Json& member(const Json& object, const std::string& name) {
+const Json& json_member(const Json& object, const std::string& name) {
   static const Json null;
   const auto found = object.find(name);
   return found == object.end() ? null : *found;
 }
 
 const std::string& text_member(const Json& object, const std::string& name) {
-  const Json& value = member(object, name);
+  const Json& value = json_member(object, name);
   if (value.is_null()) malformed("'", name, "' is missing");
   return require(value, Json::value_t::string, "'" + name + "'").get_ref<const std::string&>();
 }
@@ -53,7 +53,8 @@ void for_each_object(const Json& array, std::string_view name, const Visit& visi
 
 Value key(std::string_view name) { return Value::of_text(name); }
 
-// Text parts are joined: given a list, most templates fail, print its repr, or leave the text out.
+// Text parts are joined by line breaks, so that "12" and "7" stay two numbers. Given a list, most templates
+// fail, print its repr, or leave the text out.
 Value read_content(const Json& content, Origin origin) {
   if (content.is_string()) return to_value(content, origin);
   if (!content.is_array()) {
@@ -63,6 +64,7 @@ Value read_content(const Json& content, Origin origin) {
   for_each_object(content, "content", [&](const Json& part) {
     const std::string& type = text_member(part, "type");
     if (type != "text") malformed("only parts of type 'text' are supported, not '", type, "'");
+    if (&part != &content.front()) text.append("\n", origin);
     text.append(text_member(part, "text"), origin);
   });
   return Value::of_text(std::move(text));
@@ -82,7 +84,7 @@ Json parse_arguments(const std::string& text) {
 // OpenAI's clients send the arguments as JSON in a string, which a template would encode a second time.
 Value read_function_call(const Json& function, Origin origin) {
   text_member(function, "name");
-  Json arguments = member(function, "arguments");
+  Json arguments = json_member(function, "arguments");
   if (arguments.is_string()) arguments = parse_arguments(text_member(function, "arguments"));
   if (arguments.is_null()) arguments = Json::object();
   Dict out = to_value(function, origin).dict();
@@ -95,9 +97,9 @@ Value read_tool_calls(const Json& calls, Origin origin) {
   for_each_object(calls, "tool_calls", [&](const Json& call) {
     if (!call.contains("function")) return out.push_back(read_function_call(call, origin));
     Dict wrapper = to_value(call, origin).dict();
-    wrapper.set(
-        key("function"),
-        read_function_call(require(member(call, "function"), Json::value_t::object, "'function'"), origin));
+    wrapper.set(key("function"),
+                read_function_call(
+                    require(json_member(call, "function"), Json::value_t::object, "'function'"), origin));
     out.push_back(Value::of_dict(std::move(wrapper)));
   });
   return Value::of_items(std::move(out));
@@ -110,12 +112,18 @@ Value read_message(const Json& message) {
     malformed("the role '", role.substr(0, 80), "' is not one of ", sdk::join(kRoles));
   }
   const Origin origin = role == "assistant" ? Origin::kAssistant : Origin::kMessage;
-  if (role != "assistant" && member(message, "content").is_null()) malformed("'content' is missing");
-  if (!member(message, "function_call").is_null()) malformed("'function_call' is obsolete; use 'tool_calls'");
+  if (role != "assistant" && json_member(message, "content").is_null()) malformed("'content' is missing");
+  if (!json_member(message, "function_call").is_null())
+    malformed("'function_call' is obsolete; use 'tool_calls'");
+  for (const char* name : {"images", "audio", "videos", "files", "attachments"}) {
+    if (!json_member(message, name).empty())
+      malformed("'", name, "' is not supported; a message can hold only text");
+  }
 
   std::optional<Value> reasoning;
   for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
-    if (!reasoning && !member(message, name).is_null()) reasoning = to_value(member(message, name), origin);
+    if (!reasoning && !json_member(message, name).is_null())
+      reasoning = to_value(json_member(message, name), origin);
   }
   Dict out;
   if (reasoning) out.set(key("thinking"), *reasoning);
@@ -126,6 +134,8 @@ Value read_message(const Json& message) {
                                           : name == "tool_calls" ? read_tool_calls(value, origin)
                                                                  : to_value(value, origin));
   }
+  if (json_member(message, "content").is_null() && json_member(message, "refusal").is_string())
+    out.set(key("content"), to_value(json_member(message, "refusal"), origin));
   if (reasoning) out.set(key("reasoning_content"), *reasoning);
   return Value::of_dict(std::move(out));
 }
@@ -153,29 +163,29 @@ Value to_value(const Json& json, Origin origin) {
 
 Conversation Conversation::from_json(const Json& request) {
   Conversation conversation;
-  const Json& messages = request.is_array() ? request : member(request, "messages");
+  const Json& messages = request.is_array() ? request : json_member(request, "messages");
   if (messages.is_null()) malformed("expected a JSON object with 'messages'");
   for_each_object(messages, "messages",
                   [&](const Json& message) { conversation.messages_.push_back(read_message(message)); });
   if (messages.empty()) malformed("'messages' is empty");
 
-  if (const Json& tools = member(request, "tools"); !tools.is_null()) {
+  if (const Json& tools = json_member(request, "tools"); !tools.is_null()) {
     for_each_object(tools, "tools", [](const Json& tool) {
       if (tool.contains("function")) {
-        text_member(require(member(tool, "function"), Json::value_t::object, "'function'"), "name");
+        text_member(require(json_member(tool, "function"), Json::value_t::object, "'function'"), "name");
       }
     });
     conversation.tools_ = to_value(tools, Origin::kMessage);
   }
-  if (const Json& documents = member(request, "documents"); !documents.is_null()) {
+  if (const Json& documents = json_member(request, "documents"); !documents.is_null()) {
     for_each_object(documents, "documents", [](const Json&) {});
     conversation.set_variable("documents", documents);
   }
-  if (const Json& wanted = member(request, "add_generation_prompt"); !wanted.is_null()) {
+  if (const Json& wanted = json_member(request, "add_generation_prompt"); !wanted.is_null()) {
     conversation.set_variable("add_generation_prompt",
                               require(wanted, Json::value_t::boolean, "'add_generation_prompt'"));
   }
-  if (const Json& variables = member(request, "chat_template_kwargs"); !variables.is_null()) {
+  if (const Json& variables = json_member(request, "chat_template_kwargs"); !variables.is_null()) {
     require(variables, Json::value_t::object, "'chat_template_kwargs'");
     for (const auto& [name, value] : variables.get_ref<const Json::object_t&>())
       conversation.set_variable(name, value);

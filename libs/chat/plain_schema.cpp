@@ -13,6 +13,9 @@ constexpr size_t kMaxDepth = 50;
 constexpr size_t kMaxKeywords = 100;
 constexpr size_t kMaxExpandedBytes = 1 << 20;
 constexpr const char* kUnions[] = {"anyOf", "oneOf", "allOf"};
+constexpr const char* kUnshownKeywords[] = {
+    "default",          "format",           "pattern",    "minLength", "maxLength", "minimum",    "maximum",
+    "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems",  "maxItems",  "uniqueItems"};
 
 Json take(Json& object, const char* name) {
   const auto found = object.find(name);
@@ -148,6 +151,9 @@ class Simplifier {
     for (const char* name : {"$ref", "anyOf", "oneOf", "allOf", "enum", "additionalProperties"}) {
       if (!schema.contains(name) || !(schema[name].is_structured() || schema[name].is_string())) continue;
       if (std::string_view(name) != "enum" || type != "string") rest[name] = take(schema, name);
+    }
+    for (const char* name : kUnshownKeywords) {
+      if (schema.contains(name) && !schema[name].is_null()) rest[name] = take(schema, name);
     }
     if (type == "object") schema.emplace("properties", Json::object());
     schema.emplace("type", "any");

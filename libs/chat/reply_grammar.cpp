@@ -31,8 +31,9 @@ class ReplyGrammar {
     const Id start = g_.pattern("^ ?$");
     const ReasoningMarkers& markers = syntax_.reasoning;
     if (markers.start.empty()) return g_.sequence({start, reply});
-    const Id reasoning = g_.sequence({g_.text(Automaton::without(markers.end, g_.effort())),
-                                      any_spelling(markers.end), g_.pattern("^[ \\n]{0,4}$")});
+    const Automaton thoughts =
+        syntax_.reasoning_ends_with_token ? Automaton::any() : Automaton::without(markers.end, g_.effort());
+    const Id reasoning = g_.sequence({g_.text(thoughts), marker(markers.end), g_.pattern("^[ \\n]{0,4}$")});
     if (markers.started) return g_.sequence({reasoning, reply});
     return g_.sequence({start, g_.optional(g_.sequence({marker(markers.start), reasoning})), reply});
   }
@@ -46,13 +47,11 @@ class ReplyGrammar {
 
   // The token if there is one, which is how the model has learnt it. A word may follow it.
   Id marker(std::string_view text) {
-    const size_t end = text.find_last_of(">]") + 1;
+    const size_t end = token_part(text).size();
     const std::optional<int32_t> token = index_.control_token(text.substr(0, end));
     if (!token) return literal(text);
     return end == text.size() ? g_.token(*token) : g_.sequence({g_.token(*token), literal(text.substr(end))});
   }
-
-  Id any_spelling(std::string_view text) { return g_.choice({marker(text), literal(text)}); }
 
   Id calls_or_text(std::span<const Function> functions) {
     const Id calls = this->calls(functions);

@@ -44,18 +44,21 @@ class ReplyParser::State {
   explicit State(ReplySyntax syntax)
       : syntax_(std::move(syntax)),
         phase_(syntax_.reasoning.start.empty() ? Phase::kContent : Phase::kStart),
-        trims_(syntax_.is_json || syntax_.reasoning.started) {}
+        trims_(syntax_.is_json || syntax_.reasoning.started),
+        needs_end_token_(syntax_.reasoning_ends_with_token) {}
 
   void note_token(std::string_view text) {
     noted_bytes_ += text.size();
-    if (text.ends_with(opening_marker(syntax_.calls)) || text.ends_with(kGemmaQuote))
-      token_ends_.push_back(noted_bytes_);
+    if (!text.empty()) tokens_.push_back({noted_bytes_, text.size()});
   }
 
   void push(char byte) {
     ++pushed_bytes_;
-    ends_token_ = !token_ends_.empty() && token_ends_.front() == pushed_bytes_;
-    if (ends_token_) token_ends_.pop_front();
+    token_bytes_ = 0;
+    if (!tokens_.empty() && tokens_.front().end == pushed_bytes_) {
+      token_bytes_ = tokens_.front().byte_count;
+      tokens_.pop_front();
+    }
     read(byte);
   }
 
@@ -72,16 +75,30 @@ class ReplyParser::State {
     if (phase_ == Phase::kContent && sink.reply().calls.empty()) release_space(Kind::kContent);
   }
 
+  size_t held_bytes() const { return space_.size() + pending_.size() + (call_ ? call_->held.size() : 0); }
+
   DeltaSink sink;
 
  private:
   enum class Phase : uint8_t { kStart, kReasoning, kContent };
+
+  struct NotedToken {
+    size_t end;  // In the reply.
+    size_t byte_count;
+  };
+
+  // Whether the marker, which ends with the last byte, lies within one token.
+  bool is_one_token(std::string_view marker) const { return token_bytes_ >= marker.size(); }
 
   void read(char byte) {
     if (call_ != nullptr) return read_call(byte);
     if (phase_ == Phase::kStart) return read_start(byte);
     if (phase_ == Phase::kContent) return read_content(byte);
     if (!completes(syntax_.reasoning.end, byte, Kind::kReasoning)) return;
+    if (needs_end_token_ && !is_one_token(syntax_.reasoning.end)) {
+      for (const char spelled : syntax_.reasoning.end) write(Kind::kReasoning, spelled);
+      return;
+    }
     space_.clear();
     phase_ = Phase::kContent;
   }
@@ -124,6 +141,10 @@ class ReplyParser::State {
   void read_start(char byte) {
     (pending_.empty() && is_space(byte) ? space_ : pending_) += byte;
     if (!syntax_.reasoning.start.starts_with(pending_)) return leave_start();
+    if (syntax_.reasoning_starts_with_token && !syntax_.reasoning.started &&
+        pending_ == token_part(syntax_.reasoning.start) && !is_one_token(pending_)) {
+      needs_end_token_ = false;
+    }
     if (pending_ != syntax_.reasoning.start) return;
     pending_.clear();
     trims_ = true;
@@ -143,7 +164,7 @@ class ReplyParser::State {
       return read_call(byte);
     }
     if (!completes(opening_marker(syntax_.calls), byte, Kind::kContent)) return;
-    if (syntax_.opens_with_token && !ends_token_) {
+    if (syntax_.opens_with_token && !is_one_token(opening_marker(syntax_.calls))) {
       for (const char spelled : opening_marker(syntax_.calls)) write(Kind::kContent, spelled);
       return;
     }
@@ -153,7 +174,7 @@ class ReplyParser::State {
 
   void read_call(char byte) {
     call_->held += byte;
-    call_->ends_token = ends_token_;
+    call_->ends_token = is_one_token(kGemmaQuote);
     if (call_->read(byte) == CallReader::Step::kMore) return;
     const std::string held = std::move(call_->held);
     call_.reset();
@@ -170,13 +191,14 @@ class ReplyParser::State {
   const ReplySyntax syntax_;
   Phase phase_;
   bool trims_;
+  bool needs_end_token_;
   std::string space_;    // Whitespace that may turn out to be at an end.
   std::string pending_;  // After that, what may be the start of a marker.
   std::unique_ptr<CallReader> call_;
   size_t noted_bytes_ = 0;
   size_t pushed_bytes_ = 0;
-  std::deque<size_t> token_ends_;  // Of the markers that were noted as tokens, and are yet to be pushed.
-  bool ends_token_ = false;        // The last byte that was pushed.
+  std::deque<NotedToken> tokens_;  // Those whose last byte is yet to be pushed.
+  size_t token_bytes_ = 0;         // Of the token that the last byte ended, or zero.
 };
 
 ReplyParser::ReplyParser() : ReplyParser(ReplySyntax()) {}
@@ -196,6 +218,8 @@ std::vector<Delta> ReplyParser::finish() {
   state_->finish();
   return state_->sink.take();
 }
+
+size_t ReplyParser::held_bytes() const { return state_->held_bytes(); }
 
 const Reply& ReplyParser::reply() const { return state_->sink.reply(); }
 

@@ -57,6 +57,8 @@ class ReplyParser {
   // Gives what was held back. Call it once, however the reply ended.
   std::vector<Delta> finish();
 
+  // How much of the end of the text is held back.
+  size_t held_bytes() const;
   // All deltas so far. If a stop token ended a reply that has calls, OpenAI's finish reason is "tool_calls".
   const Reply& reply() const;
 

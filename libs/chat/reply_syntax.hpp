@@ -42,6 +42,11 @@ constexpr std::string_view opening_marker(CallSyntax syntax) {
   return syntax == CallSyntax::kGranite ? "<|tool_call|>" : kCallStart;
 }
 
+// A word may follow the part of a marker that can be a token, as in "<|channel>thought".
+constexpr std::string_view token_part(std::string_view marker) {
+  return marker.substr(0, marker.find_last_of(">]") + 1);
+}
+
 struct ReasoningMarkers {
   std::string_view start;  // Both are empty if the model does not reason here.
   std::string_view end;
@@ -59,6 +64,10 @@ struct ReplySyntax {
   // The opening marker is a token, so where other tokens spell it, it is only text. A constraint never lets
   // them.
   bool opens_with_token = false;
+  // Likewise only its token ends the reasoning, so that a model can quote the marker while it reasons. But
+  // one that has spelled the start although that is a token will spell the end too.
+  bool reasoning_ends_with_token = false;
+  bool reasoning_starts_with_token = false;
 };
 
 }  // namespace aprhost::chat

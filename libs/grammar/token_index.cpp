@@ -6,6 +6,7 @@
 #include "aprhost/sdk/text.hpp"
 #include "aprhost/sdk/utf8.hpp"
 #include "libs/tokenizer/definition.hpp"
+#include "libs/tokenizer/markers.hpp"
 #include "libs/tokenizer/token_bytes.hpp"
 #include "libs/tokenizer/vocabulary.hpp"
 
@@ -16,11 +17,6 @@ constexpr uint32_t kMaxPlainBytes = 24;
 constexpr size_t kMaxOutlookStates = 256;
 
 void insert(TokenSet& set, int32_t token) { set[token / 64] |= uint64_t{1} << token % 64; }
-
-bool is_control(uint8_t flags, std::string_view piece) {
-  const bool is_markup = piece.size() > 2 && (piece[0] == '<' || piece[0] == '[');
-  return (flags & APRH_TOKEN_SPECIAL) != 0 || ((flags & APRH_TOKEN_ADDED) != 0 && is_markup);
-}
 
 bool needs_escape(int byte) { return byte < 0x20 || byte == '"' || byte == '\\'; }
 
@@ -95,7 +91,7 @@ void TokenIndex::read_tokens(const tokenizer::Vocabulary& vocabulary) {
     if (std::find(stop_tokens_.begin(), stop_tokens_.end(), token) != stop_tokens_.end()) continue;
     // At the start of a reply it may lose a space, which a grammar must bear.
     std::string bytes = tokenizer::token_bytes(vocabulary.tokenizer, token);
-    if (is_control(description.flags[token], description.pieces[token])) {
+    if (tokenizer::is_control(description, token)) {
       control_tokens_.emplace(std::move(bytes), token);
     } else if (bytes.size() <= tokenizer::kMaxPieceBytes) {
       bytes_[token] = std::move(bytes);

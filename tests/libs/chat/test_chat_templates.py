@@ -215,9 +215,9 @@ def test_arguments_in_a_string_are_encoded_once(build):
     assert [json.loads(text) for text in texts[4:]] == [{"arguments": each} for each in forms[4:]]
 
 
-def test_text_parts_are_joined(build):
+def test_text_parts_are_joined_by_line_breaks(build):
     parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
-    assert marked(render_requests(build, "{{ messages[0].content }}", [[says("user", parts)]])[0]) == "«ab»"
+    assert marked(render_requests(build, "{{ messages[0].content }}", [[says("user", parts)]])[0]) == "«a\nb»"
 
 
 @pytest.mark.parametrize("names", [["default", "tool_use", "rag"], ["default", "rag"], ["tool_use", "rag"]])

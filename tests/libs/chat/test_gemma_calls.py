@@ -185,8 +185,24 @@ def offer(properties, **more):
     return ask(tools=[{"type": "function", "function": function}])
 
 
+TEXT = {"type": "string"}
+
+
+def test_bounds_patterns_and_defaults_go_into_the_description(answer):
+    limits = {"default": 3, "minimum": 1, "maximum": 7}
+    request = offer(
+        {"days": {"type": "integer", "description": "Days", **limits}, "zip": TEXT | {"pattern": "^1"}}
+    )
+    assert answer(request, template=NARROW)["prompt"] == (
+        'f<object>(days:Days {"default":3,"minimum":1,"maximum":7}<integer>)'
+        '(zip:{"pattern":"^1"}<string>)[Hi]'
+    )
+
+
 def test_plain_parameters_are_shown_as_by_transformers(answer, template):
-    request = offer({"area": SCHEMAS["weather"]["properties"]["area"]}, type="object")
+    request = offer(
+        {"area": record(size={"type": "number"}, names={"type": "array", "items": TEXT})}, type="object"
+    )
     variables = {"bos_token": "<|im_start|>", "enable_thinking": True, "add_generation_prompt": True}
     assert answer(request)["prompt"] == oracle(template, request | variables)
 
