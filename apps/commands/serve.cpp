@@ -1,11 +1,15 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <iterator>
+#include <sstream>
 
 #include "apps/compute.hpp"
 #include "apps/model_argument.hpp"
 #include "apps/server/service.hpp"
+#include "apps/signals.hpp"
 #include "aprhost/sdk/log.hpp"
+#include "libs/chat/template_check.hpp"
 #include "libs/hub/reference.hpp"
 #include "libs/model/facts.hpp"
 
@@ -17,10 +21,17 @@ constexpr size_t kSpareConnections = 512;
 // Each takes a row of logits, a megabyte for the largest vocabularies.
 constexpr uint32_t kScoredRowsPerStep = 32;
 
-std::optional<std::string> api_key(const Invocation& invocation) {
-  const char* variable = std::getenv("APRHOST_API_KEY");
-  if (invocation.has("api-key") || variable == nullptr) return invocation.text("api-key");
-  return variable;
+// A variable that is set but blank gives an empty key, which is refused rather than taken for no key.
+server::Keys read_keys(const Invocation& invocation) {
+  server::Keys keys{invocation.texts("api-key"), invocation.text("admin-key")};
+  if (const char* variable = std::getenv("APRHOST_API_KEY"); variable != nullptr && keys.api.empty()) {
+    std::istringstream words(variable);
+    keys.api.assign(std::istream_iterator<std::string>(words), {});
+    if (keys.api.empty()) keys.api.emplace_back();
+  }
+  if (const char* variable = std::getenv("APRHOST_ADMIN_KEY"); variable != nullptr && !keys.admin)
+    keys.admin = variable;
+  return keys;
 }
 
 // It does not give away where the file is.
@@ -41,6 +52,7 @@ Loaded load(const Invocation& invocation, const LoadOptions& options, uint32_t s
   const auto network = model::Network::load(file);
   auto vocabulary =
       tokenizer::Vocabulary::load(invocation.registry(), file, model::network_facts(file), options.manifest);
+  chat::require_sound_templates(vocabulary);
   const uint32_t context = api::usual_context(options, network.settings);
   auto drafter = api::make_drafter(
       invocation.registry(), [&](const std::string& name) { return open_model(invocation, name); }, options,
@@ -71,7 +83,7 @@ sdk::Status serve(const Invocation& invocation) {
       .max_connections = max_generations + kSpareConnections};
   std::vector<std::string> hosts = invocation.texts("allow-host");
   hosts.push_back(settings.host);
-  const server::Access access(api_key(invocation), invocation.texts("allow-origin"), std::move(hosts));
+  const server::Access access(read_keys(invocation), invocation.texts("allow-origin"), std::move(hosts));
 
   server::Service service(access, invocation.registry(), max_generations);
   server::HttpServer http(settings, service);
@@ -88,8 +100,10 @@ sdk::Status serve(const Invocation& invocation) {
   service.start(std::move(loaded.model), std::move(owned_scheduler));
   sdk::inform("ready: ", served.name, ", ", parallel, " replies at once, each with a context of ",
               served.context_tokens, " tokens");
-  http.wait();
+  const int signal_number = http.wait();
   if (const std::optional<sdk::Error> failure = scheduler.status().failure) throw sdk::Error(*failure);
+  // A service manager takes SIGTERM for an orderly stop, but a shell's loop ends only if the signal shows.
+  if (signal_number == SIGINT || signal_number == SIGHUP) end_by_signal(signal_number);
   return sdk::Status::kOk;
 }
 
@@ -103,7 +117,9 @@ const Registration kServe([] {
           {"port", "N", "0 picks a free one (8080)"},
           {"parallel", "N", "replies that are generated at once, each with its own context (4)"},
           {"queue", "N", "further requests that may wait; the rest get 429 (128)"},
-          {"api-key", "KEY", "require this bearer token (APRHOST_API_KEY, which other users cannot see)"},
+          {"api-key", "KEY",
+           "require this bearer token (APRHOST_API_KEY, which other users cannot see); repeatable", true},
+          {"admin-key", "KEY", "the bearer token that may swap the backend (APRHOST_ADMIN_KEY)"},
           {"allow-origin", "ORIGIN", "let web pages from here use the server; * for all; repeatable", true},
           {"allow-host", "NAME", "answer to this DNS name without a key; * for all; repeatable", true},
           {"model-name", "NAME", "the model's id; requests for another then get 404"},

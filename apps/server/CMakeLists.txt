@@ -1,6 +1,9 @@
-# On its own, so that its test under ThreadSanitizer has little to build.
+# These two stand alone, so that their tests under ThreadSanitizer have little to build.
 aprhost_add_library(aprhost_scheduler scheduler.cpp)
 target_link_libraries(aprhost_scheduler PUBLIC aprhost_engine Threads::Threads)
+
+aprhost_add_library(aprhost_http http.cpp refusal.cpp work_queue.cpp)
+target_link_libraries(aprhost_http PUBLIC Threads::Threads PRIVATE aprhost::sdk_json Boost::headers)
 
 file(READ page.html page)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
@@ -11,14 +14,11 @@ aprhost_add_library(aprhost_server
   choice_writer.cpp
   fields.cpp
   generation.cpp
-  http.cpp
   logprob_list.cpp
   metrics.cpp
-  refusal.cpp
   service.cpp
   task.cpp
-  turn.cpp
-  work_queue.cpp)
+  turn.cpp)
 target_include_directories(aprhost_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(aprhost_server PUBLIC aprhost_scheduler aprhost_chat aprhost_tokenizer
-                                     PRIVATE Boost::headers OpenSSL::Crypto)
+target_link_libraries(aprhost_server PUBLIC aprhost_http aprhost_scheduler aprhost_chat aprhost_tokenizer
+                                     PRIVATE OpenSSL::Crypto)

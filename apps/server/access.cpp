@@ -15,10 +15,32 @@ namespace {
 using sdk::Status;
 
 // Digests have one length, so comparing them shows nothing of the key's.
-std::string digest(std::string_view text) {
-  unsigned char bytes[SHA256_DIGEST_LENGTH];
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), bytes);
-  return {std::begin(bytes), std::end(bytes)};
+std::string key_digest(const std::string& key, std::string_view kind) {
+  if (key.empty() || !std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; })) {
+    sdk::fail(Status::kBadArgument, "the ", kind,
+              " key must be one or more ASCII characters, without spaces or line breaks");
+  }
+  return sha256(key);
+}
+
+// Empty if there is none.
+std::string_view bearer_token(const HttpRequest& request) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view value = request.header("authorization");
+  return sdk::lower_case(value.substr(0, kScheme.size())) == kScheme ? value.substr(kScheme.size()) : "";
+}
+
+bool carries(const HttpRequest& request, const std::string& digest) {
+  return CRYPTO_memcmp(sha256(bearer_token(request)).data(), digest.data(), digest.size()) == 0;
+}
+
+// Whom a proxy says that it speaks for. Empty if no proxy has named itself.
+std::string forwarded_for(const HttpRequest& request) {
+  std::string clients;
+  for (const std::string_view name : {"x-forwarded-for", "x-real-ip", "forwarded"}) {
+    if (request.headers.contains(name)) clients += sdk::concat('\n', name, ':', request.header(name));
+  }
+  return clients;
 }
 
 bool lists(const std::vector<std::string>& allowed, std::string_view name) {
@@ -57,14 +79,16 @@ bool is_address(const std::string& name) {
 
 }  // namespace
 
-Access::Access(const std::optional<std::string>& api_key, std::vector<std::string> origins,
-               std::vector<std::string> hosts)
-    : key_digest_(api_key ? digest(*api_key) : ""), origins_(std::move(origins)), hosts_(std::move(hosts)) {
-  if (api_key &&
-      (api_key->empty() || !std::ranges::all_of(*api_key, [](char c) { return c > ' ' && c <= '~'; }))) {
-    sdk::fail(Status::kBadArgument,
-              "the API key must be one or more ASCII characters, without spaces or line breaks");
-  }
+std::string sha256(std::string_view text) {
+  unsigned char bytes[SHA256_DIGEST_LENGTH];
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), bytes);
+  return {std::begin(bytes), std::end(bytes)};
+}
+
+Access::Access(const Keys& keys, std::vector<std::string> origins, std::vector<std::string> hosts)
+    : origins_(std::move(origins)), hosts_(std::move(hosts)) {
+  for (const std::string& key : keys.api) key_digests_.push_back(key_digest(key, "API"));
+  if (keys.admin) admin_digest_ = key_digest(*keys.admin, "admin");
   for (std::string& origin : origins_) origin = normal_origin(origin);
   for (std::string& host : hosts_) {
     if (host.empty() ||
@@ -75,18 +99,42 @@ Access::Access(const std::optional<std::string>& api_key, std::vector<std::strin
   }
 }
 
+std::optional<size_t> Access::find_key(const HttpRequest& request) const {
+  for (size_t i = 0; i < key_digests_.size(); ++i) {
+    if (carries(request, key_digests_[i])) return i;
+  }
+  if (admin_digest_ && carries(request, *admin_digest_)) return key_digests_.size();
+  return std::nullopt;
+}
+
 void Access::require_key(const HttpRequest& request) const {
-  if (!has_key()) return;
-  constexpr std::string_view kScheme = "bearer ";
-  const std::string_view value = request.header("authorization");
-  if (sdk::lower_case(value.substr(0, kScheme.size())) != kScheme) {
-    throw Refusal(401, "this server needs an API key: send the header 'Authorization: Bearer KEY'", "",
-                  "invalid_api_key");
-  }
-  const std::string given = digest(value.substr(kScheme.size()));
-  if (CRYPTO_memcmp(given.data(), key_digest_.data(), given.size()) != 0) {
-    throw Refusal(401, "the API key is wrong", "", "invalid_api_key");
-  }
+  if (!has_key() || find_key(request)) return;
+  throw Refusal(401,
+                bearer_token(request).empty()
+                    ? "this server needs an API key: send the header 'Authorization: Bearer KEY'"
+                    : "the API key is wrong",
+                "", "invalid_api_key");
+}
+
+bool Access::is_admin(const HttpRequest& request) const {
+  if (admin_digest_) return carries(request, *admin_digest_);
+  return !has_key() && request.peer_is_loopback && forwarded_for(request).empty();
+}
+
+void Access::require_admin(const HttpRequest& request) const {
+  if (is_admin(request)) return;
+  throw Refusal(
+      403,
+      admin_digest_
+          ? "this changes the server for all its clients, so it needs the admin key"
+          : "this changes the server for all its clients, so it needs an admin key; --admin-key sets one",
+      "", "admin_key_required");
+}
+
+// A client can write a proxy's headers itself, so they only divide those who share the peer's address.
+std::string Access::identify(const HttpRequest& request) const {
+  if (const std::optional<size_t> key = find_key(request)) return sdk::concat("key ", *key);
+  return sdk::concat("address ", request.peer, forwarded_for(request));
 }
 
 void Access::require_allowed_origin(const HttpRequest& request) const {

@@ -8,6 +8,7 @@
 namespace aprhost::server {
 namespace {
 
+using Kind = chat::Delta::Kind;
 using engine::Finish;
 using sdk::Json;
 
@@ -40,7 +41,6 @@ Json call_json(const chat::ToolCall& call) {
 }
 
 Json delta_json(const chat::Delta& delta) {
-  using Kind = chat::Delta::Kind;
   if (delta.kind == Kind::kContent) return {{"content", delta.text}};
   if (delta.kind == Kind::kReasoning) return {{"reasoning_content", delta.text}};
   Json call = delta.kind == Kind::kCall ? call_json({delta.id, delta.text, ""})
@@ -66,8 +66,8 @@ ChoiceWriter::ChoiceWriter(const Task& task, size_t index, const core::Tokenizer
       has_logprobs_(task.top_logprob_count.has_value()),
       echo_(task.echoes ? task.choices[index].prompt_text : ""),
       decoder_(tokenizer.decoder(task.api == Api::kCompletions)),
-      stops_(task.stops),
       parser_(task.choices[index].syntax),
+      stops_(task.stops),
       character_count_(count_characters(task.choices[index].prompt_text)),
       logprobs_(task.api, tokenizer) {
   if (const engine::Request& request = task.choices[index].request; request.scores_prompt) {
@@ -94,32 +94,47 @@ bool ChoiceWriter::push(core::Token token) {
   parser_.note_token(text);
   decoded_bytes_ += text.size();
   character_count_ += count_characters(text);
-  show(stops_.push(text));
+  show(parser_.push(text));
   return !stops_.stopped();
 }
 
 std::string_view ChoiceWriter::finish(Finish finish) {
-  show(stops_.push(decoder_.finish()));
-  show(stops_.finish());
-  if (!stops_.stopped()) release_tokens_before(SIZE_MAX);
-  stream(parser_.finish());
+  const std::string rest = decoder_.finish();
+  decoded_bytes_ += rest.size();
+  show(parser_.push(rest));
+  show(parser_.finish());
+  if (!stops_.stopped()) {
+    release_tokens_before(SIZE_MAX);
+    send({Kind::kContent, stops_.finish()});
+  }
 
-  const chat::Reply& reply = parser_.reply();
-  std::string_view reason = stops_.stopped() || finish == Finish::kStopToken ? "stop" : "length";
-  if (finish == Finish::kStopToken && !reply.calls.empty()) reason = "tool_calls";
+  std::string_view reason = "length";
+  if (stops_.stopped() || finish == Finish::kStopToken) reason = reply_.calls.empty() ? "stop" : "tool_calls";
   if (api_ == Api::kChat) {
-    add_item(streams_ ? Json::object() : message_json(reply), reason);
+    add_item(streams_ ? Json::object() : message_json(reply_), reason);
   } else {
-    add_item(streams_ ? "" : echo_ + reply.content, reason);
+    add_item(streams_ ? "" : echo_ + reply_.content, reason);
   }
   return reason;
 }
 
-void ChoiceWriter::show(std::string_view text) {
-  if (text.empty()) return;
-  shown_bytes_ += text.size();
-  release_tokens_before(shown_bytes_);
-  stream(parser_.push(text));
+// Stop strings apply to the content alone. In reasoning or a call they would cut off the answer itself.
+void ChoiceWriter::show(const std::vector<chat::Delta>& deltas) {
+  const size_t parsed_bytes = decoded_bytes_ - std::min(decoded_bytes_, parser_.held_bytes());
+  for (const chat::Delta& delta : deltas) {
+    if (stops_.stopped()) return;
+    if (delta.kind != Kind::kContent) {
+      release_tokens_before(parsed_bytes);
+      send({Kind::kContent, stops_.finish()});
+      withheld_bytes_ = 0;
+      send(delta);
+      continue;
+    }
+    std::string safe = stops_.push(delta.text);
+    withheld_bytes_ = withheld_bytes_ + delta.text.size() - safe.size();
+    if (!safe.empty()) release_tokens_before(parsed_bytes - withheld_bytes_);
+    send({Kind::kContent, std::move(safe)});
+  }
 }
 
 void ChoiceWriter::release_tokens_before(size_t byte_offset) {
@@ -128,11 +143,19 @@ void ChoiceWriter::release_tokens_before(size_t byte_offset) {
   }
 }
 
-void ChoiceWriter::stream(const std::vector<chat::Delta>& deltas) {
+void ChoiceWriter::send(const chat::Delta& delta) {
+  if (delta.text.empty()) return;
+  switch (delta.kind) {
+    case Kind::kContent: reply_.content += delta.text; break;
+    case Kind::kReasoning: reply_.reasoning += delta.text; break;
+    case Kind::kCall: reply_.calls.push_back({delta.id, delta.text}); break;
+    case Kind::kArguments: reply_.calls[delta.index].arguments += delta.text; break;
+  }
   if (!streams_) return;
-  for (const chat::Delta& delta : deltas) {
-    if (api_ == Api::kChat) add_item(delta_json(delta));
-    if (api_ != Api::kChat && delta.kind == chat::Delta::Kind::kContent) add_item(delta.text);
+  if (api_ == Api::kChat) {
+    add_item(delta_json(delta));
+  } else if (delta.kind == Kind::kContent) {
+    add_item(delta.text);
   }
 }
 

@@ -34,9 +34,9 @@ class ChoiceWriter {
     size_t byte_offset;  // In the reply.
   };
 
-  void show(std::string_view text);
+  void show(const std::vector<chat::Delta>& deltas);
   void release_tokens_before(size_t byte_offset);
-  void stream(const std::vector<chat::Delta>& deltas);
+  void send(const chat::Delta& delta);
   void add_item(Fields::Json body, std::string_view finish_reason = {});
 
   Api api_;
@@ -46,11 +46,12 @@ class ChoiceWriter {
   std::string echo_;
 
   core::Tokenizer::Decoder decoder_;
-  engine::StopStrings stops_;
   chat::ReplyParser parser_;
+  engine::StopStrings stops_;
+  chat::Reply reply_;  // What has passed the stop strings.
   size_t decoded_bytes_ = 0;
-  size_t shown_bytes_ = 0;
-  size_t character_count_;  // Of the prompt, and what was decoded.
+  size_t withheld_bytes_ = 0;  // Of the content, by `stops_`.
+  size_t character_count_;     // Of the prompt, and what was decoded.
 
   std::deque<HeldToken> held_;
   std::deque<size_t> prompt_offsets_;  // In characters, of the prompt's tokens that are yet to be scored.

@@ -19,13 +19,21 @@ std::string make_envelope(const Task& task, const ServedModel& model) {
   const bool is_chat = task.api == Api::kChat;
   std::random_device random;
   const char* chat_object = task.streams ? "chat.completion.chunk" : "chat.completion";
-  std::string text =
-      json_text({{"id", sdk::concat(is_chat ? "chatcmpl-" : "cmpl-", uint64_t{random()} << 32 | random())},
-                 {"object", is_chat ? chat_object : "text_completion"},
-                 {"created", std::time(nullptr)},
-                 {"model", model.name}});
+  Json envelope = {{"id", sdk::concat(is_chat ? "chatcmpl-" : "cmpl-", uint64_t{random()} << 32 | random())},
+                   {"object", is_chat ? chat_object : "text_completion"},
+                   {"created", std::time(nullptr)},
+                   {"model", model.name}};
+  if (!task.warnings.empty()) envelope["warnings"] = task.warnings;
+  std::string text = json_text(envelope);
   text.pop_back();
   return text;
+}
+
+// The prompts of all choices go out at once, faster than any client reads. In JSON a byte takes up to six.
+size_t echo_bytes(const Task& task) {
+  size_t bytes = 0;
+  for (const Choice& choice : task.choices) bytes += task.echoes ? 6 * choice.prompt_text.size() : 0;
+  return bytes;
 }
 
 // Once its requests are submitted, only the scheduler's thread touches it.
@@ -47,10 +55,10 @@ class Generation {
     }
     if (!streams_) return;
     // The last header keeps nginx from holding the events back.
-    call_.exchange->start_stream({200,
-                                  {{"Content-Type", "text/event-stream"},
-                                   {"Cache-Control", "no-cache"},
-                                   {"X-Accel-Buffering", "no"}}});
+    call_.exchange->start_stream(
+        {200,
+         {{"Content-Type", "text/event-stream"}, {"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}},
+        echo_bytes(task));
     for (ChoiceWriter& writer : writers_) stream(writer);
   }
 

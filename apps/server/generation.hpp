@@ -16,6 +16,7 @@ namespace aprhost::server {
 struct Call {
   std::shared_ptr<Exchange> exchange;
   Gate::Pass pass;
+  std::string client;  // From Access::identify.
   std::chrono::steady_clock::time_point arrived = std::chrono::steady_clock::now();
 
   void respond(HttpResponse response) {

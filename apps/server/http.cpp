@@ -1,4 +1,4 @@
-// The only file that includes Boost.Beast and Boost.Asio, which are slow to compile.
+// Boost.Beast and Boost.Asio are slow to compile, so no header includes them.
 #include "apps/server/http.hpp"
 
 #include <sys/resource.h>
@@ -61,6 +61,7 @@ struct HttpServer::Loop : std::enable_shared_from_this<Loop> {
   std::list<std::shared_ptr<Connection>> connections;  // In the order in which they last became idle.
   uint64_t arriving_bytes = 0;
   bool draining = false;
+  int signal_number = 0;
 };
 
 namespace {
@@ -83,7 +84,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool awaits(uint64_t number) const { return is_answering() && number == request_number_ && !complete_; }
 
   void respond(HttpResponse response);
-  void send_head(HttpResponse& response, bool streams);
+  void start_stream(HttpResponse& head, size_t burst_bytes);
   void write(const std::string& bytes);
   void end_stream();
   void on_abandoned(std::function<void()> notify) { on_abandoned_ = std::move(notify); }
@@ -105,6 +106,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_bad_request(error_code error);
   void dispatch();
   void watch_for_disconnect();
+  void send_head(HttpResponse& response, bool streams);
   void flush();
   void on_written(error_code error, size_t byte_count);
   void linger(error_code error, size_t byte_count);
@@ -113,6 +115,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   Loop& loop_;
   Socket socket_;
+  asio::ip::address peer_;
   asio::steady_timer deadline_;
   std::list<std::shared_ptr<Connection>>::iterator place_;
   State state_ = State::kReading;
@@ -131,6 +134,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::string sending_;    // Unchanged while it is being written.
   size_t sent_bytes_ = 0;
   std::string waiting_;
+  size_t max_backlog_bytes_ = 0;
 };
 
 class PostedExchange final : public Exchange {
@@ -142,8 +146,10 @@ class PostedExchange final : public Exchange {
   void respond(HttpResponse response) override {
     post([response = std::move(response)](Connection& to) mutable { to.respond(std::move(response)); });
   }
-  void start_stream(HttpResponse head) override {
-    post([head = std::move(head)](Connection& to) mutable { to.send_head(head, true); });
+  void start_stream(HttpResponse head, size_t burst_bytes) override {
+    post([head = std::move(head), burst_bytes](Connection& to) mutable {
+      to.start_stream(head, burst_bytes);
+    });
   }
   void write(std::string bytes) override {
     post([bytes = std::move(bytes)](Connection& to) { to.write(bytes); });
@@ -170,10 +176,12 @@ class PostedExchange final : public Exchange {
   uint64_t number_;
 };
 
-HttpRequest read_head(const http::request<http::string_body>& message) {
+HttpRequest read_head(const http::request<http::string_body>& message, const asio::ip::address& peer) {
   const auto target = message.target();
   HttpRequest request{message.method() == http::verb::head ? "GET" : std::string(message.method_string()),
                       std::string(target.substr(0, target.find('?')))};
+  request.peer = peer.to_string();
+  request.peer_is_loopback = peer.is_loopback();
   for (const auto& field : message) {
     const auto [entry, is_new] =
         request.headers.try_emplace(sdk::lower_case(std::string(field.name_string())));
@@ -187,6 +195,9 @@ void Connection::start() {
   error_code ignored;
   socket_.set_option(tcp::no_delay(true), ignored);
   socket_.non_blocking(true, ignored);
+  peer_ = socket_.remote_endpoint(ignored).address();
+  if (peer_.is_v6() && peer_.to_v6().is_v4_mapped())
+    peer_ = make_address_v4(asio::ip::v4_mapped, peer_.to_v6());
   read_request();
 }
 
@@ -229,7 +240,7 @@ void Connection::read_request() {
 }
 
 void Connection::on_head(error_code error, size_t) {
-  if (!error || error == http::error::body_limit) request_ = read_head(parser_->get());
+  if (!error || error == http::error::body_limit) request_ = read_head(parser_->get(), peer_);
   if (error) return on_bad_request(error);
   is_http_1_0_ = parser_->get().version() < 11;
   wants_body_ = parser_->get().method() != http::verb::head;
@@ -322,7 +333,12 @@ void Connection::send_head(HttpResponse& response, bool streams) {
   std::ostringstream text;
   text << head.base();
   waiting_ += text.str();
-  if (streams) flush();
+}
+
+void Connection::start_stream(HttpResponse& head, size_t burst_bytes) {
+  max_backlog_bytes_ = kMaxBacklogBytes + burst_bytes;
+  send_head(head, true);
+  flush();
 }
 
 void Connection::respond(HttpResponse response) {
@@ -335,7 +351,7 @@ void Connection::respond(HttpResponse response) {
 
 void Connection::write(const std::string& bytes) {
   if (bytes.empty()) return;  // An empty chunk would end the stream.
-  if (waiting_.size() > kMaxBacklogBytes) {
+  if (waiting_.size() > max_backlog_bytes_) {
     sdk::debug("closing a connection whose client does not keep up");
     return close();
   }
@@ -460,7 +476,11 @@ HttpServer::~HttpServer() {
 void HttpServer::drain_on_signal() {
   loop_->signals.add(SIGTERM);
   loop_->signals.add(SIGINT);
-  loop_->signals.async_wait([&loop = *loop_](error_code, int) {
+  struct sigaction hangup {};
+  ::sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) loop_->signals.add(SIGHUP);
+  loop_->signals.async_wait([&loop = *loop_](error_code, int number) {
+    loop.signal_number = number;
     loop.signals.clear();
     loop.drain();
   });
@@ -470,8 +490,9 @@ std::function<void()> HttpServer::drainer() const {
   return [weak = std::weak_ptr(loop_), loop = loop_.get()] { post_to(weak, [loop] { loop->drain(); }); };
 }
 
-void HttpServer::wait() {
+int HttpServer::wait() {
   if (thread_.joinable()) thread_.join();
+  return loop_->signal_number;
 }
 
 }  // namespace aprhost::server

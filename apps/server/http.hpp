@@ -18,6 +18,8 @@ struct HttpRequest {
   std::string method;  // HEAD arrives as GET; its response loses the body on the way out.
   std::string path;    // Without the query.
   Headers headers;     // Names in lower case. The values of a repeated name are joined with commas.
+  std::string peer;    // The address at the other end of the connection.
+  bool peer_is_loopback = false;
 
   // Empty if it is missing.
   std::string_view header(std::string_view name) const {
@@ -40,8 +42,9 @@ class Exchange {
 
   virtual void respond(HttpResponse response) = 0;
 
-  // A response in pieces, in place of `respond`.
-  virtual void start_stream(HttpResponse head) = 0;
+  // A response in pieces, in place of `respond`. A client that falls far behind is dropped; `burst_bytes` is
+  // how much further it may lag, for what is written all at once.
+  virtual void start_stream(HttpResponse head, size_t burst_bytes) = 0;
   virtual void write(std::string bytes) = 0;
   virtual void end_stream() = 0;
 
@@ -84,12 +87,14 @@ class HttpServer {
   const std::string& url() const { return url_; }
   bool is_on_loopback() const { return is_on_loopback_; }
 
-  // The first SIGTERM or SIGINT starts to drain; a second one ends the process.
+  // The first SIGTERM, SIGINT or SIGHUP starts to drain; a second one ends the process. Under nohup, SIGHUP
+  // stays ignored.
   void drain_on_signal();
   // A function for any thread that starts to drain. It may outlive the server.
   std::function<void()> drainer() const;
-  // Returns when it has drained: when no response is under way any more.
-  void wait();
+  // Returns when it has drained: when no response is under way any more. Gives the signal that started that,
+  // or zero.
+  int wait();
 
   struct Loop;
 

@@ -121,6 +121,10 @@ void Scheduler::start(Key key, engine::Request request) {
 }
 
 void Scheduler::end_with_error(Key key, const sdk::Error& error) {
+  {
+    const std::lock_guard lock(mutex_);
+    status_.last_error = error.what();
+  }
   if (const auto node = unfinished_.extract(key)) node.mapped().on_error(error);
 }
 

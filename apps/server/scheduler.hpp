@@ -26,6 +26,7 @@ class Scheduler {
     std::string backend;
     std::string device;
     engine::Load load;
+    std::string last_error;  // Of any request.
     // Why the engine cannot go on. Every request, also a later one, gets this error.
     std::optional<sdk::Error> failure;
 

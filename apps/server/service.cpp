@@ -7,6 +7,7 @@
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "libs/engine/compile.hpp"
+#include "libs/tokenizer/loss.hpp"
 
 namespace aprhost::server {
 namespace {
@@ -55,6 +56,7 @@ struct Service::Route {
   void (Service::*post)(const Json& request, Call& call) = nullptr;
   Gate Service::*gate = &Service::other_calls_;
   WorkQueue Service::*threads = &Service::readers_;
+  bool post_needs_admin = false;
 };
 
 // An empty method finds the route whatever its methods are.
@@ -68,7 +70,8 @@ const Service::Route* Service::find_route(std::string_view method, std::string_v
       {"/v1/completions", nullptr, &Service::complete, &Service::generations_},
       {"/tokenize", nullptr, &Service::tokenize},
       {"/detokenize", nullptr, &Service::detokenize},
-      {"/backend", &Service::backend, &Service::swap_backend, &Service::other_calls_, &Service::swapper_}};
+      {"/backend", &Service::backend, &Service::swap_backend, &Service::other_calls_, &Service::swapper_,
+       true}};
   if (path.starts_with(kModelPrefix)) path = "/v1/models";
   for (const Route& route : kRoutes) {
     if (route.path != path) continue;
@@ -100,9 +103,9 @@ void Service::screen(const HttpRequest& request) {
   if (request.method == "OPTIONS") return;
   if (request.path != "/health" && request.path != "/") access_.require_key(request);
   if (find_route({}, request.path) == nullptr) throw Refusal(404, "there is nothing at " + request.path);
-  if (find_route(request.method, request.path) == nullptr) {
-    throw Refusal(405, sdk::concat(request.path, " does not take ", request.method));
-  }
+  const Route* route = find_route(request.method, request.path);
+  if (route == nullptr) throw Refusal(405, sdk::concat(request.path, " does not take ", request.method));
+  if (request.method == "POST" && route->post_needs_admin) access_.require_admin(request);
   if (const std::string coding = sdk::lower_case(request.header("content-encoding"));
       !coding.empty() && coding != "identity") {
     throw Refusal(415, "the body must not be compressed");
@@ -114,8 +117,8 @@ void Service::handle(const HttpRequest& request, std::string body, std::shared_p
   if (route == nullptr) return exchange->respond({204});  // A preflight, which `amend` answers.
   if (request.method == "GET") return exchange->respond((this->*route->get)(request));
   require_ready();
-  if (route->gate == &Service::generations_) require_working_backend();
-  Call call{std::move(exchange), (this->*route->gate).enter()};
+  if (route->gate == &Service::generations_) require_working_backend(true);
+  Call call{std::move(exchange), (this->*route->gate).enter(), access_.identify(request)};
   (this->*route->threads).post([this, route, body = std::move(body), call = std::move(call)]() mutable {
     const std::shared_ptr<Exchange> way_back = call.exchange;
     try {
@@ -154,9 +157,13 @@ void Service::require_ready() const {
   if (is_draining_) throw Refusal(503, "the server is shutting down", "", "draining");
 }
 
-void Service::require_working_backend() const {
-  if (!scheduler_->status().backend_is_failing()) return;
-  throw Refusal(503, "the backend fails every step; POST /backend swaps to another", "", "backend_failing");
+void Service::require_working_backend(bool gives_cause) const {
+  const Scheduler::Status status = scheduler_->status();
+  if (!status.backend_is_failing()) return;
+  throw Refusal(503,
+                sdk::concat("the backend fails every step", gives_cause ? " (" + status.last_error + ")" : "",
+                            "; POST /backend swaps to another"),
+                "", "backend_failing");
 }
 
 HttpResponse Service::page(const HttpRequest&) const {
@@ -167,7 +174,7 @@ HttpResponse Service::page(const HttpRequest&) const {
 
 HttpResponse Service::health(const HttpRequest&) const {
   require_ready();
-  require_working_backend();
+  require_working_backend(false);  // The cause may name files, and this route needs no key.
   return json_response({{"status", "ok"}});
 }
 
@@ -192,18 +199,20 @@ HttpResponse Service::models(const HttpRequest& request) const {
   return json_response(model);
 }
 
-HttpResponse Service::backend(const HttpRequest&) const {
+HttpResponse Service::backend(const HttpRequest& request) const {
   require_loaded();
-  return json_response(describe_backend(scheduler_->status(), registry_));
+  Json answer = describe_backend(scheduler_->status(), registry_);
+  answer["may_swap"] = access_.is_admin(request);
+  return json_response(answer);
 }
 
 void Service::chat(const Json& request, Call& call) {
-  Task task = read_task(Api::kChat, request, *model_);
+  Task task = read_task(Api::kChat, request, call.client, *model_);
   generate(std::move(task), std::move(call), *model_, *scheduler_, metrics_);
 }
 
 void Service::complete(const Json& request, Call& call) {
-  Task task = read_task(Api::kCompletions, request, *model_);
+  Task task = read_task(Api::kCompletions, request, call.client, *model_);
   generate(std::move(task), std::move(call), *model_, *scheduler_, metrics_);
 }
 
@@ -211,19 +220,26 @@ void Service::tokenize(const Json& request, Call& call) {
   Fields fields(request);
   read_model_name(fields, *model_);
   std::vector<core::Token> tokens;
+  std::string warning;
   if (fields.find("messages") != nullptr) {
-    tokens = read_turn(fields, *model_).prompt.tokens;
+    chat::Prompt prompt = read_turn(fields, *model_).prompt;
+    tokens = std::move(prompt.tokens);
+    warning = std::move(prompt.warning);
   } else {
     // llama.cpp's name, or vLLM's.
     const std::optional<std::string> text = fields.text(request.contains("prompt") ? "prompt" : "content");
     if (!text) refuse_field("content", "or 'messages' is needed");
     const bool parses = fields.flag("parse_special").value_or(true);
     const core::TextSpan whole{0, text->size(), parses ? core::Origin::kTemplate : core::Origin::kAssistant};
-    tokens =
-        model_->vocabulary.tokenizer.encode(*text, {fields.flag("add_special").value_or(false), {&whole, 1}});
+    std::string lost;
+    tokens = model_->vocabulary.tokenizer.encode(
+        *text, {fields.flag("add_special").value_or(false), {&whole, 1}, &lost});
+    warning = tokenizer::describe_loss(lost);
   }
   fields.refuse_the_rest();
-  call.respond(json_response({{"tokens", tokens}, {"count", tokens.size()}}));
+  Json answer = {{"tokens", tokens}, {"count", tokens.size()}};
+  if (!warning.empty()) answer["warnings"] = Json::array({warning});
+  call.respond(json_response(answer));
 }
 
 void Service::detokenize(const Json& request, Call& call) {

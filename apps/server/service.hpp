@@ -30,7 +30,7 @@ class Service final : public HttpHandler {
   static const Route* find_route(std::string_view method, std::string_view path);
   void require_loaded() const;
   void require_ready() const;
-  void require_working_backend() const;
+  void require_working_backend(bool gives_cause) const;
 
   // On the server's thread.
   HttpResponse page(const HttpRequest& request) const;

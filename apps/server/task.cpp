@@ -4,6 +4,7 @@
 #include <charconv>
 #include <random>
 
+#include "apps/server/access.hpp"
 #include "apps/server/refusal.hpp"
 #include "apps/server/turn.hpp"
 #include "aprhost/sdk/json.hpp"
@@ -50,8 +51,9 @@ engine::Sampling read_sampling(Fields& fields, const ServedModel& model) {
   sampling.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(0);
   sampling.frequency_penalty = fields.number("frequency_penalty", -2, 2).value_or(0);
   sampling.logit_bias = read_logit_bias(fields, model.id_count);
-  const std::optional<int64_t> seed = fields.integer("seed", INT64_MIN, INT64_MAX);
-  sampling.seed = seed ? *seed : std::random_device()();
+  // Clients made for llama.cpp ask for a random seed with -1.
+  const int64_t seed = fields.integer("seed", INT64_MIN, INT64_MAX).value_or(-1);
+  sampling.seed = seed == -1 ? std::random_device()() : seed;
 
   // These are llama.cpp's and vLLM's. The latter's penalty covers the whole text.
   sampling.top_k = std::max<int64_t>(fields.integer("top_k", -1, INT32_MAX).value_or(0), 0);
@@ -104,14 +106,24 @@ void read_streaming(Fields& fields, Task& task) {
   }
 }
 
-// Either would break the promise that a finished reply has the form that was asked for.
+// Either would break the promise that a finished reply has the form that was asked for. A forced call has no
+// content, so no stop string can match in it.
 void refuse_other_endings(const chat::ReplyRules& rules, const Task& task, bool ignores_eos) {
   using ToolChoice = chat::ReplyRules::ToolChoice;
-  if (!rules.schema && rules.tool_choice != ToolChoice::kRequired && rules.tool_choice != ToolChoice::kNamed)
-    return;
-  if (task.stops.empty() && !ignores_eos) return;
-  refuse_field(ignores_eos ? "ignore_eos" : "stop",
-               "cannot go with a JSON 'response_format' or a forced tool call");
+  const bool forces_call =
+      rules.tool_choice == ToolChoice::kRequired || rules.tool_choice == ToolChoice::kNamed;
+  if (ignores_eos && (rules.schema || forces_call))
+    refuse_field("ignore_eos", "cannot go with a JSON 'response_format' or a forced tool call");
+  if (!task.stops.empty() && rules.schema && !forces_call)
+    refuse_field("stop", "cannot go with a JSON 'response_format'");
+}
+
+// Whoever shares a cache can tell from a prompt's speed whether another's began alike.
+engine::CacheScope read_cache_scope(Fields& fields, const std::string& client) {
+  Json names = Json::array({client});
+  for (const std::string_view name : {"user", "safety_identifier", "prompt_cache_key", "cache_salt"})
+    names.push_back(fields.text(name).value_or(""));
+  return {sha256(json_text(names)), fields.flag("cache_prompt").value_or(true)};
 }
 
 void read_chat_options(Fields& fields, Task& task) {
@@ -172,6 +184,7 @@ void add_choices(Task& task, const engine::Request& common, const chat::Turn& tu
     refuse_field("logit_bias", "has ", common.sampling.logit_bias.size(),
                  " entries, and all choices together may have ", kMaxBiases);
   }
+  if (!turn.prompt.warning.empty()) task.warnings.insert(turn.prompt.warning);
   for (uint32_t i = 0; i < task.choices_per_prompt; ++i) {
     engine::Request request = common;
     request.prompt = turn.prompt.tokens;
@@ -207,11 +220,10 @@ void read_model_name(Fields& fields, const ServedModel& model) {
   if (name && !model.answers_to_any_name) require_model_name(*name, model);
 }
 
-Task read_task(Api api, const Json& request, const ServedModel& model) {
+Task read_task(Api api, const Json& request, const std::string& client, const ServedModel& model) {
   Fields fields(request);
   read_model_name(fields, model);
-  fields.allow({"user", "metadata", "store", "service_tier", "safety_identifier", "prediction",
-                "cache_prompt", "prompt_cache_key", "prompt_cache_retention"});
+  fields.allow({"metadata", "store", "service_tier", "prediction", "prompt_cache_retention"});
   Task task{.api = api, .stops = read_stops(fields)};
   task.choices_per_prompt = fields.integer("n", 1, kMaxChoices).value_or(1);
   read_streaming(fields, task);
@@ -220,7 +232,8 @@ Task read_task(Api api, const Json& request, const ServedModel& model) {
   engine::Request common{.max_tokens = read_max_tokens(api, fields, model),
                          .sampling = read_sampling(fields, model),
                          .top_logprob_count = task.top_logprob_count.value_or(0),
-                         .scores_prompt = task.echoes && task.top_logprob_count};
+                         .scores_prompt = task.echoes && task.top_logprob_count,
+                         .cache_scope = read_cache_scope(fields, client)};
   const bool ignores_eos = fields.flag("ignore_eos").value_or(false);
   if (!ignores_eos) common.stop_tokens = model.vocabulary.stop_tokens;
   const auto rules = chat::ReplyRules::from_json(request);

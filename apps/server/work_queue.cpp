@@ -1,37 +1,15 @@
 #include "apps/server/work_queue.hpp"
 
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+
 namespace aprhost::server {
 
-WorkQueue::WorkQueue(unsigned thread_count) {
-  while (threads_.size() < thread_count) threads_.emplace_back([this] { serve(); });
-}
+WorkQueue::WorkQueue(unsigned thread_count)
+    : pool_(std::make_unique<boost::asio::thread_pool>(thread_count)) {}
 
-void WorkQueue::post(std::function<void()> work) {
-  const std::lock_guard lock(mutex_);
-  waiting_.push_back(std::move(work));
-  changed_.notify_one();
-}
+WorkQueue::~WorkQueue() = default;
 
-void WorkQueue::stop() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
-  threads_.clear();
-}
-
-void WorkQueue::serve() {
-  for (;;) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return stopping_ || !waiting_.empty(); });
-    if (stopping_) return;
-    const std::function<void()> work = std::move(waiting_.front());
-    waiting_.pop_front();
-    lock.unlock();
-    work();
-  }
-}
+void WorkQueue::post(std::function<void()> work) { boost::asio::post(*pool_, std::move(work)); }
 
 }  // namespace aprhost::server

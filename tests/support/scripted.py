@@ -22,10 +22,13 @@ def spelling(data):
     return "".join(chr(byte if byte in visible else 256 + others.index(byte)) for byte in data)
 
 
-def write_scripted(path, pieces, template=CHATML, damaged=False, markup=()):
-    """`pieces` are texts or bytes, all different and longer than a byte. Token n is byte n, for n < 256."""
+def write_scripted(path, pieces, template=CHATML, damaged=False, markup=(), unused=()):
+    """`pieces` are texts or bytes, all different and longer than a byte. Token n is byte n, for n < 256.
+
+    `unused` are more tokens, which the model never writes.
+    """
     script = [spelling(piece.encode() if isinstance(piece, str) else piece) for piece in pieces]
-    plain = [spelling([byte]) for byte in range(256)] + ["zq"] + script
+    plain = [spelling([byte]) for byte in range(256)] + ["zq", *unused] + script
     tokens = [*plain, "<|im_end|>", "<|im_start|>"]
     assert len(set(tokens)) == len(tokens)
     first = len(plain) - len(script)

@@ -17,6 +17,7 @@ from support.program import SANITIZERS
 
 PATIENCE = 600  # Seconds. It only keeps a broken build from hanging the tests.
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+KEY_VARIABLES = {"APRHOST_API_KEY", "APRHOST_ADMIN_KEY"}
 HELLO = [{"role": "user", "content": "hello"}]
 
 
@@ -109,11 +110,12 @@ class Server(Client):
         self.status = status
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = Path(self.folder.name) / "log"
-        backend = [] if "--backend" in options else ["--backend", "cpu"]
-        inherited = {name: value for name, value in os.environ.items() if name != "APRHOST_API_KEY"}
+        defaults = {"--backend": "cpu", "--idle-timeout": PATIENCE}
+        usual = [word for name, value in defaults.items() if name not in options for word in (name, value)]
+        inherited = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                [aprhost.path, "serve", *map(str, [model, "--port", 0, "--threads", 1, *backend, *options])],
+                [aprhost.path, "serve", *map(str, [model, "--port", 0, "--threads", 1, *usual, *options])],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -23,7 +23,10 @@ def test_the_key_guards_all_but_health_and_the_page(aprhost, greeter, source):
             for wrong in [None, "Bearer s3cre", "Bearer s3crets", "Bearer ", "s3cret", "Basic s3cret"]:
                 answer = server(path, body, {"Authorization": wrong} if wrong else {})
                 assert answer.error(401)["code"] == "invalid_api_key"
-            assert server(path, body, {"Authorization": "bearer s3cret"}).status == 200
+            needs_admin = path == "/backend" and body is not None
+            assert server(path, body, {"Authorization": "bearer s3cret"}).status == (
+                403 if needs_admin else 200
+            )
         assert [server(path).status for path in ["/health", "/", "/nothing"]] == [200, 200, 401]
         assert "s3cret" not in server.log()
 
@@ -155,10 +158,15 @@ def test_a_client_that_expects_100_continue_gets_it(server):
 
 def test_an_idle_or_unfinished_request_is_closed(aprhost, greeter):
     with Server(aprhost, greeter, "--idle-timeout", 1) as server, contextlib.ExitStack() as stack:
-        connections = [stack.enter_context(server.connect()) for _ in range(3)]
-        connections[1].sendall(b"GET /health HTTP/1.1\r\nX-Slow: ")
-        connections[2].sendall(b"POST /tokenize HTTP/1.1\r\nContent-Length: 15\r\n\r\n{")
-        assert [connection.recv(1) for connection in connections] == [b""] * 3
+        starts = [b"", b"GET /health HTTP/1.1\r\nX-Slow: "]
+        starts += [b"POST /tokenize HTTP/1.1\r\nContent-Length: 15\r\n\r\n{"]
+        connections = [stack.enter_context(server.connect()) for _ in starts]
+        for connection, start in zip(connections, starts, strict=True):
+            connection.sendall(start)
+        for connection in connections:
+            # A reset means that the server had closed it even before the bytes came.
+            with contextlib.suppress(ConnectionResetError):
+                assert connection.recv(1) == b""
 
 
 def test_silent_connections_do_not_lock_others_out(aprhost, greeter):

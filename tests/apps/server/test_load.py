@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 from support.seeded import make_tokenizer
-from support.server import CHAT, Client, Server, eventually
+from support.server import CHAT, PATIENCE, Client, Server, eventually
 
 pytestmark = pytest.mark.heavy
 
@@ -45,23 +45,24 @@ def one_client_action(server, number):
     if number % 10 == 1:
         body = chooser.choice([b'{"messages": [', b"[" * 1000, b"\xff", {"messages": 1}, request | {"n": -1}])
         answer = server(CHAT, body)
-        assert answer.error(429 if answer.status == 429 else 400)
+        assert answer.error(400)
         return "malformed"
     if number % 10 == 2:
         with contextlib.closing(server.start(CHAT, request | {"max_tokens": 900})) as connection:
             if request["stream"]:
                 connection.getresponse().read(chooser.choice([0, 600]))
         return "disconnect"
-    answer = server(CHAT, request)
-    if answer.status == 429:
-        return "refused"
-    assert text_of(answer, request) == expected
+    assert text_of(server(CHAT, request), request) == expected
     return "answered"
 
 
 def test_64_clients_lose_no_accepted_request_and_memory_stays_flat(aprhost, seeded):
     outcomes, memory = collections.Counter(), []
-    with Server(aprhost, seeded("llama").gguf, "--parallel", 8) as server, ThreadPoolExecutor(64) as pool:
+    # The queue has room for all, however late the server notices those who left.
+    with (
+        Server(aprhost, seeded("llama").gguf, "--parallel", 8, "--queue", 500) as server,
+        ThreadPoolExecutor(64) as pool,
+    ):
         for start in range(0, 2000, 500):
             outcomes.update(
                 pool.map(lambda number: one_client_action(server, number), range(start, start + 500))
@@ -74,7 +75,7 @@ def test_64_clients_lose_no_accepted_request_and_memory_stays_flat(aprhost, seed
         assert server.metric("aprhost_replies_total", finish="error") == 0
         assert server.metric("aprhost_replies_total", finish="cancelled") > 0
         eventually(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) < 16)
-    assert outcomes.total() == 2000 and outcomes["answered"] > 1500
+    assert outcomes == {"answered": 1560, "malformed": 200, "disconnect": 200, "swap": 40}
     # About 2 KiB for each later request, which is less than the random generator of its sampler alone.
     assert max(memory[1:]) - memory[0] < 3
 
@@ -96,6 +97,7 @@ def nginx(folder, proxy_port, replicas):
     ports = {"8000": proxy.port, "8081": replicas[0].port, "8082": replicas[1].port}
     assert sorted(re.findall(r"(?:server|listen) (\S+:\d+)", site)) == [f"127.0.0.1:{port}" for port in ports]
     site = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda match: str(ports[match[0]]), site)
+    site = site.replace("proxy_connect_timeout 2s", f"proxy_connect_timeout {PATIENCE}s")
     paths = "".join(
         f"{kind}_temp_path {kind};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     )
@@ -142,11 +144,13 @@ def test_replicas_keep_conversations_together_and_survive_the_loss_of_one(
             assert sorted(after - earlier for after, earlier in zip(served(), before, strict=True)) == [0, 3]
         assert min(served()) > 0
         assert proxy("/v1/models", headers={"Origin": proxy.url}).status == 200
+        assert proxy("/backend", {"backend": "reference"}).error(403)["code"] == "admin_key_required"
 
         with ThreadPoolExecutor(24) as pool:
             try:
                 clients = [pool.submit(keep_asking, conversation) for conversation in range(24)]
-                eventually(lambda: first.metric("aprhost_requests_in_progress") > 0)
+                earlier = first.metric("aprhost_replies_total")
+                eventually(lambda: first.metric("aprhost_replies_total") > earlier)
                 first.process.terminate()
                 assert first.process.wait() == 0
             finally:

@@ -5,7 +5,7 @@ import json
 import jsonschema
 import openai
 import pytest
-from support.server import PATIENCE, Server
+from support.server import CHAT, COMPLETIONS, PATIENCE, Server
 
 pytestmark = pytest.mark.heavy
 
@@ -122,3 +122,18 @@ def test_qwen_calls_a_tool_unforced(aprhost, hub_model):
     (call,) = choice.message.tool_calls
     assert (choice.finish_reason, call.function.name) == ("tool_calls", "get_weather")
     assert "Paris" in json.loads(call.function.arguments)["city"]
+
+
+def test_every_request_that_loses_a_byte_is_told(real):
+    """SmolLM2 has no token for 0x1D."""
+    key, text = {"Authorization": "Bearer key"}, "1\x1d5"
+    chat = {"messages": [{"role": "user", "content": text}], "max_tokens": 1}
+    answers = [
+        real(CHAT, chat, key).json(),
+        real(CHAT, chat | {"stream": True}, key).events()[0],
+        real(COMPLETIONS, {"prompt": ["1", text], "max_tokens": 1}, key).json(),
+        real("/tokenize", {"content": text}, key).json(),
+        real("/tokenize", {"messages": chat["messages"]}, key).json(),
+    ]
+    assert [["0x1D" in line for line in answer.get("warnings", [])] for answer in answers] == [[True]] * 5
+    assert "warnings" not in real(COMPLETIONS, {"prompt": "15", "max_tokens": 1}, key).json()

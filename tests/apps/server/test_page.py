@@ -66,7 +66,7 @@ def ask(browser, question):
 def test_a_conversation_with_a_key_markup_and_a_swap(aprhost, browser, test_data, tmp_path):
     template = test_data("templates/Qwen-Qwen3.jinja").read_text()
     model = write_scripted(tmp_path / "marker.gguf", ["<think>\n<i>hm", "\n</think>\n\n", *MARKUP], template)
-    with Server(aprhost, model, "--api-key", "k") as server:
+    with Server(aprhost, model, "--api-key", "other", "--admin-key", "k") as server:
         browser.get(server.url)
         eventually(find(browser, "#key").is_displayed)
         find(browser, "#key").send_keys("k", Keys.ENTER)
@@ -85,6 +85,14 @@ def test_a_conversation_with_a_key_markup_and_a_swap(aprhost, browser, test_data
             "return performance.getEntriesByType('resource').map(entry => entry.name)"
         )
         assert loaded and all(url.startswith(server.url) for url in loaded)
+
+
+def test_a_client_without_the_admin_key_sees_the_backend_but_cannot_change_it(aprhost, browser, greeter):
+    with Server(aprhost, greeter, "--admin-key", "k") as server:
+        browser.get(server.url)
+        eventually(lambda: "admin key" in find(browser, "#backend").get_attribute("title"))
+        assert not find(browser, "#backend").is_enabled()
+        assert ask(browser, "one")[0].endswith("cpu")
 
 
 def test_earlier_turns_are_sent_and_an_error_gives_the_question_back(aprhost, browser, greeter):

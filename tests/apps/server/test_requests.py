@@ -246,7 +246,7 @@ def test_messages_reach_the_template_as_text(server):
     tokens = server("/tokenize", {"messages": messages}).json()["tokens"]
     text = server("/detokenize", {"tokens": tokens}).json()["content"]
     assert text.startswith(
-        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\na<|im_end|>b<|im_end|>"
+        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\na<|im_end|>\nb<|im_end|>"
     )
     assert sum(token >= 256 for token in tokens) == 5
     assert server.chat(messages=messages).json()["usage"]["prompt_tokens"] == len(tokens)

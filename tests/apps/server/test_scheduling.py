@@ -123,6 +123,7 @@ def test_a_backend_that_fails_every_step_is_not_ready_until_it_recovers_or_is_sw
             eventually(lambda: server("/health").status == 503)
             for answer in [server("/health"), server.chat(stream=True)]:
                 assert answer.error(503)["code"] == "backend_failing"
+            assert "the device is lost" in server.chat().error(503)["message"]
 
         break_it()
         fault.unlink()
@@ -134,17 +135,24 @@ def test_a_backend_that_fails_every_step_is_not_ready_until_it_recovers_or_is_sw
         assert server.log().count("not ready, because every step fails on proxy") == 2
 
 
-def test_sigterm_finishes_what_was_accepted_and_refuses_the_rest(aprhost, greeter):
-    with Server(aprhost, greeter, *ONE_SLOT) as server, server.connect():
+@pytest.mark.parametrize(
+    ("number", "status"),
+    [(signal.SIGTERM, 0), (signal.SIGINT, -signal.SIGINT), (signal.SIGHUP, -signal.SIGHUP)],
+)
+def test_a_signal_finishes_what_was_accepted_and_refuses_the_rest(aprhost, greeter, request, number, status):
+    # The server would inherit the setting of nohup.
+    earlier = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, earlier))
+    with Server(aprhost, greeter, *ONE_SLOT, status=status) as server, server.connect():
         with occupied(server):
             waiting = server.start(CHAT, {"messages": HELLO, "stream": True})
             response = waiting.getresponse()
-            server.process.terminate()
+            server.process.send_signal(number)
             eventually(lambda: server("/health").status == 503)
             assert server.chat().error(503)["code"] == "draining"
         with contextlib.closing(waiting):
             assert Answer.of(response).events()[-1]["choices"][0]["finish_reason"] == "stop"
-        assert server.process.wait() == 0
+        assert server.process.wait() == status
 
 
 def test_a_second_signal_ends_it_at_once(aprhost, greeter):
