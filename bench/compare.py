@@ -28,7 +28,6 @@ FAMILY_FILES = {"qwen3": "Qwen3 0.6B Q4_K_M", "experts": "Qwen3-MoE Q4_K_M"}
 class Row:
     title: str
     work: Work
-    target: float
     model: str  # The argument that names the file.
     our_model: str | None = None  # If it is another.
     start_setting: str = ""
@@ -42,22 +41,18 @@ class Row:
 
 
 ROWS = {
+    **{f"prompt-{key}": Row(f"Prompt, {name}", Work(prompt_tokens=512), key) for key, name in FILES.items()},
+    "prompt-bf16": Row("Prompt, 135M BF16", Work(prompt_tokens=512), "bf16_gguf", "bf16_folder"),
     **{
-        f"prompt-{key}": Row(f"Prompt, {name}", Work(prompt_tokens=512), 1.5, key)
-        for key, name in FILES.items()
+        f"generate-{key}": Row(f"Generation, {name}", Work(new_tokens=64), key) for key, name in FILES.items()
     },
-    "prompt-bf16": Row("Prompt, 135M BF16", Work(prompt_tokens=512), 1.25, "bf16_gguf", "bf16_folder"),
+    "generate-bf16": Row("Generation, 135M BF16", Work(new_tokens=64), "bf16_gguf", "bf16_folder"),
+    "deep": Row("Generation after 4,096 tokens, 0.5B", Work(new_tokens=64, depth=4096), "medium"),
+    "parallel": Row("8 sequences at once, 1.5B", Work(new_tokens=32, sequences=8), "large"),
+    "start": Row("Start to first token, 1.5B", Work(), "large"),
+    "start-no-repack": Row("Start, against --no-repack", Work(), "large", start_setting="--no-repack"),
     **{
-        f"generate-{key}": Row(f"Generation, {name}", Work(new_tokens=64), 1.25, key)
-        for key, name in FILES.items()
-    },
-    "generate-bf16": Row("Generation, 135M BF16", Work(new_tokens=64), 1.25, "bf16_gguf", "bf16_folder"),
-    "deep": Row("Generation after 4,096 tokens, 0.5B", Work(new_tokens=64, depth=4096), 1.75, "medium"),
-    "parallel": Row("8 sequences at once, 1.5B", Work(new_tokens=32, sequences=8), 2, "large"),
-    "start": Row("Start to first token, 1.5B", Work(), 1, "large"),
-    "start-no-repack": Row("Start, against --no-repack", Work(), 1, "large", start_setting="--no-repack"),
-    **{
-        f"{key}-{kind.lower()}": Row(f"{kind}, {name}", work, 1, key)
+        f"{key}-{kind.lower()}": Row(f"{kind}, {name}", work, key)
         for key, name in FAMILY_FILES.items()
         for kind, work in (("Prompt", Work(prompt_tokens=512)), ("Generation", Work(new_tokens=64)))
     },
@@ -111,10 +106,7 @@ class Comparison:
 
     def race(self, key: str, record: report.Record) -> None:
         row = ROWS[key]
-        uses_amx = "(amx" in record.machine and key.removeprefix("prompt-") in FILES
-        result = record.results.setdefault(
-            key, report.Result(row.title, 3 if uses_amx else row.target, row.work.is_start)
-        )
+        result = record.results.setdefault(key, report.Result(row.title, row.work.is_start))
         ours, *peers = self.field(row)
         for number in range(len(result.ours), self.arguments.rounds):
             if number > 0:

@@ -17,8 +17,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TIME_TARGET = 2
-PRIVATE_TARGET_MIB = 512
 
 
 @dataclass
@@ -77,17 +75,16 @@ def main() -> None:
     ]
 
     print(f"{options.model.name}, {weights.stat().st_size / 2**20:.0f} MiB\n")
-    print("| Output | Seconds | Of cp + sync | Private MiB | Resident MiB | Targets |")
-    print("|---" * 6 + "|")
+    print("| Output | Seconds | Of cp + sync | Private MiB | Resident MiB |")
+    print("|---" * 5 + "|")
     copy_seconds = statistics.median(runs["cp + sync"].seconds for runs in rounds)
-    print(f"| cp + sync | {copy_seconds:.2f} | | | | |")
+    print(f"| cp + sync | {copy_seconds:.2f} | | | |")
     for name in options.outputs:
         seconds = statistics.median(runs[name].seconds for runs in rounds)
         private = max(runs[name].private_mib for runs in rounds)
         resident = max(runs[name].resident_mib for runs in rounds)
-        met = seconds <= TIME_TARGET * copy_seconds and private < PRIVATE_TARGET_MIB
         figures = f"{seconds:.2f} | {seconds / copy_seconds:.2f} | {private:.0f} | {resident:.0f}"
-        print(f"| {name} | {figures} | {'met' if met else 'missed'} |")
+        print(f"| {name} | {figures} |")
 
 
 if __name__ == "__main__":

@@ -2,17 +2,15 @@
 
 import json
 import statistics
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
-BANDWIDTH_TARGET = 0.85
 RECORD_NAME = "rounds.json"
 
 
 @dataclass
 class Result:
     title: str
-    target: float
     is_start: bool
     ours: list[float] = field(default_factory=list)  # A rate for each round.
     peers: dict[str, list[float]] = field(default_factory=dict)  # Those that dropped out have only the first.
@@ -35,12 +33,6 @@ class Result:
     def ratios(self) -> list[float]:
         return [ours / theirs for ours, theirs in zip(self.ours, self.peers[self.best_peer], strict=True)]
 
-    @property
-    def holds(self) -> bool:
-        return (
-            statistics.median(self.ratios) >= self.target or (self.bandwidth_share or 0) >= BANDWIDTH_TARGET
-        )
-
     def figure(self, rates: list[float]) -> str:
         rate = statistics.median(rates)
         return f"{1 / rate:.2f} s" if self.is_start else f"{rate:.1f}"
@@ -56,7 +48,6 @@ class Result:
             f"{self.figure(self.peers[self.best_peer])} ({self.best_peer})",
             f"**{statistics.median(ratios):.2f}×** ({min(ratios):.2f} to {max(ratios):.2f})",
             "" if self.bandwidth_share is None else f"{self.bandwidth_share:.0%}",
-            f"{self.target:g}×, {'met' if self.holds else '**missed**'}",
             "; ".join(others),
         ]
 
@@ -66,25 +57,13 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def speed_table(results: list[Result]) -> str:
-    header = [
-        "Work, in tokens/s",
-        "aprhost",
-        "Best peer",
-        "Ratio (range)",
-        "Of bandwidth",
-        "Target",
-        "Other peers",
-    ]
+    header = ["Work, in tokens/s", "aprhost", "Best peer", "Ratio (range)", "Of bandwidth", "Other peers"]
     return table(header, [result.cells() for result in results])
 
 
 def memory_table(memory: dict[str, list[int]]) -> str:
-    rows = []
-    for name, (size, peak) in memory.items():
-        limit = 1.1 * size + 150e6
-        verdict = "met" if peak <= limit else "**missed**"
-        rows.append([name, f"{size / 1e6:.0f}", f"{peak / 1e6:.0f}", f"{limit / 1e6:.0f}, {verdict}"])
-    return table(["Model", "File, MB", "Peak resident, with the KV cache", "1.1 × file + 150"], rows)
+    rows = [[name, f"{size / 1e6:.0f}", f"{peak / 1e6:.0f}"] for name, (size, peak) in memory.items()]
+    return table(["Model", "File, MB", "Peak resident, with the KV cache"], rows)
 
 
 @dataclass
@@ -100,7 +79,10 @@ class Record:
         if not (folder / RECORD_NAME).exists():
             return None
         saved = json.loads((folder / RECORD_NAME).read_text())
-        results = {key: Result(**fields) for key, fields in saved["results"].items()}
+        names = {each.name for each in fields(Result)}
+        results = {
+            key: Result(**{name: row[name] for name in names}) for key, row in saved["results"].items()
+        }
         return Record(saved["machine"], results, saved["memory"])
 
     def save(self, folder: Path) -> None:
@@ -131,12 +113,10 @@ def write_chart(results: list[Result], path: Path) -> None:
     above = [max(result.ratios) - median for median, result in zip(medians, results, strict=True)]
     figure = Figure(figsize=(8, 1.2 + 0.35 * len(results)), layout="constrained")
     axes = figure.subplots()
-    colours = ["#4c9f70" if result.holds else "#d9a441" for result in results]
-    axes.barh(rows, medians, xerr=[below, above], color=colours, ecolor="#555555")
-    axes.scatter([result.target for result in results], rows, marker="D", s=16, c="black", zorder=3)
+    axes.barh(rows, medians, xerr=[below, above], color="#4c9f70", ecolor="#555555")
     axes.axvline(1, color="#555555", linewidth=0.8)
     axes.set_yticks(rows, [result.title for result in results])
     axes.invert_yaxis()
-    axes.set_xlabel("speed over the best peer's: median, range and target (◆)")
+    axes.set_xlabel("speed over the best peer's: median and range")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "aprhost"}):
         figure.savefig(path, metadata={"Date": None})
