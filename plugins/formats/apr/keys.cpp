@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cfloat>
+#include <cmath>
 #include <unordered_set>
 
 #include "aprhost/sdk/boundary.hpp"
 #include "aprhost/sdk/cursor.hpp"
 #include "aprhost/sdk/entries.hpp"
 #include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/python_json.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "plugins/formats/apr/apr.hpp"
 
@@ -251,6 +253,14 @@ bool is_mapped(const std::string& name) {
   return kNames.contains(name);
 }
 
+// Python may save a count as 32768.0.
+Json as_count(const Json& json) {
+  const double number = json.is_number_float() ? json.get<double>() : -1;
+  return number >= 0 && number <= UINT32_MAX && number == std::floor(number)
+             ? Json(static_cast<uint32_t>(number))
+             : json;
+}
+
 void write_settings(const sdk::Container& container, Json& keys) {
   const bool gguf = container.dialect == sdk::kGgufDialect;
   const Json config = gguf ? Json::object() : read_config(container);
@@ -267,7 +277,8 @@ void write_settings(const sdk::Container& container, Json& keys) {
       value = *stated;
     }
     for (const char* name : spellings(key)) {
-      if (const Json* json = find(config, name); json != nullptr && !value) value = to_value(*json, key.kind);
+      if (const Json* json = find(config, name); json != nullptr && !value)
+        value = to_value(as_count(*json), key.kind);
     }
     if (Json json = value ? to_json(*value, key.kind) : Json(); !json.is_null())
       keys[key.apr] = std::move(json);
@@ -287,7 +298,7 @@ void write_settings(const sdk::Container& container, Json& keys) {
 Json read_config(const sdk::Container& container) {
   const sdk::Asset* asset = container.find_asset("config.json");
   if (asset == nullptr) return Json::object();
-  Json config = sdk::with_subject(asset->name, [&] { return sdk::parse_json(asset->content); });
+  Json config = sdk::with_subject(asset->name, [&] { return sdk::parse_python_json(asset->content); });
   if (!config.is_object()) fail(Status::kMalformed, "config.json: expected a JSON object");
   // Newer writers keep the RoPE base one level down.
   if (const Json* rope = find(config, "rope_parameters");

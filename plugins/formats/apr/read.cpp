@@ -135,22 +135,25 @@ sdk::Container Apr::open(const std::string& path) {
 
 bool Apr::check(const std::string& path) {
   using namespace apr;
-  constexpr uint64_t kPieceBytes = 16 << 20;
+  constexpr uint64_t kPieceBytes = 1 << 20;
   const auto file = sdk::MappedFile::open(path);
   const Header header = Header::read(file->content());
   if (!has_footer(file->content(), header, read_index(file->content(), header))) return false;
 
-  const std::string_view covered = file->content().substr(0, file->size() - 4);
-  const auto piece = [&](uint64_t i) { return covered.substr(i * kPieceBytes, kPieceBytes); };
-  std::vector<uint32_t> checksums(round_up(covered.size(), kPieceBytes) / kPieceBytes);
+  uint32_t stated = 0;
+  const uint64_t covered = file->size() - sizeof stated;
+  file->read(covered, std::as_writable_bytes(std::span(&stated, 1)));
+  const auto piece_bytes = [&](uint64_t i) { return std::min(kPieceBytes, covered - i * kPieceBytes); };
+  std::vector<uint32_t> checksums(round_up(covered, kPieceBytes) / kPieceBytes);
   sdk::parallel_for(checksums.size(), sdk::available_threads(), [&](uint64_t i) {
-    checksums[i] = checksum(piece(i));
-    file->evict(i * kPieceBytes, piece(i).size());
+    std::string piece(piece_bytes(i), '\0');
+    file->read(i * kPieceBytes, std::as_writable_bytes(std::span(piece)));
+    checksums[i] = checksum(piece);
   });
   uint32_t whole = 0;
   for (size_t i = 0; i < checksums.size(); ++i)
-    whole = combine_checksums(whole, checksums[i], piece(i).size());
-  if (whole != sdk::Cursor(file->content(), covered.size()).read<uint32_t>()) {
+    whole = combine_checksums(whole, checksums[i], piece_bytes(i));
+  if (whole != stated) {
     fail(Status::kCheckFailed, "the file does not match the CRC-32 at its end: it is damaged");
   }
   return true;

@@ -62,14 +62,13 @@ constexpr TypeId kTypeIds[] = {{0, "f32", true},
 struct Encoded {
   std::shared_ptr<const sdk::MappedFile> file;
   uint64_t offset;
-  uint64_t byte_count;
 
-  const std::byte* data() const {
-    return reinterpret_cast<const std::byte*>(file->content().data()) + offset;
+  std::vector<std::byte> read(uint64_t at, uint64_t byte_count) const {
+    std::vector<std::byte> bytes(byte_count);
+    file->read(offset + at, bytes);
+    return bytes;
   }
 };
-
-using DecodeBlock = void (*)(const std::byte* data, uint64_t block, std::span<float> out);
 
 // APR-Q4 is Q4_0 with neighbours in one byte, where Q4_0 has values i and i + 16.
 void to_q4_0(const std::byte* stored, std::byte* out) {
@@ -80,58 +79,54 @@ void to_q4_0(const std::byte* stored, std::byte* out) {
   std::memcpy(out, &to, sizeof to);
 }
 
-void decode_apr_q4(const std::byte* data, uint64_t block, std::span<float> out) {
+void decode_apr_q4(const std::byte* block, std::span<float> out) {
   std::byte repacked[sizeof(sdk::BlockQ40)];
-  to_q4_0(data + block * sizeof repacked, repacked);
+  to_q4_0(block, repacked);
   sdk::tensor_type("q4_0").decode(repacked, out);
-}
-
-void decode_q4_k(const std::byte* data, uint64_t block, std::span<float> out) {
-  sdk::tensor_type("q4_k").decode(data + block * sizeof(sdk::BlockQ4K), out);
-}
-
-// APR-Q8 has one f32 scale in front of all the values.
-void decode_apr_q8(const std::byte* data, uint64_t index, std::span<float> out) {
-  float scale;
-  std::memcpy(&scale, data, sizeof scale);
-  out[0] = scale * static_cast<int8_t>(data[sizeof scale + index]);
+  for (float& value : out) value += 0.0F;  // A block of zeros must not give -0, or a hole would go unseen.
 }
 
 Tensor repacked_as_q4_0(const IndexEntry& entry, const Encoded& stored) {
-  const uint64_t row_blocks = entry.shape.back() / 32;
+  const uint64_t row_bytes = entry.shape.back() / 32 * sizeof(sdk::BlockQ40);
   const auto read = [=](uint64_t first, uint64_t count, std::byte* out) {
-    for (uint64_t i = 0; i < count * row_blocks; ++i) {
-      to_q4_0(stored.data() + (first * row_blocks + i) * sizeof(sdk::BlockQ40),
-              out + i * sizeof(sdk::BlockQ40));
-    }
+    const std::vector<std::byte> blocks = stored.read(first * row_bytes, count * row_bytes);
+    for (size_t at = 0; at < blocks.size(); at += sizeof(sdk::BlockQ40)) to_q4_0(&blocks[at], out + at);
   };
-  const uint64_t row_bytes = row_blocks * sizeof(sdk::BlockQ40);
-  const auto evict = [=](uint64_t first, uint64_t count) {
-    stored.file->evict(stored.offset + first * row_bytes, count * row_bytes);
-  };
-  return {entry.name, sdk::tensor_type("q4_0"), entry.shape, {.read = read, .evict = evict}};
+  return {entry.name, sdk::tensor_type("q4_0"), entry.shape, {.read = read}};
 }
 
-// Rows start `row_stride` values apart in a run of blocks, which may cross their ends.
-Tensor decoded(const Tensor& floats, const Encoded& stored, DecodeBlock decode, uint64_t block_values,
-               uint64_t row_stride) {
-  const uint64_t row_values = floats.row_values();
-  const auto read = [=](uint64_t first, uint64_t count, std::byte* out) {
-    std::vector<float> block(block_values);
-    for (uint64_t row = first; row < first + count; ++row) {
-      for (uint64_t at = row * row_stride, end = at + row_values; at < end;) {
-        decode(stored.data(), at / block_values, block);
-        const uint64_t taken = std::min(block_values - at % block_values, end - at);
-        std::memcpy(out, &block[at % block_values], taken * sizeof(float));
-        out += taken * sizeof(float);
-        at += taken;
-      }
+// APR-Q8 has one f32 scale in front of all the values.
+Tensor decoded_apr_q8(const Tensor& floats, const Encoded& stored) {
+  const auto read = [stored, row_values = floats.row_values()](uint64_t first, uint64_t count,
+                                                               std::byte* out) {
+    float scale;
+    std::memcpy(&scale, stored.read(0, sizeof scale).data(), sizeof scale);
+    for (const std::byte level : stored.read(sizeof scale + first * row_values, count * row_values)) {
+      const float value = scale * static_cast<int8_t>(level);
+      std::memcpy(out, &value, sizeof value);
+      out += sizeof value;
     }
   };
-  const auto evict = [=, rows = floats.row_count()](uint64_t first, uint64_t count) {
-    if (first + count == rows) stored.file->evict(stored.offset, stored.byte_count);
+  return {floats.name(), floats.type(), floats.shape(), {.read = read}};
+}
+
+// Rows start `row_stride` values apart in a run of blocks with the sizes of `like`, which may cross their
+// ends.
+Tensor decoded(const Tensor& floats, const Encoded& stored, const sdk::TensorType& like,
+               decltype(sdk::TensorType::decode) decode, uint64_t row_stride) {
+  const uint64_t row_values = floats.row_values();
+  const auto read = [=, &like](uint64_t first, uint64_t count, std::byte* out) {
+    if (count == 0 || row_values == 0) return;
+    const uint64_t start = first * row_stride / like.block_values * like.block_values;
+    std::vector<float> values(round_up((first + count - 1) * row_stride + row_values, like.block_values) -
+                              start);
+    const std::vector<std::byte> blocks = stored.read(like.bytes(start), like.bytes(values.size()));
+    for (uint64_t at = 0; at < values.size(); at += like.block_values)
+      decode(&blocks[like.bytes(at)], std::span(values).subspan(at, like.block_values));
+    for (uint64_t row = first; row < first + count; ++row, out += row_values * sizeof(float))
+      std::memcpy(out, &values[row * row_stride - start], row_values * sizeof(float));
   };
-  return {floats.name(), floats.type(), floats.shape(), {.read = read, .evict = evict}};
+  return {floats.name(), floats.type(), floats.shape(), {.read = read}};
 }
 
 }  // namespace
@@ -146,7 +141,7 @@ Tensor read_tensor(const IndexEntry& entry, const std::shared_ptr<const sdk::Map
   const Tensor floats(entry.name, sdk::tensor_type("f32"), entry.shape, {});  // Checks the shape.
   const uint64_t values = floats.value_count();
   const uint64_t row_values = floats.row_values();
-  const Encoded stored{file, data_offset + entry.offset, entry.byte_count};
+  const Encoded stored{file, data_offset + entry.offset};
   const bool like_q4 = entry.byte_count == round_up(values, 32) / 32 * sizeof(sdk::BlockQ40);
   const uint8_t id = old_q4_k && entry.type_id == 8 && like_q4 ? 12 : entry.type_id;
 
@@ -158,17 +153,19 @@ Tensor read_tensor(const IndexEntry& entry, const std::shared_ptr<const sdk::Map
     }
   }
   if ((id == 128 || id == 8) && like_q4) {
-    return row_values % 32 == 0 ? repacked_as_q4_0(entry, stored)
-                                : decoded(floats, stored, decode_apr_q4, 32, row_values);
+    return row_values % 32 == 0
+               ? repacked_as_q4_0(entry, stored)
+               : decoded(floats, stored, sdk::tensor_type("q4_0"), decode_apr_q4, row_values);
   }
   if ((id == 129 || id == 9) && entry.byte_count == values + sizeof(float)) {
-    return decoded(floats, stored, decode_apr_q8, 1, row_values);
+    return decoded_apr_q8(floats, stored);
   }
   // Q4_K rows that are not whole blocks: each is padded, or the blocks run on.
   for (const uint64_t stride : {round_up(row_values, 256), row_values}) {
     if (id == 12 &&
         entry.byte_count == round_up(floats.row_count() * stride, 256) / 256 * sizeof(sdk::BlockQ4K)) {
-      return decoded(floats, stored, decode_q4_k, 256, stride);
+      const sdk::TensorType& q4_k = sdk::tensor_type("q4_k");
+      return decoded(floats, stored, q4_k, q4_k.decode, stride);
     }
   }
   if (id != 128 && id != 129 && std::ranges::count(kTypeIds, id, &TypeId::id) == 0) {

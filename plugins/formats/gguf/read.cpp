@@ -41,6 +41,7 @@ class Reader {
       entries.push_back(sdk::with_subject(concat("tensor '", name, "'"), [&] { return read_entry(name); }));
     }
 
+    file_->detach(cursor_.offset());  // The metadata points into the header, and outlives this call.
     const uint64_t alignment = Gguf::alignment(container.metadata);
     const uint64_t data_offset = round_up(cursor_.offset(), alignment);
     for (TensorEntry& entry : entries) {
