@@ -8,8 +8,11 @@
 #include "apps/scratch_folder.hpp"
 #include "aprhost/sdk/entries.hpp"
 #include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "libs/convert/compare.hpp"
+#include "libs/model/mend.hpp"
+#include "libs/model/network.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -58,7 +61,18 @@ Status chain(const Invocation& invocation) {
   return Status::kOk;
 }
 
+// Every conversion of a model that can run corrects it as loading does, so that is no difference.
+void restate(sdk::Container& source) {
+  try {
+    model::Network::read(source);
+    for (const std::string& note : model::mend(source)) sdk::inform("not counted as a difference: ", note);
+  } catch (const sdk::Error& error) {
+    if (error.status() != Status::kCannotLoad) throw;
+  }
+}
+
 std::vector<std::string> compare(sdk::Container before, const sdk::Container& after) {
+  restate(before);
   // These describe one file, and are written afresh.
   for (const sdk::Metadata::Entry& entry : sdk::Metadata(before.metadata)) {
     if (entry.key.starts_with(sdk::kEntryPrefix)) before.metadata.erase(entry.key);

@@ -17,6 +17,7 @@
 #include "libs/convert/settings_entry.hpp"
 #include "libs/convert/tokenizer_step.hpp"
 #include "libs/model/dialect.hpp"
+#include "libs/model/mend.hpp"
 
 namespace aprhost::convert {
 namespace {
@@ -88,12 +89,7 @@ void Conversion::plan() {
     fail(Status::kCannotLoad, "there are no weights in it");
   steps_.push_back({"read " + source_.format, {"tensors: " + describe_types(source_.container.tensors)}});
   const std::string dialect = choose_dialect();
-  Draft draft(source_.container, /*reversible=*/!request_.weights_only);
-  if (has_tables_) require_finite_floats(draft.container());
-  for (const sdk::Metadata::Entry& entry : read_card(source_)) {
-    draft.container().metadata.set(entry.key, entry.value);
-    steps_.back().notes.push_back(concat(entry.key, ": ", *entry.value.text()));
-  }
+  Draft draft = start_draft();
   for (const StageRequest& stage : request_.stages) apply_stage(draft, stage, dialect);
   staged_ = request_.stages.empty() ? source_.container : draft.container();
   if (fidelity() == Fidelity::kPortable) decode_unportable(draft, dialect);
@@ -139,6 +135,22 @@ std::string Conversion::choose_dialect() {
   return request_.dialect.value_or(has_tables_ ? stored.front() : source_.container.dialect);
 }
 
+Draft Conversion::start_draft() {
+  const sdk::Metadata card = read_card(source_);
+  for (const sdk::Metadata::Entry& entry : card)
+    steps_.back().notes.push_back(concat(entry.key, ": ", *entry.value.text()));
+  sdk::Container container = source_.container;
+  if (has_tables_) {
+    require_finite_floats(container);
+    // Other readers do not make the corrections that loading does.
+    if (std::vector<std::string> notes = model::mend(container); !notes.empty())
+      steps_.push_back({"restate in the usual form", std::move(notes)});
+  }
+  Draft draft(std::move(container), /*reversible=*/!request_.weights_only);
+  for (const sdk::Metadata::Entry& entry : card) draft.container().metadata.set(entry.key, entry.value);
+  return draft;
+}
+
 void Conversion::change_dialect(Draft& draft, const std::string& dialect) {
   if (draft.container().dialect == dialect) return;
   Step step{concat("dialect ", draft.container().dialect, " to ", dialect)};
@@ -160,6 +172,7 @@ void Conversion::apply_stage(Draft& draft, const StageRequest& stage, const std:
   dialect.empty() ? prepare_for_new_types(draft, final_dialect) : change_dialect(draft, dialect);
   sdk::StageResult result = core::apply_stage(registry_, stage.id, draft.container(), stage.options);
   const bool retyped = describe_types(result.container.tensors) != describe_types(draft.container().tensors);
+  if (tokenizer_) tokenizer_->follow(draft.container(), result.container, result.notes);
   // That one checks the values itself, before they are packed.
   if (stage.id != kQuantizeStage) require_finite(stage.id, draft.container(), result.container);
   draft.replace(std::move(result.container), result.notes);
@@ -208,7 +221,7 @@ uint64_t Conversion::run(const Progress& progress) const {
   });
   // Fresh hashes must not vouch for damaged bytes.
   sdk::with_subject(source_.path, [&] {
-    if (!check_hashes(source_.container, progress)) check_format_checksums(registry_, source_);
+    if (!check_hashes(source_.unchecked().container, progress)) check_format_checksums(registry_, source_);
   });
 
   return sdk::with_subject(path_, [&] {
@@ -241,7 +254,7 @@ void Conversion::verify(const std::string& path, const sdk::Container& meant,
         fail(Status::kCheckFailed, lines.front());
       }
     }
-    check_hashes(written.container, progress);
+    check_hashes(written.unchecked().container, progress);
     if (has_tables_ && !meant.tensors.empty()) {
       const model::Settings before = model::Settings::read(staged_);
       const model::Settings after = model::Network::read(written.container).settings;

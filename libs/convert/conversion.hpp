@@ -66,6 +66,7 @@ class Conversion {
  private:
   void plan();
   std::string choose_dialect();
+  Draft start_draft();
   void change_dialect(Draft& draft, const std::string& dialect);
   void prepare_for_new_types(Draft& draft, const std::string& final_dialect);
   void apply_stage(Draft& draft, const StageRequest& stage, const std::string& final_dialect);
@@ -78,8 +79,8 @@ class Conversion {
   std::string path_;
   Request request_;
   Target target_;
-  std::unique_ptr<const TokenizerStep> tokenizer_;  // Null for weights only.
-  bool has_tables_ = true;                          // Whether the dialect can be changed.
+  std::unique_ptr<TokenizerStep> tokenizer_;  // Null for weights only.
+  bool has_tables_ = true;                    // Whether the dialect can be changed.
   std::vector<Step> steps_;
   sdk::Container staged_;  // As the last stage left it. The output must compute the same.
   sdk::Container container_;

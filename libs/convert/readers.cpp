@@ -12,7 +12,16 @@ namespace {
 // The families' tables know what llama.cpp computes.
 std::vector<std::string> obstacles_to_llama_cpp(const sdk::Container& container) {
   std::vector<std::string> lines;
-  model::to_dialect(model::Network::read(container), sdk::kGgufDialect, &lines);
+  const model::Network network = model::Network::read(container);
+  model::to_dialect(network, sdk::kGgufDialect, &lines);
+  // It skips spare layers, but refuses the encoders that Ollama stores beside the text model.
+  const auto other = std::ranges::find_if(container.tensors, [&](const sdk::Tensor& tensor) {
+    return !tensor.name().starts_with("blk.") &&
+           !model::left_out_part(tensor.name(), container.dialect, network.settings).empty();
+  });
+  if (other != container.tensors.end())
+    lines.push_back(sdk::concat("llama.cpp refuses tensors of no text model, such as ", other->name(),
+                                "; converting to a folder leaves them out"));
   std::vector<sdk::Tensor> narrow = container.tensors;
   std::erase_if(narrow, [](const sdk::Tensor& tensor) {
     return !model::needs_f32(tensor) || tensor.type().name == "f32";

@@ -4,7 +4,7 @@
 
 #include "aprhost/sdk/entries.hpp"
 #include "aprhost/sdk/error.hpp"
-#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/python_json.hpp"
 
 namespace aprhost::convert {
 namespace {
@@ -22,7 +22,8 @@ Metadata settings_of(const sdk::Container& container) {
         sorted.emplace(entry.key, entry.value);
     }
   } else if (const sdk::Asset* file = container.find_asset("config.json")) {
-    const sdk::Json config = sdk::with_subject(file->name, [&] { return sdk::parse_json(file->content); });
+    const sdk::Json config =
+        sdk::with_subject(file->name, [&] { return sdk::parse_python_json(file->content); });
     for (const auto& member : config.items())
       sorted.emplace(member.key(), sdk::Value::of_text(member.value().dump()));
   }

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/pieces.hpp"
+#include "aprhost/sdk/python_json.hpp"
+#include "libs/chat/template_check.hpp"
 #include "libs/model/facts.hpp"
 #include "libs/tokenizer/export.hpp"
 
@@ -29,7 +30,7 @@ tokenizer::Vocabulary load(const core::Registry& registry, const core::ModelFile
 void state_token_ids(const tokenizer::Definition& definition, sdk::Container& container) {
   const auto asset = std::ranges::find(container.assets, "config.json", &sdk::Asset::name);
   if (asset == container.assets.end()) return;
-  sdk::Json config = sdk::parse_json(asset->content);
+  sdk::Json config = sdk::parse_python_json(asset->content);
   for (const std::string role : {"bos_token", "eos_token"}) {
     const int32_t token = definition.find_special(role);
     config[role + "_id"] = token != sdk::kNoToken ? sdk::Json(token) : sdk::Json();
@@ -43,7 +44,20 @@ TokenizerStep::TokenizerStep(const core::Registry& registry, const core::ModelFi
                              const std::optional<std::string>& manifest_path)
     : registry_(registry),
       facts_(model::network_facts(source)),
-      vocabulary_(load(registry, source, facts_, manifest_path)) {}
+      vocabulary_(load(registry, source, facts_, manifest_path)) {
+  chat::require_sound_templates(vocabulary_);
+}
+
+void TokenizerStep::follow(const sdk::Container& before, const sdk::Container& after,
+                           std::vector<std::string>& notes) {
+  std::optional<tokenizer::Definition> edited =
+      tokenizer::follow_edits(*vocabulary_.definition, before, after);
+  if (!edited) return;
+  notes.push_back("changes the tokenizer: " +
+                  tokenizer::first_difference(*vocabulary_.definition, *edited).value_or(""));
+  vocabulary_ = tokenizer::Vocabulary::open(registry_, *std::move(edited), facts_);
+  chat::require_sound_templates(vocabulary_);
+}
 
 void TokenizerStep::write(sdk::Container& container, std::vector<std::string>& notes) const {
   notes.push_back(sdk::concat("writes the tokenizer: ", vocabulary_.tokenizer.size(), " tokens, ",
@@ -58,6 +72,8 @@ void TokenizerStep::write(sdk::Container& container, std::vector<std::string>& n
 
 void TokenizerStep::complete(sdk::Container& container, bool gguf_keys,
                              std::vector<std::string>& notes) const {
+  // Other readers know nothing of a manifest, or of a stage's edit that the way back has undone.
+  if (tokenizer::needs_rewriting(*vocabulary_.definition, container)) write(container, notes);
   // Only APR has Hugging Face's names together with GGUF's tokenizer keys.
   const bool has_keys = container.metadata.find("tokenizer.ggml.model") != nullptr;
   if (container.dialect == sdk::kHuggingFaceDialect && gguf_keys && !has_keys) {
@@ -72,8 +88,6 @@ void TokenizerStep::complete(sdk::Container& container, bool gguf_keys,
     remove(bare);
     if (bare.assets.size() == container.assets.size()) write(container, notes);
   }
-  // Other readers know nothing of the manifest that said how to split.
-  if (tokenizer::needs_manifest(container)) write(container, notes);
   tokenizer::write_entries(vocabulary_, container);
 }
 

@@ -16,6 +16,8 @@ class TokenizerStep {
   TokenizerStep(const core::Registry& registry, const core::ModelFile& source,
                 const std::optional<std::string>& manifest_path);
 
+  // Takes over what a stage has changed of the tokenizer's keys or files.
+  void follow(const sdk::Container& before, const sdk::Container& after, std::vector<std::string>& notes);
   // Gives a container that has none the tokenizer, templates and stop tokens in its dialect.
   void write(sdk::Container& container, std::vector<std::string>& notes) const;
   // Adds what a finished container still lacks: what only a manifest said, GGUF's keys if they are asked for,

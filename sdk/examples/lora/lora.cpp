@@ -1,14 +1,18 @@
-// A stage: merges a LoRA adapter that PEFT has saved, so that each weight W becomes W + scale * B A.
+// A stage: merges a LoRA adapter that PEFT has saved, so that each weight W becomes W + scale * B A. The
+// tokenizer and the chat templates that were saved with the adapter take the place of the model's.
 //
 //   aprhost convert MODEL merged.gguf --stage lora:adapter=FOLDER
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <map>
 
 #include "aprhost/sdk/cursor.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
+#include "aprhost/sdk/model_files.hpp"
 #include "aprhost/sdk/plugin.hpp"
+#include "aprhost/sdk/python_json.hpp"
 #include "aprhost/sdk/stage.hpp"
 #include "aprhost/sdk/text.hpp"
 
@@ -111,6 +115,54 @@ Tensor merged(const Tensor& weight, const Tensor& a, const Tensor& b, const Sett
   return sdk::map_rows(weight, weight.type(), add);
 }
 
+constexpr std::string_view kTokenizerConfig = "tokenizer_config.json";
+
+bool is_template_file(std::string_view name) { return name.find("chat_template") != std::string_view::npos; }
+
+Json tokenizer_config(const sdk::Container& files) {
+  const sdk::Asset* file = files.find_asset(kTokenizerConfig);
+  if (file == nullptr) return Json::object();
+  Json config = sdk::with_subject(file->name, [&] { return sdk::parse_python_json(file->content); });
+  if (!config.is_object()) sdk::fail(Status::kMalformed, file->name, " is not a JSON object");
+  return config;
+}
+
+sdk::Container read_tokenizer_files(const std::filesystem::path& folder) {
+  sdk::Container files;
+  for (const std::string subfolder : {"", sdk::kChatTemplateFolder.data()}) {
+    std::error_code absent;
+    for (const auto& entry : std::filesystem::directory_iterator(folder / subfolder, absent)) {
+      const std::string name = subfolder + entry.path().filename().string();
+      if (!sdk::is_tokenizer_file(name)) continue;
+      const auto file = sdk::MappedFile::open(entry.path());
+      files.assets.push_back({name, file->content(), file});
+    }
+  }
+  std::ranges::sort(files.assets, {}, &sdk::Asset::name);
+  return files;
+}
+
+// The adapter was trained with these. Any of the model's files that would outrank them must go.
+void take_tokenizer_files(const sdk::Container& adapter, sdk::Container& model) {
+  const auto has = [&](auto test) { return std::ranges::any_of(adapter.assets, test, &sdk::Asset::name); };
+  const Json own_template = tokenizer_config(model).value("chat_template", Json());
+  Json config = tokenizer_config(adapter);
+  const bool has_template = has(is_template_file) || !config.value("chat_template", Json()).is_null();
+  const bool has_vocabulary = has(sdk::is_vocabulary_file);
+  std::erase_if(model.assets, [&](const sdk::Asset& own) {
+    if (is_template_file(own.name)) return has_template;
+    return adapter.find_asset(own.name) != nullptr ||
+           (has_vocabulary && sdk::is_tokenizer_file(own.name) && own.name != kTokenizerConfig);
+  });
+  for (sdk::Asset file : adapter.assets) {
+    if (file.name == kTokenizerConfig && !has_template && !own_template.is_null()) {
+      config["chat_template"] = own_template;
+      file = sdk::Asset::owned(file.name, config.dump(2));
+    }
+    model.assets.push_back(std::move(file));
+  }
+}
+
 struct Lora {
   // The host renames and reorders the tensors of a GGUF file for us, and back.
   static constexpr std::string_view kDialect = sdk::kHuggingFaceDialect;
@@ -133,8 +185,12 @@ struct Lora {
       weight = merged(weight, a.mapped(), b.mapped(), settings);
     }
     if (count == 0) sdk::fail(Status::kMalformed, folder, ": the adapter has no tensors");
-    return {std::move(model),
-            {sdk::concat("merges the adapter into ", count, " weights, rounded to their own types")}};
+    std::vector<std::string> notes = {
+        sdk::concat("merges the adapter into ", count, " weights, rounded to their own types")};
+    const sdk::Container files = read_tokenizer_files(folder);
+    sdk::with_subject(folder, [&] { take_tokenizer_files(files, model); });
+    for (const sdk::Asset& file : files.assets) notes.push_back("takes the adapter's " + file.name);
+    return {std::move(model), std::move(notes)};
   }
 };
 

@@ -87,8 +87,8 @@ def test_a_stop_token_added_to_a_converted_config_counts(aprhost, model, tmp_pat
     command = ["run", folder, "-p", "fox", "-n", 8]
     tokens = aprhost.json(*command)["tokens"]
     stop = next(token for token in tokens if token < 300)
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps({**config, "eos_token_id": [2, stop]}))
+    config = json.loads((folder / "generation_config.json").read_text())
+    (folder / "generation_config.json").write_text(json.dumps({**config, "eos_token_id": [2, stop]}))
     assert aprhost.json(*command)["tokens"] == tokens[: tokens.index(stop)]
 
 
