@@ -10,7 +10,7 @@ import transformers
 from support import logits
 from support.families import IDS, seed_weights, text_config
 from support.generation import greedy_reply
-from support.seeded import write_folder
+from support.seeded import make_model, write_folder
 
 SOME_IDS = IDS[:70]
 # The root mean square of the logits' error, over their spread.
@@ -67,6 +67,15 @@ def test_one_huge_value_gives_the_right_reply_or_an_error(on_backend, family, tm
         return
     result = json.loads(on_backend(*command, "--backend", backend, "--json").stdout)
     assert result["tokens"] == greedy_reply(model, result["prompt_tokens"], 8)
+
+
+def test_keys_with_a_large_bias_meet_the_bound_on_cpu(aprhost, tmp_path):
+    model = make_model("qwen2", hidden_size=64, intermediate_size=64)
+    with torch.no_grad():
+        # On each head's slowest pair, and in only one of the layers, as in Qwen2.5.
+        model.model.layers[0].self_attn.k_proj.bias[7::16] = 300
+    actual = logits.trace(aprhost, write_folder(model, tmp_path), SOME_IDS, "--backend", "cpu", "--threads", 1)
+    assert logits.mean_kl(logits.oracle(model, SOME_IDS), actual) < logits.FLOAT_KL_BOUND
 
 
 def test_a_gemma_4_with_all_35_layers_of_e2b_meets_the_bound_on_cpu(aprhost, tmp_path):
