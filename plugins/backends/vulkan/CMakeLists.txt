@@ -1,3 +1,9 @@
+option(APRHOST_VULKAN "Build the vulkan backend if its headers and glslc are found" ON)
+if(NOT APRHOST_VULKAN)
+  message(STATUS "The vulkan backend is left out: APRHOST_VULKAN is off")
+  return()
+endif()
+
 # The loader is opened at run time, so building needs only the headers and the shader compiler.
 find_path(APRHOST_VULKAN_HEADERS vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include)
 find_program(APRHOST_GLSLC glslc HINTS ENV VULKAN_SDK PATH_SUFFIXES bin)
