@@ -25,7 +25,7 @@ constexpr const char* kTexts[] = {"",
                                   "cafe\u0301 \u00E4\u00F6\u00FC\u00DF",
                                   "\u4F60\u597D\u3000\U0001F980\U0001F469\u200D\U0001F4BB"};
 
-std::string quoted(std::string_view text) { return concat('"', sdk::printable(text), '"'); }
+std::string in_quotes(std::string_view text) { return concat('"', sdk::printable(text), '"'); }
 
 Fault are_same(const Tokens& actual, const Tokens& expected) {
   return actual == expected
@@ -78,9 +78,9 @@ class Bench {
     const core::Tokenizer other(checker.permit(), match_.description);
     for (const std::string& text : texts()) {
       const Tokens tokens = other.encode(text);
-      result.expect(are_same(tokenizer_.encode(text), tokens), quoted(text));
+      result.expect(are_same(tokenizer_.encode(text), tokens), in_quotes(text));
       result.expect(unless(tokenizer_.decode(tokens) == other.decode(tokens), "it decodes to another text"),
-                    quoted(text));
+                    in_quotes(text));
     }
   }
 
@@ -102,7 +102,7 @@ class Bench {
       std::string letters = back;
       std::erase(letters, ' ');
       if (letters != sdk::join(chosen, ""))
-        result.expect(concat("it comes back as ", quoted(back)), quoted(text));
+        result.expect(concat("it comes back as ", in_quotes(back)), in_quotes(text));
     }
   }
 
@@ -111,7 +111,7 @@ class Bench {
       Tokens expected = description().prefix;
       for (const Tokens& part : {tokenizer_.encode(text), description().suffix})
         expected.insert(expected.end(), part.begin(), part.end());
-      result.expect(are_same(tokenizer_.encode(text, {.add_special = true}), expected), quoted(text));
+      result.expect(are_same(tokenizer_.encode(text, {.add_special = true}), expected), in_quotes(text));
     }
   }
 
@@ -129,9 +129,9 @@ class Bench {
       };
       result.expect(
           unless(found(text.size() - 1, core::Origin::kMessage), "not found in the template's text"),
-          quoted(text));
+          in_quotes(text));
       for (const core::Origin origin : {core::Origin::kAssistant, core::Origin::kMessage})
-        result.expect(unless(!found(0, origin), "a message made a control token"), quoted(text));
+        result.expect(unless(!found(0, origin), "a message made a control token"), in_quotes(text));
     }
   }
 
@@ -148,7 +148,7 @@ class Bench {
       for (const int s : {0, 1}) decoded[s] += streams[s].finish();
       for (const int s : {0, 1}) {
         if (const std::string alone = tokenizer_.decode(tokens[s]); decoded[s] != alone)
-          result.expect(concat("beside another stream it is ", quoted(decoded[s])), quoted(alone));
+          result.expect(concat("beside another stream it is ", in_quotes(decoded[s])), in_quotes(alone));
       }
     }
   }
