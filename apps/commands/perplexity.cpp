@@ -11,6 +11,7 @@
 #include "libs/model/decoder.hpp"
 #include "libs/model/facts.hpp"
 #include "libs/tokenizer/definition.hpp"
+#include "libs/tokenizer/loss.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -79,7 +80,10 @@ Status perplexity(const Invocation& invocation) {
     other = load_baseline(invocation, *operand, vocabulary);
 
   const core::TextSpan whole{0, text.size(), core::Origin::kMessage};
-  const std::vector<core::Token> tokens = vocabulary.tokenizer.encode(text, {.spans = {&whole, 1}});
+  std::string lost;
+  const std::vector<core::Token> tokens =
+      vocabulary.tokenizer.encode(text, {.spans = {&whole, 1}, .lost = &lost});
+  tokenizer::warn_of_loss(lost);
   const std::vector<core::Token>& prefix = vocabulary.definition->description.prefix;
   if (prefix.size() + tokens.size() < 2)
     sdk::fail(Status::kBadArgument, *path, " has too little text to predict any");

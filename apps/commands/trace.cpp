@@ -57,7 +57,7 @@ Status trace_stages(const Invocation& invocation) {
   backend_choice(invocation);
 
   const core::ModelFile file =
-      open_model(invocation, invocation.operands()[0], runs ? Need::kWeights : Need::kTokenizerOnly);
+      open_model(invocation, invocation.operands()[0], runs ? Need::kRunnable : Need::kTokenizerOnly);
   const tokenizer::NetworkFacts facts = model::network_facts(file);
   const auto vocabulary =
       tokenizer::Vocabulary::load(invocation.registry(), file, facts, invocation.text("manifest"));

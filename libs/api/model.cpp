@@ -7,8 +7,9 @@
 #include "libs/api/options.hpp"
 #include "libs/api/parts.hpp"
 #include "libs/chat/prompt.hpp"
+#include "libs/chat/template_check.hpp"
 #include "libs/convert/conversion.hpp"
-#include "libs/hub/fetch.hpp"
+#include "libs/hub/opening.hpp"
 
 namespace aprhost {
 namespace {
@@ -23,18 +24,26 @@ std::shared_ptr<const core::Registry> find_plugins(const std::vector<std::string
   return std::make_shared<core::Registry>(core::SearchPath{core::default_plugin_folders(), added});
 }
 
-core::ModelFile open_model(const core::Registry& registry, const std::string& name) {
-  if (!hub::Reference::is_one(name)) return core::ModelFile::open(registry, name);
-  return core::ModelFile::open(
-      registry, hub::fetch(hub::Settings::from_environment(), hub::Reference::parse(name)).path);
+core::ModelFile open_model(const core::Registry& registry, const std::string& name,
+                           const hub::OpenOptions& options, const std::string& template_path) {
+  core::ModelFile file = hub::open_model(registry, name, options);
+  if (!template_path.empty()) chat::use_template_file(template_path, file.container);
+  return file;
 }
 
 }  // namespace
 
 Model::Model(const std::string& name, const LoadOptions& options) {
-  const auto registry = find_plugins(api::checked(options).plugin_folders);
-  parts_ = std::make_unique<Parts>(
-      registry, [registry](const std::string& file) { return open_model(*registry, file); }, name, options);
+  const LoadOptions all = api::completed(options);
+  const auto registry = find_plugins(all.plugin_folders);
+  // The manifest and the template are not those of a draft model.
+  const auto open = [registry, name, all](const std::string& file) {
+    return open_model(
+        *registry, file,
+        {.local = {.manifest = file == name ? all.manifest : std::nullopt, .no_lora = all.no_lora}},
+        file == name ? all.chat_template : "");
+  };
+  parts_ = std::make_unique<Parts>(registry, open, name, all);
   parts_->engine();
 }
 
@@ -47,6 +56,12 @@ std::vector<Token> Model::tokenize(std::string_view text, bool parse_special) co
   return chat::plain_prompt(parts_->vocabulary, std::string(text),
                             parse_special ? core::Origin::kTemplate : core::Origin::kMessage)
       .tokens;
+}
+
+std::string Model::lost_bytes(std::string_view text) const {
+  std::string lost;
+  parts_->vocabulary.tokenizer.encode(text, {.lost = &lost});
+  return lost;
 }
 
 std::string Model::detokenize(std::span<const Token> tokens) const {
@@ -69,10 +84,16 @@ std::vector<Token> Model::chat_prompt(const std::vector<Message>& messages) cons
 }
 
 void convert_model(const std::string& source, const std::string& destination, const ConvertOptions& options) {
-  const auto registry = find_plugins(api::checked(options).plugin_folders);
-  convert::Request request{.replace = options.replace};
-  if (!options.quantize.empty()) request.stages.push_back(convert::stage_to_type(options.quantize));
-  convert::Conversion(*registry, open_model(*registry, source), destination, std::move(request))
+  const ConvertOptions all = api::completed(options);
+  const auto registry = find_plugins(all.plugin_folders);
+  convert::Request request{.replace = all.replace};
+  if (!all.quantize.empty()) request.stages.push_back(convert::stage_to_type(all.quantize));
+  hub::OpenOptions opening{.local = {.no_lora = all.no_lora}, .card = true};
+  // Without a format plugin, opening the source says so.
+  if (!registry->of_kind("format").empty())
+    opening.copied_dialects = convert::choose_target(*registry, destination, request).dialects();
+  convert::Conversion(*registry, open_model(*registry, source, opening, all.chat_template), destination,
+                      std::move(request))
       .run([](std::string_view, uint64_t, uint64_t) {});
 }
 

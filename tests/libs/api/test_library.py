@@ -1,6 +1,8 @@
 """The shared library, through a program that sees only its public header."""
 
+import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -11,10 +13,19 @@ from support.program import SANITIZERS
 
 @pytest.fixture(scope="module")
 def seen(build, seeded, tmp_path_factory):
+    root = tmp_path_factory.mktemp("api")
+    adapted = shutil.copytree(seeded("llama").folder, root / "adapted")
+    (adapted / "adapter_config.json").write_text('{"peft_type": "LORA", "r": 2}')
+    tokenizer = json.loads((adapted / "tokenizer.json").read_text())
+    tokenizer["model"]["vocab"]["~~"] = tokenizer["model"]["vocab"].pop("~")
+    (adapted / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (root / "own.jinja").write_text("<{{ messages[0].content }}>")
     command = [
         build / "tests/bin/use_library",
         seeded("llama").gguf,
-        tmp_path_factory.mktemp("api") / "copy.apr",
+        root / "copy.apr",
+        adapted,
+        root / "own.jinja",
     ]
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | SANITIZERS, check=False)
     assert (result.returncode, result.stderr) == (0, "")
@@ -42,6 +53,14 @@ def test_tokens_and_replies_equal_those_of_transformers(seen, seeded):
     assert seen["log"].startswith("swapped to reference")
 
 
+def test_a_template_can_be_replaced(seen):
+    assert seen["own template"] == "<fox>"
+
+
+def test_it_names_the_bytes_that_have_no_token(seen):
+    assert seen["lost"] == "~"
+
+
 def test_sampling_repeats_only_with_a_seed(seen):
     assert seen["unseeded 1"] != seen["unseeded 2"]
     assert seen["seeded 1"] == seen["seeded 2"]
@@ -52,6 +71,8 @@ def test_sampling_repeats_only_with_a_seed(seen):
     [
         ("absent file", 3, "absent.gguf"),
         ("overwrite", 5, "copy.apr"),
+        ("adapter", 6, "adapter"),
+        ("converted adapter", 6, "adapter"),
         ("bad role", 2, "narrator"),
         ("thrown", 7, "mine"),
         ("absent backend", 9, "abacus"),
@@ -67,7 +88,8 @@ def test_a_fault_is_an_error_that_the_program_can_catch(seen, name, status, word
 def test_it_exports_only_its_interface(build):
     listing = subprocess.check_output(["nm", "-DC", "--defined-only", build / "lib/libaprhost.so"], text=True)
     names = {line.split(" ", 2)[2].split("(")[0].split("[")[0] for line in listing.splitlines()}
-    methods = "Model ~Model operator= tokenize detokenize chat_prompt generate cancel swap_backend backend"
+    methods = "Model ~Model operator= tokenize lost_bytes detokenize chat_prompt"
+    methods += " generate cancel swap_backend backend"
     assert names == {f"aprhost::Model::{name}" for name in methods.split()} | {
         "aprhost::convert_model",
         "aprhost::set_log",

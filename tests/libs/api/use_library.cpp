@@ -1,5 +1,5 @@
-// use_library MODEL COPY: calls each function of the library, and prints a line "name: values" for each
-// result.
+// use_library MODEL COPY ADAPTED TEMPLATE: calls each function of the library, and prints a line "name:
+// values" for each result.
 #include <cstdio>
 #include <thread>
 
@@ -66,10 +66,16 @@ void generate(Model& model, const std::vector<aprhost::Token>& prompt) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 3) return 2;
+  if (argc != 5) return 2;
   show_error("absent file", [] { Model("absent.gguf"); });
   aprhost::convert_model(argv[1], argv[2]);
   show_error("overwrite", [&] { aprhost::convert_model(argv[1], argv[2]); });
+
+  show_error("adapter", [&] { Model(std::string(argv[3])); });
+  show_error("converted adapter", [&] { aprhost::convert_model(argv[3], argv[2], {.replace = true}); });
+  const Model plain(argv[3], {.backend = "reference", .no_lora = true, .chat_template = argv[4]});
+  show("own template", plain.detokenize(plain.chat_prompt({{"user", "fox"}})));
+  show("lost", plain.lost_bytes("a~b"));
 
   Model model(argv[2], {.backend = "cpu", .thread_count = 1});
   aprhost::set_log([](bool, std::string_view message) { show("log", std::string(message)); });

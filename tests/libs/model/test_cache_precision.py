@@ -61,7 +61,16 @@ def test_one_huge_value_gives_the_right_reply_or_an_error(on_backend, family, tm
         attention.v_proj.weight[1] *= 2.0**18
         # The two query heads that read the first head of values.
         attention.o_proj.weight[:, [1, 33]] *= 2.0**-18
-    command = ["run", write_folder(model, tmp_path), "--raw", "-p", logits.PROSE[:40], "-n", 8, "--ignore-eos"]
+    command = [
+        "run",
+        write_folder(model, tmp_path),
+        "--raw",
+        "-p",
+        logits.PROSE[:40],
+        "-n",
+        8,
+        "--ignore-eos",
+    ]
     if backend == "cuda":  # It has one scale for a whole layer.
         assert "the logit nan" in on_backend(*command, "--backend", backend, status=8).stderr
         return
@@ -74,7 +83,9 @@ def test_keys_with_a_large_bias_meet_the_bound_on_cpu(aprhost, tmp_path):
     with torch.no_grad():
         # On each head's slowest pair, and in only one of the layers, as in Qwen2.5.
         model.model.layers[0].self_attn.k_proj.bias[7::16] = 300
-    actual = logits.trace(aprhost, write_folder(model, tmp_path), SOME_IDS, "--backend", "cpu", "--threads", 1)
+    actual = logits.trace(
+        aprhost, write_folder(model, tmp_path), SOME_IDS, "--backend", "cpu", "--threads", 1
+    )
     assert logits.mean_kl(logits.oracle(model, SOME_IDS), actual) < logits.FLOAT_KL_BOUND
 
 

@@ -34,6 +34,9 @@ struct LoadOptions {
   bool reproducible = false;  // Results do not depend on what the cache holds.
   std::string quantize = {};  // "q8_0", "q4_k_m", ...: quantizes float weights while loading.
   std::string draft = {};     // "lookup", or a smaller model with the same tokenizer.
+  // Uses the weights without the adapter that lies in their folder. Otherwise such a folder is refused.
+  bool no_lora = false;
+  std::string chat_template = {};  // A file whose template replaces the model's.
 };
 
 // As a seed: each reply draws its own.
@@ -60,6 +63,8 @@ struct ConvertOptions {
   std::vector<std::string> plugin_folders = {};
   bool replace = false;
   std::string quantize = {};  // "q8_0", "q4_k_m", ...; or "f32", "f16", "bf16".
+  bool no_lora = false;       // This and the next are as in LoadOptions.
+  std::string chat_template = {};
 };
 
 struct Message {
@@ -88,7 +93,8 @@ using TextCallback = std::function<void(std::string_view text)>;
 // The const functions and `cancel` are thread-safe; the others are for one thread at a time.
 class Model {
  public:
-  // `name` is a path, or hf://ORG/REPO[@REVISION][/FILE], which is downloaded if it is not cached.
+  // `name` is a path, or a model on the hub such as ORG/REPO, ORG/REPO:Q4_K_M or
+  // hf://ORG/REPO[@REVISION][/FILE], which is downloaded if it is not cached.
   APRHOST_API explicit Model(const std::string& name, const LoadOptions& options = {});
   APRHOST_API Model(Model&& other) noexcept;
   APRHOST_API Model& operator=(Model&& other) noexcept;
@@ -97,6 +103,8 @@ class Model {
   // For plain text, with the BOS that the model wants. Special tokens written in the text stay text, unless
   // `parse_special` is set.
   APRHOST_API std::vector<Token> tokenize(std::string_view text, bool parse_special = false) const;
+  // The bytes of the text that the vocabulary has no token for, so that the model will not see them.
+  APRHOST_API std::string lost_bytes(std::string_view text) const;
   APRHOST_API std::string detokenize(std::span<const Token> tokens) const;
   // Through the model's chat template, ready for the assistant's turn.
   APRHOST_API std::vector<Token> chat_prompt(const std::vector<Message>& messages) const;
