@@ -4,6 +4,10 @@ target_link_libraries(aprhost_scheduler PUBLIC aprhost_engine Threads::Threads)
 
 aprhost_add_library(aprhost_http http.cpp refusal.cpp work_queue.cpp)
 target_link_libraries(aprhost_http PUBLIC Threads::Threads PRIVATE aprhost::sdk_json Boost::headers)
+if(APRHOST_SANITIZE_THREADS)
+  # GCC warns that the sanitizer ignores Asio's fences. That could only add a report, never hide one.
+  target_compile_options(aprhost_http PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+endif()
 
 file(READ page.html page)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
