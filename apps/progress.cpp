@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 
 #include "apps/io.hpp"
 #include "apps/signals.hpp"
@@ -16,6 +17,11 @@ namespace {
 
 constexpr std::chrono::milliseconds kInterval(100);
 constexpr size_t kBarColumns = 20;
+
+bool can_draw() {
+  const char* kind = std::getenv("TERM");
+  return ::isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
 
 size_t terminal_columns() {
   winsize size{};
@@ -30,8 +36,7 @@ std::string format_duration(double seconds) {
 
 }  // namespace
 
-ProgressBar::ProgressBar(bool enabled, Unit unit)
-    : enabled_(enabled && ::isatty(STDERR_FILENO) != 0), unit_(unit) {}
+ProgressBar::ProgressBar(bool enabled, Unit unit) : enabled_(enabled && can_draw()), unit_(unit) {}
 
 ProgressBar::~ProgressBar() { clear(); }
 

@@ -28,7 +28,7 @@ void interrupt_reply(int number) {
 }  // namespace
 
 Reply generate_reply(Model& model, std::span<const Token> prompt, const GenerateOptions& options,
-                     const TextCallback& on_text) {
+                     const TextCallback& on_text, size_t likely_cached_tokens) {
   model.parts().engine();  // While it is compiled there is no reply to keep, and Ctrl-C acts at once.
   interruptible = &model;
   reply_was_interrupted = false;
@@ -36,6 +36,7 @@ Reply generate_reply(Model& model, std::span<const Token> prompt, const Generate
   std::optional<ProgressBar> bar(std::in_place, true, ProgressBar::Unit::kTokens);
   model.parts().on_prompt_progress = [&](size_t done_tokens, size_t prompt_tokens) {
     if (reply_was_interrupted) model.cancel();  // `generate` forgets one that came just before it began.
+    if (done_tokens == 0) done_tokens = likely_cached_tokens;  // The first step finds out.
     if (bar && prompt_tokens - done_tokens >= kLongPromptTokens)
       bar->update("reading the prompt", done_tokens, prompt_tokens);
   };

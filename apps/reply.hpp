@@ -11,7 +11,7 @@ namespace aprhost::app {
 // Model::generate, with a progress bar for a long prompt. The first Ctrl-C ends the reply after the current
 // step, and a second one ends the program.
 Reply generate_reply(Model& model, std::span<const Token> prompt, const GenerateOptions& options,
-                     const TextCallback& on_text);
+                     const TextCallback& on_text, size_t likely_cached_tokens = 0);
 // If the last reply was interrupted, ends the program by the signal, so that a shell's loop stops too.
 void end_if_interrupted();
 

@@ -1,11 +1,13 @@
 #include "apps/user_text.hpp"
 
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "apps/command_line.hpp"
 #include "apps/input_file.hpp"
 #include "apps/io.hpp"
+#include "aprhost/sdk/log.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -14,7 +16,10 @@ namespace {
 bool takes_stdin(const Invocation& invocation, bool has_other_text) {
   struct stat status {};
   if (invocation.has("no-stdin") || was_stdin_read() || ::fstat(STDIN_FILENO, &status) != 0) return false;
-  return S_ISFIFO(status.st_mode) || S_ISREG(status.st_mode) || (S_ISSOCK(status.st_mode) && !has_other_text);
+  if (!S_ISSOCK(status.st_mode)) return S_ISFIFO(status.st_mode) || S_ISREG(status.st_mode);
+  if (char byte = 0; has_other_text && ::recv(STDIN_FILENO, &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0)
+    sdk::warn("standard input is a socket, so its text is not added to the prompt; '-f -' adds it");
+  return !has_other_text;
 }
 
 }  // namespace

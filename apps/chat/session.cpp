@@ -123,10 +123,14 @@ class Session {
            ". The message was not sent. /clear starts anew; or /save, and start again with --messages and a "
            "larger --context");
     }
-    const Reply reply = generate_reply(model_, prompt.tokens, options_, [&](std::string_view piece) {
+    const auto show = [&](std::string_view piece) {
       print_reply_text(piece);
       if (input.take_interrupt()) model_.cancel();  // It came just before the reply began.
-    });
+    };
+    const size_t cached = std::ranges::mismatch(computed_, prompt.tokens).in1 - computed_.begin();
+    const Reply reply = generate_reply(model_, prompt.tokens, options_, show, cached);
+    if (!reply.tokens.empty()) computed_ = prompt.tokens;
+    computed_.insert(computed_.end(), reply.tokens.begin(), reply.tokens.end());
     print("\n");
     // Else the same question after /clear would always get the same answer.
     options_.seed = (options_.seed + 1) % kRandomSeed;
@@ -193,6 +197,7 @@ class Session {
   Json request_ = {{"messages", Json::array()}};
   SavedChat saved_;
   std::set<std::string> unread_;  // Already warned of.
+  std::vector<Token> computed_;   // The last prompt and its reply.
   size_t used_tokens_ = 0;
   std::string last_speed_;
 };

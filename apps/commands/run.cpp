@@ -132,6 +132,7 @@ Status run(const Invocation& invocation) {
                         {"drafted_tokens", reply.drafted_tokens},
                         {"accepted_tokens", reply.accepted_tokens}};
     if (!options.json_schema.empty()) report["reasoning"] = reply.reasoning;
+    if (!prompt.warning.empty()) report["warning"] = prompt.warning;
     if (id) report["task_id"] = *id;
     if (as_json) is_batch ? print(report.dump() + '\n') : print_json(report);
     end_if_interrupted();

@@ -66,7 +66,8 @@ FileDraft::FileDraft(std::string path) : path_(std::move(path)) {
   struct stat old {};
   const bool exists = ::stat(path_.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) fail(Status::kIoError, "cannot write ", path_, ": it is not a file");
-  require_written(!exists || ::access(path_.c_str(), W_OK) == 0, path_);
+  // Not after another error: the kernel may have refused to follow a stranger's link in a shared folder.
+  require_written(exists ? ::access(path_.c_str(), W_OK) == 0 : errno == ENOENT, path_);
   const std::filesystem::path folder = std::filesystem::path(follow_links(path_)).parent_path();
   std::random_device random;
   draft_path_ = folder / concat(".aprhost-draft-", random(), '-', random());

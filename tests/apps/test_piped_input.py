@@ -95,7 +95,7 @@ def test_a_whole_conversation_leaves_the_input_too(ask, expected, tmp_path):
         assert lines.tell() == 0
 
 
-def test_only_a_pipe_or_a_file_is_waited_for(ask, expected):
+def test_only_a_pipe_or_a_file_is_waited_for(ask, command, expected):
     ours, theirs = socket.socketpair()
     terminal = os.openpty()
     with ours, theirs, open(terminal[0]), open(terminal[1]) as tty, open("/dev/zero") as device:
@@ -103,6 +103,7 @@ def test_only_a_pipe_or_a_file_is_waited_for(ask, expected):
             assert ask("-p", "a", stdin=stdin) == expected("a")
         assert ask("-p", "a", preexec_fn=lambda: os.close(0)) == expected("a")
         ours.sendall(b"b")
+        assert b"'-f -' adds it" in subprocess.run([*command, "a"], stdin=theirs, capture_output=True).stderr
         ours.shutdown(socket.SHUT_WR)
         assert ask(stdin=theirs) == expected("b")
 
@@ -135,6 +136,18 @@ def test_trace_reads_the_pipe(aprhost, model):
     assert "dog" not in prompt("--no-stdin")
 
 
+def test_tokenize_reads_the_pipe(aprhost, model, tokenizer):
+    assert aprhost.json("tokenize", model, "-p", "a", stdin="b\r\n") == tokenizer.encode("a\nb\r\n")
+    assert aprhost.json("tokenize", model, stdin="b") == tokenizer.encode("b")
+    assert aprhost.json("tokenize", model, "-p", "a", "--no-stdin", stdin="b") == tokenizer.encode("a")
+
+
+def test_diff_reads_the_pipe(aprhost, model, expected):
+    command, long = ["diff", model, model, "-p", "a"], "x" * 2000
+    assert f"not {len(expected('a' + chr(10) + long))}" in aprhost(*command, stdin=long, status=2).stderr
+    aprhost(*command, "--no-stdin", stdin=long)
+
+
 def test_the_system_message_comes_from_a_file(aprhost, ask, expected, model, tmp_path):
     path, saved, batch = tmp_path / "system é.txt", tmp_path / "saved.json", tmp_path / "batch.jsonl"
     path.write_bytes(b"\xef\xbb\xbfBe\r\nbrief.\r\n")
@@ -161,3 +174,10 @@ def test_a_real_model_answers_from_the_piped_text(aprhost, smollm2):
         "run", smollm2, "Which room is the meeting in?", "-n", 24, stdin="The meeting is in room 12.\n"
     )
     assert "12" in result.stdout
+
+
+@pytest.mark.heavy
+def test_each_line_of_a_batch_is_told_of_the_bytes_that_it_loses(aprhost, smollm2):
+    prompts = "".join(json.dumps({"prompt": text}) + "\n" for text in ["1\x1d5", "15", "2\x1d5"])
+    lines = aprhost("run", smollm2, "-n", 1, "--batch-jsonl", "-", stdin=prompts).stdout.splitlines()
+    assert ["warning" in json.loads(line) for line in lines] == [True, False, True]

@@ -74,6 +74,14 @@ def test_a_new_file_may_have_the_longest_name_or_be_empty(aprhost, model, tmp_pa
     assert json.loads(longest.read_text()) == json.loads(empty.read_text()) == {"messages": []}
 
 
+def test_a_new_file_takes_its_mode_from_the_umask(aprhost, model, tmp_path):
+    for command, text in [(["chat"], "/save a.json"), (["trace", "--ids", "-", "--logits", "a.npy"], "[1]")]:
+        subprocess.run(
+            [aprhost.path, *command, model], input=text.encode(), cwd=tmp_path, umask=0o027, check=True
+        )
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o640] * 2
+
+
 def test_a_file_that_another_chat_has_changed_is_not_replaced(aprhost, model, tmp_path):
     path = tmp_path / "chat.json"
     path.write_text("[]")

@@ -150,9 +150,18 @@ def test_ctrl_z_and_a_resize_keep_the_line(aprhost, arguments, tmp_path):
 
 
 def test_a_long_prompt_shows_its_progress_only_on_a_terminal(aprhost, seeded, tmp_path):
-    def shown(prompt):
-        return spawn(aprhost.path, tmp_path, "run", seeded("llama").gguf, prompt, "-n", 1).read()
+    def shown(prompt, **env):
+        return spawn(aprhost.path, tmp_path, "run", seeded("llama").gguf, prompt, "-n", 1, env=env).read()
 
     before, bar, after = shown("x" * 900).rpartition("reading the prompt\x1b[K\r")
     assert "% of 9" in before and bar and after.startswith("\x1b[K")
+    assert "reading" not in shown("x" * 900, TERM="dumb")
     assert "reading" not in shown("x") + aprhost("run", seeded("llama").gguf, "x" * 900, "-n", 1).stderr
+
+
+def test_a_chat_shows_no_progress_for_what_it_has_read_before(start):
+    terminal = start()
+    terminal.type("x" * 600 + "\r", "(?s)reading the prompt.*was cut")
+    terminal.child.send("x\r")
+    terminal.child.expect("was cut")
+    assert "reading" not in terminal.child.before
