@@ -8,6 +8,7 @@
 #include "libs/api/parts.hpp"
 #include "libs/chat/prompt.hpp"
 #include "libs/chat/template_check.hpp"
+#include "libs/chat/whole_prompt.hpp"
 #include "libs/convert/conversion.hpp"
 #include "libs/hub/opening.hpp"
 
@@ -80,7 +81,7 @@ std::vector<Token> Model::chat_prompt(const std::vector<Message>& messages) cons
     }
     conversation.add_text(role, content);
   }
-  return chat::chat_prompt(parts_->vocabulary, conversation).tokens;
+  return chat::whole_prompt(parts_->vocabulary, conversation).tokens;
 }
 
 void convert_model(const std::string& source, const std::string& destination, const ConvertOptions& options) {

@@ -186,7 +186,8 @@ def test_columns_line_up_and_a_files_controls_are_escaped(aprhost, seeded, tmp_p
         "e\u0301\\x1b[2J  f32   [100]  400 B",
     ]
     model = seeded("llama").gguf
-    hostile = files.rewrite_gguf(model, tmp_path / "b.gguf", {"tokenizer.chat_template": "\x1b[2J\x9b\x07"})
+    template = "\x1b[2J\x9b\x07{{ messages[-1].content }}"
+    hostile = files.rewrite_gguf(model, tmp_path / "b.gguf", {"tokenizer.chat_template": template})
     for result in [aprhost("trace", hostile), aprhost("diff", model, hostile, status=1)]:
         assert "\\x1b[2J\\x9b\\x07" in result.stdout
         assert not set("\x1b\x9b\x07") & set(result.stdout + result.stderr)
