@@ -119,9 +119,9 @@ Gate perplexity_gate(Examination& e) {
 Gate golden_gate(Examination& e) {
   constexpr uint32_t kLeastTokens = 12;  // Enough for garbage after a lucky first word to show.
   constexpr uint32_t kMostTokens = 512;
-  const Question questions[] = {{kSum, {"4"}, kLeastTokens, kMostTokens},
+  const Question questions[] = {{kSum, {"4", "four"}, kLeastTokens, kMostTokens},
                                 {"Hello there, how are you doing today my friend?",
-                                 {"Hello", "Hi", "hey", "well"},
+                                 {"Hello", "Hi", "hey", "well", "great", "good", "fine", "thanks", "thank"},
                                  kLeastTokens,
                                  kMostTokens},
                                 {"What is the capital of France?", {"Paris"}, kLeastTokens, kMostTokens}};

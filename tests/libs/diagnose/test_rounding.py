@@ -61,3 +61,8 @@ def test_one_step_of_bf16_is_rounding_and_two_are_not(diff, copy, tmp_path, name
     report = diff(a, b, "--no-run")
     assert report["verdict"] == verdict
     assert [finding["cause"] for finding in report["findings"]] == ["flipped_bit"] * (verdict == "different")
+
+
+def test_a_greeting_may_be_answered_without_a_greeting(gates, tmp_path):
+    model = write_scripted(tmp_path / "model.gguf", ["I'm doing great, thanks for asking!", " 4, Paris"])
+    assert gates(model, "golden_output")["golden_output"]["passed"]
