@@ -2,6 +2,7 @@
 
 #include "aprhost/sdk/error.hpp"
 #include "core/holes.hpp"
+#include "libs/chat/template_check.hpp"
 #include "libs/convert/dialect_stage.hpp"
 #include "libs/convert/hashes.hpp"
 #include "libs/convert/settings_entry.hpp"
@@ -122,6 +123,7 @@ std::vector<Check> validate(const core::Registry& registry, const core::ModelFil
     if (weights_only) return skipped("not asked for");
     const auto vocabulary =
         tokenizer::Vocabulary::load(registry, unchecked, model::network_facts(unchecked), manifest_path);
+    chat::require_sound_templates(vocabulary);
     if (tokenizer::has_stale_entry(container)) {
       fail(Status::kCheckFailed, "the tokenizer or chat template has changed since the file was written");
     }

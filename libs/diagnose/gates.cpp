@@ -12,6 +12,7 @@
 #include "libs/diagnose/recording.hpp"
 #include "libs/diagnose/row_order.hpp"
 #include "libs/diagnose/tokenizer_checks.hpp"
+#include "libs/tokenizer/definition.hpp"
 #include "libs/tokenizer/export.hpp"
 
 namespace aprhost::diagnose {
@@ -70,8 +71,18 @@ Gate stop_token_gate(Examination& e) {
       e.program ? unheeded_end(*e.program, e.specimen, *turn) : std::nullopt;
   if (end && (stop != turn->closing.end() || *end != turn->closing[0]))
     return wrong("the model ends its", *end);
-  if (stop != turn->closing.end())
+  if (stop != turn->closing.end()) {
+    // A fine-tune can keep the EOS id of another vocabulary beside its own.
+    const auto stray = std::ranges::find_if(vocabulary.stop_tokens, [&](core::Token token) {
+      const std::string_view piece = vocabulary.tokenizer.piece(token);
+      return token != *stop && vocabulary.definition->description.flags[token] == APRH_TOKEN_LEARNED &&
+             piece.find_first_of("<[") != 0;
+    });
+    if (stray != vocabulary.stop_tokens.end())
+      return judged(false,
+                    concat("wrong EOS: every reply stops at ", name(*stray), ", which is ordinary text"));
     return judged(true, concat("the template ends a reply with ", name(*stop), ", which stops it"));
+  }
   if (std::string why = e.program ? why_no_chat(*e.program, e.specimen) : ""; !why.empty())
     return skipped(std::move(why));
   return wrong("the template ends a", turn->closing[0]);

@@ -1,6 +1,7 @@
 """Sound real models are not flagged, and each classic fault, planted in SmolLM2, is named."""
 
 import os
+import platform
 import shutil
 
 import numpy as np
@@ -30,8 +31,16 @@ def test_a_sound_chat_model_passes(gates, diff, smollm2, converted):
     report = gates(converted, SOUNDNESS)
     assert all(report[name]["passed"] for name in SOUNDNESS.split())
     assert diff(smollm2, converted, "--no-run")["verdict"] == "rounding"
-    # So small a model rambles before it gives the sum, and rounding can lead it elsewhere.
     assert gates(smollm2, "golden_output")["golden_output"]["passed"]
+
+
+@pytest.mark.parametrize("isa", ["avx2", ""])
+def test_a_sound_quantized_model_passes_whichever_way_its_ties_turn(gates, smollm2, isa):
+    """So small a model rambles before it gives the sum, and each instruction set leads it elsewhere."""
+    if isa and platform.machine() != "x86_64":
+        pytest.skip("the processor has no AVX2")
+    report = gates(smollm2, "golden_output", "--quantize", "q4_k_m", "--cpu", env={"APRHOST_CPU_ISA": isa})
+    assert report["golden_output"]["passed"]
 
 
 def test_a_sound_base_model_passes(gates, gpt2):
