@@ -90,7 +90,9 @@ def test_one_q4_1_tensor_among_floats_is_computed_with(aprhost, tiny, tmp_path):
     (tmp_path / "ids").write_text("[1, 40, 299]")
 
     def logits(tensor, backend):
-        model = rewrite_gguf(tmp_path / "m.gguf", tmp_path / "n.gguf", tensors={name: tensor})
+        model = rewrite_gguf(
+            tmp_path / "m.gguf", tmp_path / "n.gguf", {"aprhost.hashes": None}, {name: tensor}
+        )
         aprhost(
             "trace", model, "--ids", tmp_path / "ids", "--logits", tmp_path / "l.npy", "--backend", backend
         )
