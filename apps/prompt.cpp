@@ -5,6 +5,7 @@
 #include "apps/user_text.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
+#include "libs/chat/whole_prompt.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -61,7 +62,7 @@ void warn_of_tokens_kept_as_text(const chat::Prompt& prompt, const core::Tokeniz
 chat::Prompt render(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary,
                     chat::Conversation conversation) {
   set_template_variables(invocation, conversation);
-  chat::Prompt prompt = chat::chat_prompt(vocabulary, conversation);
+  chat::Prompt prompt = chat::whole_prompt(vocabulary, conversation);
   for (const std::string& name : prompt.unread) warn_of_unread(invocation, name);
   warn_of_tokens_kept_as_text(prompt, vocabulary.tokenizer, false);
   return prompt;

@@ -15,6 +15,7 @@
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
+#include "libs/chat/whole_prompt.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -146,7 +147,7 @@ class Session {
   chat::Prompt render(const Json& request) {
     chat::Conversation conversation = chat::Conversation::from_json(request);
     set_template_variables(invocation_, conversation);
-    chat::Prompt prompt = chat::chat_prompt(model_.parts().vocabulary, conversation);
+    chat::Prompt prompt = chat::whole_prompt(model_.parts().vocabulary, conversation);
     for (const std::string& name : prompt.unread) {
       if (unread_.insert(name).second) warn_of_unread(invocation_, name);
     }

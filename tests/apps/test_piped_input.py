@@ -181,3 +181,11 @@ def test_each_line_of_a_batch_is_told_of_the_bytes_that_it_loses(aprhost, smollm
     prompts = "".join(json.dumps({"prompt": text}) + "\n" for text in ["1\x1d5", "15", "2\x1d5"])
     lines = aprhost("run", smollm2, "-n", 1, "--batch-jsonl", "-", stdin=prompts).stdout.splitlines()
     assert ["warning" in json.loads(line) for line in lines] == [True, False, True]
+
+
+def test_a_message_that_the_template_would_skip_reaches_the_model(aprhost, model, tokenizer, tmp_path):
+    template, path = tmp_path / "template.jinja", tmp_path / "chat.json"
+    template.write_text("{% for m in messages if m.role in ['system', 'user'] %}{{ m.content }};{% endfor %}")
+    path.write_text(json.dumps([{"role": "developer", "content": "B"}, {"role": "user", "content": "C"}]))
+    report = aprhost.json("run", model, "--messages", path, "--chat-template", template, "-n", 1)
+    assert report["prompt_tokens"] == tokenizer.encode("B;C;")
