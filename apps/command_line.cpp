@@ -168,9 +168,10 @@ CommandLine CommandLine::parse(std::vector<std::string> arguments) {
     const std::string word = error.get_option_name();
     const bool is_text =
         word.find_first_of(" \n") < word.find('=') && std::ranges::count(options, "prompt", long_name) != 0;
-    refuse_word(sdk::concat("unknown option '", word, "'"),
-                is_text ? "; a prompt that starts with a dash goes after -p" : suggest_option(word, options),
-                named);
+    std::string suggestion = suggest_option(word, options);
+    if (is_text && (suggestion.empty() || !word.starts_with("--")))
+      suggestion = "; a prompt that starts with a dash goes after -p";
+    refuse_word(sdk::concat("unknown option '", word, "'"), suggestion, named);
   } catch (const po::error& error) {
     refuse_word(error.what(), "", named);
   } catch (const sdk::Error& error) {

@@ -93,10 +93,10 @@ std::string did_you_mean(const Names& names, std::string_view dashes) {
   return sdk::concat("; did you mean '", dashes, sdk::join(names, sdk::concat("' or '", dashes)), "'?");
 }
 
-// "top-k", of "--Top_K=40".
+// "top-k", of "--Top_K=40" or "--top-k 40".
 std::string bare_name(std::string_view word) {
   word.remove_prefix(std::min(word.find_first_not_of('-'), word.size()));
-  std::string name = sdk::lower_case(word.substr(0, word.find('=')));
+  std::string name = sdk::lower_case(word.substr(0, word.find_first_of("= ")));
   std::ranges::replace(name, '_', '-');
   return name;
 }

@@ -63,6 +63,7 @@ def test_hf_names_a_repository(aprhost, tmp_path, option):
         (["run", "m", "- a list"], "goes after -p"),
         (["run", "m", "two", "words"], "needs quotes"),
         (["run", "-m", "a", "-hf", "org/model"], "not both"),
+        (["run", "m", "--seed 1"], "mean '--seed'?"),
         (["serve", "m", "--max-model-len", "512"], "mean '--context'?"),
     ],
 )
