@@ -168,9 +168,8 @@ Json config_json(const Definition& definition) {
   return config;
 }
 
-Json generation_json(const Definition& definition, const sdk::Asset* old) {
-  Json config = old != nullptr ? sdk::parse_json(old->content) : Json::object();
-  object_of(config, "generation_config.json");
+Json generation_json(const Definition& definition, const Json& old) {
+  Json config = old.is_null() ? Json::object() : old;
   const int32_t bos = definition.find_special("bos_token");
   if (bos != sdk::kNoToken && !config.contains("bos_token_id")) config["bos_token_id"] = bos;
   const std::vector<int32_t>& stops = definition.stop_tokens;
@@ -184,7 +183,7 @@ std::vector<std::string> write_folder(const Definition& definition, sdk::Contain
   write_json_file(container, "tokenizer.json", tokenizer_json(definition.description), -1);
   write_json_file(container, "tokenizer_config.json", config_json(definition), 2);
   write_json_file(container, "generation_config.json",
-                  generation_json(definition, container.find_asset("generation_config.json")), 2);
+                  generation_json(definition, read_json_file(container, "generation_config.json")), 2);
   std::vector<std::string> notes;
   for (const sdk::Step& step : definition.description.steps) {
     if (step.has("longest_match"))

@@ -5,6 +5,7 @@
 
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/model_files.hpp"
+#include "core/manifest_settings.hpp"
 #include "libs/tokenizer/building.hpp"
 #include "libs/tokenizer/corrections.hpp"
 #include "libs/tokenizer/entries.hpp"
@@ -16,11 +17,6 @@ namespace {
 
 using core::ModelManifest;
 using sdk::Status;
-
-std::string usual_manifest_path(const std::string& model_path) {
-  if (!std::filesystem::is_directory(model_path)) return model_path + ".manifest.toml";
-  return std::filesystem::path(model_path) / "manifest.toml";
-}
 
 std::string known_names() {
   std::vector<std::string_view> names;
@@ -149,7 +145,7 @@ bool has_tokenizer(const sdk::Container& container) {
 
 Reading Reading::of(const core::ModelFile& file, const NetworkFacts& network,
                     const std::optional<std::string>& manifest_path, Corrections corrections) {
-  const std::string path = manifest_path.value_or(usual_manifest_path(file.path));
+  const std::string path = manifest_path.value_or(core::usual_manifest_path(file.path));
   std::error_code ignored;  // A name too long for a file means that there is none.
   const bool has_file = manifest_path || std::filesystem::exists(path, ignored);
   const ModelManifest stated = has_file ? ModelManifest::read(path) : ModelManifest();

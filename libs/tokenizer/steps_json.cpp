@@ -1,7 +1,9 @@
 // Pipeline steps to and from the JSON of tokenizer.json.
 #include <algorithm>
+#include <cmath>
 
 #include "aprhost/sdk/cursor.hpp"
+#include "aprhost/sdk/python_json.hpp"
 #include "libs/tokenizer/json.hpp"
 
 namespace aprhost::tokenizer {
@@ -170,7 +172,10 @@ const std::string& text_of(const Json& value, std::string_view what) {
 }
 
 int64_t integer_of(const Json& value, std::string_view what) {
-  if (!value.is_number_integer()) wrong_kind(value, what, "an integer");
+  // Python tools write some counts and ids as 2.0.
+  const bool is_whole = value.is_number_float() && std::abs(value.get<double>()) < 0x1p53 &&
+                        std::trunc(value.get<double>()) == value.get<double>();
+  if (!value.is_number_integer() && !is_whole) wrong_kind(value, what, "an integer");
   return value.get<int64_t>();
 }
 
@@ -190,7 +195,7 @@ Json read_json_file(const sdk::Container& container, std::string_view name) {
   const sdk::Asset* asset = container.find_asset(name);
   if (asset == nullptr) return {};
   return sdk::with_subject(name, [&] {
-    Json root = sdk::parse_json(asset->content);
+    Json root = sdk::parse_python_json(asset->content);
     object_of(root, "the file");
     return root;
   });

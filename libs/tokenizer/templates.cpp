@@ -2,6 +2,7 @@
 
 #include "aprhost/sdk/mapped_file.hpp"
 #include "aprhost/sdk/model_files.hpp"
+#include "aprhost/sdk/python_json.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "libs/tokenizer/json.hpp"
 
@@ -83,7 +84,7 @@ Templates read_template_file(const std::string& path) {
   if (!sdk::lower_case(path).ends_with(".json"))
     return {{"default", std::string(sdk::without_bom(file->content()))}};
   return sdk::with_subject(path, [&] {
-    Templates templates = templates_in_json(sdk::parse_json(file->content()));
+    Templates templates = templates_in_json(sdk::parse_python_json(file->content()));
     if (templates.empty()) sdk::fail(sdk::Status::kMalformed, "it has no chat_template");
     return templates;
   });

@@ -54,12 +54,16 @@ def test_a_skipped_gate_has_not_passed(aprhost, gates, seeded):
     gates(model, "tokenizer", "--min-executed", 3, status=5)
 
 
+def end_turns_with_an_unknown_token(folder):
+    faults.own(folder / "chat_template.jinja").write_text(CHAT_TEMPLATE.replace("<|im_end|>", "<|im_start|>"))
+
+
 @pytest.mark.parametrize(
     ("plant", "gate", "words"),
     [
         (lambda folder: faults.keep_merges(folder, 0), "tokenizer", "merges are lost"),
         (lambda folder: faults.keep_merges(folder, 0.8), "tokenizer", "merges are lost"),
-        (lambda folder: faults.set_eos(folder, 0, "<|endoftext|>"), "stop_token", "wrong EOS"),
+        (end_turns_with_an_unknown_token, "stop_token", "wrong EOS"),
         (
             lambda folder: faults.edit_tensors(folder, "1.mlp.up_proj.weight", lambda w: w * 1e4),
             "activations",

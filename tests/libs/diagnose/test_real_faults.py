@@ -90,8 +90,7 @@ def test_a_wrong_eos(diff, gates, smollm2, copy):
     folder = copy(smollm2)
     faults.set_eos(folder, 0, "<|endoftext|>")
     assert causes(diff(smollm2, folder, "--no-run")) == [("wrong_eos", "")]
-    message = gates(folder, "stop_token", status=5)["stop_token"]["message"]
-    assert message.startswith("wrong EOS: the template ends a reply with 2 '<|im_end|>'")
+    assert gates(folder, "stop_token")["stop_token"]["passed"]  # The template's <|im_end|> stops a reply too.
 
     def write_any_eos(config):
         config["chat_template"] = config["chat_template"].replace("+ '<|im_end|>' +", "+ eos_token +")

@@ -76,6 +76,16 @@ def test_a_padding_id_past_the_vocabulary_is_harmless(aprhost, keys, tmp_path):
     assert aprhost.json("tokenize", model, "-p", "the fox") == make_tokenizer().encode("the fox").ids
 
 
+def test_settings_as_python_saves_them(aprhost, tmp_path):
+    files = {
+        "tokenizer_config_json": {"model_max_length": float("inf")},
+        "generation_config_json": {"eos_token_id": 1.0},
+    }
+    assert stop_tokens(
+        aprhost, write_folder(tmp_path, tokenizer_json=make_tokenizer().to_str(), **files)
+    ) == [1]
+
+
 def test_empty_names_of_special_tokens_mean_the_usual_ones(aprhost, test_data, tmp_path):
     names = {"bos_token": "", "eos_token": "", "unk_token": ""}
     data = test_data("vocab/mistral/tokenizer.model.v1").read_bytes()
