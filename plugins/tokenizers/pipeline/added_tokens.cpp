@@ -42,6 +42,11 @@ const aprh_text_span* forbidding_span(std::span<const aprh_text_span> spans, siz
   return nullptr;
 }
 
+bool leaves_its_span(std::span<const aprh_text_span> spans, size_t begin, size_t end) {
+  const auto span = std::ranges::upper_bound(spans, begin, {}, &aprh_text_span::end);
+  return span != spans.end() && span->begin <= begin && span->end < end;
+}
+
 }  // namespace
 
 AddedTokens::AddedTokens(const sdk::TokenizerDescription& description, const Normalizer* normalizer) {
@@ -58,8 +63,8 @@ AddedTokens::AddedTokens(const sdk::TokenizerDescription& description, const Nor
     trie_.insert(text, token);
     rules_[token] = {flags,
                      last_origin(piece, flags, std::ranges::binary_search(description.ordinary, token)),
-                     text.ends_with(piece) ? text.size() - piece.size() : 0};
-    guarded_ |= rules_[token].last_origin != APRH_ORIGIN_MESSAGE;
+                     text.ends_with(piece) ? text.size() - piece.size() : 0, is_markup(piece)};
+    guarded_ |= rules_[token].last_origin != APRH_ORIGIN_MESSAGE || rules_[token].has_signs;
   }
 }
 
@@ -80,6 +85,11 @@ std::vector<AddedTokens::Match> AddedTokens::find(std::string_view text,
             forbidding_span(spans, match.begin + rule.prefix_bytes, match.end, rule.last_origin)) {
       // A message that ends in half a token must not hide one of the template's.
       offset = span->begin > match.begin ? match.begin + 1 : std::min<size_t>(match.end, span->end);
+      continue;
+    }
+    if (rule.has_signs && rule.last_origin == APRH_ORIGIN_MESSAGE &&
+        leaves_its_span(spans, match.begin, match.end)) {
+      offset = match.begin + 1;  // Nor may it hide one with an ordinary token.
       continue;
     }
     if ((rule.flags & APRH_TOKEN_SINGLE_WORD) != 0 && touches_word(text, match.begin, match.end)) continue;

@@ -33,6 +33,7 @@ class AddedTokens {
     uint8_t flags;
     uint32_t last_origin;  // The last APRH_ORIGIN_* in whose text it is found.
     size_t prefix_bytes;   // What the normalizer put in front, which any text may supply.
+    bool has_signs;        // So its end could be the start of a control token.
   };
 
   Trie trie_;
