@@ -45,7 +45,7 @@ bool is_same_copy(const sdk::Container& a, const sdk::Container& b) {
 // Whether each of the facts that another tool takes from the native fields is the same.
 std::vector<bool> agreements(const Definition& definition, const sdk::Container& copy) {
   Definition native = read_native(copy).definition;
-  correct(native, false);
+  correct(native);
   const Description& a = definition.description;
   const Description& b = native.description;
   return {a.pieces == b.pieces,
@@ -124,7 +124,7 @@ std::optional<Definition> follow_edits(const Definition& definition, const sdk::
     take_changes(templates_of(from), templates_of(to), edited->chat_templates);
   }
   if (!edited) return std::nullopt;
-  correct(*edited, false);
+  correct(*edited);
   return first_difference(definition, *edited) ? edited : std::nullopt;
 }
 

@@ -93,16 +93,16 @@ void add_turn_ends(Definition& definition) {
 
 }  // namespace
 
-std::vector<std::string> correct(Definition& definition, bool from_converter) {
+std::vector<std::string> correct(Definition& definition, Doubts doubts) {
   Description& description = definition.description;
   Notes notes;
-  if (from_converter) find_mistyped_tokens(definition);
+  if (doubts.markers) find_mistyped_tokens(definition, doubts.symbols);
   // Llama 3's first files name only the end of a text, and Ollama's have no template to show the other.
-  if (from_converter && is_llama3(description))
+  if (doubts.stop_tokens && is_llama3(description))
     definition.stop_tokens.push_back(definition.find("<|eot_id|>"));
   add_turn_ends(definition);
   canonicalize(definition);
-  if (from_converter) drop_text_stops(definition, notes);
+  if (doubts.stop_tokens) drop_text_stops(definition, notes);
   if (description.algorithm.name == kSentencePieceBpe) {
     correct_gemma_prefix(definition);
     correct_mistral_prefix(definition);

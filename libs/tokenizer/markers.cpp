@@ -163,14 +163,19 @@ void find_added_tokens(Description& description) {
   }
 }
 
-void find_mistyped_tokens(Definition& definition) {
+void find_mistyped_tokens(Definition& definition, bool all_symbols) {
   Description& description = definition.description;
   if (description.merges.empty()) return;
   const std::vector<bool> merged = merge_results(description);
   const size_t symbols = symbol_count(description);
-  make_added(description, [&](size_t token) {
+  const auto is_marker = [&](size_t token) {
     const std::string& piece = description.pieces[token];
-    return token < symbols || (!merged[token] && steers(piece) && templates_write(definition, piece));
+    return description.flags[token] == APRH_TOKEN_LEARNED && steers(piece) &&
+           templates_write(definition, piece);
+  };
+  for (size_t token = 0; token < symbols && !all_symbols; ++token) all_symbols = is_marker(token);
+  make_added(description, [&](size_t token) {
+    return token < symbols ? all_symbols : !merged[token] && is_marker(token);
   });
 }
 

@@ -17,7 +17,8 @@ std::vector<int32_t> turn_ends(const Definition& definition);
 
 // For a BPE vocabulary that has no token types: marks the tokens that training cannot have made as added.
 void find_added_tokens(sdk::TokenizerDescription& description);
-// The same where a converter has called them normal, for those that are beyond doubt.
-void find_mistyped_tokens(Definition& definition);
+// The same where a converter has called them normal: the control tokens that the template writes, and, if it
+// did so to one of those or `all_symbols` is set, all of SentencePiece's symbols.
+void find_mistyped_tokens(Definition& definition, bool all_symbols);
 
 }  // namespace aprhost::tokenizer

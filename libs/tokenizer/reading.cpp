@@ -9,6 +9,7 @@
 #include "libs/tokenizer/building.hpp"
 #include "libs/tokenizer/corrections.hpp"
 #include "libs/tokenizer/entries.hpp"
+#include "libs/tokenizer/export.hpp"
 #include "libs/tokenizer/layouts.hpp"
 #include "libs/tokenizer/sources.hpp"
 
@@ -102,6 +103,20 @@ ModelManifest derive_manifest(const Definition& definition, const NetworkFacts& 
   return manifest;
 }
 
+// `exact` says that the file was written from a corrected definition.
+void apply_corrections(const core::ModelFile& file, bool exact, Native& native) {
+  const sdk::Metadata& metadata = file.container.metadata;
+  const bool from_keys = !exact && has_gguf_keys(file.container);
+  // A list of merges comes from a tokenizer.json, which may have the symbols as learned tokens.
+  const Doubts doubts{.stop_tokens = from_keys,
+                      .markers = from_keys || (!exact && metadata.find(kTokenizerEntry) != nullptr),
+                      .symbols = from_keys && metadata.find("tokenizer.ggml.merges") == nullptr};
+  const auto supplied = from_keys ? supply_template(metadata, native.definition) : std::nullopt;
+  if (supplied) native.notes.push_back(*supplied);
+  for (std::string& note : correct(native.definition, doubts)) native.notes.push_back(std::move(note));
+  for (const std::string& note : native.notes) sdk::inform(file.path, ": ", note);
+}
+
 bool agrees(const ModelManifest& manifest, const ModelManifest& stated) {
   try {
     manifest.require_agreement(stated);
@@ -163,14 +178,7 @@ Reading Reading::of(const core::ModelFile& file, const NetworkFacts& network,
   });
   // A manifest file may have been printed with the corrections or without them.
   const bool agrees_as_written = has_file && agrees(derive_manifest(definition, network, stated), stated);
-  if (corrections == Corrections::kApply) {
-    const bool from_converter = has_gguf_keys(file.container) && !exact;
-    const auto supplied =
-        from_converter ? supply_template(file.container.metadata, definition) : std::nullopt;
-    if (supplied) native.notes.push_back(*supplied);
-    for (std::string& note : correct(definition, from_converter)) native.notes.push_back(std::move(note));
-    for (const std::string& note : native.notes) sdk::inform(file.path, ": ", note);
-  }
+  if (corrections == Corrections::kApply) apply_corrections(file, exact, native);
   sdk::with_subject(file.path, [&] { require_fit(definition.description, network); });
   ModelManifest manifest = derive_manifest(definition, network, stated);
   if (!agrees_as_written) sdk::with_subject(path, [&] { manifest.require_agreement(stated); });

@@ -138,8 +138,10 @@ def test_the_entry_supplies_what_gguf_cannot_say(aprhost, lowering, tmp_path):
     assert aprhost.json("tokenize", write_gguf(tmp_path / "m.gguf", lowering), "-p", "ELT") == [3, 2]
 
 
-def test_a_stale_entry_is_ignored_and_probes_still_apply(aprhost, lowering, tmp_path):
-    changed = {**lowering, "tokenizer.chat_template": "new"}
+def test_a_stale_entry_of_the_older_kind_is_ignored_and_probes_still_apply(aprhost, lowering, tmp_path):
+    entry = json.loads(lowering["aprhost.tokenizer"])
+    del entry["native"]
+    changed = {**lowering, "tokenizer.chat_template": "new", "aprhost.tokenizer": json.dumps(entry)}
     message = aprhost.refusal("tokenize", write_gguf(tmp_path / "m.gguf", changed), "-p", "ELT", status=5)
     assert "ignoring the aprhost.tokenizer entry" in message and 'the probe "Hello world' in message
     del changed["aprhost.probes"]
