@@ -135,10 +135,6 @@ bool needs_rewriting(const Definition& definition, const sdk::Container& contain
   });
 }
 
-bool needs_manifest(const sdk::Container& container) {
-  return lacks_split(read_native(container).definition.description);
-}
-
 void replace_chat_templates(const Templates& templates, sdk::Container& container) {
   const bool stale = has_stale_entry(container);
   set_templates(templates, container);

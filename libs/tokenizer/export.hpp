@@ -48,9 +48,6 @@ std::optional<Definition> follow_edits(const Definition& definition, const sdk::
 // Whether write_native would say something that the container's keys or files leave open or contradict.
 bool needs_rewriting(const Definition& definition, const sdk::Container& container);
 
-// Whether the native fields leave open how text is split.
-bool needs_manifest(const sdk::Container& container);
-
 // Gives the container these chat templates in place of its own. The rest of its tokenizer stays as it is.
 void replace_chat_templates(const std::map<std::string, std::string>& templates, sdk::Container& container);
 
