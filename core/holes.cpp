@@ -54,6 +54,9 @@ Bytes bytes_beside(const sdk::Tensor& tensor, uint64_t offset, bool after, uint6
 
 void HoleFinder::check(size_t index, uint64_t first_row, Bytes rows) const {
   const uint64_t base = first_row * tensors_[index].row_bytes();
+  // Each run costs a few reads of its row, and a very long row with many legal runs is plainly sparse.
+  constexpr uint64_t kMostRunsInRow = 8;
+  uint64_t runs_left = kMostRunsInRow * rows.size() / tensors_[index].row_bytes();
   // The rows may hold only one end of a hole, so their first and last bytes are looked at too.
   const uint64_t last = rows.size() - std::min<uint64_t>(rows.size(), kChanceZeros);
   for (uint64_t at = 0, end = 0; end < rows.size(); at = std::min(end + kHoleBytes / 2, last)) {
@@ -61,8 +64,10 @@ void HoleFinder::check(size_t index, uint64_t first_row, Bytes rows) const {
     if (!starts_with_zeros(rows.subspan(at))) continue;
     const uint64_t begin = at - trailing_zeros(rows.first(at));
     end = at + leading_zeros(rows.subspan(at));
-    if (begin == 0 || end == rows.size() || end - begin >= kHoleBytes)
-      judge({index, base + begin}, {index, base + end});
+    const bool is_inside = begin != 0 && end != rows.size();
+    if (is_inside && (end - begin < kHoleBytes || runs_left == 0)) continue;
+    runs_left -= is_inside ? 1 : 0;
+    judge({index, base + begin}, {index, base + end});
   }
 }
 
@@ -102,10 +107,11 @@ void HoleFinder::judge(Place begin, Place end) const {
     covers_matrix |= tensor.shape().size() > 1;
     covers_norm |= tensor.shape().size() == 1 && !tensor.name().ends_with("bias");
   }
-  if (length < kHoleBytes) return;
+  if (length < kHoleBytes && begin.tensor == end.tensor) return;
 
   const bool spans_layers = covers_matrix && covers_norm;
-  if (cuts_values(begin, Toward::kStart, spans_layers) || cuts_values(end, Toward::kEnd, spans_layers)) {
+  if (length >= kHoleBytes &&
+      (cuts_values(begin, Toward::kStart, spans_layers) || cuts_values(end, Toward::kEnd, spans_layers))) {
     sdk::fail(sdk::Status::kCheckFailed, "there is a hole of ", length, " zero bytes ",
               names.size() == 1
                   ? sdk::concat("in tensor '", names.front(), "'")

@@ -253,3 +253,9 @@ def test_more_shards_than_the_soft_limit_on_open_files(aprhost, tmp_path):
     ]
     result = subprocess.run(command, capture_output=True, env=os.environ | SANITIZERS, check=True)
     assert len(json.loads(result.stdout)["tensors"]) == 300
+
+
+def test_a_hole_is_refused_on_a_gpu_backend(aprhost, converted):
+    model = without_hashes(converted("gguf"))
+    overwrite(model, place_of(model, tiny_tensors(**SIZES)["lm_head.weight"]) + 3000, bytes(70_000))
+    assert "in tensor 'output.weight'" in aprhost.refusal("run", model, *RUN, "--backend", "vulkan", status=5)
