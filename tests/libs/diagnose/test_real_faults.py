@@ -93,7 +93,7 @@ def test_a_wrong_eos(diff, gates, smollm2, copy):
     assert gates(folder, "stop_token")["stop_token"]["passed"]  # The template's <|im_end|> stops a reply too.
 
     def write_any_eos(config):
-        config["chat_template"] = config["chat_template"].replace("+ '<|im_end|>' +", "+ eos_token +")
+        config["chat_template"] = config["chat_template"].replace("<|im_end|>", "' + eos_token + '")
 
     faults.edit_json(folder, "tokenizer_config.json", write_any_eos)
     message = gates(folder, "stop_token", status=5)["stop_token"]["message"]
