@@ -123,7 +123,7 @@ Json make_entry(const Definition& definition, const Definition& native) {
   return entry;
 }
 
-void read_merges(const Json& entry, std::vector<aprh_merge>& merges) {
+void read_ranked_merges(const Json& entry, std::vector<aprh_merge>& merges) {
   if (entry.contains("merges")) {
     const std::vector<int32_t> tokens = read_numbers(entry, "merges");
     merges.clear();
@@ -211,7 +211,7 @@ void read_entry(const Json& entry, bool edited, Definition& definition) {
       description.scores.push_back(score.get<double>());
     }
   }
-  if (applies("merges")) read_merges(entry, description.merges);
+  if (applies("merges")) read_ranked_merges(entry, description.merges);
   validate(definition);
 }
 
