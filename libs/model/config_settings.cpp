@@ -29,7 +29,9 @@ void refuse_quantization(const Config& config, const sdk::Container& container) 
   const std::optional<Config> quantization = config.child("quantization_config");
   if (!quantization || quantization->keys().empty()) return;
   const std::string method =
-      quantization->text("quant_method").value_or(config.has("quantization") ? "MLX" : "an unnamed method");
+      quantization->text("quant_method")
+          .value_or(quantization->text("quant_algo")
+                        .value_or(config.has("quantization") ? "MLX" : "an unnamed method"));
   const auto is_float = [](const sdk::Tensor& tensor) { return tensor.type().block_bytes > 1; };
   if (method == "bitsandbytes" && !container.tensors.empty() &&
       std::ranges::all_of(container.tensors, is_float))

@@ -18,7 +18,8 @@ constexpr std::string_view kHarmlessConfigKeys[] = {
     "*dropout", "*_pdrop", "initializer_range", "gradient_checkpointing", "pretraining_tp",
     "router_aux_loss_coef", "loss_type", "mask_value",
     // How transformers computes, and what it returns.
-    "use_cache", "cache_implementation", "attn_implementation", "chunk_size_feed_forward", "output_*",
+    "use_cache", "cache_implementation", "attn_implementation", "chunk_size_feed_forward",
+    "output_attentions", "output_hidden_states", "output_router_logits", "output_scores", "output_past",
     "return_dict", "return_dict_in_generate", "torchscript", "use_bfloat16", "tf_legacy_loss",
     "mamba_ssm_dtype", "reorder_and_upcast_attn", "is_decoder", "tie_encoder_decoder",
     "cross_attention_hidden_size",

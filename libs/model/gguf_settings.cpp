@@ -4,6 +4,7 @@
 #include "aprhost/sdk/error.hpp"
 #include "libs/model/gguf_keys.hpp"
 #include "libs/model/keys.hpp"
+#include "libs/model/origins/published.hpp"
 
 namespace aprhost::model {
 namespace {
@@ -143,6 +144,8 @@ std::vector<std::string> write_gguf_settings(const Settings& settings, sdk::Cont
         key.field);
   }
   keys.set("attention.value_length", settings.head_size);
+  if (settings.window == 0 && resembles_a_windowed_model(settings))
+    keys.set("attention.sliding_window", uint32_t{0});
   if (architecture.period != 0 || has_mixed_windows(settings)) write_layers(settings, keys);
   if (architecture.write_gguf != nullptr) architecture.write_gguf(settings, keys);
   if (!architecture.learned_positions) write_rope(settings, keys, container);

@@ -17,10 +17,10 @@ constexpr std::string_view kHarmlessGgufKeys[] = {
     "rope.dimension_sections", "rope.mrope_*", "mrope_sections",
     // For embedding and ranking with the same weights.
     "pooling_type", "classifier.output_labels", "embedding_length_out",
-    // Read only where another key or a tensor turns them on.
-    "rope.scaling.original_context_length", "rope.scaling.yarn_*", "expert_used_count", "expert_weights_norm",
-    "expert_weights_scale", "expert_gating_func", "expert_feed_forward_length",
-    "expert_shared_feed_forward_length", "expert_group_used_count",
+    // Read only where another key or a tensor turns them on, or does not outrank them.
+    "full_attention_interval", "rope.scaling.original_context_length", "rope.scaling.yarn_*",
+    "expert_used_count", "expert_weights_norm", "expert_weights_scale", "expert_gating_func",
+    "expert_feed_forward_length", "expert_shared_feed_forward_length", "expert_group_used_count",
     // Converters write these, and llama.cpp does not use them in these families.
     "attention.layer_norm_epsilon", "attention.layer_norm_rms_epsilon", "rope.scaling.finetuned",
     "tensor_data_layout", "use_parallel_residual"};

@@ -58,7 +58,6 @@ void check_adapter(const std::string& path, const OpenOptions& options) {
   const std::string merge = sdk::concat(" merged.gguf --stage lora:adapter=", folder.string(),
                                         "' (with the example plugin 'lora')");
   if (is_folder ? !has_weights : name.starts_with("adapter") && name.ends_with(".safetensors")) {
-    if (is_folder && options.no_lora) return;
     fail(Status::kCannotLoad, path, ": this is an adapter for ", adapter_base(folder),
          ", not a whole model; merge the two with 'aprhost convert BASE", merge);
   }

@@ -206,10 +206,10 @@ def with_config(folder, target, change):
 class Family:
     """One model, in transformers and in a folder. Tests copy what they change."""
 
-    def __init__(self, name, root):
+    def __init__(self, name, root, **changes):
         import transformers
 
-        config = transformers.AutoConfig.for_model(**text_config(name))
+        config = transformers.AutoConfig.for_model(**text_config(name) | changes)
         model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
         self.model = seed_weights(model, config.model_type)
         self.folder = write_folder(self.model, root / name)

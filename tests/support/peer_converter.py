@@ -18,7 +18,9 @@ def main(llama_cpp, *folders):
     for folder in map(Path, folders):
         config = json.loads((folder / "config.json").read_text())
         model_class = conversion.get_model_class(config["architectures"][0])
-        model_class.set_vocab = lambda self: add_tokenizer(self.gguf_writer)
+        # That of Mistral Small hands the work to an inner class.
+        worker = getattr(model_class, "Ministral3Model", model_class)
+        worker.set_vocab = lambda self: add_tokenizer(self.gguf_writer)
         model_class.no_mtp = "mtp_num_hidden_layers" not in config
         model_class(folder, gguf.LlamaFileType.ALL_F32, Path(f"{folder}.gguf"), hparams=config).write()
 

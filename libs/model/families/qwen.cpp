@@ -9,6 +9,9 @@ using enum SettingKey::Kind;
 
 // GGUF counts the layers that predict further tokens among the others.
 void read_hybrid(GgufReader& keys, Settings& s) {
+  // Their defaults are for a config alone.
+  for (const char* key : {"ssm.conv_kernel", "ssm.group_count", "ssm.state_size", "ssm.time_step_rank"})
+    keys.required_size(key);
   s.spare_layer_count = keys.size("nextn_predict_layers", 0).value_or(0);
   if (s.spare_layer_count >= s.layer_count)
     sdk::fail(sdk::Status::kCannotLoad, "it has only layers that predict further tokens for another model");
@@ -73,6 +76,11 @@ Architecture qwen35() {
   a.config_types = {"qwen3_5_text", "qwen3_5"};
   a.defaults.head_size = 256;
   a.defaults.rope.width = 64;
+  a.defaults.convolution_taps = 4;
+  a.defaults.delta_key_heads = 16;
+  a.defaults.delta_key_size = 128;
+  a.defaults.delta_value_heads = 32;
+  a.defaults.delta_value_size = 128;
   a.partial_rope = true;
   a.qk_norms = true;
   a.gated_attention = true;

@@ -112,7 +112,22 @@ std::vector<Question> phi_questions(const Outline& file) {
   return questions;
 }
 
-std::vector<Question> gemma_questions(std::string_view family) {
+// Each fifth layer of Gemma 4 E2B is full, and each sixth of E4B.
+Question layers_question(double layer_count) {
+  const auto count = static_cast<uint32_t>(std::clamp<double>(layer_count, 0, Settings::kMaxLayers));
+  std::vector<std::string_view> types;
+  std::vector<int> flags;
+  for (uint32_t layer = 1; layer <= count; ++layer) {
+    const bool is_full = layer % (count % 5 == 0 ? 5 : 6) == 0;
+    types.emplace_back(is_full ? R"("full_attention")" : R"("sliding_attention")");
+    flags.push_back(is_full ? 0 : 1);
+  }
+  return {"layer_types", concat('[', sdk::join(types), ']'), "attention.sliding_window_pattern",
+          concat('[', sdk::join(flags), ']')};
+}
+
+std::vector<Question> gemma_questions(const Outline& file) {
+  const std::string_view family = file.family();
   const Question scalar{"query_pre_attn_scalar", "256"};
   const Question cap{"final_logit_softcapping", "30.0", "final_logit_softcapping", "30.0"};
   if (family == "gemma2") {
@@ -128,7 +143,7 @@ std::vector<Question> gemma_questions(std::string_view family) {
   }
   return {
       window_question("512"),
-      {"sliding_window_pattern", "5", "attention.sliding_window_pattern", "5"},
+      layers_question(file.layers()),
       cap,
       {"global_head_dim", "512", "attention.key_length_swa", "256"},
       {"num_kv_shared_layers", "20", "attention.shared_kv_layers", "20"},
@@ -162,7 +177,7 @@ std::vector<Question> questions_for(const Outline& file, std::string_view archit
   std::vector<Question> questions;
   if (family == "llama") questions = llama_questions(file, architecture != family);
   if (family == "phi3") questions = phi_questions(file);
-  if (family.starts_with("gemma")) questions = gemma_questions(family);
+  if (family.starts_with("gemma")) questions = gemma_questions(file);
   if (family.starts_with("qwen3")) questions = qwen_questions(file);
   if (family == "smollm3" && file.context() > 65536) questions = {yarn_question(file.context(), 65536)};
   questions.push_back({"rope_theta", "10000.0", "rope.freq_base", "10000.0"});
@@ -253,6 +268,17 @@ void restore_in_apr(Mending& m, const Published* model) {
     m.container.metadata.set(kRestoredKey, Value::of_text("true"));
 }
 
+// A fine-tune may name its base only in the keys that come from its model card.
+bool is_named_as(const Published& model, const sdk::Metadata& metadata) {
+  constexpr std::string_view kNameKeys[] = {"general.name", "general.basename", "general.base_model.*"};
+  return std::ranges::any_of(metadata, [&](const sdk::Metadata::Entry& entry) {
+    if (!fits_any(entry.key, kNameKeys)) return false;
+    const std::string name = sdk::lower_case(entry.value.text().value_or(""));
+    return std::ranges::any_of(model.name_words,
+                               [&](auto word) { return name.find(word) != std::string::npos; });
+  });
+}
+
 void restore_in_gguf(Mending& m, const Published* model) {
   StatedSettings& s = m.settings;
   if (s.has("attention.sliding_window")) return;
@@ -262,10 +288,12 @@ void restore_in_gguf(Mending& m, const Published* model) {
     m.notes.emplace_back("runs every layer without a window, since the file states none");
   }
   // Relatives that were trained further for a longer context have given up the window.
-  if (model == nullptr || Outline(m).states("rope.scaling.type")) return;
-  const std::string name = sdk::lower_case(m.container.metadata.text("general.name").value_or(""));
-  const auto is_in_name = [&](std::string_view word) { return name.find(word) != std::string::npos; };
-  if (std::ranges::any_of(model->name_words, is_in_name)) fill_from(*model, m);
+  if (model == nullptr || model->name_words.empty() || Outline(m).states("rope.scaling.type")) return;
+  if (is_named_as(*model, m.container.metadata)) return fill_from(*model, m);
+  m.notes.push_back(
+      concat("has the sizes of ", model->name,
+             " but not its name, and so runs without its sliding window; a manifest can supply ",
+             "\"attention.sliding_window\" under [model.settings]"));
 }
 
 bool came_from_apr(const sdk::Container& container) {

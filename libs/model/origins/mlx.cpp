@@ -71,12 +71,27 @@ void split_mlx_experts(Mending& m) {
   m.notes.emplace_back("reads MLX's layout, in which the experts of a layer are stacked");
 }
 
+// Its matrices are [outputs, inputs] there, as in every other family.
+void mend_mlx_gpt2(Mending& m) {
+  constexpr std::string_view kPrefix = "model.";
+  if (m.container.metadata.text("format") != "mlx" || m.container.find_tensor("model.wte.weight") == nullptr)
+    return;
+  for (Tensor& tensor : m.container.tensors) {
+    if (!tensor.name().starts_with(kPrefix)) continue;
+    if (tensor.name().starts_with("model.h.") && tensor.shape().size() == 2) tensor = transposed(tensor);
+    tensor = tensor.renamed(concat("transformer.", tensor.name().substr(kPrefix.size())));
+  }
+  m.notes.emplace_back("reads MLX's layout, in which the matrices of GPT-2 are transposed");
+}
+
 }  // namespace
 
 void mend_mlx(Mending& mending) {
+  const bool is_quantized = mending.settings.has("quantization");
   const size_t note_count = mending.notes.size();
   if (mending.settings.architecture().starts_with("qwen3_5")) mend_mlx_qwen35(mending);
   if (mending.settings.architecture() == "qwen3_moe") split_mlx_experts(mending);
+  if (mending.settings.architecture() == "gpt2" && !is_quantized) mend_mlx_gpt2(mending);
   if (mending.notes.size() != note_count) mending.container.metadata.set("format", sdk::Value::of_text("pt"));
 }
 

@@ -1,5 +1,9 @@
 #include "libs/model/origins/published.hpp"
 
+#include <algorithm>
+
+#include "libs/model/architecture.hpp"
+
 namespace aprhost::model {
 namespace {
 
@@ -93,5 +97,13 @@ constexpr Published kPublished[] = {
 }  // namespace
 
 std::span<const Published> published_models() { return kPublished; }
+
+bool resembles_a_windowed_model(const Settings& s) {
+  return std::ranges::any_of(kPublished, [&](const Published& model) {
+    return !model.name_words.empty() && model.family == s.architecture->name &&
+           model.layer_count == s.layer_count && model.width == s.width &&
+           model.kv_head_count == s.kv_head_count && model.rope_base == s.rope.base;
+  });
+}
 
 }  // namespace aprhost::model

@@ -7,6 +7,8 @@
 
 namespace aprhost::model {
 
+struct Settings;
+
 struct Published {
   std::string_view name;
   std::string_view family;  // Its name in GGUF.
@@ -19,10 +21,13 @@ struct Published {
   // JSON objects, in the keys of each dialect.
   std::string_view config;
   std::string_view gguf;
-  // For a model whose GGUF files lack them too: words, of which general.name holds one.
+  // For a model whose GGUF files lack them too: words, of which the file's name for it holds one.
   std::span<const std::string_view> name_words = {};
 };
 
 std::span<const Published> published_models();
+
+// Whether a GGUF file with these sizes and no window could be given that of a published model.
+bool resembles_a_windowed_model(const Settings& settings);
 
 }  // namespace aprhost::model

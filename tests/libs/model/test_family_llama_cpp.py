@@ -11,7 +11,8 @@ import support
 from safetensors.numpy import load_file, save_file
 from support import logits
 from support.families import CONFIGS, FAMILIES, IDS, WINDOW, with_config
-from support.files import stored_tensors, table
+from support.files import gguf_keys, stored_tensors, table
+from support.foreign import assert_gives, with_tensors
 from support.llama_cpp import quantize
 from support.seeded import VOCABULARY
 
@@ -36,6 +37,19 @@ def with_drafting_layer(source, folder):
     return folder
 
 
+def as_mistral_small(source, folder):
+    with_tensors(source, folder, lambda tensors: {f"language_model.{k}": t for k, t in tensors.items()})
+    text = json.loads((folder / "config.json").read_text())
+    del text["architectures"]
+    whole = {
+        "architectures": ["Mistral3ForConditionalGeneration"],
+        "model_type": "mistral3",
+        "text_config": text,
+    }
+    (folder / "config.json").write_text(json.dumps(whole))
+    return folder
+
+
 @pytest.fixture(scope="module")
 def theirs(llama_cpp, family, tmp_path_factory):
     """Gives the GGUF that llama.cpp's converter makes of a family."""
@@ -46,6 +60,7 @@ def theirs(llama_cpp, family, tmp_path_factory):
         counted = {"model": {"vocab": [""] * VOCABULARY}, "added_tokens": []}
         (folder / "tokenizer.json").write_text(json.dumps(counted))
     folders.append(with_drafting_layer(family("qwen3.5").folder, root / "drafting"))
+    folders.append(as_mistral_small(family("nemo").folder, root / "mistral3"))
     script = Path(support.__file__).parent / "peer_converter.py"
     subprocess.run([sys.executable, script, llama_cpp, *folders], check=True)
     return lambda name: root / f"{name}.gguf"
@@ -53,6 +68,11 @@ def theirs(llama_cpp, family, tmp_path_factory):
 
 def reference(aprhost, model):
     return logits.trace(aprhost, model, IDS, "--backend", "reference")
+
+
+def test_we_run_its_mistral_small(aprhost, family, theirs):
+    assert gguf_keys(theirs("mistral3"))["general.architecture"][1] == "mistral3"
+    assert_gives(family("nemo").logits, aprhost, theirs("mistral3"))
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -1,0 +1,3 @@
+add_executable(print_settings print_settings.cpp)
+target_link_libraries(print_settings PRIVATE aprhost_model aprhost_test_support)
+set_target_properties(print_settings PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
