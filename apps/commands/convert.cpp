@@ -16,8 +16,10 @@ sdk::Status convert_model(const Invocation& invocation) {
   const core::Registry& registry = invocation.registry();
   std::vector<std::string> dialects;
   // With no format at all, opening the source says so.
-  if (!registry.of_kind("format").empty())
+  if (!registry.of_kind("format").empty()) {
+    convert::require_known_stages(registry, request);
     dialects = convert::choose_target(registry, path, request).dialects();
+  }
   const sdk::Json report =
       run_conversion(invocation, open_source(invocation, invocation.operands()[0], dialects), path, request);
   invocation.has("json") ? print_json(report) : print(describe_conversion(report));

@@ -47,12 +47,14 @@ Status chain(const Invocation& invocation) {
   std::vector<convert::Target> targets;
   for (size_t i = 1; i < invocation.operands().size(); ++i)
     targets.push_back(target_named(invocation, invocation.operands()[i]));
+  const convert::Request request = conversion_request(invocation);
+  convert::require_known_stages(invocation.registry(), request);
   const core::ModelFile source =
       open_source(invocation, invocation.operands()[0], targets.front().dialects());
   if (targets.size() > 1 && targets.front().format() == source.format) targets.erase(targets.begin());
 
-  const sdk::Json reports = run_chain(invocation, source, conversion_request(invocation), targets,
-                                      invocation.text("work-dir").value_or("rosetta-work"));
+  const sdk::Json reports =
+      run_chain(invocation, source, request, targets, invocation.text("work-dir").value_or("rosetta-work"));
   if (invocation.has("json")) {
     print_json({{"source", source.path}, {"output", reports.back()["output"]}, {"steps", reports}});
   } else {

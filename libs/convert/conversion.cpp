@@ -66,6 +66,16 @@ Target choose_target(const core::Registry& registry, const std::string& path, co
   return target;
 }
 
+void require_known_stages(const core::Registry& registry, const Request& request) {
+  for (const StageRequest& stage : request.stages) {
+    core::stage_dialect(registry, stage.id);
+    // Other options may name tensors.
+    if (stage.options.size() == 1 && stage.options[0].name == "type" &&
+        stage_to_type(stage.options[0].value).id == stage.id)
+      core::apply_stage(registry, stage.id, {.dialect = std::string(sdk::kGgufDialect)}, stage.options);
+  }
+}
+
 Conversion::Conversion(const core::Registry& registry, core::ModelFile source, std::string path,
                        Request request)
     : registry_(registry),

@@ -43,6 +43,9 @@ struct Request {
 // command can ask before it downloads one.
 Target choose_target(const core::Registry& registry, const std::string& path, const Request& request);
 
+// The same for a stage that is not installed, and for a type that `stage_to_type` was wrongly given.
+void require_known_stages(const core::Registry& registry, const Request& request);
+
 struct Step {
   std::string name;
   std::vector<std::string> notes;  // What it does and what it loses, a line each.

@@ -15,7 +15,6 @@ from support.families import CONFIGS, FAMILIES, IDS
 from support.files import rewrite_gguf, stored_tensors
 from support.seeded import write_folder
 
-SHORT = IDS[:48]  # Past every window.
 FLOATS = {"F32", "F16", "BF16"}
 OUTPUTS = {
     "m.gguf": [],
@@ -35,7 +34,7 @@ def convert(aprhost, source, output, *options):
 
 
 def reference(aprhost, path):
-    return logits.trace(aprhost, path, SHORT, "--backend", "reference")
+    return logits.trace(aprhost, path, IDS, "--backend", "reference")
 
 
 def assert_close(expected, actual):
@@ -75,7 +74,7 @@ class Readers:
             assert np.isfinite(gguf.dequantize(tensor.data, tensor.tensor_type)).all()
         if hasattr(self.model, "gguf"):  # Only for these do the tests know GGUF's layout.
             theirs = logits.with_weights_of(copy.deepcopy(self.model.model), path)
-            assert_close(expected, logits.oracle(theirs, SHORT))
+            assert_close(expected, logits.oracle(theirs, IDS))
 
     def peer(self, path, expected):
         # It aborts on any other type of vector.
@@ -83,17 +82,10 @@ class Readers:
         if self.llama_cpp is None:
             return
         assert np.isfinite(self.peer_logits(path)).all()
-        # With other types it rounds activations, so its own decoding of the file is compared.
-        decoded = path.with_name("decoded.gguf")
-        command = [
-            self.llama_cpp / "build/bin/llama-quantize",
-            "--allow-requantize",
-            path,
-            decoded,
-            "F32",
-            "1",
-        ]
-        subprocess.run(command, check=True, capture_output=True)
+        # With other types it rounds activations, so the same file is compared in float32.
+        tensors = gguf.GGUFReader(path).tensors
+        floats = {t.name: (gguf.dequantize(t.data, t.tensor_type), None) for t in tensors}
+        decoded = rewrite_gguf(path, path.with_name("decoded.gguf"), tensors=floats)
         assert logits.mean_kl(expected, self.peer_logits(decoded)) < logits.FLOAT_KL_BOUND
 
     def peer_logits(self, path):
@@ -101,7 +93,7 @@ class Readers:
         script = (
             "import pathlib, sys, numpy; from support.llama_cpp import logits;"
             f"tree, path = map(pathlib.Path, sys.argv[1:]);"
-            f"numpy.save(path, logits(tree, path, {SHORT}, False))"
+            f"numpy.save(path, logits(tree, path, {IDS}, False))"
         )
         command = [sys.executable, "-c", script, self.llama_cpp, path]
         result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=False)
@@ -109,13 +101,13 @@ class Readers:
         return np.load(f"{path}.npy")
 
     def transformers(self, path, expected):
-        assert_close(expected, logits.oracle(logits.load_oracle(path), SHORT))
+        assert_close(expected, logits.oracle(logits.load_oracle(path), IDS))
 
     def safetensors_library(self, path, _):
         assert {kind for kind, _, _ in stored_tensors(path).values()} <= FLOATS
 
     def realizar(self, path, expected):
-        assert_close(expected, apr_upstream.Network(path).logits(SHORT))
+        assert_close(expected, apr_upstream.Network(path).logits(IDS))
 
 
 def random_step(choices):
@@ -128,7 +120,7 @@ def random_step(choices):
 
 
 def walk(aprhost, model, folder, steps, llama_cpp=None):
-    path, expected = bf16_folder(model, folder / "source"), logits.oracle(model.model, SHORT)
+    path, expected = bf16_folder(model, folder / "source"), logits.oracle(model.model, IDS)
     for number, (output, options) in enumerate(steps):
         source, path = path, folder / str(number) / output
         print("convert", source, path, *options)
@@ -188,7 +180,7 @@ def test_llama_cpp_is_not_named_for_what_it_would_ignore_or_lack(aprhost, family
 def test_upstream_reads_an_apr_file_rightly_or_refuses_it(aprhost, seeded, family, tmp_path, name, dialect):
     model, path = model_of(name, seeded, family), tmp_path / "m.apr"
     names = convert(aprhost, model.folder, path, "--dialect", dialect)
-    Readers(model).check(names, path, logits.oracle(model.model, SHORT))
+    Readers(model).check(names, path, logits.oracle(model.model, IDS))
     assert bool(names) == (name in {"qwen2", "qwen3"} or (name in {"llama", "nemo"} and dialect == "gguf"))
 
 

@@ -28,10 +28,6 @@ def test_a_name_that_does_not_say_what_is_meant_is_refused(aprhost, arguments):
     assert os.listdir() == []
 
 
-def test_the_name_is_judged_before_the_source_is_fetched(aprhost):
-    assert ".gguf" in aprhost.refusal("convert", "hf://some/model", "out.onnx", "--offline", status=2)
-
-
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -47,6 +43,19 @@ def test_the_name_is_judged_before_the_source_is_fetched(aprhost):
 def test_names_of_folders(aprhost, arguments):
     aprhost("convert", MODEL, *arguments)
     assert "config.json" in os.listdir(arguments[0])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["out.onnx"], ".gguf"),
+        (["out", "--quantize", "q8_0"], ".gguf"),
+        (["m.gguf", "--quantize", "q4km"], "q4_k_m"),
+        (["m.gguf", "--stage", "polish"], "polish"),
+    ],
+)
+def test_the_request_is_judged_before_the_source_is_fetched(aprhost, arguments, cause):
+    assert cause in aprhost.refusal("convert", "hf://some/model", *arguments, "--offline", status=2)
 
 
 def test_a_folder_that_exists_may_have_any_name(aprhost):
