@@ -41,9 +41,10 @@ void refuse_quantization(const Config& config, const sdk::Container& container) 
 }
 
 void refuse_other_heads(const Config& whole) {
-  for (const std::string& name : whole.texts("architectures")) {
-    if (name.ends_with("Classification") || name.ends_with("ForQuestionAnswering"))
-      fail(Status::kCannotLoad, name,
+  const std::string classes = whole.json("architectures");
+  for (const char* ending : {"Classification\"", "ForQuestionAnswering\""}) {
+    if (classes.find(ending) != std::string::npos)
+      fail(Status::kCannotLoad, classes,
            " ends in a classifier, which is not supported: it does not generate text");
   }
 }

@@ -114,7 +114,8 @@ std::vector<Question> phi_questions(const Outline& file) {
 
 // Each fifth layer of Gemma 4 E2B is full, and each sixth of E4B.
 Question layers_question(double layer_count) {
-  const auto count = static_cast<uint32_t>(std::clamp<double>(layer_count, 0, Settings::kMaxLayers));
+  const auto count =
+      static_cast<uint32_t>(layer_count > 0 && layer_count <= Settings::kMaxLayers ? layer_count : 0);
   std::vector<std::string_view> types;
   std::vector<int> flags;
   for (uint32_t layer = 1; layer <= count; ++layer) {

@@ -47,11 +47,12 @@ void mend_mlx_qwen35(Mending& m) {
 // Each of gate, up and down is one tensor for all the experts of a layer.
 void split_mlx_experts(Mending& m) {
   constexpr std::string_view kStacked = ".switch_mlp.";
+  constexpr double kMaxExperts = 4096;  // Each becomes a tensor.
   const std::optional<double> expert_count =
       m.settings.number(m.settings.has("num_experts") ? "num_experts" : "num_local_experts");
   const auto is_stacked = [&](const Tensor& tensor) {
     return tensor.name().find(kStacked) != std::string::npos && tensor.shape().size() == 3 &&
-           static_cast<double>(tensor.shape()[0]) == expert_count;
+           static_cast<double>(tensor.shape()[0]) == expert_count && expert_count <= kMaxExperts;
   };
   if (std::ranges::none_of(m.container.tensors, is_stacked)) return;
   std::vector<Tensor> tensors;

@@ -76,6 +76,7 @@ def test_every_key_that_transformers_knows_is_known(aprhost, family, tmp_path, n
     [
         ("nemo", {"max_position_embeddings": 1024.0, "num_hidden_layers": 2.0, "head_dim": 32.0}),
         ("nemo", {"model_max_length": math.inf, "clip": [-math.inf, math.nan], "note": 'Infinity \\" NaN'}),
+        ("nemo", {"architectures": "MistralForCausalLM", "per_layer_config": {}, "pruned_heads": {}}),
         ("nemo", {"attention_bias": True, "mlp_bias": True, "rope_interleaved": True}),
         ("nemo", {"rope_parameters": rope("dynamic", 1e6, factor=2.0)}),
         ("nemo", {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 1024}),
