@@ -99,8 +99,8 @@ bool Cache::is_known_absent(const std::string& commit, const std::string& name) 
 
 void Cache::prepare() const {
   make_folder(folder_ + "/blobs");
-  make_folder(folder_ + "/snapshots");  // Without it, huggingface_hub takes the folder for damaged.
-  std::error_code ignored;              // Downloads do not depend on their locks.
+  make_folder(folder_ + "/snapshots");
+  std::error_code ignored;  // Downloads do not depend on their locks.
   fs::create_directories(locks_, ignored);
 }
 
@@ -140,6 +140,9 @@ void Cache::record_commit(const std::string& revision, const std::string& commit
 }
 
 void Cache::record_listing(const std::string& commit, const std::set<std::string>& names) const {
+  // Without this folder, huggingface_hub takes the repository's for damaged.
+  std::error_code ignored;
+  fs::create_directories(folder_ + "/snapshots", ignored);
   record(folder_ + "/.aprhost/" + commit, sdk::join(names, "\n") + '\n');
 }
 

@@ -43,12 +43,14 @@ Fetched fetch_repository(const Settings& settings, const Reference& reference, c
     fail(Status::kNetworkError,
          "offline mode is on (HF_HUB_OFFLINE), so the model can be neither updated nor checked");
   }
-  const Cached cached = look_in(cache, reference, options);
+  Cached cached = look_in(cache, reference, options);
   if (settings.offline) return fetch_offline(settings, cached);
   if (cached.model && cached.uncertain.empty()) return *cached.model;
   try {
     return download(settings, cache, reference, options);
   } catch (const sdk::Error& error) {
+    // What the hub said before it failed may have shown that a file is missing.
+    cached = look_in(cache, reference, options);
     if (!cached.model || (error.status() != Status::kNetworkError && error.status() != Status::kNotOnHub))
       throw;
     // The repository may have the weights in another form too, but these are whole.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "aprhost/sdk/log.hpp"
 #include "core/model_file.hpp"
@@ -10,11 +11,11 @@
 namespace aprhost::hub {
 namespace {
 
-// The same name, type and shape. It reads as ones if it is f32, else as zeros, and sets `was_read`.
-sdk::Tensor stand_in_for(const sdk::Tensor& tensor, bool& was_read) {
-  const auto read = [&was_read, f32 = tensor.type().name == "f32", row_bytes = tensor.row_bytes()](
-                        uint64_t, uint64_t row_count, std::byte* out) {
-    was_read = true;
+// The same name, type and shape. It reads as ones if it is f32, else as zeros, and then joins `read_names`.
+sdk::Tensor stand_in_for(const sdk::Tensor& tensor, std::set<std::string>& read_names) {
+  const auto read = [&read_names, name = tensor.name(), f32 = tensor.type().name == "f32",
+                     row_bytes = tensor.row_bytes()](uint64_t, uint64_t row_count, std::byte* out) {
+    read_names.insert(name);
     const float value = f32 ? 1 : 0;
     for (uint64_t at = 0, end = row_count * row_bytes; at < end; at += sizeof value)
       std::memcpy(out + at, &value, std::min<uint64_t>(sizeof value, end - at));
@@ -23,16 +24,17 @@ sdk::Tensor stand_in_for(const sdk::Tensor& tensor, bool& was_read) {
 }
 
 void try_loader(sdk::Container container) {
-  bool was_read = false;
-  for (sdk::Tensor& tensor : container.tensors) tensor = stand_in_for(tensor, was_read);
+  std::set<std::string> read_names;
+  for (sdk::Tensor& tensor : container.tensors) tensor = stand_in_for(tensor, read_names);
+  size_t accepted_count = 0;
   try {
     model::Settings::read(container);
+    accepted_count = read_names.size();
+    if (!container.tensors.empty()) model::Network::read(container);
   } catch (const sdk::Error&) {
-    // GGUF keeps RoPE's factors in tensors, and the refusal may be of the stand-ins.
-    if (was_read) return;
-    throw;
+    // The loader reads some values, such as RoPE's factors, and its refusal may be of the stand-ins.
+    if (read_names.size() == accepted_count) throw;
   }
-  if (!container.tensors.empty()) model::Network::read(container);
 }
 
 // Empty if the file does not parse, as when a part of its header is missing.

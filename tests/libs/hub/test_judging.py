@@ -3,6 +3,7 @@
 import json
 
 import gguf
+import huggingface_hub
 import numpy as np
 import pytest
 from safetensors.numpy import save
@@ -106,6 +107,7 @@ def test_a_server_that_ignores_ranges_is_cut_short(aprhost, hub, cache, tmp_path
     hub.faults["storage"] = [lambda request: request.reply(200, body=content, cut_at=MIB)]
     assert "rwkv9" in aprhost.refusal("run", REF, "-p", "a", status=6)
     assert [seen.server for seen in hub.requests].count("storage") == 1 and not list(cache.glob("blobs/*"))
+    assert huggingface_hub.scan_cache_dir(cache.parent).warnings == []
 
 
 @pytest.mark.parametrize("temporary", ["tmp", "absent"])
