@@ -134,7 +134,7 @@ def test_a_very_large_file_is_asked_for_in_parts(aprhost, hub, cache):
 
 @pytest.fixture
 def public_hub(tmp_path, monkeypatch):
-    """A mock that plays huggingface.co. Every HTTPS request goes to it by a proxy, and no other is trusted."""
+    """A mock that plays huggingface.co. A proxy takes every HTTPS request to it, and only it is trusted."""
     certificate, key = tmp_path / "mock.pem", tmp_path / "key.pem"
     names = "subjectAltName=DNS:huggingface.co,IP:127.0.0.1"
     request = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN=mock -addext {names}"
