@@ -11,11 +11,12 @@ from support.program import SANITIZERS
 
 
 @pytest.fixture
-def use_library(build, hub, tmp_path):
-    """Converts a model to `copy` and runs that."""
+def use_library(build, hub, tiny_folder, tmp_path):
+    """Converts a model to `copy`, loads it with another template, and runs the copy."""
 
     def run(name, copy):
-        command = [build / "tests/bin/use_library", name, tmp_path / copy]
+        template = tiny_folder / "chat_template.jinja"
+        command = [build / "tests/bin/use_library", name, tmp_path / copy, name, template]
         return subprocess.run(
             command, capture_output=True, cwd=tmp_path, env=os.environ | SANITIZERS, check=False
         )
