@@ -40,6 +40,7 @@ AT(aprh_batch, output_count, 52);
 AT(aprh_batch, window_tables, 56);
 AT(aprh_batch, start_states, 64);
 AT(aprh_batch, end_states, 72);
+AT(aprh_batch, long_sequences, 80);
 
 FROZEN(aprh_candidate, 8);
 AT(aprh_candidate, logit, 4);
@@ -135,6 +136,7 @@ AT(aprh_format_writer, file_readers, 40);
 AT(aprh_format_writer, folder_readers, 56);
 AT(aprh_format_writer, is_portable, 72);
 AT(aprh_format_writer, write, 80);
+AT(aprh_format_writer, obstacles, 88);
 
 GROWS(aprh_format_api, writer, 48);
 AT(aprh_format_api, recognises, 8);
@@ -194,6 +196,8 @@ AT(aprh_tokenizer_description, prefix, 96);
 AT(aprh_tokenizer_description, prefix_count, 104);
 AT(aprh_tokenizer_description, suffix, 112);
 AT(aprh_tokenizer_description, suffix_count, 120);
+AT(aprh_tokenizer_description, ordinary, 128);
+AT(aprh_tokenizer_description, ordinary_count, 136);
 
 FROZEN(aprh_text_span, 24);
 AT(aprh_text_span, end, 8);
@@ -204,6 +208,7 @@ AT(aprh_encode_request, add_special, 4);
 AT(aprh_encode_request, text, 8);
 AT(aprh_encode_request, spans, 24);
 AT(aprh_encode_request, span_count, 32);
+AT(aprh_encode_request, lost, 40);
 
 FROZEN(aprh_token_sink, 16);
 AT(aprh_token_sink, append, 8);

@@ -40,11 +40,13 @@ static void* allocate(size_t size) {
 
 /* A copy with nonsense after it. A shorter one lacks the fields at its end that are zero. */
 static void* resized(const void* original, uint32_t size) {
-  char* copy = memset(allocate(size + 64), 0xAB, size + 64);
+  const uint32_t grown = is("longer") ? 256 : 0; /* Zeros, for the fields that there are by now. */
+  char* copy = memset(allocate(size + grown + 64), 0xAB, size + grown + 64);
+  memset(copy + size, 0, grown);
   while (is("shorter") && size > 8 && memcmp((const char*)original + size - 8, &(uint64_t){0}, 8) == 0)
     size -= 8;
   memcpy(copy, original, size);
-  if (is("longer")) size += 64;
+  if (is("longer")) size += grown + 64;
   return memcpy(copy, &size, sizeof size);
 }
 #define RESIZED(pointer) resized(pointer, sizeof *(pointer))
