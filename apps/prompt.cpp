@@ -12,9 +12,9 @@ namespace {
 
 using sdk::fail;
 using sdk::Status;
-using Names = std::initializer_list<std::string_view>;
+using OptionNames = std::initializer_list<std::string_view>;
 
-void refuse_any(const Invocation& invocation, Names options, std::string_view reason) {
+void refuse_any(const Invocation& invocation, OptionNames options, std::string_view reason) {
   for (const std::string_view option : options) {
     if (invocation.has(option)) fail(Status::kBadArgument, "--", option, " ", reason);
   }

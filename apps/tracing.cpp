@@ -17,7 +17,7 @@ namespace {
 using sdk::concat;
 using sdk::Json;
 
-constexpr uint32_t kRowsPerStep = 64;
+constexpr uint32_t kTracedRowsPerStep = 64;
 constexpr size_t kTopTokens = 5;
 
 Json describe_token(const core::Tokenizer& tokenizer, core::Token token) {
@@ -127,7 +127,7 @@ void trace_payload(const Invocation& invocation, const model::Network& network,
   const auto context = static_cast<uint32_t>(std::min(prompt.tokens.size() + reply_tokens + 1, limit));
   auto program =
       compile(invocation, network, backend_choice(invocation),
-              {.context_tokens = context, .outputs_per_sequence = std::min(context, kRowsPerStep)});
+              {.context_tokens = context, .outputs_per_sequence = std::min(context, kTracedRowsPerStep)});
   const auto activations = diagnose::Activations::measure(*program, prompt.tokens, kTopTokens);
   if (activations.nodes.size() == 1)
     sdk::warn(program->backend_id(), " hands out only its logits; --backend reference shows every layer");

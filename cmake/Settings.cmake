@@ -15,11 +15,17 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# In a unity build each target is one translation unit, so its files must not define the same private name. A file
+# with flags of its own, as each instruction set's kernels have, is still compiled alone.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 # A fused multiply-add appears only where the source asks for one, so results do not vary with inlining.
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports overlapping copies inside std::string that cannot happen (GCC bug 105329).
   add_compile_options(-Wno-restrict)
+  # It takes a source file of a unity build for a header, where a private type would be a mistake.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 if(APRHOST_WERROR)
   add_compile_options(-Werror)

@@ -22,6 +22,7 @@ add_library(aprhost_sdk STATIC
   src/threads.cpp
   src/tokenizer.cpp)
 add_library(aprhost::sdk ALIAS aprhost_sdk)
+set_target_properties(aprhost_sdk PROPERTIES UNITY_BUILD OFF) # So that a plugin links only the parts that it uses.
 target_include_directories(aprhost_sdk PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(aprhost_sdk PUBLIC cxx_std_20)
 target_link_libraries(aprhost_sdk PUBLIC Threads::Threads)

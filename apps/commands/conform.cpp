@@ -83,9 +83,9 @@ bool lies_in(const fs::path& folder, const fs::path& path) {
   return is_inside(path) || is_inside(fs::absolute(path).parent_path());
 }
 
-class Session {
+class SuiteRun {
  public:
-  explicit Session(const Invocation& invocation)
+  explicit SuiteRun(const Invocation& invocation)
       : given_(invocation),
         widened_(with_folder(invocation)),
         stages_(conversion_request(invocation).stages),
@@ -220,7 +220,7 @@ class Session {
 Status check_plugins(const Invocation& invocation) {
   const std::string& folder = invocation.operands()[0];
   if (!fs::is_directory(folder)) sdk::fail(Status::kNotFound, folder, ": no such folder");
-  const Json report = Session(invocation).run();
+  const Json report = SuiteRun(invocation).run();
   const auto count = [&](const char* outcome) { return report["counts"][outcome].get<size_t>(); };
   if (invocation.has("json")) {
     print_json(report);
@@ -233,7 +233,7 @@ Status check_plugins(const Invocation& invocation) {
   return Status::kOk;
 }
 
-const Registration kRegistration([] {
+const Registration kConform([] {
   return Command{
       .name = "conform",
       .operands = {"DIR"},

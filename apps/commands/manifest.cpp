@@ -34,7 +34,7 @@ sdk::Status show_manifest(const Invocation& invocation) {
   return sdk::Status::kOk;
 }
 
-const Registration kRegistration([] {
+const Registration kManifest([] {
   return Command{.name = "manifest",
                  .operands = {"MODEL"},
                  .summary = "Print the model manifest, which decides the tokenizer plugin",

@@ -21,7 +21,7 @@ using sdk::concat;
 using sdk::Status;
 
 constexpr uint32_t kDefaultContext = 512;
-constexpr uint32_t kRowsPerStep = 128;
+constexpr uint32_t kChunkRowsPerStep = 128;
 
 // The baseline keeps its own types, so that a model can be compared with itself under --quantize.
 model::Network load_baseline(const Invocation& invocation, const std::string& operand,
@@ -95,7 +95,7 @@ Status perplexity(const Invocation& invocation) {
     sdk::fail(Status::kBadArgument, "a context of ", context, " leaves nothing to predict");
 
   const engine::Workload workload{.context_tokens = static_cast<uint32_t>(context),
-                                  .outputs_per_sequence = std::min<uint32_t>(context, kRowsPerStep)};
+                                  .outputs_per_sequence = std::min<uint32_t>(context, kChunkRowsPerStep)};
   const auto program = compile(invocation, network, choice, workload);
   const auto baseline =
       other ? engine::compile(invocation.registry(), model::build_graph(*other, context), choice, workload)

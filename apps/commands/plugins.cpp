@@ -142,7 +142,7 @@ sdk::Status list_plugins(const Invocation& invocation) {
   return sdk::Status::kOk;
 }
 
-const Registration kRegistration([] {
+const Registration kPlugins([] {
   return Command{.name = "plugins",
                  .operands = {"[MODEL]"},
                  .summary = "List the plugins, why each is usable or refused, and their devices",

@@ -39,7 +39,7 @@ sdk::Status pull(const Invocation& invocation) {
   return sdk::Status::kOk;
 }
 
-const Registration kRegistration([] {
+const Registration kPull([] {
   return Command{.name = "pull",
                  .operands = {"REF"},
                  .summary = "Download a model from the Hugging Face hub, or update and check the cached one",

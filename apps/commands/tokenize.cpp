@@ -144,7 +144,7 @@ Status tokenize(const Invocation& invocation) {
   return Status::kOk;
 }
 
-const Registration kRegistration([] {
+const Registration kTokenize([] {
   return Command{
       .name = "tokenize",
       .operands = {"MODEL"},

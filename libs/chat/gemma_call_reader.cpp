@@ -4,7 +4,7 @@
 namespace aprhost::chat {
 namespace {
 
-constexpr size_t kMaxHeaderBytes = 256;
+constexpr size_t kMaxCallHeadBytes = 256;
 
 class GemmaCallReader final : public CallReader {
  public:
@@ -36,7 +36,7 @@ class GemmaCallReader final : public CallReader {
   Step read_header(char byte) {
     if (byte != '{') {
       if (!is_space(byte)) word_ += byte;
-      return byte != '<' && held.size() < kMaxHeaderBytes ? Step::kMore : Step::kRejected;
+      return byte != '<' && held.size() < kMaxCallHeadBytes ? Step::kMore : Step::kRejected;
     }
     if (!word_.starts_with(kGemmaCall)) return Step::kRejected;
     const std::string name = std::exchange(word_, {}).substr(kGemmaCall.size());

@@ -111,13 +111,13 @@ class Cell {
   std::optional<std::string> greeting_;
 };
 
-struct Listing {
+struct CellCheck {
   const char* name;
   uint32_t points;
   Gate (Cell::*run)();
 };
 
-constexpr Listing kChecks[] = {
+constexpr CellCheck kChecks[] = {
     {"model_load", 2, &Cell::load},       {"correct_output", 3, &Cell::correct_output},
     {"no_garbage", 3, &Cell::no_garbage}, {"no_bpe_artifacts", 2, &Cell::no_artifacts},
     {"trace_works", 2, &Cell::trace},     {"performance", 3, &Cell::performance},
@@ -126,7 +126,7 @@ constexpr Listing kChecks[] = {
 // `settled` is the result of every check, if that is known without running any.
 std::vector<MatrixCheck> run_checks(Cell cell, std::optional<Gate> settled) {
   std::vector<MatrixCheck> checks;
-  for (const Listing& listing : kChecks) {
+  for (const CellCheck& listing : kChecks) {
     Gate gate = settled.value_or(Gate());
     try {
       if (!settled) gate = (cell.*listing.run)();

@@ -204,7 +204,7 @@ class Gap {
   std::string not_finite_;
 };
 
-struct Outcome {
+struct TensorVerdict {
   std::optional<Finding> finding;
   std::optional<double> rounding;
 };
@@ -235,7 +235,7 @@ class Side {
   std::map<std::string_view, const Tensor*> by_name_;
 };
 
-Outcome compare_one(const std::string& name, const Side& side_a, const Side& side_b) {
+TensorVerdict compare_one(const std::string& name, const Side& side_a, const Side& side_b) {
   const Tensor* a = side_a.find(name);
   const Tensor* b = side_b.find(name);
   if (a == nullptr || b == nullptr)
@@ -247,7 +247,7 @@ Outcome compare_one(const std::string& name, const Side& side_a, const Side& sid
                                  sdk::to_string(b->shape()), " in B")})};
   }
   const Gap gap(*a, *b);
-  Outcome outcome;
+  TensorVerdict outcome;
   if (!gap.is_none() && gap.is_rounding()) outcome.rounding = gap.relative();
   if (!gap.is_none() && !outcome.rounding) outcome.finding = gap.explain(side_a.around(*a));
   if (outcome.finding && a->name() != b->name()) {
@@ -281,14 +281,14 @@ TensorComparison compare_tensors(std::span<const Tensor> a, std::span<const Tens
     if (!side_a.has(tensor.name())) all.push_back(tensor);
   }
   std::ranges::sort(all, comes_before);
-  std::vector<Outcome> outcomes(all.size());
+  std::vector<TensorVerdict> outcomes(all.size());
   convert::for_each_tensor(all, "comparing", progress,
                            [&](size_t i) { outcomes[i] = compare_one(all[i].name(), side_a, side_b); });
 
   TensorComparison result;
   std::map<std::string, size_t> counts;  // By cause.
   for (size_t i = 0; i < all.size(); ++i) {
-    const Outcome& outcome = outcomes[i];
+    const TensorVerdict& outcome = outcomes[i];
     ++(outcome.finding ? result.differing_count
                        : (outcome.rounding ? result.rounded_count : result.same_count));
     if (outcome.rounding.value_or(0) > result.largest_rounding) {

@@ -8,7 +8,7 @@
 namespace aprhost::grammar {
 namespace {
 
-using Kind = Expression::Kind;
+using ExpressionKind = Expression::Kind;
 using Key = Automaton::Key;
 
 // Thompson's construction, and then the subset construction.
@@ -16,9 +16,9 @@ class Search {
  public:
   // Borrows `expression`.
   Search(const Expression& expression, Effort& effort) : effort_(effort) {
-    add({Kind::kCharacter, &all_, {kFound}});
-    start_ = add({Kind::kChoice});
-    const char32_t skip = add({Kind::kCharacter, &all_, {start_}});
+    add({ExpressionKind::kCharacter, &all_, {kFound}});
+    start_ = add({ExpressionKind::kChoice});
+    const char32_t skip = add({ExpressionKind::kCharacter, &all_, {start_}});
     const char32_t match = build(expression, kFound);
     nodes_[start_].next = {skip, match};
     seen_.resize(nodes_.size());
@@ -40,7 +40,7 @@ class Search {
   static constexpr char32_t kFound = 0;
 
   struct Node {
-    Kind kind;  // kCharacter, kStart, kEnd, or kChoice for one that reads nothing.
+    ExpressionKind kind;  // kCharacter, kStart, kEnd, or kChoice for one that reads nothing.
     const CharSet* characters = nullptr;
     Key next;
   };
@@ -54,27 +54,28 @@ class Search {
   // Gives the node that matches `expression` and goes on at `next`.
   char32_t build(const Expression& expression, char32_t next) {
     effort_.spend(1);
-    if (expression.kind == Kind::kRepeat) return build_repeat(expression, next);
-    if (expression.kind == Kind::kSequence) {
+    if (expression.kind == ExpressionKind::kRepeat) return build_repeat(expression, next);
+    if (expression.kind == ExpressionKind::kSequence) {
       for (size_t i = expression.parts.size(); i-- > 0;) next = build(expression.parts[i], next);
       return next;
     }
-    if (expression.kind != Kind::kChoice) return add({expression.kind, &expression.characters, {next}});
+    if (expression.kind != ExpressionKind::kChoice)
+      return add({expression.kind, &expression.characters, {next}});
     Key options;
     for (const Expression& part : expression.parts) options += build(part, next);
-    return add({Kind::kChoice, nullptr, options});
+    return add({ExpressionKind::kChoice, nullptr, options});
   }
 
   char32_t build_repeat(const Expression& repeat, char32_t next) {
     const Expression& part = repeat.parts[0];
     char32_t head = next;
     if (repeat.most == Expression::kUnbounded) {
-      head = add({Kind::kChoice});
+      head = add({ExpressionKind::kChoice});
       const char32_t again = build(part, head);
       nodes_[head].next = {again, next};
     } else {
       for (uint32_t i = repeat.least; i < repeat.most; ++i) {
-        head = add({Kind::kChoice, nullptr, {build(part, head), next}});
+        head = add({ExpressionKind::kChoice, nullptr, {build(part, head), next}});
       }
     }
     for (uint32_t i = 0; i < repeat.least; ++i) head = build(part, head);
@@ -92,10 +93,10 @@ class Search {
       if (id == kFound) return {kFound};
       if (seen_[id] == round_) continue;
       seen_[id] = round_;
-      const Kind kind = nodes_[id].kind;
-      if (kind == Kind::kCharacter || (kind == Kind::kEnd && !at_end)) {
+      const ExpressionKind kind = nodes_[id].kind;
+      if (kind == ExpressionKind::kCharacter || (kind == ExpressionKind::kEnd && !at_end)) {
         result += id;
-      } else if (kind != Kind::kStart || at_start) {
+      } else if (kind != ExpressionKind::kStart || at_start) {
         work += nodes_[id].next;
       }
     }
@@ -108,7 +109,7 @@ class Search {
     std::vector<std::pair<char32_t, char32_t>>
         toggles;  // A character, and the node that starts or ends there.
     for (const char32_t id : nodes) {
-      if (nodes_[id].kind != Kind::kCharacter) continue;
+      if (nodes_[id].kind != ExpressionKind::kCharacter) continue;
       effort_.spend(8 * nodes_[id].characters->ranges().size());
       for (const CharRange range : nodes_[id].characters->ranges()) {
         toggles.emplace_back(range.first, id);

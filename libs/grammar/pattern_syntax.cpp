@@ -9,7 +9,7 @@
 namespace aprhost::grammar {
 namespace {
 
-using Kind = Expression::Kind;
+using ExpressionKind = Expression::Kind;
 
 constexpr size_t kMaxGroupDepth = 100;
 
@@ -64,7 +64,7 @@ class Parser {
 
   static Expression anchored(Expression expression) {
     Expression result;
-    result.parts.push_back({.kind = Kind::kStart});
+    result.parts.push_back({.kind = ExpressionKind::kStart});
     result.parts.push_back(std::move(expression));
     return result;
   }
@@ -108,7 +108,7 @@ class Parser {
 
   Expression choice(size_t depth) {
     if (depth > kMaxGroupDepth) refuse("groups are nested deeper than ", kMaxGroupDepth, " levels");
-    Expression result{.kind = Kind::kChoice};
+    Expression result{.kind = ExpressionKind::kChoice};
     do {
       effort_.spend(32);
       Expression& sequence = result.parts.emplace_back();
@@ -129,7 +129,7 @@ class Parser {
   }
 
   Expression repeated(Expression part) {
-    Expression result{.kind = Kind::kRepeat, .most = Expression::kUnbounded};
+    Expression result{.kind = ExpressionKind::kRepeat, .most = Expression::kUnbounded};
     if (take("+")) {
       result.least = 1;
     } else if (take("?")) {
@@ -155,8 +155,8 @@ class Parser {
 
   Expression atom(size_t depth) {
     effort_.spend(32);
-    if (take("^") || take("\\A")) return {.kind = Kind::kStart};
-    if (take("$") || take("\\Z") || take("\\z")) return {.kind = Kind::kEnd};
+    if (take("^") || take("\\A")) return {.kind = ExpressionKind::kStart};
+    if (take("$") || take("\\Z") || take("\\z")) return {.kind = ExpressionKind::kEnd};
     if (take("(?=") || take("(?!")) refuse("a lookahead is supported only right after a leading ^");
     if (take("(?<=") || take("(?<!")) refuse("a lookbehind is not supported");
     if (take("(?<") || take("(?P<")) {
@@ -169,7 +169,7 @@ class Parser {
     if (rest_[0] == '*' || rest_[0] == '+' || rest_[0] == '?' || at_count()) {
       refuse("a '", rest_[0], "' has nothing to repeat");
     }
-    return {.kind = Kind::kCharacter, .characters = characters()};
+    return {.kind = ExpressionKind::kCharacter, .characters = characters()};
   }
 
   CharSet characters() {

@@ -12,7 +12,7 @@
 namespace aprhost::model {
 namespace {
 
-using core::Value;
+using Rows = core::Value;
 using sdk::concat;
 using sdk::Tensor;
 
@@ -30,7 +30,7 @@ class Decoder {
   }
 
   sdk::Graph build() && {
-    Value x = g_.embed(weight("token_embd"));
+    Rows x = g_.embed(weight("token_embd"));
     if (a_.scaled_embedding) x = g_.scale(x, root(s_.width));
     if (a_.learned_positions) x = g_.add(x, g_.embed_position(weight("position_embd")));
     if (s_.layer_input_width != 0) layer_inputs_ = layer_inputs(x);
@@ -48,13 +48,13 @@ class Decoder {
 
  private:
   struct Cached {
-    Value k;
-    Value v;
+    Rows k;
+    Rows v;
   };
 
   // This and its parts take and give [tokens, width].
-  Value block(Value x) {
-    Value h = norm(x, "attn_norm");
+  Rows block(Rows x) {
+    Rows h = norm(x, "attn_norm");
     h = kind() == LayerKind::kRecurrent ? recurrence(h) : attention(h);
     x = g_.add(x, a_.post_norms ? norm(h, "post_attention_norm") : h);
     h = norm(x, a_.feed_forward_norm);
@@ -65,34 +65,34 @@ class Decoder {
     return x;
   }
 
-  Value attention(Value x) {
+  Rows attention(Rows x) {
     const uint32_t head_size = s_.head_size_of(layer_);
     const uint64_t kv_width = uint64_t{s_.kv_head_count} * head_size;
     if (a_.fused_qkv)
       split("attn_qkv",
             {{"attn_q", uint64_t{s_.head_count} * head_size}, {"attn_k", kv_width}, {"attn_v", kv_width}});
     if (a_.gated_attention) split_query_gates(head_size);
-    Value q = linear(x, a_.gated_attention ? "attn_query" : "attn_q");
+    Rows q = linear(x, a_.gated_attention ? "attn_query" : "attn_q");
     if (s_.shares_cache(layer_)) {
       q = positioned(q, "attn_q_norm");
     } else {
-      Value k = linear(x, "attn_k");
-      Value v = linear(x, "attn_v");
+      Rows k = linear(x, "attn_k");
+      Rows v = linear(x, "attn_v");
       q = positioned(q, "attn_q_norm");
       k = positioned(k, "attn_k_norm");
       if (a_.value_norm) v = g_.rms_norm(v, ones(head_size), s_.epsilon);
       cached_[kind()] = {k, v};
     }
     const Cached& cached = cached_.at(kind());
-    Value result = g_.attention(q, cached.k, cached.v, head_size,
-                                inverse_root(s_.query_scalar != 0 ? s_.query_scalar : head_size),
-                                kind() == LayerKind::kWindowed ? s_.window : 0, s_.attention_cap);
+    Rows result = g_.attention(q, cached.k, cached.v, head_size,
+                               inverse_root(s_.query_scalar != 0 ? s_.query_scalar : head_size),
+                               kind() == LayerKind::kWindowed ? s_.window : 0, s_.attention_cap);
     if (a_.gated_attention) result = g_.mul(g_.sigmoid(linear(x, "attn_gate")), result);
     return linear(result, "attn_output");
   }
 
   // Queries or keys, with their norm and RoPE.
-  Value positioned(Value x, std::string_view norm_module) {
+  Rows positioned(Rows x, std::string_view norm_module) {
     if (a_.qk_norms) x = norm(x, norm_module);
     if (a_.learned_positions || (a_.rope_gap != 0 && (layer_ + 1) % a_.rope_gap == 0)) return x;
     const uint32_t head_size = s_.head_size_of(layer_);
@@ -107,62 +107,62 @@ class Decoder {
   }
 
   // Gated DeltaNet.
-  Value recurrence(Value x) {
-    const Value projected = linear(x, "attn_qkv");
-    const Value gate = linear(x, "attn_gate");
-    const Value a = linear(x, "ssm_alpha");
-    const Value b = linear(x, "ssm_beta");
-    const Value mixed = g_.silu(g_.convolution(projected, weight("ssm_conv1d")));
+  Rows recurrence(Rows x) {
+    const Rows projected = linear(x, "attn_qkv");
+    const Rows gate = linear(x, "attn_gate");
+    const Rows a = linear(x, "ssm_alpha");
+    const Rows b = linear(x, "ssm_beta");
+    const Rows mixed = g_.silu(g_.convolution(projected, weight("ssm_conv1d")));
     const uint32_t key_width = s_.delta_key_heads * s_.delta_key_size;
-    Value result = g_.gated_delta({.q = g_.slice(mixed, 0, key_width),
-                                   .k = g_.slice(mixed, key_width, key_width),
-                                   .v = g_.slice(mixed, 2 * key_width, s_.delta_value_width()),
-                                   .a = a,
-                                   .b = b,
-                                   .rate = *find("ssm_a"),
-                                   .bias = *find("ssm_dt.bias"),
-                                   .head_size = s_.delta_key_size,
-                                   .scale = inverse_root(s_.delta_key_size),
-                                   .epsilon = kDeltaEpsilon});
+    Rows result = g_.gated_delta({.q = g_.slice(mixed, 0, key_width),
+                                  .k = g_.slice(mixed, key_width, key_width),
+                                  .v = g_.slice(mixed, 2 * key_width, s_.delta_value_width()),
+                                  .a = a,
+                                  .b = b,
+                                  .rate = *find("ssm_a"),
+                                  .bias = *find("ssm_dt.bias"),
+                                  .head_size = s_.delta_key_size,
+                                  .scale = inverse_root(s_.delta_key_size),
+                                  .epsilon = kDeltaEpsilon});
     result = norm(result, "ssm_norm");
     return linear(g_.mul(g_.silu(gate), result), "ssm_out");
   }
 
-  Value feed_forward(Value x) {
+  Rows feed_forward(Rows x) {
     if (!a_.gated) return linear(activation(linear(x, "ffn_up")), "ffn_down");
     if (a_.fused_gate)
       split("ffn_up", {{"ffn_gate", s_.feed_forward_width}, {"ffn_up", s_.feed_forward_width}});
-    const Value gate = linear(x, "ffn_gate");
-    const Value up = linear(x, "ffn_up");
+    const Rows gate = linear(x, "ffn_gate");
+    const Rows up = linear(x, "ffn_up");
     return linear(g_.mul(activation(gate), up), "ffn_down");
   }
 
-  Value experts(Value x) {
+  Rows experts(Rows x) {
     return g_.experts(x, linear(x, "ffn_gate_inp"),
                       {weight("ffn_gate_exps"), weight("ffn_up_exps"), weight("ffn_down_exps"),
                        s_.experts_per_token, s_.normalize_experts});
   }
 
   // What all layers take from the token itself: [tokens, layer_count * layer_input_width].
-  Value layer_inputs(Value embedding) {
-    const Value looked_up = g_.scale(g_.embed(weight("per_layer_token_embd")), root(s_.layer_input_width));
-    const Value projected = g_.scale(linear(embedding, "per_layer_model_proj"), inverse_root(s_.width));
+  Rows layer_inputs(Rows embedding) {
+    const Rows looked_up = g_.scale(g_.embed(weight("per_layer_token_embd")), root(s_.layer_input_width));
+    const Rows projected = g_.scale(linear(embedding, "per_layer_model_proj"), inverse_root(s_.width));
     return g_.scale(g_.add(norm(projected, "per_layer_proj_norm"), looked_up), inverse_root(2));
   }
 
-  Value layer_input(Value x) {
-    const Value own = g_.slice(layer_inputs_, layer_ * s_.layer_input_width, s_.layer_input_width);
+  Rows layer_input(Rows x) {
+    const Rows own = g_.slice(layer_inputs_, layer_ * s_.layer_input_width, s_.layer_input_width);
     return norm(linear(g_.mul(activation(linear(x, "inp_gate")), own), "proj"), "post_norm");
   }
 
-  Value activation(Value x) { return a_.gelu ? g_.gelu_tanh(x) : g_.silu(x); }
+  Rows activation(Rows x) { return a_.gelu ? g_.gelu_tanh(x) : g_.silu(x); }
 
-  Value norm(Value x, std::string_view module) {
+  Rows norm(Rows x, std::string_view module) {
     return a_.layer_norm ? g_.layer_norm(x, weight(module), *find(concat(module, ".bias")), s_.epsilon)
                          : g_.rms_norm(x, weight(module), s_.epsilon);
   }
 
-  Value linear(Value x, std::string_view module) {
+  Rows linear(Rows x, std::string_view module) {
     const Tensor* bias = find(concat(module, ".bias"));
     return g_.matmul(x, weight(module), bias != nullptr ? std::optional(*bias) : std::nullopt);
   }
@@ -214,7 +214,7 @@ class Decoder {
   uint32_t layer_ = 0;
   std::string prefix_;
   std::map<LayerKind, Cached> cached_;  // Of the last layer of each kind that has its own.
-  Value layer_inputs_{};
+  Rows layer_inputs_{};
 };
 
 }  // namespace

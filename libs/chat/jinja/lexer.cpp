@@ -8,7 +8,7 @@
 namespace aprhost::chat::jinja {
 namespace {
 
-using Type = Token::Type;
+using TokenType = Token::Type;
 constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kMaxNameBytes = 256;  // Looking a name up counts as one step.
 constexpr std::string_view kDigits = "0123456789";
@@ -56,7 +56,7 @@ class Lexer {
         read_tag();
       }
     }
-    emit(Type::kEnd, "");
+    emit(TokenType::kEnd, "");
     return std::move(tokens_);
   }
 
@@ -80,7 +80,7 @@ class Lexer {
     position_ = position;
   }
 
-  void emit(Type type, std::string_view text) { tokens_.push_back({type, std::string(text), line_}); }
+  void emit(TokenType type, std::string_view text) { tokens_.push_back({type, std::string(text), line_}); }
 
   size_t find_tag() const {
     for (size_t i = source_.find('{', position_); i != kNone; i = source_.find('{', i + 1)) {
@@ -100,7 +100,7 @@ class Lexer {
       if (starts_line && without_trailing_space(text.substr(line_start)).empty())
         text = text.substr(0, line_start);
     }
-    if (!text.empty()) emit(Type::kData, text);
+    if (!text.empty()) emit(TokenType::kData, text);
     advance_to(tag);
   }
 
@@ -143,14 +143,14 @@ class Lexer {
   void read_tag() {
     const bool block = at(position_ + 1) == '%';
     const uint32_t first_line = line_;
-    emit(block ? Type::kBlockBegin : Type::kOutputBegin, block ? "{%" : "{{");
+    emit(block ? TokenType::kBlockBegin : TokenType::kOutputBegin, block ? "{%" : "{{");
     advance_to(after_opening(position_));
     for (int64_t open_brackets = 0;;) {
       advance_to(after_space(position_));
       if (position_ == source_.size()) syntax_error(first_line, "a tag is not closed");
       if (const size_t end = after_closing(position_, block ? '%' : '}');
           end != kNone && open_brackets <= 0) {
-        emit(block ? Type::kBlockEnd : Type::kOutputEnd, block ? "%}" : "}}");
+        emit(block ? TokenType::kBlockEnd : TokenType::kOutputEnd, block ? "%}" : "}}");
         return advance_to(end);
       }
       const char first = at(position_);
@@ -166,7 +166,7 @@ class Lexer {
     }
   }
 
-  void take(Type type, size_t end) {
+  void take(TokenType type, size_t end) {
     emit(type, source_.substr(position_, end - position_));
     advance_to(end);
   }
@@ -180,20 +180,20 @@ class Lexer {
     if (end == position_) return false;
     if (end - position_ > kMaxNameBytes)
       syntax_error(line_, "a name is longer than the limit of ", kMaxNameBytes, " bytes");
-    take(Type::kName, end);
+    take(TokenType::kName, end);
     return true;
   }
 
   void read_operator() {
     for (const std::string_view pair : {"//", "**", "==", "!=", "<=", ">="}) {
-      if (has_at(position_, pair)) return take(Type::kOperator, position_ + 2);
+      if (has_at(position_, pair)) return take(TokenType::kOperator, position_ + 2);
     }
     size_t end = position_;
     const char32_t character = read_character(source_, end);
     if (std::u32string_view(U"+-*/%~[](){}<>=.:|,;").find(character) == kNone) {
       syntax_error(line_, "unexpected character '", utf8(character), "'");
     }
-    take(Type::kOperator, end);
+    take(TokenType::kOperator, end);
   }
 
   // Single underscores may stand between digits.
@@ -205,7 +205,7 @@ class Lexer {
 
   void read_number() {
     if (at(position_) == '0' && std::string_view("xXoObB").find(at(position_ + 1)) != kNone) {
-      return take(Type::kInteger, after_digits(position_ + 2, "0123456789abcdefABCDEF"));
+      return take(TokenType::kInteger, after_digits(position_ + 2, "0123456789abcdefABCDEF"));
     }
     const size_t whole = after_digits(position_);
     size_t end = whole;
@@ -216,7 +216,7 @@ class Lexer {
       if ((at(end) == 'e' || at(end) == 'E') && after_digits(exponent) > exponent)
         end = after_digits(exponent);
     }
-    take(end == whole ? Type::kInteger : Type::kFloat, end);
+    take(end == whole ? TokenType::kInteger : TokenType::kFloat, end);
   }
 
   void read_string() {
@@ -227,7 +227,7 @@ class Lexer {
       const char byte = source_[position++];
       text += byte == '\\' ? read_escape(position) : std::string(1, byte);
     }
-    emit(Type::kString, text);
+    emit(TokenType::kString, text);
     advance_to(position + 1);
   }
 

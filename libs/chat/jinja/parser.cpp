@@ -8,7 +8,7 @@
 namespace aprhost::chat::jinja {
 namespace {
 
-using Type = Statement::Type;
+using StatementType = Statement::Type;
 
 class Parser : ExpressionParser {
  public:
@@ -71,7 +71,7 @@ class Parser : ExpressionParser {
     if (name == "print") return statement.expressions.push_back(expression());
     if (name == "break" || name == "continue") {
       if (!in_loop_) syntax_error(statement.line, "'", name, "' is outside a loop");
-      statement.type = name == "break" ? Type::kBreak : Type::kContinue;
+      statement.type = name == "break" ? StatementType::kBreak : StatementType::kContinue;
       return;
     }
     const bool stray = name.starts_with("end") || name == "else" || name == "elif";
@@ -80,7 +80,7 @@ class Parser : ExpressionParser {
   }
 
   void if_tag(Statement& statement) {
-    statement.type = Type::kIf;
+    statement.type = StatementType::kIf;
     std::string_view ending = "elif";
     while (ending == "elif") {
       statement.expressions.push_back(tuple(false));
@@ -90,7 +90,7 @@ class Parser : ExpressionParser {
   }
 
   void for_tag(Statement& statement) {
-    statement.type = Type::kFor;
+    statement.type = StatementType::kFor;
     statement.expressions.push_back(targets(false));
     expect("in");
     statement.expressions.push_back(tuple(false));
@@ -104,7 +104,7 @@ class Parser : ExpressionParser {
   }
 
   void set_tag(Statement& statement) {
-    statement.type = Type::kSet;
+    statement.type = StatementType::kSet;
     statement.expressions.push_back(targets(true));
     const bool has_value = accept("=");
     statement.expressions.push_back(has_value ? tuple() : filters(node(Expression::Type::kCaptured)));
@@ -112,13 +112,13 @@ class Parser : ExpressionParser {
   }
 
   void filter_tag(Statement& statement) {
-    statement.type = Type::kFilter;
+    statement.type = StatementType::kFilter;
     statement.expressions.push_back(filters(filter(node(Expression::Type::kCaptured))));
     add_block(statement, {"endfilter"});
   }
 
   void with_tag(Statement& statement, std::string_view ending) {
-    statement.type = Type::kWith;
+    statement.type = StatementType::kWith;
     while (ending == "endwith" && peek().type != Token::Type::kBlockEnd) {
       if (!statement.expressions.empty()) expect(",");
       statement.expressions.push_back(targets(false));
@@ -129,14 +129,14 @@ class Parser : ExpressionParser {
   }
 
   void macro_tag(Statement& statement) {
-    statement.type = Type::kMacro;
+    statement.type = StatementType::kMacro;
     statement.name = expect_name();
     parameters(statement);
     macro_body(statement, "endmacro");
   }
 
   void call_tag(Statement& statement) {
-    statement.type = Type::kCall;
+    statement.type = StatementType::kCall;
     statement.name = Value::of_text("caller");
     if (at("(")) parameters(statement);
     statement.expressions.push_back(expression());

@@ -188,7 +188,7 @@ Value rounded(Self self, With a) {
 
 Value escape(Self self, With) { return escape_html(str(self)); }
 
-constexpr Builtin kFilters[] = {
+constexpr Builtin kScalarFilters[] = {
     {"tojson", "ensure_ascii? indent? separators? sort_keys?", tojson},
     {"trim", "chars?", trim},
     {"string", "", [](Self self, With) { return str(self); }},
@@ -223,6 +223,6 @@ constexpr Builtin kFilters[] = {
 
 }  // namespace
 
-Builtins scalar_filters() { return kFilters; }
+Builtins scalar_filters() { return kScalarFilters; }
 
 }  // namespace aprhost::chat::jinja

@@ -161,7 +161,7 @@ Value extreme(Self self, With a) {
   return best;
 }
 
-Value joined(Self self, With a) {
+Value joined_items(Self self, With a) {
   Values strings = to_items(self);
   for (Value& item : strings) item = str(follow(item, a[1]));
   return join(strings, str(a.text_or(0, "")).text());
@@ -189,15 +189,15 @@ Value batch(Self self, With a) {
   return Value::of_generator(std::move(stream), std::max(self.depth(), a.depth()));
 }
 
-Value count(Self self, With) { return Value::of_unsigned(length(self)); }
+Value item_count(Self self, With) { return Value::of_unsigned(length(self)); }
 
-constexpr Builtin kFilters[] = {
-    {"length", "", count},
-    {"count", "", count},
+constexpr Builtin kSequenceFilters[] = {
+    {"length", "", item_count},
+    {"count", "", item_count},
     {"list", "", [](Self self, With) { return Value::of_items(to_items(self)); }},
     {"first", "", [](Self self, With) { return iterate(self)().value_or(Value::undefined()); }},
     {"last", "", last},
-    {"join", "d? attribute?", joined},
+    {"join", "d? attribute?", joined_items},
     {"items", "", items},
     {"map", "*", lazily<map_one>},
     {"select", "*", lazily<select_one<true, 0>>},
@@ -216,6 +216,6 @@ constexpr Builtin kFilters[] = {
 
 }  // namespace
 
-Builtins sequence_filters() { return kFilters; }
+Builtins sequence_filters() { return kSequenceFilters; }
 
 }  // namespace aprhost::chat::jinja

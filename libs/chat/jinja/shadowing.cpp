@@ -5,7 +5,7 @@
 namespace aprhost::chat::jinja {
 namespace {
 
-using Type = Statement::Type;
+using StatementType = Statement::Type;
 
 // The names that one scope uses, not counting the scopes within it.
 class Names {
@@ -31,7 +31,7 @@ class Names {
 
   void store(const Value& name, bool conditional) {
     if (!conditional && !knows(name.bytes())) {
-      hiding_.push_back({.type = Type::kSet,
+      hiding_.push_back({.type = StatementType::kSet,
                          .expressions = {{.type = Expression::Type::kVariable, .value = name},
                                          {.value = Value::undefined(name)}}});
     }
@@ -50,9 +50,9 @@ class Names {
       for (size_t i = 0; i < expressions.size(); ++i) {
         if (is_outside(statement, i)) use(expressions[i]);
       }
-      if (statement.type == Type::kSet) assign(expressions[0], conditional);
-      if (statement.type == Type::kMacro) store(statement.name, conditional);
-      if (statement.type != Type::kIf) continue;
+      if (statement.type == StatementType::kSet) assign(expressions[0], conditional);
+      if (statement.type == StatementType::kMacro) store(statement.name, conditional);
+      if (statement.type != StatementType::kIf) continue;
       for (const Block& branch : statement.blocks) collect(branch, true);
     }
   }
@@ -60,7 +60,7 @@ class Names {
   void descend(Block& block) const {
     for (Statement& statement : block) {
       for (Block& body : statement.blocks) {
-        if (statement.type == Type::kIf) {
+        if (statement.type == StatementType::kIf) {
           descend(body);
           continue;
         }
@@ -80,11 +80,11 @@ class Names {
   // Whether the expression is read in the scope that the statement stands in.
   static bool is_outside(const Statement& statement, size_t index) {
     switch (statement.type) {
-      case Type::kFor:
-      case Type::kSet: return index == 1;
-      case Type::kWith: return index % 2 == 1;
-      case Type::kCall: return index + 1 == statement.expressions.size();
-      default: return statement.type != Type::kMacro;
+      case StatementType::kFor:
+      case StatementType::kSet: return index == 1;
+      case StatementType::kWith: return index % 2 == 1;
+      case StatementType::kCall: return index + 1 == statement.expressions.size();
+      default: return statement.type != StatementType::kMacro;
     }
   }
 

@@ -8,7 +8,7 @@
 namespace aprhost::chat::jinja {
 namespace {
 
-using Type = Statement::Type;
+using StatementType = Statement::Type;
 
 // Closes the loop, also when an error passes: its closures refer to the stack.
 struct OpenLoop {
@@ -31,16 +31,16 @@ Evaluator::Flow Evaluator::execute(const Block& block, Scope& scope, Text& out) 
     const Budget::Level level;
     Flow flow = Flow::kNext;
     switch (statement.type) {
-      case Type::kOutput: flow = output(statement, scope, out); break;
-      case Type::kIf: flow = branch(statement, scope, out); break;
-      case Type::kFor: flow = for_each(statement, scope, out); break;
-      case Type::kSet:
-      case Type::kFilter: flow = set_or_filter(statement, scope, out); break;
-      case Type::kWith: flow = with(statement, scope, out); break;
-      case Type::kMacro:
-      case Type::kCall: flow = define_or_call(statement, scope, out); break;
-      case Type::kBreak: return Flow::kBreak;
-      case Type::kContinue: return Flow::kContinue;
+      case StatementType::kOutput: flow = output(statement, scope, out); break;
+      case StatementType::kIf: flow = branch(statement, scope, out); break;
+      case StatementType::kFor: flow = for_each(statement, scope, out); break;
+      case StatementType::kSet:
+      case StatementType::kFilter: flow = set_or_filter(statement, scope, out); break;
+      case StatementType::kWith: flow = with(statement, scope, out); break;
+      case StatementType::kMacro:
+      case StatementType::kCall: flow = define_or_call(statement, scope, out); break;
+      case StatementType::kBreak: return Flow::kBreak;
+      case StatementType::kContinue: return Flow::kContinue;
     }
     if (flow != Flow::kNext) return flow;
   }
@@ -68,7 +68,7 @@ Evaluator::Flow Evaluator::set_or_filter(const Statement& statement, Scope& scop
   }
   const Value value = evaluate(statement.expressions.back(), inner);
   line_ = statement.line;
-  if (statement.type == Type::kSet) {
+  if (statement.type == StatementType::kSet) {
     assign(statement.expressions[0], value, scope);
   } else {
     out.append(value.text());
@@ -155,7 +155,7 @@ Evaluator::Flow Evaluator::define_or_call(const Statement& statement, Scope& sco
     line_ = line;
     return Value::of_text(std::move(text));
   });
-  if (statement.type == Type::kMacro) {
+  if (statement.type == StatementType::kMacro) {
     scope.set(statement.name.bytes(), macro);
   } else {
     out.append(call(statement.expressions.back(), scope, &macro).text());
@@ -165,7 +165,7 @@ Evaluator::Flow Evaluator::define_or_call(const Statement& statement, Scope& sco
 
 void Evaluator::bind_parameters(const Statement& macro, const Arguments& arguments, Scope& scope) {
   const std::span parameters(macro.expressions.data(),
-                             macro.expressions.size() - (macro.type == Type::kCall));
+                             macro.expressions.size() - (macro.type == StatementType::kCall));
   Budget::spend_steps(parameters.size());
   const auto given = [&](size_t i) {
     return i < arguments.values.size() ? &arguments.values[i] : arguments.named.find(parameters[i].value);

@@ -68,7 +68,7 @@ Value search(Self self, With a) {
   return Value::of_integer(-1);
 }
 
-Value count(Self self, With a) {
+Value occurrences(Self self, With a) {
   const std::string_view part = a[0].bytes();
   const std::optional<Window> window = window_of(self, a);
   if (!window) return Value::of_integer(0);
@@ -105,7 +105,7 @@ Value parts(Self self, With a) {
 }
 
 template <Case kCase>
-Value recased(Self self, With) {
+Value in_case(Self self, With) {
   return change_case(self.text(), kCase);
 }
 
@@ -170,11 +170,11 @@ constexpr Builtin kMethods[] = {
     {"rfind", "sub start? end?", search<Side::kRight, false>},
     {"index", "sub start? end?", search<Side::kLeft, true>},
     {"rindex", "sub start? end?", search<Side::kRight, true>},
-    {"count", "sub start? end?", count},
-    {"upper", "", recased<Case::kUpper>},
-    {"lower", "", recased<Case::kLower>},
-    {"capitalize", "", recased<Case::kCapitalized>},
-    {"title", "", recased<Case::kTitle>},
+    {"count", "sub start? end?", occurrences},
+    {"upper", "", in_case<Case::kUpper>},
+    {"lower", "", in_case<Case::kLower>},
+    {"capitalize", "", in_case<Case::kCapitalized>},
+    {"title", "", in_case<Case::kTitle>},
     {"ljust", "width fillchar?", justified<0>},
     {"rjust", "width fillchar?", justified<1>},
     {"center", "width fillchar?",

@@ -4,8 +4,8 @@
 namespace aprhost::vulkan {
 namespace {
 
-constexpr uint32_t kColumns = 64;     // Of a workgroup.
-constexpr uint32_t kMostDepth = 256;  // Of a column.
+constexpr uint32_t kColumns = 64;          // Of a workgroup.
+constexpr uint32_t kMostStateDepth = 256;  // Of a column.
 
 struct ConvolveArguments {
   uint32_t rows_at, row_count, bank_slots, width, stride, activation;
@@ -31,7 +31,7 @@ Operation make_convolve(const Stage& stage, Workshop& workshop) {
   const sdk::Node& node = *stage.node;
   const sdk::Tensor& weight = workshop.graph.weight(node, 0);
   const uint32_t taps = weight.row_values();
-  require_size(node, "number of taps", taps, kMostDepth);
+  require_size(node, "number of taps", taps, kMostStateDepth);
   const Cache& cache = workshop.cache;
   const Pipeline* pipeline = workshop.pipelines.request(Shader::kConvolve, {cache.bank_count(), taps - 1});
   return [&stage, &node, &cache, pipeline,
@@ -56,7 +56,7 @@ Operation make_convolve(const Stage& stage, Workshop& workshop) {
 Operation make_delta(const Stage& stage, Workshop& workshop) {
   const sdk::Node& node = *stage.node;
   const sdk::Graph& graph = workshop.graph;
-  require_size(node, "head size", node.head_size, kMostDepth);
+  require_size(node, "head size", node.head_size, kMostStateDepth);
   const uint32_t heads = graph.input_width(node, 3);
   const uint32_t key_head_count = graph.input_width(node, 1) / node.head_size;
   const Cache& cache = workshop.cache;

@@ -24,7 +24,7 @@ class PreTokenizer::Rest {
 namespace {
 
 using Rest = PreTokenizer::Rest;
-using Stage = PreTokenizer::Stage;
+using Splitter = PreTokenizer::Stage;
 using sdk::Status;
 
 constexpr std::string_view kByteLevelPattern =
@@ -51,7 +51,7 @@ bool joins(Behavior behavior, bool previous_matches, bool matches) {
   }
 }
 
-Stage splitter(Pattern pattern, Behavior behavior, bool invert = false) {
+Splitter splitter(Pattern pattern, Behavior behavior, bool invert = false) {
   return
       [pattern = std::move(pattern), behavior, invert](std::string_view text, bool first, const Rest& rest) {
         size_t begin = 0;  // The word so far is [begin, end).
@@ -74,7 +74,7 @@ Stage splitter(Pattern pattern, Behavior behavior, bool invert = false) {
       };
 }
 
-Stage prefixer(std::string prefix, bool only_first) {
+Splitter prefixer(std::string prefix, bool only_first) {
   return [prefix = std::move(prefix), only_first](std::string_view text, bool first, const Rest& rest) {
     if (text.starts_with(prefix) || (only_first && !first)) return rest(text, first);
     rest(sdk::concat(prefix, text), first);

@@ -8,6 +8,7 @@ list(TRANSFORM plain REPLACE ".+" "*\\0*/vulkan_matrices")
 list(APPEND left_out ${plain})
 list(JOIN left_out ":" left_out)
 aprhost_add_test(backend_tests SOURCES suite.cpp LIBRARIES aprhost_backend_cases FILTER -${left_out})
+set_target_properties(backend_tests PROPERTIES UNITY_BUILD OFF) # Each backend adds a file of the same form.
 add_subdirectory(cuda)
 add_subdirectory(vulkan)
 
