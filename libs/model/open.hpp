@@ -9,10 +9,17 @@
 
 namespace aprhost::model {
 
+enum class Use {
+  kRun,
+  kTensors,  // They are converted or compared, which an adapter's own file may be too.
+  kLook,     // The files are only described, so an adapter is mentioned and never refused.
+};
+
 struct OpenOptions {
   std::optional<std::string> manifest = {};        // In place of the one beside the model.
   bool no_lora = false;                            // An adapter in the model's folder is left aside.
   std::vector<std::string> applied_adapters = {};  // Folders of the adapters that the caller will merge.
+  Use use = Use::kRun;
 };
 
 // As ModelFile::open, with the manifest's settings written into the container. Throws kCannotLoad if the path
