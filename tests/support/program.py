@@ -5,6 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from support.hub_guard import hub_guard
+
 # GCC 12's runtime guesses the extent of a plugin's thread-local block from its address. When the guess is
 # wrong, the leak check crashes.
 os.environ.setdefault("ASAN_OPTIONS", "intercept_tls_get_addr=0")
@@ -14,12 +16,6 @@ SANITIZERS = {
     "ASAN_OPTIONS": "exitcode=99:handle_sigill=1:handle_sigtrap=1:" + os.environ["ASAN_OPTIONS"],
     "LSAN_OPTIONS": f"print_suppressions=0:suppressions='{Path(__file__).parent / 'leaks.supp'}'",
 }
-
-
-def hub_guard(arguments):
-    """A missing relative path can look like ORG/REPO. Only a mock, or a name with hf://, may be asked for."""
-    mocked = "//127.0.0.1:" in os.environ.get("HF_ENDPOINT", "")
-    return {} if mocked or any(str(a).startswith("hf://") for a in arguments) else {"HF_HUB_OFFLINE": "1"}
 
 
 class Program:
