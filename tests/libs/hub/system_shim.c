@@ -1,6 +1,7 @@
 /* Preloaded into the program, to play another system. Waits are written to SHIM_WAITS and take no time. */
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,14 @@ int nanosleep(const struct timespec* duration, struct timespec* left) {
   if (waits == NULL) abort();
   fprintf(waits, "%ld\n", (long)duration->tv_sec);
   return fclose(waits);
+}
+
+/* A container's first process has the id 1, and outlives a signal that it does not handle. */
+pid_t getpid(void) { return is_set("SHIM_PROCESS", "first") ? 1 : (pid_t)syscall(SYS_getpid); }
+
+int raise(int number) {
+  if (is_set("SHIM_PROCESS", "first")) return 0;
+  return (int)syscall(SYS_tgkill, syscall(SYS_getpid), syscall(SYS_gettid), number);
 }
 
 int flock(int descriptor, int operation) {
