@@ -15,6 +15,7 @@ core::ModelFile open_with(const Invocation& invocation, const std::string& opera
   ProgressBar bar(hub::Reference::is_one(operand) && hub::Settings::from_environment().progress_bars);
   options.local = open_options(invocation, operand);
   options.local.no_lora |= !options.weights;
+  options.needs_template &= !invocation.has("chat-template") && !invocation.has("raw");
   options.offline = invocation.has("offline");
   options.progress = std::bind_front(&ProgressBar::update, &bar);
   core::ModelFile file = hub::open_model(invocation.registry(), operand, options);
@@ -37,7 +38,8 @@ core::ModelFile open_model(const Invocation& invocation, const std::string& oper
 }
 
 core::ModelFile open_weights(const Invocation& invocation, Need need) {
-  core::ModelFile file = open_model(invocation, invocation.operands()[0], need);
+  core::ModelFile file = open_with(invocation, invocation.operands()[0],
+                                   {.must_run = need == Need::kRunnable, .needs_template = false});
   if (const auto path = invocation.text("manifest"))
     tokenizer::Reading::of(file, model::network_facts(file), path);
   return file;

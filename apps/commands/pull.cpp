@@ -22,6 +22,7 @@ sdk::Status pull(const Invocation& invocation) {
   const hub::Fetched fetched = hub::fetch(settings, reference,
                                           {.weights = !invocation.has("no-weights"),
                                            .refresh = true,
+                                           .needs_template = false,
                                            .progress = std::bind_front(&ProgressBar::update, &bar),
                                            .judge = judge});
   if (invocation.has("json")) {

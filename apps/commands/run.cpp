@@ -134,7 +134,11 @@ Status run(const Invocation& invocation) {
     if (!options.json_schema.empty()) report["reasoning"] = reply.reasoning;
     if (!prompt.warning.empty()) report["warning"] = prompt.warning;
     if (id) report["task_id"] = *id;
-    if (as_json) is_batch ? print(report.dump() + '\n') : print_json(report);
+    if (is_batch) {
+      print(report.dump() + '\n');
+    } else if (as_json) {
+      print_json(report);
+    }
     end_if_interrupted();
     // Without the report, only the exit code can tell a script that the text is not what it asked for.
     if (!options.json_schema.empty() && reply.finish != Finish::kStop && !as_json) {

@@ -17,6 +17,7 @@ aprhost_add_library(aprhost_hub
   remote.cpp
   selection.cpp
   settings.cpp
+  templates.cpp
   token.cpp
   url.cpp)
 target_link_libraries(aprhost_hub

@@ -21,7 +21,8 @@ namespace {
 class Partial {
  public:
   explicit Partial(std::string path)
-      : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) {
+      : path_(std::move(path)),
+        descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666)) {
     check(descriptor_);
   }
   Partial(const Partial&) = delete;
@@ -87,6 +88,7 @@ bool download_rest(Remote& remote, const RemoteFile& file, const Partial& partia
 bool download_shared(Remote& remote, const RemoteFile& file, const std::string& shared,
                      const std::string& path, const Progress& progress) {
   if (::access(shared.c_str(), W_OK) != 0 && errno == EACCES) return false;  // Another user's.
+  if (std::error_code absent; std::filesystem::is_symlink(shared, absent)) return false;
   const Partial partial(shared);
   try {
     if (download_rest(remote, file, partial, progress) && matches_etag(shared, file, progress))

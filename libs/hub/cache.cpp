@@ -94,7 +94,7 @@ std::optional<std::set<std::string>> Cache::listing(const std::string& commit) c
 
 bool Cache::is_known_absent(const std::string& commit, const std::string& name) const {
   std::error_code ignored;
-  return fs::is_regular_file(sdk::concat(folder_, "/.no_exist/", commit, '/', name), ignored);
+  return fs::is_regular_file(absence_path(commit, name), ignored);
 }
 
 void Cache::prepare() const {
@@ -147,7 +147,16 @@ void Cache::record_listing(const std::string& commit, const std::set<std::string
 }
 
 void Cache::record_absent(const std::string& commit, const std::string& name) const {
-  record(sdk::concat(folder_, "/.no_exist/", commit, '/', name), "");
+  record(absence_path(commit, name), "");
+}
+
+void Cache::forget_absence(const std::string& commit, const std::string& name) const {
+  std::error_code ignored;
+  fs::remove(absence_path(commit, name), ignored);
+}
+
+std::string Cache::absence_path(const std::string& commit, const std::string& name) const {
+  return sdk::concat(folder_, "/.no_exist/", commit, '/', name);
 }
 
 }  // namespace aprhost::hub

@@ -41,8 +41,12 @@ class Cache {
   void record_commit(const std::string& revision, const std::string& commit) const;
   void record_listing(const std::string& commit, const std::set<std::string>& names) const;
   void record_absent(const std::string& commit, const std::string& name) const;
+  // Removes a false record, which huggingface_hub would believe even with the file in the snapshot.
+  void forget_absence(const std::string& commit, const std::string& name) const;
 
  private:
+  std::string absence_path(const std::string& commit, const std::string& name) const;
+
   std::string folder_;
   std::string locks_;
 };

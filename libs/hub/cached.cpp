@@ -1,31 +1,19 @@
 #include "libs/hub/cached.hpp"
 
-#include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
-#include "aprhost/sdk/mapped_file.hpp"
 #include "libs/hub/selection.hpp"
+#include "libs/hub/templates.hpp"
 
 namespace aprhost::hub {
 namespace {
 
-bool states_template(const std::string& tokenizer_config) {
-  try {
-    sdk::Json config = sdk::parse_json(sdk::MappedFile::open(tokenizer_config)->content());
-    return config.is_object() && !config["chat_template"].is_null();
-  } catch (const sdk::Error&) {
-    return false;
-  }
-}
-
-// chat_template.json counts only if there is no other template, and transformers' tokenizers never ask for
-// it.
 void weigh_templates(Cached& cached, const std::string& folder, const Catalog& stored) {
-  const std::string usual = folder + "chat_template.jinja";
-  const std::string last_resort = folder + "chat_template.json";
-  if (stored.names.contains(usual) || states_template(stored.open(folder + "tokenizer_config.json"))) {
+  const std::string last_resort = sdk::concat(folder, kLastResortTemplateFile);
+  if (has_usual_template(stored, folder)) {
     cached.uncertain.erase(last_resort);
   } else {
-    cached.may_lack_template = cached.uncertain.contains(usual) && !stored.names.contains(last_resort);
+    cached.may_lack_template = cached.uncertain.contains(sdk::concat(folder, kUsualTemplateFile)) &&
+                               !stored.names.contains(last_resort);
   }
 }
 
@@ -59,6 +47,10 @@ Cached look_in(const Cache& cache, const Reference& reference, const FetchOption
     if (!options.adapter && !is_adapter_file(selection.model)) {
       std::erase_if(cached.missing, is_adapter_file);
       std::erase_if(cached.uncertain, is_adapter_file);
+    }
+    if (!options.needs_template) {
+      std::erase_if(cached.missing, is_template_file);
+      std::erase_if(cached.uncertain, is_template_file);
     }
     if (!cached.uncertain.empty()) weigh_templates(cached, selection.folder, catalog);
     if (cached.missing.empty()) cached.model = std::move(model);

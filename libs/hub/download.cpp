@@ -1,14 +1,17 @@
 #include "libs/hub/download.hpp"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <map>
+#include <thread>
 
 #include "aprhost/sdk/log.hpp"
 #include "libs/hub/blob.hpp"
 #include "libs/hub/digest.hpp"
 #include "libs/hub/preview.hpp"
 #include "libs/hub/selection.hpp"
+#include "libs/hub/templates.hpp"
 
 namespace aprhost::hub {
 namespace {
@@ -23,10 +26,17 @@ class Download {
       : remote_(remote), cache_(cache), commit_(std::move(commit)), options_(options), symlinks_(symlinks) {}
 
   Fetched run(const Reference& reference) {
-    const Selection selection = select_files(reference, options_.weights, catalog());
+    const Catalog offered = catalog();
+    Selection selection = select_files(reference, options_.weights, offered);
+    if (doubts_template(selection)) {
+      std::this_thread::sleep_for(std::chrono::seconds(1));
+      std::erase_if(answers_, [](const auto& answer) { return answer.second.is_bare_404(); });
+      selection = select_files(reference, options_.weights, offered);
+    }
     // A missing shard should show before the others have taken an hour.
     for (const std::string& name : selection.files) require(name);
     require_clear_answers();
+    if (doubts_template(selection)) require_base_model(reference.repository, selection);
     look_ahead(selection);
     for (const std::string& name : selection.files) store(name);
     // The snapshot and then the revision change last, so an interrupted run spoils nothing that worked.
@@ -34,6 +44,7 @@ class Download {
     carry_over(reference.revision);
     for (const auto& answer : answers_) {
       if (answer.second.known_absent) cache_.record_absent(commit_, answer.first);
+      if (answer.second.file) cache_.forget_absence(commit_, answer.first);
     }
     cache_.record_commit(reference.revision, commit_);
     return {cache_.file_path(commit_, selection.model), commit_, selection.files, downloaded_};
@@ -52,7 +63,10 @@ class Download {
   }
 
   const std::optional<RemoteFile>& find(const std::string& name) {
-    if (!answers_.contains(name)) answers_.emplace(name, remote_.find(commit_, name));
+    if (!answers_.contains(name)) {
+      answers_.emplace(name, remote_.find(commit_, name));
+      if (answers_[name].is_bare_404()) answers_[name] = remote_.find(commit_, name);  // It may pass.
+    }
     return answers_[name].file;
   }
 
@@ -71,10 +85,41 @@ class Download {
   void require_clear_answers() const {
     if (std::ranges::none_of(answers_, [](const auto& answer) { return answer.second.known_absent; })) return;
     for (const auto& [name, answer] : answers_) {
-      if (answer.file || answer.known_absent) continue;
+      if (!answer.is_bare_404()) continue;
       fail(Status::kNetworkError, "the answer about ", name,
            " was HTTP 404, but not the hub's word that there is no such file; try again");
     }
+  }
+
+  Catalog contents_of(const Selection& selection) {
+    return {.names = {selection.files.begin(), selection.files.end()},
+            .open = [this](const std::string& name) { return store(name); }};
+  }
+
+  // Whether the model would have no chat template, and only a bare 404 says so.
+  bool doubts_template(const Selection& selection) {
+    const auto is_doubtful = [&](std::string_view file) {
+      const auto answer = answers_.find(sdk::concat(selection.folder, file));
+      return answer != answers_.end() && answer->second.is_bare_404();
+    };
+    if (!options_.needs_template || std::ranges::any_of(selection.files, is_template_file) ||
+        std::ranges::none_of(std::array{kUsualTemplateFile, kTokenizerConfigFile}, is_doubtful)) {
+      return false;
+    }
+    const Catalog stored{.names = cache_.stored_files(commit_),
+                         .open = [&](const std::string& name) { return cache_.file_path(commit_, name); }};
+    return !has_usual_template(stored, selection.folder) &&
+           !has_usual_template(contents_of(selection), selection.folder);
+  }
+
+  void require_base_model(const std::string& repository, const Selection& selection) {
+    if (is_made_for_chats(repository, contents_of(selection), selection.folder)) {
+      fail(Status::kNetworkError, "this model is made for chats, but the answer about its ",
+           kUsualTemplateFile,
+           " was HTTP 404, not the hub's word that it has none; try again, or give --chat-template FILE or "
+           "--raw");
+    }
+    sdk::inform("the mirror has no chat template for ", repository, ", so it is taken for a base model");
   }
 
   // Where the cache has the file's content, unhashed; empty if nowhere.

@@ -25,8 +25,7 @@ Fetched fetch_offline(const Settings& settings, const Cached& cached) {
   if (cached.may_lack_template) {
     fail(Status::kNetworkError, kOffline,
          "has no chat template, nor a record that the repository has no chat_template.jinja; go online once, "
-         "or "
-         "to use the files as they are, name ",
+         "give --chat-template FILE, or, to use the files as they are, name ",
          cached.model->path);
   }
   if (!cached.uncertain.empty()) {
@@ -43,8 +42,8 @@ Fetched fetch_repository(const Settings& settings, const Reference& reference, c
     fail(Status::kNetworkError,
          "offline mode is on (HF_HUB_OFFLINE), so the model can be neither updated nor checked");
   }
-  Cached cached = look_in(cache, reference, options);
-  if (settings.offline) return fetch_offline(settings, cached);
+  if (settings.offline) return fetch_offline(settings, look_in(cache, reference, options));
+  Cached cached = look_in(cache, reference, {.weights = options.weights, .adapter = options.adapter});
   if (cached.model && cached.uncertain.empty()) return *cached.model;
   try {
     return download(settings, cache, reference, options);

@@ -25,6 +25,8 @@ struct FetchOptions {
   bool card = false;
   // False if the weights will be used without an adapter that lies beside them.
   bool adapter = true;
+  // False if the model can be used without its own chat template, should that be out of reach.
+  bool needs_template = true;
   Progress progress = [](const std::string&, uint64_t, uint64_t) {};
   // Called before any weights are downloaded. It throws to prevent that.
   std::function<void(Preview& preview)> judge;

@@ -40,8 +40,9 @@ void replace_entry(const fs::path& path, const std::function<std::error_code(con
 }
 
 FileLock::FileLock(const std::string& path, std::string_view doing)
-    : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664)) {
-  if (descriptor_ < 0) descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);  // Another user's.
+    : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0664)) {
+  if (descriptor_ < 0)
+    descriptor_ = ::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC);  // Another user's.
   ::fchmod(descriptor_, 0664);  // Whatever the umask, so that the group's members can wait for it.
   if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
   sdk::inform("waiting for another process that is ", doing);

@@ -17,19 +17,6 @@ constexpr std::string_view kAdapterWords[] = {"lora", "adapter", "projector"};
 // These mark another way to make a file of the same type.
 constexpr std::string_view kVariantWords[] = {"ud", "i", "i1", "imat", "imatrix"};
 
-// Runs of letters and digits, in lower case.
-std::vector<std::string> words_of(std::string_view name) {
-  std::vector<std::string> words(1);
-  for (const unsigned char c : name) {
-    if (std::isalnum(c) != 0) {
-      words.back() += static_cast<char>(std::tolower(c));
-    } else if (!words.back().empty()) {
-      words.emplace_back();
-    }
-  }
-  return words;
-}
-
 // q4, iq2, tq1
 bool is_quantized_type(std::string_view word) {
   if (word.starts_with("iq") || word.starts_with("tq")) word.remove_prefix(1);
@@ -58,6 +45,18 @@ bool names_type(const std::string& name, std::string_view type) {
 }
 
 }  // namespace
+
+std::vector<std::string> words_of(std::string_view name) {
+  std::vector<std::string> words(1);
+  for (const unsigned char c : name) {
+    if (std::isalnum(c) != 0) {
+      words.back() += static_cast<char>(std::tolower(c));
+    } else if (!words.back().empty()) {
+      words.emplace_back();
+    }
+  }
+  return words;
+}
 
 std::optional<Split> Split::of(const std::string& name) {
   constexpr std::string_view kPattern = "-#####-of-#####.gguf";

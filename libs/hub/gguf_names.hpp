@@ -9,6 +9,9 @@
 
 namespace aprhost::hub {
 
+// Runs of letters and digits, in lower case.
+std::vector<std::string> words_of(std::string_view name);
+
 // STEM-00002-of-00003.gguf
 struct Split {
   static std::optional<Split> of(const std::string& name);

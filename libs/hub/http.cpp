@@ -194,8 +194,8 @@ Http::Outcome Http::exchange(const Request& request, const std::string& url, uin
                     .response = {.url = url}};
   const std::string authorization = "Authorization: Bearer " + token_;
   const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
-      has_token() && is_hub(url) ? curl_slist_append(nullptr, authorization.c_str()) : nullptr,
-      curl_slist_free_all);
+      curl_slist_append(nullptr, "Accept-Encoding: identity"), curl_slist_free_all);
+  if (headers && has_token() && is_hub(url)) curl_slist_append(headers.get(), authorization.c_str());
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, request.receive ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
   if (!request.form.empty()) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.form.c_str());

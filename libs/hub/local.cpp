@@ -33,7 +33,12 @@ std::string only_model(const fs::path& folder, const std::vector<std::string>& m
 
 std::string model_in(const std::string& folder) {
   const std::set<std::string> names = files_in(folder);
-  if (names.contains("model.safetensors") || names.contains("model.safetensors.index.json")) return folder;
+  // An index without weights is a leftover of a conversion.
+  const auto is_shard = [](const std::string& name) { return name.ends_with(".safetensors"); };
+  if (names.contains("model.safetensors") ||
+      (names.contains("model.safetensors.index.json") && std::ranges::any_of(names, is_shard))) {
+    return folder;
+  }
   std::vector<std::string> models = gguf_models(names);
   for (const std::string& name : names) {
     if (name.ends_with(".apr") && !name.starts_with('.')) models.push_back(name);

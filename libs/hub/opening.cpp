@@ -15,6 +15,7 @@ std::string fetched_path(const core::Registry& registry, const std::string& name
   FetchOptions wanted{.weights = options.weights,
                       .card = options.card,
                       .adapter = !options.local.no_lora,
+                      .needs_template = options.needs_template,
                       .progress = options.progress};
   // A manifest may supply what the loader misses.
   if (options.weights && options.must_run && !options.local.manifest) {
@@ -29,7 +30,8 @@ std::string fetched_path(const core::Registry& registry, const std::string& name
     const bool not_reached =
         error.status() == sdk::Status::kNotOnHub || error.status() == sdk::Status::kNetworkError;
     if (has_scheme(name) || !not_reached) throw;
-    sdk::fail(error.status(), name, " is not a local file or folder, and on the hub: ", error.what());
+    sdk::fail(error.status(), without_secrets(name),
+              " is not a local file or folder, and on the hub: ", error.what());
   }
 }
 

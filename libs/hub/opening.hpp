@@ -17,6 +17,8 @@ struct OpenOptions {
   bool weights = true;
   // Refuses a model that the loader does not support before its weights are downloaded.
   bool must_run = true;
+  // False if the model can be used without its own chat template, should that be out of reach.
+  bool needs_template = true;
   // Also fetches README.md, if it can.
   bool card = false;
   // Those that the target of a conversion stores. A model in one of them can be copied even if it cannot run.

@@ -40,8 +40,11 @@ bool take_folded(std::string_view& text, std::string_view prefix) {
          take(text, text.substr(0, prefix.size()));
 }
 
+// With the USER:PASSWORD@ that may follow it, as in an address for `git clone`.
 bool take_web_scheme(std::string_view& text) {
-  return take_folded(text, "https://") || take_folded(text, "http://");
+  if (!take_folded(text, "https://") && !take_folded(text, "http://")) return false;
+  text.remove_prefix(text.substr(0, text.find('/')).rfind('@') + 1);
+  return true;
 }
 
 // The hub's own host, or the mirror's with its path.
@@ -118,6 +121,13 @@ bool is_bare_reference(std::string_view text) {
 
 bool has_scheme(std::string_view text) { return take_folded(text, "hf://") || take_web_scheme(text); }
 
+std::string without_secrets(std::string_view text) {
+  std::string_view rest = text;
+  take_folded(rest, "hf://");
+  const size_t scheme_end = take_web_scheme(rest) ? text.find("://") + 3 : text.size() - rest.size();
+  return sdk::concat(text.substr(0, scheme_end), take_until(rest, "?"));
+}
+
 bool Reference::is_one(std::string_view text) {
   if (has_scheme(text)) return true;
   std::string_view rest = text;
@@ -125,11 +135,9 @@ bool Reference::is_one(std::string_view text) {
 }
 
 Reference Reference::parse(std::string_view text) {
-  // The query of a pasted address may hold a signature.
-  const std::string_view shown = text.substr(0, text.find('?'));
   const auto require = [&](bool holds, std::string_view problem) {
     if (holds) return;
-    sdk::fail(sdk::Status::kBadArgument, "'", shown, "' ", problem,
+    sdk::fail(sdk::Status::kBadArgument, "'", without_secrets(text), "' ", problem,
               "; the form is hf://ORG/REPO[@REVISION][:TYPE][/FILE]");
   };
   std::string_view rest = text;

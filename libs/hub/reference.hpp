@@ -21,6 +21,9 @@ struct Reference {
 // Whether `text` starts with hf://, https:// or http://.
 bool has_scheme(std::string_view text);
 
+// A reference as it may be shown: a pasted address can hold a password, or a signature in its query.
+std::string without_secrets(std::string_view text);
+
 // Whether `name`, put after a folder, stays below that folder and holds no control character.
 bool is_safe_name(std::string_view name);
 

@@ -72,6 +72,21 @@ RemoteFile checked(const std::string& name, const Description& description) {
   return file;
 }
 
+// A proxy's page must not join the bytes that have arrived: it would spoil them, and a weak ETag would not
+// show it.
+void require_bytes_of(const RemoteFile& file, uint64_t position, const Response& response) {
+  const std::string length = response.header("content-length");
+  if (response.status == 200 && file.size && !length.empty() && length != std::to_string(*file.size)) {
+    fail(Status::kCheckFailed, origin_of(response.url), " answers with ", length, " bytes, not the ",
+         *file.size, " that the hub announced; a proxy or login page may be in the way");
+  }
+  const std::string range = response.header("content-range");
+  if (response.status == 206 && !range.empty() && !range.starts_with(sdk::concat("bytes ", position, '-'))) {
+    fail(Status::kNetworkError, "asked for the bytes from ", position, " on, ", origin_of(response.url),
+         " answered with ", range);
+  }
+}
+
 // From `<URL>; rel="next"`, among other links.
 std::string next_page(const Response& response) {
   const std::string links = response.header("link");
@@ -187,6 +202,8 @@ std::optional<std::set<std::string>> Remote::list(const std::string& revision) {
     // A mirror may pass on the hub's link, and whoever uses one may be unable to reach the hub.
     if (url.starts_with(sdk::concat(kPublicHub, '/'))) url.replace(0, kPublicHub.size(), endpoint_);
   }
+  // The repository has files, so an empty list says nothing of them.
+  if (listed_sizes_.empty()) return std::nullopt;
   std::set<std::string> names;
   for (const auto& file : listed_sizes_) names.insert(file.first);
   return names;
@@ -203,8 +220,10 @@ bool Remote::download(const RemoteFile& file, uint64_t start, std::optional<uint
     return position = reached;
   };
   request.receive = [&](const Response& response, std::string_view bytes) {
-    // A server may ignore the range and send everything.
-    if (std::exchange(first_piece, false) && response.status == 200) position = 0;
+    if (std::exchange(first_piece, false)) {
+      require_bytes_of(file, position, response);
+      if (response.status == 200) position = 0;  // A server may ignore the range and send everything.
+    }
     if (end) bytes = bytes.substr(0, *end - std::min(position, *end));
     sink(position, bytes);
     position += bytes.size();

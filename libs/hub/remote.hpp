@@ -22,6 +22,8 @@ struct RemoteFile {
 };
 
 struct Answer {
+  bool is_bare_404() const { return !file && !known_absent; }
+
   std::optional<RemoteFile> file;
   // The hub itself said that there is no such file. A bare 404 may come from anything on the way to it.
   bool known_absent = false;

@@ -53,6 +53,8 @@ class Selector {
     if (!weights_ && !any_gguf && !vocabulary(prefix).empty()) return without_weights(prefix);
     for (const std::string_view usual : {"model.safetensors", "model.safetensors.index.json"}) {
       if (!has(sdk::concat(prefix, usual))) continue;
+      // An index without weights is a leftover of the conversion to GGUF.
+      if (any_gguf && !catalog_.probe && ending_in(prefix, ".safetensors").empty()) break;
       Selection selection = file(sdk::concat(prefix, usual));
       selection.model = prefix.substr(0, prefix.size() - 1);
       return selection;

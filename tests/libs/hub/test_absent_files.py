@@ -1,6 +1,8 @@
 """A file is absent only if the hub said so."""
 
+import itertools
 import json
+import math
 import threading
 
 import huggingface_hub
@@ -78,12 +80,12 @@ def test_a_cached_gguf_runs_when_the_hub_is_down(aprhost, hub, tiny_gguf, python
     assert reply(aprhost) == reply(aprhost, f"{REF}:Q4_K_M") == reply(aprhost, tiny_gguf)
 
 
-def test_a_stray_404_fails_and_is_forgotten(aprhost, hub, cache, tiny_folder, tiny_files):
+def test_a_stray_404_fails_and_is_forgotten(aprhost, hub, cache, system, tiny_folder, tiny_files):
     hub.listing = False
     hub.publish(tiny_files)
     broken = {TEMPLATE}
     answer_bare_404(hub, broken.__contains__)
-    assert TEMPLATE in aprhost.refusal("run", REF, "-p", "a", status=10)
+    assert TEMPLATE in aprhost.refusal("run", REF, "-p", "a", status=10, env=system.env)
     assert huggingface_hub.try_to_load_from_cache(REPOSITORY, TEMPLATE, cache.parent) is None
     broken.clear()
     assert reply(aprhost) == reply(aprhost, tiny_folder)
@@ -97,6 +99,74 @@ def test_a_mirror_with_only_bare_404s_works_and_leaves_no_record(
     answer_bare_404(hub, lambda name: name not in tiny_files)
     assert reply(aprhost) == reply(aprhost, tiny_folder)
     assert not (cache / ".no_exist").exists()
+
+
+def mirror_plainly(hub, files, lost, times=math.inf):
+    """No listing, and only bare 404s, which the file `lost` gets too for its first requests."""
+    hub.listing = False
+    hub.publish(files)
+    count = itertools.count()
+    answer_bare_404(hub, lambda name: name not in files or (name == lost and next(count) < times))
+
+
+@pytest.mark.parametrize("times", [1, 3])
+@pytest.mark.parametrize("place", [TEMPLATE, "tokenizer_config.json"])
+def test_a_passing_404_loses_no_template(aprhost, hub, system, tiny_folder, tiny_files, place, times):
+    if place != TEMPLATE:
+        settings = json.loads(tiny_files[place]) | {"chat_template": tiny_files.pop(TEMPLATE).decode()}
+        tiny_files[place] = json.dumps(settings).encode()
+    mirror_plainly(hub, tiny_files, place, times)
+    assert reply(aprhost, env=system.env) == reply(aprhost, tiny_folder)
+
+
+def test_a_passing_404_loses_no_other_file(aprhost, hub, tiny_files):
+    mirror_plainly(hub, tiny_files | {"generation_config.json": b"{}"}, "generation_config.json", 1)
+    assert "generation_config.json" in aprhost.json("pull", REF)["files"]
+
+
+@pytest.mark.parametrize("sign", ["stop token", "name"])
+def test_a_chat_model_is_refused_while_its_template_gets_a_bare_404(
+    aprhost, hub, system, monkeypatch, tmp_path, tiny_folder, tiny_files, sign
+):
+    name = REF
+    if sign == "name":
+        name += "-1B-Instruct"
+        monkeypatch.setattr("support.hub.REPOSITORY", name.removeprefix("hf://"))
+        tiny_files["tokenizer_config.json"] = b"{}"
+    mirror_plainly(hub, tiny_files, TEMPLATE)
+    for command in (["run", name, "-p", "a"], ["convert", name, tmp_path / "m.gguf"]):
+        assert TEMPLATE in aprhost.refusal(*command, status=10, env=system.env)
+    assert "model.safetensors" not in hub.downloads()
+    assert reply(aprhost, name, "--chat-template", tiny_folder / TEMPLATE) == reply(aprhost, tiny_folder)
+
+
+def test_a_base_model_runs_from_a_mirror_with_only_bare_404s(aprhost, hub, system, tiny_folder, tiny_files):
+    del tiny_files[TEMPLATE]
+    mirror_plainly(hub, tiny_files | {"tokenizer_config.json": b'{"eos_token": "<|endoftext|>"}'}, None)
+    assert reply(aprhost, env=system.env) == reply(aprhost, tiny_folder, "--raw")
+
+
+@pytest.mark.usefixtures("all_but_the_template")
+def test_offline_mode_does_without_a_template_that_is_not_wanted(aprhost, hub, tiny_folder):
+    hub.close()
+    given = ["--chat-template", tiny_folder / TEMPLATE]
+    assert reply(aprhost, REF, "--offline", *given) == reply(aprhost, tiny_folder)
+    assert reply(aprhost, REF, "--offline", "--raw") == reply(aprhost, tiny_folder, "--raw")
+    assert "lm_head" in aprhost("tensors", REF, "--offline").stdout
+
+
+def test_pull_removes_a_false_record_of_absence(aprhost, hub, cache, tiny_files):
+    record = cache / ".no_exist" / hub.publish(tiny_files) / TEMPLATE
+    record.parent.mkdir(parents=True)
+    record.touch()
+    path = aprhost.json("pull", REF)["path"]
+    assert huggingface_hub.try_to_load_from_cache(REPOSITORY, TEMPLATE, cache.parent) == f"{path}/{TEMPLATE}"
+
+
+def test_an_empty_listing_is_taken_for_none(aprhost, hub, tiny_folder, tiny_files):
+    hub.publish(tiny_files)
+    hub.send_page = lambda request, *_: request.reply(200, body=b"[]")
+    assert reply(aprhost) == reply(aprhost, tiny_folder)
 
 
 def test_a_whole_cache_that_cannot_be_written_runs(aprhost, hub, cache, tiny_files, python_client):

@@ -107,6 +107,38 @@ def test_an_md5_finds_a_bad_leftover(aprhost, hub, cache):
     assert pulled(aprhost) == CONTENT
 
 
+@pytest.mark.parametrize(
+    "wrong",
+    [(200, {}, b"<html>Blocked</html>"), (206, {"Content-Range": "bytes 0-99/100000"}, CONTENT[:100])],
+    ids=["a proxy's page", "another range"],
+)
+def test_other_bytes_never_join_a_download_that_has_no_hash(aprhost, hub, system, wrong):
+    serve_plainly(hub, ANSWERS["time and size"])
+    send_file = hub.send_file
+    faults = [lambda request: request.reply(*wrong)]
+    if wrong[0] == 206:
+        faults.insert(0, lambda request: request.send_content(CONTENT, cut_at=5000))
+    hub.send_file = lambda request, *rest: (
+        faults.pop(0)(request) if faults and request.command == "GET" else send_file(request, *rest)
+    )
+    assert hub.url in aprhost.refusal("pull", REF, status=5 if wrong[0] == 200 else 10, env=system.env)
+    assert pulled(aprhost) == CONTENT
+
+
+def test_a_proxys_page_does_not_cost_what_has_arrived(aprhost, hub, cache, system):
+    hub.faults["storage"] = [lambda request: request.send_content(CONTENT, cut_at=5000)]
+    hub.faults["storage"] += [lambda request: request.reply(200, body=b"<html>Log in</html>")] * 3
+    assert "login page" in aprhost.refusal("pull", REF, status=5, env=system.env)
+    assert [path.read_bytes() for path in cache.glob("blobs/*")] == [CONTENT[:5000]]
+
+
+@pytest.mark.usefixtures("python_client")
+def test_a_mirror_is_told_not_to_compress(aprhost, hub):
+    huggingface_hub.get_hf_file_metadata(f"{hub.url}/{REPOSITORY}/resolve/main/m.gguf", token=False)
+    pulled(aprhost)
+    assert {seen.headers["Accept-Encoding"] for seen in hub.requests} == {"identity"}
+
+
 def test_parts_with_one_etag_stay_apart(aprhost, hub):
     parts = {"m-00001-of-00002.gguf": b"first", "m-00002-of-00002.gguf": b"other"}
     hub.publish(parts)
@@ -173,6 +205,12 @@ def test_the_token_follows_a_mirrors_redirect_to_the_hub(aprhost, hub, public_hu
     assert pulled(aprhost, HF_TOKEN="hf_made_up") == CONTENT
     sent = {(seen.server, seen.headers["Authorization"]) for seen in public_hub.requests}
     assert sent == {("hub", "Bearer hf_made_up"), ("storage", None)}
+
+
+def test_the_token_does_not_follow_a_redirect_to_plain_http(aprhost, hub, public_hub):
+    public_hub.answer = lambda request, *_: request.reply(307, {"Location": hub.url + request.path})
+    assert pulled(aprhost, HF_TOKEN="hf_made_up", HF_ENDPOINT=public_hub.url) == CONTENT
+    assert {seen.headers["Authorization"] for seen in hub.requests} == {None}
 
 
 def test_the_pages_of_a_listing_stay_on_the_mirror(aprhost, hub, public_hub):

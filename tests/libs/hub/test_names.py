@@ -202,3 +202,13 @@ def test_variables_in_the_caches_path_are_expanded(aprhost, hub, tmp_path):
     hub.publish({"m.gguf": b"weights"})
     env = {"ROOT": str(tmp_path), "PART": "a", "HF_HOME": "$ROOT/${PART}b/$NOT_SET"}
     assert aprhost.json("pull", REPOSITORY, env=env)["path"].startswith(f"{tmp_path}/ab/$NOT_SET/hub/")
+
+
+def test_an_index_without_weights_does_not_hide_a_gguf(aprhost, hub, tiny_gguf, tmp_path):
+    index = b'{"weight_map": {"a": "model-00001-of-00002.safetensors"}}'
+    files = {"model.safetensors.index.json": index, "m-Q4_K_M.gguf": tiny_gguf.read_bytes()}
+    hub.publish(files)
+    assert aprhost.json("pull", "org/model")["files"] == ["m-Q4_K_M.gguf"]
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    assert aprhost("tensors", tmp_path).stdout == aprhost("tensors", tiny_gguf).stdout
