@@ -10,10 +10,17 @@
 namespace aprhost::app {
 namespace {
 
-core::ModelFile open_with(const Invocation& invocation, const std::string& operand,
+model::Use use_of(Need need) {
+  if (need == Need::kRunnable) return model::Use::kRun;
+  return need == Need::kTensors ? model::Use::kTensors : model::Use::kLook;
+}
+
+core::ModelFile open_with(const Invocation& invocation, const std::string& operand, Need need,
                           hub::OpenOptions options) {
   ProgressBar bar(hub::Reference::is_one(operand) && hub::Settings::from_environment().progress_bars);
   options.local = open_options(invocation, operand);
+  options.local.use = use_of(need);
+  options.weights = need != Need::kTokenizerOnly;
   options.local.no_lora |= !options.weights;
   options.needs_template &= !invocation.has("chat-template") && !invocation.has("raw");
   options.offline = invocation.has("offline");
@@ -33,12 +40,11 @@ Options model_options() {
 }
 
 core::ModelFile open_model(const Invocation& invocation, const std::string& operand, Need need) {
-  return open_with(invocation, operand,
-                   {.weights = need != Need::kTokenizerOnly, .must_run = need == Need::kRunnable});
+  return open_with(invocation, operand, need, {.must_run = need == Need::kRunnable});
 }
 
 core::ModelFile open_weights(const Invocation& invocation, Need need) {
-  core::ModelFile file = open_with(invocation, invocation.operands()[0],
+  core::ModelFile file = open_with(invocation, invocation.operands()[0], need,
                                    {.must_run = need == Need::kRunnable, .needs_template = false});
   if (const auto path = invocation.text("manifest"))
     tokenizer::Reading::of(file, model::network_facts(file), path);
@@ -47,7 +53,8 @@ core::ModelFile open_weights(const Invocation& invocation, Need need) {
 
 core::ModelFile open_source(const Invocation& invocation, const std::string& operand,
                             std::vector<std::string> target_dialects) {
-  return open_with(invocation, operand, {.card = true, .copied_dialects = std::move(target_dialects)});
+  return open_with(invocation, operand, Need::kTensors,
+                   {.card = true, .copied_dialects = std::move(target_dialects)});
 }
 
 }  // namespace aprhost::app

@@ -10,6 +10,7 @@ namespace aprhost::app {
 enum class Need {
   kRunnable,  // A model that the loader does not support is refused before its weights are downloaded.
   kWeights,
+  kTensors,  // As kWeights, for a command whose result an adapter beside them would change.
   kTokenizerOnly,
 };
 

@@ -135,7 +135,7 @@ Status diff(const Invocation& invocation) {
   if (operands.size() == 2) load.manifest_path = invocation.text("manifest-b");
   // Damage is a finding here, and no reason to stop.
   const auto open = [&](const std::string& operand, const diagnose::LoadOptions& options) {
-    return Specimen::load(invocation.registry(), open_model(invocation, operand, Need::kWeights).unchecked(),
+    return Specimen::load(invocation.registry(), open_model(invocation, operand, Need::kTensors).unchecked(),
                           options);
   };
   const Specimen a = open(operands.front(), load_a);
