@@ -31,8 +31,33 @@ std::string only_model(const fs::path& folder, const std::vector<std::string>& m
   return folder / models.front();
 }
 
+// For a path without a model, which the user may have meant as a model on the hub.
+std::string hub_hint(const std::string& name) {
+  const fs::path path(name);
+  const std::string ending = path.extension();
+  if (name.empty() || name.front() == '.' || name.front() == '/' || name.back() == '/' || ending == ".gguf" ||
+      ending == ".apr" || ending == ".safetensors" || std::ranges::count(name, '/') > 1) {
+    return "";
+  }
+  return path.has_parent_path() ? "; for the repository on the hub, write hf://" + name
+                                : "; a model on the hub is named ORG/REPO";
+}
+
+// People name the cache's folder for a repository, or have an empty one where a download failed.
+void refuse_repository_folder(const std::string& folder) {
+  std::error_code absent;
+  if (fs::is_directory(folder + "/snapshots", absent) && fs::is_directory(folder + "/blobs", absent)) {
+    sdk::fail(sdk::Status::kMalformed, folder,
+              ": the folder is not a model, but a part of the download cache; 'aprhost list' shows the names "
+              "of its models");
+  }
+  if (const std::string hint = hub_hint(folder); !hint.empty() && fs::is_empty(folder, absent))
+    sdk::fail(sdk::Status::kMalformed, folder, ": the folder is not a model, since it is empty", hint);
+}
+
 std::string model_in(const std::string& folder) {
   const std::set<std::string> names = files_in(folder);
+  if (names.empty()) refuse_repository_folder(folder);
   // An index without weights is a leftover of a conversion.
   const auto is_shard = [](const std::string& name) { return name.ends_with(".safetensors"); };
   if (names.contains("model.safetensors") ||
@@ -54,18 +79,6 @@ std::string model_of_type(const std::string& folder, const std::string& type) {
               sdk::join(models));
   }
   return only_model(folder, matches);
-}
-
-// For a missing path that the user may have meant as a model on the hub.
-std::string hub_hint(const std::string& name) {
-  const fs::path path(name);
-  const std::string ending = path.extension();
-  if (name.empty() || name.front() == '.' || name.front() == '/' || name.back() == '/' || ending == ".gguf" ||
-      ending == ".apr" || ending == ".safetensors" || std::ranges::count(name, '/') > 1) {
-    return "";
-  }
-  return path.has_parent_path() ? "; for the repository on the hub, write hf://" + name
-                                : "; a model on the hub is named ORG/REPO";
 }
 
 }  // namespace

@@ -212,3 +212,12 @@ def test_an_index_without_weights_does_not_hide_a_gguf(aprhost, hub, tiny_gguf, 
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     assert aprhost("tensors", tmp_path).stdout == aprhost("tensors", tiny_gguf).stdout
+
+
+def test_a_folder_that_only_stands_for_a_repository_is_told_apart(aprhost, hub, cache, monkeypatch, tmp_path):
+    hub.publish({"m.gguf": b"weights"})
+    aprhost("pull", "org/model")
+    assert "aprhost list" in aprhost.refusal("inspect", cache, status=4)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "org/model").mkdir(parents=True)
+    assert "write hf://org/model" in aprhost.refusal("inspect", "org/model", status=4)
