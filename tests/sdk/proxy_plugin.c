@@ -154,7 +154,8 @@ static aprh_status compile(aprh_backend* self, const aprh_graph* original, const
   const aprh_node** nodes = allocate(graph.node_count * sizeof *nodes);
   for (uint64_t i = 0; i < graph.node_count; ++i) {
     aprh_node node = *graph.nodes[i];
-    if ((equals(node.op, "gelu_tanh") && is("lacks-gelu")) || is("lacks-every-op")) {
+    if ((equals(node.op, "gelu_tanh") && is("lacks-gelu")) ||
+        (equals(node.op, "long_rope") && is("lacks-long-rope")) || is("lacks-every-op")) {
       error->append(error->context, (aprh_str)TEXT("no such op here"));
       return APRH_CANNOT_LOAD;
     }
@@ -226,7 +227,7 @@ static const void* make_table(const aprh_plugin* inner) {
     aprh_backend_api api = backend = *(const aprh_backend_api*)inner->query((aprh_str)TEXT(APRH_BACKEND_ID));
     api.compile = compile;
     api.step = step;
-    api.list_devices = list_devices;
+    if (!is("lacks-long-rope")) api.list_devices = list_devices; /* That one must open as a default. */
     if (shorter || strstr(twist, "lacks-a-cache") != NULL) api.read_cache = NULL, api.write_cache = NULL;
     return resized(&api, is("too-short") ? offsetof(aprh_backend_api, step) : sizeof api);
   }

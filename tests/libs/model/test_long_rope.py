@@ -1,10 +1,12 @@
 """LongRoPE against transformers: the short factors until a sequence passes the original length."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 from support import logits
+from support.abi import proxy
 from support.families import IDS, ORIGINAL
 from support.server import Server
 
@@ -50,6 +52,23 @@ def test_a_reply_that_crosses_the_original_length_is_computed_again(on_backend, 
     result = json.loads(on_backend(*command, *options).stdout)
     assert len(result["prompt_tokens"]) < ORIGINAL - 3
     assert result["tokens"] == plain_reply(phi.model, result["prompt_tokens"], 40)
+
+
+def test_a_backend_without_the_op_runs_only_where_the_short_factors_are_enough(aprhost, build, phi, tmp_path):
+    # It is built from the headers of version 1, so it does not learn which sequences are long.
+    folder, env = proxy(build, "backend", "lacks-long-rope")
+    folder = shutil.copytree(folder, tmp_path / "preferred")
+    with (folder / "aprhost-proxy.plugin.toml").open("a") as manifest:
+        manifest.write("priority = 99\n")
+    command = ["--add-plugins", folder, "run", phi.folder, "--raw", "-p", PROMPT, "--ignore-eos", "--json"]
+
+    assert "no such op here" in aprhost(*command, "--backend", "proxy", env=env, status=6).stderr
+    for options, is_chosen in ((["-n", 40], False), (["-n", 3, "--context", ORIGINAL], True)):
+        result = aprhost(*command, *options, env=env)
+        assert ("backend: proxy" in result.stderr) == is_chosen
+        assert ("no such op here" in result.stderr) != is_chosen
+        reply = json.loads(result.stdout)
+        assert reply["tokens"] == plain_reply(phi.model, reply["prompt_tokens"], options[1])
 
 
 def test_the_server_batches_sequences_on_both_sides(aprhost, phi):
