@@ -15,6 +15,7 @@ add_library(aprhost_sdk STATIC
   src/metadata.cpp
   src/packed_metadata.cpp
   src/pieces.cpp
+  src/precision.cpp
   src/stage.cpp
   src/tensor.cpp
   src/tensor_type.cpp

@@ -13,6 +13,7 @@ struct Heads {
   uint32_t size;
   uint32_t window = 0;
   float cap = 0;
+  bool is_unscaled = false;  // The queries carry the scale. A backend may give such a node other kernels.
 };
 
 constexpr uint32_t kTokens = 40;
@@ -26,8 +27,12 @@ core::Value looked_up(core::GraphBuilder& g, Random& random, uint32_t width) {
 }
 
 core::Value attend(core::GraphBuilder& g, Random& random, Heads heads, core::Value k, core::Value v) {
-  return g.attention(looked_up(g, random, heads.queries * heads.size), k, v, heads.size,
-                     kSharpness / std::sqrt(heads.size), heads.window, heads.cap);
+  const core::Value q = looked_up(g, random, heads.queries * heads.size);
+  const float scale = kSharpness / std::sqrt(heads.size);
+  if (!heads.is_unscaled) return g.attention(q, k, v, heads.size, scale, heads.window, heads.cap);
+  // A power of two keeps the queries exact.
+  return g.attention(g.scale(q, std::ldexp(1.0F, std::ilogb(scale))), k, v, heads.size, 1, heads.window,
+                     heads.cap);
 }
 
 sdk::Graph attention_graph(Heads heads) {
@@ -212,6 +217,44 @@ void capped_attention_matches_reference(Trial& t) {
   }
 }
 
+// As a prompt, as single rows and in any chunks, on pages that held NaNs, and with one NaN that leaves the
+// window.
+void unscaled_attention_matches_reference(Trial& t) {
+  constexpr uint32_t kLength = 135;
+  for (Heads heads : {Heads{3, 3, 10}, {9, 1, 72, 21, 3}, {2, 1, 300, 65}}) {
+    heads.is_unscaled = true;
+    const sdk::Graph graph = attention_graph(heads);
+    const size_t width = size_t{heads.queries} * heads.size;
+    std::vector<int32_t> tokens = Random(12).tokens(kLength, kTokens);
+    const Floats expected = t.reference(graph, {.positions = 192}).step({{0, 0, tokens}});
+    const double bound = attention_bound(t.rounding(), heads, kLength);
+    Runner runner = t.runner(graph, {.positions = 192});
+    runner.step({{0, 0, std::vector<int32_t>(192, kPoison), 0}});
+    const Floats clean = runner.step({{0, 0, tokens}});
+    t.expect(is_within(clean, expected, bound), "heads of ", heads.size);
+
+    Runner chunked = t.runner(graph, {.positions = 192, .reproducible = true});
+    const Floats whole = chunked.step({{0, 0, tokens}});
+    t.expect(is_within(whole, expected, bound), "reproducible heads of ", heads.size);
+    for (const auto& [first, count] : {std::pair{60U, 9U}, {kLength - 1, 1U}}) {
+      t.expect(has_same_bits(chunked.step({{0, first, {&tokens[first], count}}}),
+                             {&whole[first * width], count * width}),
+               "heads of ", heads.size, " from ", first);
+    }
+
+    constexpr size_t kPlace = 50;
+    tokens[kPlace] = kPoison;
+    const Floats dirty = runner.step({{0, 0, tokens}});
+    const size_t after = (heads.window != 0 ? kPlace + heads.window : kLength) * width;
+    t.expect(has_same_bits(std::span(dirty).first(kPlace * width), std::span(clean).first(kPlace * width)),
+             "before a NaN");
+    t.expect(unless(std::isnan(dirty[after - 1]), "a NaN key gave a number"));
+    if (heads.window == 0) continue;
+    t.expect(has_same_bits(std::span(dirty).subspan(after), std::span(clean).subspan(after)),
+             "after the window");
+  }
+}
+
 // The later nodes read the caches of the earlier ones, with queries and caps of their own.
 void large_heads_of_several_sizes_share_their_caches(Trial& t) {
   const Heads kAll[] = {{16, 2, 96}, {6, 1, 256, 40}, {3, 1, 512}};
@@ -260,6 +303,7 @@ std::vector<BackendCase> attention_cases() {
       {"ALongWindowMatchesReferenceFarIntoTheContext", a_long_window_matches_reference_far_into_the_context},
       {"AttentionIgnoresWhatLiesBeforeARowsWindow", attention_ignores_what_lies_before_a_rows_window},
       {"CappedAttentionMatchesReference", capped_attention_matches_reference},
+      {"UnscaledAttentionMatchesReference", unscaled_attention_matches_reference},
       {"LargeHeadsOfSeveralSizesShareTheirCaches", large_heads_of_several_sizes_share_their_caches},
   };
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 
 #include "aprhost/sdk/half.hpp"
+#include "aprhost/sdk/precision.hpp"
 #include "plugins/backends/cpu/operation.hpp"
 
 namespace aprhost::cpu {
@@ -24,7 +24,7 @@ class LayerCache {
       : head_size(node.head_size),
         padded_size(round_up(head_size, kPanelRows)),
         head_count(context.graph.input_width(node, 1) / head_size),
-        is_f32(needs_f32(context.graph.nodes[context.graph.cache_owner(node)], context)),
+        is_f32(sdk::needs_f32_cache(context.graph, node)),
         context_(context),
         owner_(context.graph.cache_owner(node)),
         kind_(node.window != 0 ? CacheKind::kWindowPage : CacheKind::kPage) {}
@@ -84,21 +84,6 @@ class LayerCache {
   const bool is_f32;
 
  private:
-  // Whether the 11 bits of f16 are too few.
-  static bool needs_f32(const sdk::Node& attention, const Context& context) {
-    // Scores that are not divided by the root of the head size, as in Gemma 4, can be so sharp that each
-    // layer multiplies the error of the last.
-    if (attention.scale == 1) return true;
-    // In a few layers of Qwen2.5 the keys are small differences on top of a bias of a hundred or more.
-    constexpr float kLargeBias = 32;
-    const sdk::Node* keys = &context.graph.nodes[attention.inputs[1]];
-    if (keys->op == sdk::Op::kRope || keys->op == sdk::Op::kLongRope)
-      keys = &context.graph.nodes[keys->inputs[0]];
-    return keys->op == sdk::Op::kMatmul && keys->weights.size() == 2 &&
-           std::ranges::any_of(std::span(context.weights.vector(*keys, 1), keys->width),
-                               [](float bias) { return std::abs(bias) > kLargeBias; });
-  }
-
   size_t head_bytes() const { return scales_at() + (is_f32 ? 0 : 2 * kPagePositions * sizeof(float)); }
   std::byte* keys(size_t page, size_t head) const {
     return context_.cache_of<std::byte>(context_.graph.nodes[owner_], kind_, page) + head * head_bytes();

@@ -4,8 +4,8 @@
 
 #include "aprhost/sdk/backend.hpp"
 #include "aprhost/sdk/error.hpp"
+#include "aprhost/sdk/precision.hpp"
 #include "aprhost/sdk/threads.hpp"
-#include "plugins/backends/cuda/cache_gain.hpp"
 #include "plugins/backends/cuda/experts.hpp"
 #include "plugins/backends/shared/plan.hpp"
 
@@ -27,23 +27,14 @@ constexpr uint32_t kReproducibleSplits = 8;
 constexpr uint32_t kMostPartials = 1024;  // Rows times splits.
 constexpr uint32_t kAttentionWarpsPerMultiprocessor = 8;
 
-void check_sizes(const sdk::Graph& graph) {
-  for (const Node& node : graph.nodes) {
-    const auto require = [&](std::string_view what, uint32_t size, uint32_t limit) {
-      if (size > limit)
-        sdk::fail(sdk::Status::kCannotLoad, node.name, ": the ", what, " is ", size, "; the limit is ",
-                  limit);
-    };
-    require("width", node.width, kMaxWidth);
-    if (node.head_size != 0) require("number of heads", node.width / node.head_size, kMaxHeads);
-    if (node.op == Op::kAttention) require("head size", node.head_size, kMaxHeadSize);
-    if (node.op == Op::kRmsNorm)
-      require("number of groups", node.width / graph.weight(node, 0).row_values(), kMaxHeads);
-    if (node.op == Op::kExperts) require("number of experts", graph.input_width(node, 1), kMaxExperts);
-    if (node.op == Op::kGatedDelta) require("head size", node.head_size, kMaxStateDepth);
-    if (node.op == Op::kConvolution)
-      require("number of taps", graph.weight(node, 0).row_values(), kMaxStateDepth);
-  }
+using PromptProduct = void (*)(Queue& queue, const Product& product, std::byte* scratch);
+
+// Float weights in a model that amplifies errors get more than f16's bits. Null if only the generation kernel
+// keeps all the bits of the weights.
+PromptProduct prompt_product_for(const Product& product, bool amplifies_errors) {
+  const std::span matrices(product.matrices, product.segment_count);
+  if (!amplifies_errors || std::ranges::none_of(matrices, is_float, &Matrix::form)) return prompt_product;
+  return std::ranges::count(matrices, Form::kF32, &Matrix::form) != 0 ? nullptr : precise_prompt_product;
 }
 
 // What is to be done to each head of a value, in this order.
@@ -56,9 +47,11 @@ struct Preparation {
 
 class Builder {
  public:
-  Builder(const sdk::Graph& graph, const aprh_limits& limits, Memory& memory)
+  Builder(const sdk::Graph& graph, const aprh_limits& limits, const CacheFormats& formats, Memory& memory)
       : graph_(graph),
         limits_(limits),
+        formats_(formats),
+        amplifies_errors_(sdk::amplifies_errors(graph)),
         memory_(memory),
         plan_(graph, [](size_t width) -> size_t { return stride_of(width); },
               {.head_norms = true, .norm_addends = true}),
@@ -127,7 +120,8 @@ class Builder {
       partial_floats = std::max<size_t>(partial_floats, node.width + 2 * (node.width / node.head_size));
     }
     if (!limits_.reproducible && limits_.max_rows > kGenerationRows) {
-      prompt_scratch_ = memory_.allocate<std::byte>(prompt_scratch_bytes(limits_.max_rows, deepest));
+      const auto bytes_for = amplifies_errors_ ? precise_prompt_scratch_bytes : prompt_scratch_bytes;
+      prompt_scratch_ = memory_.allocate<std::byte>(bytes_for(limits_.max_rows, deepest));
     }
     if (most_splits() > 1) partials_ = memory_.allocate<float>(partial_count() * partial_floats);
     pipeline_.batch = memory_.allocate<std::byte>(BatchView::most_bytes(limits_));
@@ -141,14 +135,16 @@ class Builder {
       first_caches_[&node] =
           kind ? pipeline_.caches.size() : first_caches_.at(&graph_.nodes[graph_.cache_owner(node)]);
       if (!kind) continue;
+      const CacheFormat& format = formats_.at(&node);
       for (const bool holds_values : {false, true}) {
         Cache cache = {nullptr,
                        graph_.input_width(node, 1) / node.head_size,
                        node.head_size,
                        holds_values,
+                       format.is_f32,
                        static_cast<uint32_t>(*kind),
-                       cache_gain(graph_, node.inputs[holds_values ? 2 : 1])};
-        cache.halves = memory_.allocate<uint16_t>(sdk::place_count(limits_, *kind) * cache.page_halves());
+                       format.gains[holds_values ? 1 : 0]};
+        cache.data = memory_.allocate<std::byte>(sdk::place_count(limits_, *kind) * cache.page_bytes());
         pipeline_.caches.push_back(cache);
       }
     }
@@ -172,7 +168,7 @@ class Builder {
   }
 
   // A bare product that only attention reads is turned and stored by the kernel that computes it, unless
-  // it needs a norm or turns only a part of each head.
+  // it needs a norm, turns only a part of each head, or goes to a float32 cache.
   void hand_preparations_to_products() {
     std::map<ValueId, size_t> reads;
     std::map<ValueId, bool> is_bare;
@@ -185,7 +181,7 @@ class Builder {
     for (const Stage& stage : plan_.stages) {
       for (const auto& [value, preparation] : preparations_of(stage)) {
         const bool fits =
-            preparation.norm == nullptr &&
+            preparation.norm == nullptr && (preparation.cache == nullptr || !preparation.cache->is_f32) &&
             (preparation.angles == kNoValue || plan_.widths[preparation.angles] == preparation.head_size);
         if (fits && reads[value] == 1 && is_bare[value]) prepared_[value] = preparation;
       }
@@ -387,14 +383,15 @@ class Builder {
       for (size_t i = first; i < std::min(first + kMaxSegments, stage.projections.size()); ++i) {
         add_segment(stage.projections[i], product);
       }
-      pipeline_.launches.emplace_back([product, picks, scratch = prompt_scratch_](
+      pipeline_.launches.emplace_back([product, picks, scratch = prompt_scratch_,
+                                       for_prompts = prompt_product_for(product, amplifies_errors_)](
                                           Queue& queue, const Shape& shape, const BatchView& batch) {
         Product bound = product;
         bound.input.picks = picks ? batch.output_rows : nullptr;
         bound.rows = batch.rows;
         bound.row_count = picks ? shape.output_count : shape.row_count;
-        if (scratch != nullptr && bound.row_count > kGenerationRows) {
-          prompt_product(queue, bound, scratch);
+        if (scratch != nullptr && for_prompts != nullptr && bound.row_count > kGenerationRows) {
+          for_prompts(queue, bound, scratch);
         } else {
           generation_product(queue, bound);
         }
@@ -486,6 +483,8 @@ class Builder {
 
   const sdk::Graph& graph_;
   const aprh_limits& limits_;
+  const CacheFormats& formats_;
+  const bool amplifies_errors_;
   Memory& memory_;
   const backends::Plan plan_;
   Weights weights_;
@@ -523,9 +522,28 @@ void Pipeline::enqueue(Queue queue, const Shape& shape, size_t first, size_t end
   for (size_t i = first; i < end; ++i) launches[i](queue, shape, view);
 }
 
-Pipeline build_pipeline(const sdk::Graph& graph, const aprh_limits& limits, Memory& memory) {
-  check_sizes(graph);
-  return Builder(graph, limits, memory).build();
+void check_sizes(const sdk::Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    const auto require = [&](std::string_view what, uint32_t size, uint32_t limit) {
+      if (size > limit)
+        sdk::fail(sdk::Status::kCannotLoad, node.name, ": the ", what, " is ", size, "; the limit is ",
+                  limit);
+    };
+    require("width", node.width, kMaxWidth);
+    if (node.head_size != 0) require("number of heads", node.width / node.head_size, kMaxHeads);
+    if (node.op == Op::kAttention) require("head size", node.head_size, kMaxHeadSize);
+    if (node.op == Op::kRmsNorm)
+      require("number of groups", node.width / graph.weight(node, 0).row_values(), kMaxHeads);
+    if (node.op == Op::kExperts) require("number of experts", graph.input_width(node, 1), kMaxExperts);
+    if (node.op == Op::kGatedDelta) require("head size", node.head_size, kMaxStateDepth);
+    if (node.op == Op::kConvolution)
+      require("number of taps", graph.weight(node, 0).row_values(), kMaxStateDepth);
+  }
+}
+
+Pipeline build_pipeline(const sdk::Graph& graph, const aprh_limits& limits, const CacheFormats& formats,
+                        Memory& memory) {
+  return Builder(graph, limits, formats, memory).build();
 }
 
 }  // namespace aprhost::cuda

@@ -6,6 +6,7 @@
 
 #include "aprhost/abi/backend.h"
 #include "aprhost/sdk/graph.hpp"
+#include "plugins/backends/cuda/cache_format.hpp"
 #include "plugins/backends/cuda/runtime.hpp"
 
 namespace aprhost::cuda {
@@ -60,7 +61,12 @@ struct Pipeline {
   aprh_candidate* top = nullptr;
 };
 
-// Allocates from `memory`, and uploads the weights unless that only counts.
-Pipeline build_pipeline(const sdk::Graph& graph, const aprh_limits& limits, Memory& memory);
+// Throws kCannotLoad if the kernels cannot take one of the graph's sizes.
+void check_sizes(const sdk::Graph& graph);
+
+// For a graph that has passed that check. Allocates from `memory`, and uploads the weights unless that only
+// counts.
+Pipeline build_pipeline(const sdk::Graph& graph, const aprh_limits& limits, const CacheFormats& formats,
+                        Memory& memory);
 
 }  // namespace aprhost::cuda

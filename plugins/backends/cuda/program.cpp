@@ -4,6 +4,7 @@
 
 #include "aprhost/sdk/half.hpp"
 #include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/threads.hpp"
 
 namespace aprhost::cuda {
 namespace {
@@ -12,9 +13,9 @@ namespace {
 constexpr uint64_t kSpareBytes = 32 << 20;
 constexpr size_t kMostRecordings = 256;
 
-void require_memory(const sdk::Graph& graph, const aprh_limits& limits) {
+void require_memory(const sdk::Graph& graph, const aprh_limits& limits, const CacheFormats& formats) {
   Memory counter(nullptr);
-  build_pipeline(graph, limits, counter);
+  build_pipeline(graph, limits, formats, counter);
   const uint64_t needed = counter.taken_bytes() + kSpareBytes;
   size_t free = 0;
   size_t total = 0;
@@ -51,6 +52,39 @@ uint32_t* describe_sequence(const aprh_batch& batch, uint32_t first, uint32_t en
   return tables;
 }
 
+std::byte* page_on_device(const Cache& cache, uint32_t place) {
+  return static_cast<std::byte*>(cache.data) + place * cache.page_bytes();
+}
+
+// One page of a cache in the host's memory. It starts as zeros.
+class HostPage {
+ public:
+  explicit HostPage(const Cache& cache)
+      : cache_(cache),
+        floats_(cache.is_f32 ? cache.page_values() : 0),
+        halves_(cache.is_f32 ? 0 : cache.page_values()) {}
+
+  void* data() { return cache_.is_f32 ? static_cast<void*>(floats_.data()) : halves_.data(); }
+
+  float get(uint32_t slot, uint32_t column) const {
+    if (cache_.is_f32) return floats_[cache_.float_offset(slot, column)];
+    return sdk::f16_to_float(halves_[cache_.offset(slot, column)]) / cache_.gain;
+  }
+
+  void set(uint32_t slot, uint32_t column, float value) {
+    if (cache_.is_f32) {
+      floats_[cache_.float_offset(slot, column)] = Cache::to_stored_float(value);
+    } else {
+      halves_[cache_.offset(slot, column)] = sdk::float_to_f16(cache_.to_stored(value));
+    }
+  }
+
+ private:
+  const Cache& cache_;
+  std::vector<float> floats_;
+  std::vector<uint16_t> halves_;
+};
+
 }  // namespace
 
 Program::Program(int device, const sdk::Graph& graph, const aprh_limits& limits)
@@ -59,8 +93,11 @@ Program::Program(int device, const sdk::Graph& graph, const aprh_limits& limits)
       vocabulary_size_(graph.vocabulary_size()),
       // Alone in its span, a row gives the tensor cores the same operands in every batch.
       span_rows_(limits.reproducible ? 1 : kSpanRows) {
-  require_memory(graph, limits);
-  pipeline_ = build_pipeline(graph, limits, memory_);
+  check_sizes(graph);
+  const CacheFormats formats =
+      choose_cache_formats(graph, limits.thread_count != 0 ? limits.thread_count : sdk::available_threads());
+  require_memory(graph, limits, formats);
+  pipeline_ = build_pipeline(graph, limits, formats, memory_);
   stream_.wait();
   batch_ = allocate_pinned(BatchView::most_bytes(limits));
   top_ = allocate_pinned(size_t{limits.max_outputs} * kMaxTopCount * sizeof(aprh_candidate));
@@ -159,12 +196,12 @@ void Program::read_cache(sdk::CacheKind kind, uint32_t place, uint32_t token_cou
   }
   for (const Cache& cache : pipeline_.caches) {
     if (sdk::CacheKind{cache.kind} != kind) continue;
-    std::vector<uint16_t> halves(cache.page_halves());
-    stream_.download(halves.data(), cache.halves + place * halves.size(), halves.size() * sizeof(uint16_t));
+    HostPage page(cache);
+    stream_.download(page.data(), page_on_device(cache, place), cache.page_bytes());
     stream_.wait();
     for (uint32_t slot = 0; slot < token_count; ++slot) {
       for (uint32_t column = 0; column < cache.head_count * cache.head_size; ++column) {
-        *out++ = sdk::f16_to_float(halves[cache.offset(slot, column)]) / cache.gain;
+        *out++ = page.get(slot, column);
       }
     }
   }
@@ -181,13 +218,13 @@ void Program::write_cache(sdk::CacheKind kind, uint32_t place, uint32_t token_co
   }
   for (const Cache& cache : pipeline_.caches) {
     if (sdk::CacheKind{cache.kind} != kind) continue;
-    std::vector<uint16_t> halves(cache.page_halves());
+    HostPage page(cache);
     for (uint32_t slot = 0; slot < token_count; ++slot) {
       for (uint32_t column = 0; column < cache.head_count * cache.head_size; ++column) {
-        halves[cache.offset(slot, column)] = sdk::float_to_f16(cache.to_stored(*in++));
+        page.set(slot, column, *in++);
       }
     }
-    stream_.upload(cache.halves + place * halves.size(), halves.data(), halves.size() * sizeof(uint16_t));
+    stream_.upload(page_on_device(cache, place), page.data(), cache.page_bytes());
     stream_.wait();
   }
 }

@@ -121,10 +121,11 @@ class Attend {
         merge_(workshop.pipelines.request(Shader::kMerge)) {
     const auto request = [&](uint32_t rows, uint32_t heads) {
       const uint32_t head = layer_.padded_head();
+      const uint32_t per_word = layer_.elements_per_word();
       const uint32_t loads = rows == 1 ? 4 : 2;
-      const uint32_t value_loads = std::bit_floor(std::clamp(512 * loads / head, 1U, 4 * loads));
-      return workshop.pipelines.request(Shader::kAttend, {workshop.cache.bank_count(), head, rows, heads,
-                                                          std::gcd(head / 8, loads), value_loads});
+      const uint32_t value_loads = std::bit_floor(std::clamp(256 * per_word * loads / head, 1U, 4 * loads));
+      return workshop.pipelines.request(Shader::kAttend, {workshop.cache.bank_count(), head, per_word, rows,
+                                                          heads, std::gcd(head / 8, loads), value_loads});
     };
     for_rows_ = request(1, row_heads_);
     if (tile_rows_ != 0) for_tiles_ = request(tile_rows_, 1);
@@ -237,8 +238,8 @@ uint64_t attention_scratch_bytes(const sdk::Graph& graph, const aprh_limits& lim
 
 Operation make_store(const Stage& stage, Workshop& workshop) {
   const Cache::Layer& layer = workshop.cache.layer(*stage.node);
-  const Pipeline* pipeline =
-      workshop.pipelines.request(Shader::kStore, {workshop.cache.bank_count(), layer.padded_head()});
+  const Pipeline* pipeline = workshop.pipelines.request(
+      Shader::kStore, {workshop.cache.bank_count(), layer.padded_head(), layer.elements_per_word()});
   return [&stage, &layer, pipeline, heads = Heads(stage, workshop),
           value_scale = norm_scale(stage.head_norms[1], workshop)](const Pass& pass) {
     const Value& v = pass.values[stage.inputs[2]];

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "aprhost/sdk/half.hpp"
+#include "aprhost/sdk/precision.hpp"
 #include "plugins/backends/vulkan/batch.hpp"
 
 namespace aprhost::vulkan {
@@ -16,24 +17,28 @@ using sdk::kPageTokens;
 // Where one key or value lies in a layer's page, in bytes.
 struct Vector {
   uint64_t start;
-  uint64_t eighth_pitch;  // From one run of 8 elements to the next.
+  uint64_t run_pitch;  // From one run of 16 bytes to the next.
   uint64_t scale;
+  uint64_t element_bytes;
 
-  uint64_t element(uint32_t i) const { return start + i / 8 * eighth_pitch + i % 8 * sizeof(uint16_t); }
+  bool is_f32() const { return element_bytes == sizeof(float); }
+  uint64_t element(uint32_t i) const {
+    return start + i * element_bytes / 16 * run_pitch + i * element_bytes % 16;
+  }
 };
 
 // Visits a page's vectors in the neutral order.
 template <class Visit>
 void each_vector(const Cache::Layer& layer, uint32_t token_count, Visit visit) {
-  const uint64_t vector_bytes = layer.padded_head() * sizeof(uint16_t);
+  const uint64_t vector_bytes = uint64_t{layer.padded_head()} * layer.element_bytes;
   for (const bool is_value : {false, true}) {
     for (uint64_t slot = 0; slot < token_count; ++slot) {
       for (uint64_t head = 0; head < layer.head_count; ++head) {
         const uint64_t start = head * layer.head_bytes();
         const uint64_t scale =
             start + 2 * kPageTokens * vector_bytes + (is_value * kPageTokens + slot) * sizeof(float);
-        visit(is_value ? Vector{start + (kPageTokens + slot) * vector_bytes, 16, scale}
-                       : Vector{start + slot * 16, kPageTokens * 16, scale});
+        visit(is_value ? Vector{start + (kPageTokens + slot) * vector_bytes, 16, scale, layer.element_bytes}
+                       : Vector{start + slot * 16, kPageTokens * 16, scale, layer.element_bytes});
       }
     }
   }
@@ -44,12 +49,17 @@ void encode(std::span<const float> values, const Vector& vector, std::byte* page
   uint32_t exponent = 27;
   for (const float value : values) exponent = std::max(exponent, std::bit_cast<uint32_t>(value) >> 23 & 255);
   const bool is_finite = exponent < 255;
-  const float scale =
-      is_finite ? std::bit_cast<float>((exponent - 14) << 23) : std::numeric_limits<float>::quiet_NaN();
+  float scale = vector.is_f32() ? 1 : std::bit_cast<float>((exponent - 14) << 23);
+  if (!is_finite) scale = std::numeric_limits<float>::quiet_NaN();
   std::memcpy(page + vector.scale, &scale, sizeof scale);
   for (uint32_t i = 0; i < values.size(); ++i) {
-    const uint16_t half = is_finite ? sdk::float_to_f16(values[i] / scale) : 0;
-    std::memcpy(page + vector.element(i), &half, sizeof half);
+    const float value = is_finite ? values[i] / scale : 0;
+    if (vector.is_f32()) {
+      std::memcpy(page + vector.element(i), &value, sizeof value);
+    } else {
+      const uint16_t half = sdk::float_to_f16(value);
+      std::memcpy(page + vector.element(i), &half, sizeof half);
+    }
   }
 }
 
@@ -57,9 +67,14 @@ void decode(const std::byte* page, const Vector& vector, std::span<float> values
   float scale;
   std::memcpy(&scale, page + vector.scale, sizeof scale);
   for (uint32_t i = 0; i < values.size(); ++i) {
-    uint16_t half;
-    std::memcpy(&half, page + vector.element(i), sizeof half);
-    values[i] = sdk::f16_to_float(half) * scale;
+    if (vector.is_f32()) {
+      std::memcpy(&values[i], page + vector.element(i), sizeof(float));
+    } else {
+      uint16_t half;
+      std::memcpy(&half, page + vector.element(i), sizeof half);
+      values[i] = sdk::f16_to_float(half);
+    }
+    values[i] *= scale;
   }
 }
 
@@ -78,6 +93,7 @@ Cache::Cache(const sdk::Graph& graph, const aprh_limits& limits, const Adapter& 
     } else {
       layer.head_size = node.head_size;
       layer.head_count = graph.input_width(node, 1) / node.head_size;
+      layer.element_bytes = sdk::needs_f32_cache(graph, node) ? sizeof(float) : sizeof(uint16_t);
       layer.place_bytes = layer.head_count * layer.head_bytes();
     }
     reserve(layer, place_count, adapter, arena);

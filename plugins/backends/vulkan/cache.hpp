@@ -6,8 +6,9 @@
 //   scales   f32[keys, values][64 positions]
 //
 // A scale is the power of two that brings the largest element of its vector to [2^14, 2^15), so no magnitude
-// overflows. A vector that is not finite has zeros and the scale NaN. A node's places are spread over
-// *banks*, each small enough to bind.
+// overflows. A vector that is not finite has zeros and the scale NaN. Where f16 has too few bits, the keys
+// are f32[head / 4][64 positions][4], the values are f32 too, and the scales are one. A node's places are
+// spread over *banks*, each small enough to bind.
 #pragma once
 
 #include "plugins/backends/vulkan/transfer.hpp"
@@ -21,14 +22,16 @@ class Cache {
     const sdk::Node* node;
     sdk::CacheKind kind;
     uint32_t head_size = 0;
-    uint32_t head_count = 0;  // Of keys.
+    uint32_t head_count = 0;     // Of keys.
+    uint32_t element_bytes = 0;  // Of a key or a value.
     uint64_t place_bytes = 0;
     uint32_t bank_places = 0;
     std::vector<Region> banks;
 
     uint32_t padded_head() const { return round_up(head_size, 8); }
+    uint32_t elements_per_word() const { return sizeof(uint32_t) / element_bytes; }
     uint64_t head_bytes() const {
-      return sdk::kPageTokens * (2 * sizeof(uint16_t) * padded_head() + 2 * sizeof(float));
+      return sdk::kPageTokens * (uint64_t{2} * element_bytes * padded_head() + 2 * sizeof(float));
     }
     Region place(uint32_t index) const {
       return banks[index / bank_places].part(index % bank_places * place_bytes, place_bytes);

@@ -1,4 +1,5 @@
 // Matrix products, with the norm before them and the bias, activation, gate and residual after them.
+#include "aprhost/sdk/precision.hpp"
 #include "plugins/backends/vulkan/product_kernels.hpp"
 
 namespace aprhost::vulkan {
@@ -12,12 +13,13 @@ const sdk::Tensor* weight_of(const sdk::Graph& graph, const sdk::Node* node, siz
 class Product {
  public:
   // `rms_norm` may be null.
-  Product(const backends::Projection& projection, const sdk::Node* rms_norm, Workshop& workshop)
+  Product(const backends::Projection& projection, const sdk::Node* rms_norm, bool keeps_f32,
+          Workshop& workshop)
       : projection_(projection),
         rms_norm_(rms_norm),
         matrix_(workshop.weights.matrix(workshop.graph.weight(*projection.main, 0),
                                         weight_of(workshop.graph, projection.factor, 0))),
-        kernels_(*matrix_, workshop) {
+        kernels_(*matrix_, workshop, keeps_f32) {
     const sdk::Tensor* bias = weight_of(workshop.graph, projection.main, 1);
     const sdk::Tensor* factor_bias = weight_of(workshop.graph, projection.factor, 1);
     if (bias != nullptr || factor_bias != nullptr) biases_ = workshop.weights.vectors(bias, factor_bias);
@@ -75,11 +77,16 @@ Operation make_multiply(const Stage& stage, Workshop& workshop) {
     normed = workshop.scratch(Workshop::Scratch::kNormed, workshop.limits.max_rows, stage.node->width);
   }
   const sdk::Node* rms_norm = has_layer_norm ? nullptr : stage.node;
+  // The products of a stage share their input, rounded or not.
+  const bool keeps_f32 = sdk::amplifies_errors(workshop.graph) &&
+                         std::ranges::any_of(stage.projections, [&](const backends::Projection& projection) {
+                           return !workshop.graph.weight(*projection.main, 0).type().is_quantized();
+                         });
   std::vector<Product> products;
   products.reserve(stage.projections.size());
   size_t widest = workshop.widths[stage.inputs[0]];
   for (const backends::Projection& projection : stage.projections) {
-    products.emplace_back(projection, rms_norm, workshop);
+    products.emplace_back(projection, rms_norm, keeps_f32, workshop);
     widest = std::max(widest, workshop.widths[projection.out]);
   }
   const Rounder rounder(workshop.limits.max_rows, workshop.widths[stage.inputs[0]], rms_norm, workshop);

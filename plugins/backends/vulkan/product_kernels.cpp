@@ -36,7 +36,7 @@ ProductArguments arguments_for(const Matrix& matrix, const Value& x, const Value
           .is_gated = matrix.factor != nullptr};
 }
 
-ProductKernels::ProductKernels(const Matrix& matrix, Workshop& workshop) {
+ProductKernels::ProductKernels(const Matrix& matrix, Workshop& workshop, bool keeps_f32) {
   if (workshop.limits.reproducible) {
     add_for_rows(matrix, kFewRows, UINT32_MAX, workshop);
     return;
@@ -44,7 +44,7 @@ ProductKernels::ProductKernels(const Matrix& matrix, Workshop& workshop) {
   add_for_rows(matrix, 1, 1, workshop);
   if (workshop.limits.max_rows > 1) add_for_rows(matrix, kFewRows, kMostUntiledRows, workshop);
   if (!has_tiles(workshop)) return;
-  if (workshop.adapter.matrices) {
+  if (workshop.adapter.matrices && !keeps_f32) {
     add_for_halves(matrix, *workshop.adapter.matrices, workshop);
   } else {
     kernels_.push_back({request(Shader::kMultiplyTiles, matrix, {}, workshop), kTileSize,

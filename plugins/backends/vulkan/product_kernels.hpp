@@ -28,7 +28,8 @@ class ProductKernels {
     bool takes_halves = false;  // Its x comes from a Rounder.
   };
 
-  ProductKernels(const Matrix& matrix, Workshop& workshop);
+  // With `keeps_f32`, none of them rounds to f16.
+  ProductKernels(const Matrix& matrix, Workshop& workshop, bool keeps_f32 = false);
 
   // Reproducible results get the same one for any number of rows. For experts, its `rows` depend on nothing
   // but `count`.

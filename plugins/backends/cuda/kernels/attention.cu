@@ -75,11 +75,18 @@ bool goes_by_rows(const Attention& attention) {
 }  // namespace
 
 uint32_t attention_warps(const Attention& attention) {
+  if (attention.keys.is_f32) return float_attention_warps(attention);
   return goes_by_rows(attention) ? row_attention_warps(attention) : span_attention_warps(attention);
 }
 
 void attend(Queue& queue, const Attention& attention) {
-  (goes_by_rows(attention) ? attend_rows : attend_spans)(queue, attention);
+  if (attention.keys.is_f32) {
+    attend_floats(queue, attention);
+  } else if (goes_by_rows(attention)) {
+    attend_rows(queue, attention);
+  } else {
+    attend_spans(queue, attention);
+  }
   if (attention.split_count == 1) return;
   const uint32_t warps = parts(attention.split_count, kWarpSplits);
   launch(queue, combine_kernel, dim3(attention.row_count, head_count(attention), attention.keys.step_count()),

@@ -1,5 +1,5 @@
-// What both kernels of attention share. They run on tensor cores, a page at a time, with a running softmax.
-// In a tile of 16 queries, lane 4g + t follows queries g and g + 8, its two sides.
+// What the kernels of attention share. They take a page at a time, with a running softmax. The two for an f16
+// cache run on tensor cores: in a tile of 16 queries, lane 4g + t follows queries g and g + 8, its two sides.
 #pragma once
 
 #include "plugins/backends/cuda/kernels/common.cuh"
@@ -47,12 +47,12 @@ struct Pages {
   uint32_t key_head;
 
   __device__ __forceinline__ const uint4* head(const Cache& cache, uint32_t index) const {
-    return reinterpret_cast<const uint4*>(cache.halves + table[index] * cache.page_halves() +
-                                          size_t{key_head} * cache.head_halves());
+    return reinterpret_cast<const uint4*>(cache.halves() + table[index] * cache.page_values() +
+                                          size_t{key_head} * cache.head_values());
   }
   __device__ __forceinline__ void fetch(const Attention& attention, uint32_t index) const {
-    ptx::prefetch_to_l2(head(attention.keys, index), 2 * attention.keys.head_halves());
-    ptx::prefetch_to_l2(head(attention.values, index), 2 * attention.keys.head_halves());
+    ptx::prefetch_to_l2(head(attention.keys, index), 2 * attention.keys.head_values());
+    ptx::prefetch_to_l2(head(attention.values, index), 2 * attention.keys.head_values());
   }
 };
 
@@ -108,5 +108,7 @@ uint32_t row_attention_warps(const Attention& attention);
 void attend_rows(Queue& queue, const Attention& attention);
 uint32_t span_attention_warps(const Attention& attention);
 void attend_spans(Queue& queue, const Attention& attention);
+uint32_t float_attention_warps(const Attention& attention);
+void attend_floats(Queue& queue, const Attention& attention);
 
 }  // namespace aprhost::cuda

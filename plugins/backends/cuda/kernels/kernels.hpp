@@ -71,7 +71,7 @@ struct Finish {
   const float* multiplier;  // A value, which may be `out`.
   const float* residual;
   float* out;
-  Cache cache;
+  Cache cache;  // Only prepare_heads can fill one of float32.
 };
 
 void embed(Queue& queue, const Matrix& table, bool by_position, const Row* rows, uint32_t row_count,
@@ -138,6 +138,9 @@ void generation_product(Queue& queue, const Product& product);
 // kPromptPassRows rows.
 size_t prompt_scratch_bytes(uint32_t row_count, uint32_t width);
 void prompt_product(Queue& queue, const Product& product, std::byte* scratch);
+// The same with each activation as the sum of two f16, which is twice the work. Not for experts.
+size_t precise_prompt_scratch_bytes(uint32_t row_count, uint32_t width);
+void precise_prompt_product(Queue& queue, const Product& product, std::byte* scratch);
 
 constexpr uint32_t kMaxExperts = 1024;
 

@@ -2,7 +2,8 @@
 //
 // Each row of the input and of the weights is multiplied by a power of two before it is rounded, so nothing
 // overflows. A block takes 64 rows through shared memory. Each of its warps decodes one tile into registers
-// and uses it for all of them.
+// and uses it for all of them. With kTerms = 2 those are 32 rows of the input, and then what rounding took
+// from each.
 #include "plugins/backends/cuda/kernels/values.cuh"
 #include "plugins/backends/cuda/kernels/weights.cuh"
 
@@ -30,15 +31,22 @@ struct Arguments {
   uint4* panels;         // [pass][chunk]
 };
 
+// The first 11 bits, which an f16 holds.
+__device__ __forceinline__ float high_part(float value) {
+  return __uint_as_float(__float_as_uint(value) & 0xFFFFE000);
+}
+
 // One warp for each row of each pass.
+template <uint32_t kTerms>
 __global__ void __launch_bounds__(kRoundingWarps* kLanes)
     round_rows_kernel(const __grid_constant__ Arguments arguments) {
+  constexpr uint32_t kPassRows = kRows / kTerms;
   ptx::await_inputs();
   const Input& input = arguments.product.input;
   const uint32_t row = blockIdx.x * kRoundingWarps + ptx::warp_index();
-  const Pass pass = pass_of(arguments.product, row / kRows, kRows);
-  if (row % kRows >= pass.row_count) return;
-  const float* values = row_of(input, pass.first_row + row % kRows);
+  const Pass pass = pass_of(arguments.product, row / kRows, kPassRows);
+  if (row % kPassRows >= pass.row_count) return;
+  const float* values = row_of(input, pass.first_row + row % kPassRows);
   const Moments moments = input.norm_scale != nullptr ? measure(input, values) : Moments();
   const uint32_t chunks = parts(input.width, kChunkValues);
   const uint32_t lane = lane_index();
@@ -50,11 +58,16 @@ __global__ void __launch_bounds__(kRoundingWarps* kLanes)
   }
   const float gain = __uint_as_float(gain_bits(largest_of_lanes<kLanes>(peak_bits)));
   if (lane == 0) arguments.inverse_gains[row] = 1 / gain;
+  const auto term = [&](float value) {
+    value *= gain;
+    if (kTerms == 1) return value;
+    return row % kRows < kPassRows ? high_part(value) : value - high_part(value);
+  };
   uint4* panel = arguments.panels + size_t{row / kRows} * chunks * kPanelVectors;
   for (uint32_t chunk = 0; chunk < chunks; ++chunk, panel += kPanelVectors) {
     const float4 x = read_quad(input, values, moments, chunk * kChunkValues + 4 * lane);
     reinterpret_cast<uint2*>(panel + (lane / 8 * kRows + row % kRows) * 4 + lane % 4)[lane / 4 % 2] = {
-        ptx::round_to_halves(x.x * gain, x.y * gain), ptx::round_to_halves(x.z * gain, x.w * gain)};
+        ptx::round_to_halves(term(x.x), term(x.y)), ptx::round_to_halves(term(x.z), term(x.w))};
   }
 }
 
@@ -125,12 +138,14 @@ __device__ __forceinline__ void multiply(const uint4 (&operands)[2 * kChunkSteps
   }
 }
 
+template <uint32_t kTerms>
 __global__ void __launch_bounds__(kThreads, 2) prompt_kernel(const __grid_constant__ Arguments arguments) {
+  constexpr uint32_t kPassRows = kRows / kTerms;
   constexpr uint32_t kCopies = kPanelVectors / kThreads;
   const Product& product = arguments.product;
-  const uint32_t passes = pass_count(product, kRows);
+  const uint32_t passes = pass_count(product, kPassRows);
   const uint32_t index = blockIdx.x % passes;
-  const Pass early = pass_of(product, index, kRows);
+  const Pass early = pass_of(product, index, kPassRows);
   if (early.row_count == 0) return;
   const Share share = share_of(product, blockIdx.x / passes, kWarps);
   const Matrix& matrix = product.matrices[share.segment];
@@ -165,15 +180,19 @@ __global__ void __launch_bounds__(kThreads, 2) prompt_kernel(const __grid_consta
   }
 
   __syncthreads();
+  if constexpr (kTerms == 2) {
+#pragma unroll
+    for (uint32_t i = 0; i < kPassRows / 2; ++i) sums[i / 4][i % 4] += sums[kPassRows / 8 + i / 4][i % 4];
+  }
   const float2 inverse = {1 / gains.x, 1 / gains.y};
 #pragma unroll
-  for (uint32_t i = 0; i < kRows / 4; ++i) {
+  for (uint32_t i = 0; i < kPassRows / 4; ++i) {
     shared.sums[i / 2 * 8 + lane_index() % 4 * 2 + i % 2][threadIdx.x / 4] = {
         sums[i / 2][i % 2] * inverse.x, sums[i / 2][2 + i % 2] * inverse.y};
   }
   __syncthreads();
   // Read again, since the loop has no registers to spare.
-  const Pass pass = pass_of(product, index, kRows);
+  const Pass pass = pass_of(product, index, kPassRows);
   const uint32_t pair = threadIdx.x % kPairs;
   const Finish& finish = product.finishes[share.segment];
   constexpr uint32_t kStride = kThreads / kPairs;
@@ -201,21 +220,35 @@ size_t panel_bytes(uint32_t row_count, uint32_t width) {
   return size_t{parts(row_count, kRows)} * parts(width, kChunkValues) * kPanelVectors * sizeof(uint4);
 }
 
+// Spare rows of a pass hold whatever was there. Their sums stay apart and are dropped.
+template <uint32_t kTerms>
+void round_and_multiply(Queue& queue, const Product& product, std::byte* scratch) {
+  const uint32_t passes = pass_count(product, kRows / kTerms);
+  const uint32_t row_count = product.passes != nullptr || kTerms != 1 ? passes * kRows : product.row_count;
+  const Arguments arguments = {
+      product, reinterpret_cast<float*>(scratch + panel_bytes(row_count, product.input.width)),
+      reinterpret_cast<uint4*>(scratch)};
+  launch(queue, round_rows_kernel<kTerms>, parts(row_count, kRoundingWarps), kRoundingWarps, 0, arguments);
+  launch(queue, prompt_kernel<kTerms>, block_count(product, kWarps) * passes, kWarps, sizeof(Shared),
+         arguments);
+}
+
 }  // namespace
 
 size_t prompt_scratch_bytes(uint32_t row_count, uint32_t width) {
   return panel_bytes(row_count, width) + row_count * sizeof(float);
 }
 
-// Spare rows of a pass hold whatever was there. Their sums stay apart and are dropped.
 void prompt_product(Queue& queue, const Product& product, std::byte* scratch) {
-  const uint32_t passes = pass_count(product, kRows);
-  const uint32_t row_count = product.passes != nullptr ? passes * kRows : product.row_count;
-  const Arguments arguments = {
-      product, reinterpret_cast<float*>(scratch + panel_bytes(row_count, product.input.width)),
-      reinterpret_cast<uint4*>(scratch)};
-  launch(queue, round_rows_kernel, parts(row_count, kRoundingWarps), kRoundingWarps, 0, arguments);
-  launch(queue, prompt_kernel, block_count(product, kWarps) * passes, kWarps, sizeof(Shared), arguments);
+  round_and_multiply<1>(queue, product, scratch);
+}
+
+size_t precise_prompt_scratch_bytes(uint32_t row_count, uint32_t width) {
+  return prompt_scratch_bytes(parts(row_count, kRows / 2) * kRows, width);
+}
+
+void precise_prompt_product(Queue& queue, const Product& product, std::byte* scratch) {
+  round_and_multiply<2>(queue, product, scratch);
 }
 
 }  // namespace aprhost::cuda

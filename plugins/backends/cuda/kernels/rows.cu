@@ -127,7 +127,14 @@ __global__ void __launch_bounds__(kLanes) heads_kernel(const __grid_constant__ H
       const float* cosine = heads.angles + size_t{row} * stride_of(2 * count) + i % count;
       value = fmaf(value, cosine[0], (i < count ? -normed(i + count) : normed(i - count)) * cosine[count]);
     }
-    store_result(heads.finish, arguments.rows, row, first + i, value);
+    if (const Cache& cache = heads.finish.cache; cache.is_f32) {
+      const Row& place = arguments.rows[row];
+      cache.floats()[place.pages[cache.kind] * cache.page_values() +
+                     cache.float_offset(place.position % kPageSlots, first + i)] =
+          Cache::to_stored_float(value);
+    } else {
+      store_result(heads.finish, arguments.rows, row, first + i, value);
+    }
   }
 }
 

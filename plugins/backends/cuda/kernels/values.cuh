@@ -96,7 +96,7 @@ __device__ __forceinline__ size_t index_of(const Finish& finish, const Row* rows
                                            uint32_t column) {
   if (finish.out != nullptr) return size_t{row} * stride_of(finish.width) + column;
   const Cache& cache = finish.cache;
-  return rows[row].pages[cache.kind] * cache.page_halves() +
+  return rows[row].pages[cache.kind] * cache.page_values() +
          cache.offset(rows[row].position % kPageSlots, column);
 }
 
@@ -106,7 +106,7 @@ __device__ __forceinline__ float residual_at(const Finish& finish, size_t index)
 
 __device__ __forceinline__ void store_at(const Finish& finish, size_t index, float residual, float value) {
   if (finish.out == nullptr) {
-    finish.cache.halves[index] =
+    finish.cache.halves()[index] =
         static_cast<uint16_t>(ptx::round_to_halves(finish.cache.to_stored(value), 0));
     return;
   }

@@ -10,15 +10,15 @@
 #include "gain.glsl"
 #include "turn.glsl"
 
-layout(constant_id = 2) const uint ROWS = 1;
-layout(constant_id = 3) const uint HEADS = 4;
+layout(constant_id = 3) const uint ROWS = 1;
+layout(constant_id = 4) const uint HEADS = 4;
 
 const uint QUADS = ROWS * HEADS / 4;
-const uint WORDS = (HEAD / 2 + THREADS - 1) / THREADS;
-const uint ELEMENTS = HEAD <= THREADS ? 1 : 2 * WORDS;
+const uint WORDS = (VECTOR_WORDS + THREADS - 1) / THREADS;
+const uint ELEMENTS = HEAD <= THREADS ? 1 : PER_WORD * WORDS;
 // How many loads are in flight. The cache's numbers are all finite, also in slots that nothing has written.
-layout(constant_id = 4) const uint KEY_LOADS = 1;  // Divides HEAD / 8.
-layout(constant_id = 5) const uint VALUE_LOADS = 1;
+layout(constant_id = 5) const uint KEY_LOADS = 1;  // Divides HEAD / 8.
+layout(constant_id = 6) const uint VALUE_LOADS = 1;
 const float LOWEST = -1e38;
 
 // The result, or if `is_partial` [row][head][split % splits][head_size + 2]: the mix, its peak and its total.
@@ -98,20 +98,26 @@ vec4 capped(vec4 scores) {
   return scores;
 }
 
-// Eight elements of the invocation's key.
-uvec4 key_at(Place place, uint eighth) {
-  return cache16[place.bank].words[place.start / 4 + eighth * PAGE_TOKENS + gl_LocalInvocationIndex];
+// Of the elements that share the word, the one with this index in its head.
+float element_of(uint word, uint index) {
+  return PER_WORD == 1 ? uintBitsToFloat(word) : unpackHalf2x16(word >> index % 2 * 16).x;
+}
+
+// Four words of the invocation's key.
+uvec4 key_at(Place place, uint run) {
+  return cache16[place.bank].words[place.start / 4 + run * PAGE_TOKENS + gl_LocalInvocationIndex];
 }
 
 void score(Place place, out vec4 scores[QUADS]) {
   [[unroll]] for (uint q = 0; q < QUADS; ++q) scores[q] = vec4(0);
-  for (uint first = 0; first < HEAD / 8; first += KEY_LOADS) {
+  for (uint first = 0; first < VECTOR_WORDS / 4; first += KEY_LOADS) {
     uvec4 keys[KEY_LOADS];
     [[unroll]] for (uint n = 0; n < KEY_LOADS; ++n) keys[n] = key_at(place, first + n);
-    [[unroll]] for (uint i = 0; i < 8 * KEY_LOADS; ++i) {
-      const vec4 element = vec4(unpackHalf2x16(keys[i / 8][i % 8 / 2])[i % 2]);
+    [[unroll]] for (uint i = 0; i < 4 * PER_WORD * KEY_LOADS; ++i) {
+      const uint word = keys[i / PER_WORD / 4][i / PER_WORD % 4];
+      const vec4 element = vec4(PER_WORD == 1 ? uintBitsToFloat(word) : unpackHalf2x16(word)[i % 2]);
       [[unroll]] for (uint q = 0; q < QUADS; ++q) {
-        scores[q] = fma(element, queries[(first * 8 + i) * QUADS + q], scores[q]);
+        scores[q] = fma(element, queries[(first * 4 * PER_WORD + i) * QUADS + q], scores[q]);
       }
     }
   }
@@ -187,13 +193,13 @@ void main() {
     for (uint first = 0; first < min(PAGE_TOKENS, position_count - page * PAGE_TOKENS); first += VALUE_LOADS) {
       uint words[VALUE_LOADS * WORDS];
       [[unroll]] for (uint i = 0; i < VALUE_LOADS * WORDS; ++i) {
-        const uint word = min(thread * ELEMENTS / 2 + i % WORDS, HEAD / 2 - 1);
-        words[i] = cache4[place.bank].words[place.start + VALUES_AT + (first + i / WORDS) * (HEAD / 2) + word];
+        const uint word = min(thread * ELEMENTS / PER_WORD + i % WORDS, VECTOR_WORDS - 1);
+        words[i] = cache4[place.bank].words[place.start + VALUES_AT + (first + i / WORDS) * VECTOR_WORDS + word];
       }
       [[unroll]] for (uint i = 0; i < VALUE_LOADS * ELEMENTS; ++i) {
         const uint e = i % ELEMENTS;
-        const uint word = words[i / ELEMENTS * WORDS + e / 2];
-        const vec4 value = vec4(unpackHalf2x16(word >> (thread * ELEMENTS + e) % 2 * 16).x);
+        const uint word = words[i / ELEMENTS * WORDS + e / PER_WORD];
+        const vec4 value = vec4(element_of(word, thread * ELEMENTS + e));
         [[unroll]] for (uint q = 0; q < QUADS; ++q) {
           mixes[q * ELEMENTS + e] = fma(value, shares[q * PAGE_TOKENS + first + i / ELEMENTS], mixes[q * ELEMENTS + e]);
         }

@@ -2,10 +2,13 @@
 // a bank is dynamically uniform.
 layout(constant_id = 0) const uint BANKS = 1;
 layout(constant_id = 1) const uint HEAD = 64;  // The head size, rounded up to a multiple of 8.
+layout(constant_id = 2) const uint PER_WORD = 2;  // Elements: two of f16, or one of float32.
+
+const uint VECTOR_WORDS = HEAD / PER_WORD;
 
 // In words, from the start of a head's share of a page.
-const uint VALUES_AT = HEAD * PAGE_TOKENS / 2;
-const uint SCALES_AT = HEAD * PAGE_TOKENS;
+const uint VALUES_AT = VECTOR_WORDS * PAGE_TOKENS;
+const uint SCALES_AT = 2 * VALUES_AT;
 const uint HEAD_WORDS = SCALES_AT + 2 * PAGE_TOKENS;
 
 struct Place {

@@ -47,6 +47,14 @@ vec2 element(uint i) {
   return vec2(turned(key, i), value);
 }
 
+// A word of the key and of the value, times their gains.
+uvec2 words_at(uint word, vec2 gains) {
+  if (PER_WORD == 1) return floatBitsToUint(element(word));
+  const vec2 even = rounded(element(2 * word) * gains);
+  const vec2 odd = rounded(element(2 * word + 1) * gains);
+  return uvec2(packHalf2x16(vec2(even.x, odd.x)), packHalf2x16(vec2(even.y, odd.y)));
+}
+
 void main() {
   const uint thread = gl_LocalInvocationIndex;
   const uint row = gl_WorkGroupID.x;
@@ -65,15 +73,13 @@ void main() {
   const uint slot = position_of(at) % PAGE_TOKENS;
   const uint page = page_of(at, table_offset + position_of(at) / PAGE_TOKENS);
   const Place place = place_of(page, bank_pages, gl_WorkGroupID.y, gl_NumWorkGroups.y);
-  for (uint word = thread; word < HEAD / 2; word += THREADS) {
-    const vec2 even = rounded(element(2 * word) * inverses);
-    const vec2 odd = rounded(element(2 * word + 1) * inverses);
-    cache[place.bank].words[place.start + (word / 4 * PAGE_TOKENS + slot) * 4 + word % 4] =
-        finite.x ? packHalf2x16(vec2(even.x, odd.x)) : 0;
-    cache[place.bank].words[place.start + VALUES_AT + slot * (HEAD / 2) + word] =
-        finite.y ? packHalf2x16(vec2(even.y, odd.y)) : 0;
+  for (uint word = thread; word < VECTOR_WORDS; word += THREADS) {
+    const uvec2 both = words_at(word, inverses);
+    cache[place.bank].words[place.start + (word / 4 * PAGE_TOKENS + slot) * 4 + word % 4] = finite.x ? both.x : 0;
+    cache[place.bank].words[place.start + VALUES_AT + slot * VECTOR_WORDS + word] = finite.y ? both.y : 0;
   }
   if (thread < 2) {
-    cache[place.bank].words[place.start + SCALES_AT + thread * PAGE_TOKENS + slot] = scale_bits_for(exponents[thread]);
+    cache[place.bank].words[place.start + SCALES_AT + thread * PAGE_TOKENS + slot] =
+        PER_WORD == 1 && finite[thread] ? floatBitsToUint(1.0) : scale_bits_for(exponents[thread]);
   }
 }
