@@ -8,7 +8,9 @@
 #include "apps/model_argument.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
+#include "aprhost/sdk/precision.hpp"
 #include "libs/convert/pieces.hpp"
+#include "libs/model/decoder.hpp"
 #include "libs/model/facts.hpp"
 #include "libs/model/network.hpp"
 
@@ -77,6 +79,22 @@ Json describe_weights(const sdk::Container& container) {
   return weights;
 }
 
+// What a sequence of this length keeps: keys and values, and recurrent state.
+uint64_t cache_bytes_for(const sdk::Graph& graph, uint32_t token_count) {
+  uint64_t bytes = 0;
+  for (const sdk::Node& node : graph.nodes) {
+    if (!graph.cache_kind(node)) continue;
+    if (node.op != sdk::Op::kAttention) {
+      bytes += graph.cache_values(node) * sizeof(float);
+      continue;
+    }
+    const uint64_t kept = node.window != 0 ? std::min(token_count, node.window) : token_count;
+    bytes += kept * graph.cache_values(node) *
+             (sdk::needs_f32_cache(graph, node) ? sizeof(float) : sizeof(uint16_t));
+  }
+  return bytes;
+}
+
 Json describe_network(const core::ModelFile& file) {
   const model::Network network = model::Network::read(file.container);
   const model::Settings& s = network.settings;
@@ -84,10 +102,11 @@ Json describe_network(const core::ModelFile& file) {
   for (const auto& size : model::network_facts(file).sizes) facts[size.first] = size.second;
   const uint32_t context_tokens = std::min(s.context_tokens, kUsualContextTokens);
   const uint64_t weight_bytes = convert::byte_count(network.weights);
+  const uint64_t cache_bytes = cache_bytes_for(model::build_graph(network, context_tokens), context_tokens);
   facts["memory"] = {{"weight_bytes", weight_bytes},
-                     {"cache_bytes", s.cache_bytes(context_tokens)},
+                     {"cache_bytes", cache_bytes},
                      {"context_tokens", context_tokens},
-                     {"total_bytes", weight_bytes + s.cache_bytes(context_tokens)}};
+                     {"total_bytes", weight_bytes + cache_bytes}};
   if (!network.left_out.empty()) facts["left_out"] = sdk::join(network.left_out);
   return facts;
 }
@@ -154,7 +173,7 @@ void print_summary(const Json& report) {
   if (const Json memory = report["network"].value("memory", Json()); !memory.is_null()) {
     rows.push_back({"memory needed", concat("about ", format_bytes(memory["total_bytes"]), ": ",
                                             format_bytes(memory["weight_bytes"]), " of weights, and ",
-                                            format_bytes(memory["cache_bytes"]), " of 16-bit cache for ",
+                                            format_bytes(memory["cache_bytes"]), " of cache for ",
                                             one_line(memory["context_tokens"]), " tokens")});
   }
   print_table(rows);

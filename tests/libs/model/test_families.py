@@ -157,7 +157,8 @@ def test_windows_and_state_move_between_backends(aprhost, family, name):
     ("name", "cache_bytes"),
     [
         # Two windowed layers with a head of 32 and a full one with a head of 64; the others share those.
-        ("gemma4", (2 * WINDOW * 32 + 1024 * 64) * 2 * 2),
+        # Unscaled attention has a float32 cache.
+        ("gemma4", (2 * WINDOW * 32 + 1024 * 64) * 2 * 4),
         # One full layer, and three with 6 states of 32 by 32 and three earlier rows of 10 heads.
         ("qwen3.5", 1024 * 2 * 32 * 2 * 2 + 3 * (6 * 32 * 32 + 3 * 10 * 32) * 4),
     ],
