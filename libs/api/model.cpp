@@ -25,8 +25,9 @@ std::shared_ptr<const core::Registry> find_plugins(const std::vector<std::string
   return std::make_shared<core::Registry>(core::SearchPath{core::default_plugin_folders(), added});
 }
 
-core::ModelFile open_model(const core::Registry& registry, const std::string& name,
-                           const hub::OpenOptions& options, const std::string& template_path) {
+core::ModelFile open_model(const core::Registry& registry, const std::string& name, hub::OpenOptions options,
+                           const std::string& template_path) {
+  options.needs_template = template_path.empty();
   core::ModelFile file = hub::open_model(registry, name, options);
   if (!template_path.empty()) chat::use_template_file(template_path, file.container);
   return file;
