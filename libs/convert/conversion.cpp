@@ -151,7 +151,8 @@ Draft Conversion::start_draft() {
     steps_.back().notes.push_back(concat(entry.key, ": ", *entry.value.text()));
   sdk::Container container = source_.container;
   if (has_tables_) {
-    require_finite_floats(container);
+    if (!container.tensors.empty())
+      require_finite_weights(container, model::Network::read(container).settings);
     // Other readers do not make the corrections that loading does.
     if (std::vector<std::string> notes = model::mend(container); !notes.empty())
       steps_.push_back({"restate in the usual form", std::move(notes)});

@@ -1,33 +1,63 @@
 #include "libs/convert/finite.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <cstring>
 #include <map>
 #include <optional>
 
+#include "aprhost/sdk/blocks.hpp"
 #include "aprhost/sdk/error.hpp"
+#include "libs/model/layout.hpp"
 
 namespace aprhost::convert {
 namespace {
 
 using sdk::Tensor;
 
+// Where a block has its f16 scales, which are all that can make it not finite. Most have one, at the start.
+struct ScalePlaces {
+  std::string_view type;
+  uint32_t offset;
+  uint32_t count;
+};
+
+constexpr ScalePlaces kScalePlaces[] = {
+    {"q4_1", 0, 2},
+    {"q5_1", 0, 2},
+    {"q2_k", offsetof(sdk::BlockQ2K, scale), 2},
+    {"q3_k", offsetof(sdk::BlockQ3K, scale), 1},
+    {"q4_k", 0, 2},
+    {"q5_k", 0, 2},
+    {"q6_k", offsetof(sdk::BlockQ6K, scale), 1},
+};
+
 template <class Bits>
-bool lacks_full_exponent(const std::byte* bytes, uint64_t count, Bits exponent) {
+bool lacks_full_exponent(const std::byte* bytes, uint64_t count, Bits exponent,
+                         uint64_t stride = sizeof(Bits)) {
   Bits found = 0;
   for (uint64_t i = 0; i < count; ++i) {
     Bits bits;
-    std::memcpy(&bits, bytes + i * sizeof bits, sizeof bits);
+    std::memcpy(&bits, bytes + i * stride, sizeof bits);
     found |= (bits & exponent) == exponent;
   }
   return found == 0;
 }
 
-// Spares the float types their decoding. False for any other.
+// Spares a type that can be decoded its decoding.
 bool is_plainly_finite(const sdk::TensorType& type, const std::byte* bytes, uint64_t count) {
   if (type.name == "f32") return lacks_full_exponent<uint32_t>(bytes, count, 0x7F800000);
   if (type.name == "bf16") return lacks_full_exponent<uint16_t>(bytes, count, 0x7F80);
-  return type.name == "f16" && lacks_full_exponent<uint16_t>(bytes, count, 0x7C00);
+  if (type.name == "f16") return lacks_full_exponent<uint16_t>(bytes, count, 0x7C00);
+  const auto* listed = std::ranges::find(kScalePlaces, type.name, &ScalePlaces::type);
+  const ScalePlaces scales = listed != std::end(kScalePlaces) ? *listed : ScalePlaces{type.name, 0, 1};
+  for (uint32_t i = 0; i < scales.count; ++i) {
+    const std::byte* first = bytes + scales.offset + i * sizeof(uint16_t);
+    if (!lacks_full_exponent<uint16_t>(first, count / type.block_values, 0x7C00, type.block_bytes))
+      return false;
+  }
+  return true;
 }
 
 struct FiniteRows {
@@ -69,9 +99,10 @@ struct FiniteRows {
 
 }  // namespace
 
-void require_finite_floats(sdk::Container& source) {
+void require_finite_weights(sdk::Container& source, const model::Settings& settings) {
   for (Tensor& tensor : source.tensors) {
-    if (tensor.type().decode != nullptr && !tensor.type().is_quantized())
+    if (tensor.type().decode != nullptr &&
+        model::left_out_part(tensor.name(), source.dialect, settings).empty())
       tensor = FiniteRows{.origin = "of the source", .made = tensor}.checked();
   }
 }

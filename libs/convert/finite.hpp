@@ -4,11 +4,13 @@
 #include <string>
 
 #include "aprhost/sdk/container.hpp"
+#include "libs/model/settings.hpp"
 
 namespace aprhost::convert {
 
-// For a source's weights. Blocks are left alone, since decoding them would cost more than copying them.
-void require_finite_floats(sdk::Container& source);
+// For the weights of a source's text model. An encoder beside it may hold infinities, as bounds that clip
+// nothing.
+void require_finite_weights(sdk::Container& source, const model::Settings& settings);
 
 // For what a stage has `made`. An infinity that it was `given` in the same place passes: a mask may hold one.
 void require_finite(const std::string& stage, const sdk::Container& given, sdk::Container& made);

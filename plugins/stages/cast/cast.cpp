@@ -8,6 +8,8 @@
 #include "aprhost/sdk/plugin.hpp"
 #include "aprhost/sdk/stage.hpp"
 #include "aprhost/sdk/text.hpp"
+#include "plugins/stages/shared/notes.hpp"
+#include "plugins/stages/shared/underflow.hpp"
 
 namespace aprhost {
 namespace {
@@ -89,8 +91,13 @@ struct Cast {
     const Choice choice(container, options);
 
     std::map<std::string_view, size_t> changed;  // By the type that they had.
+    size_t underflow_count = 0;
     for (sdk::Tensor& tensor : container.tensors) {
       if (&tensor.type() == &type || !choice.includes(tensor, type)) continue;
+      if (stages::underflows(tensor, type)) {
+        ++underflow_count;
+        continue;
+      }
       ++changed[tensor.type().name];
       tensor = sdk::map_rows(tensor, type, [&type](uint64_t, std::span<float> values, std::byte* out) {
         sdk::store_floats(type, values, out);
@@ -100,10 +107,12 @@ struct Cast {
 
     sdk::StageResult result{std::move(container)};
     for (const auto& entry : changed) {
-      result.notes.push_back(sdk::concat(entry.second, entry.second == 1 ? " tensor" : " tensors", " from ",
-                                         entry.first, " to ", name, ": ",
-                                         loss(sdk::tensor_type(entry.first), type)));
+      result.notes.push_back(sdk::concat(stages::count_tensors(entry.second), " from ", entry.first, " to ",
+                                         name, ": ", loss(sdk::tensor_type(entry.first), type)));
     }
+    if (underflow_count != 0)
+      result.notes.push_back(
+          sdk::concat(stages::count_tensors(underflow_count), ": ", stages::kUnderflowRemark, name));
     return result;
   }
 };

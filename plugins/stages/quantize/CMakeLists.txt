@@ -8,3 +8,4 @@ set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -O3)
 aprhost_add_plugin(aprhost_quantize ID quantize KIND stage
   DESCRIPTION "Quantizes matrices to GGUF's block types and the usual mixes, such as q4_k_m"
   SOURCES mixes.cpp quantize.cpp ${kernels})
+target_link_libraries(aprhost_quantize PRIVATE aprhost_stages_shared)

@@ -10,6 +10,8 @@
 #include "aprhost/sdk/text.hpp"
 #include "encode.hpp"
 #include "mixes.hpp"
+#include "plugins/stages/shared/notes.hpp"
+#include "plugins/stages/shared/underflow.hpp"
 
 namespace aprhost::quantize {
 namespace {
@@ -47,8 +49,6 @@ bool flag(const sdk::StageOptions& options, std::string_view name, bool otherwis
   }
   return value ? value == "true" : otherwise;
 }
-
-std::string tensors(size_t count) { return sdk::concat(count, count == 1 ? " tensor" : " tensors"); }
 
 std::string summary(const Mix& mix, std::span<const sdk::Tensor> all) {
   std::map<std::string_view, size_t> counts;
@@ -107,6 +107,10 @@ struct Quantize {
         if (rule.matches(tensor)) wanted = rule.type;
       }
       const sdk::TensorType& type = fitting_type(wanted, tensor.row_values());
+      if (&type != &tensor.type() && stages::underflows(tensor, type)) {
+        ++remarks[sdk::concat(stages::kUnderflowRemark, type.name)];
+        continue;
+      }
       if (type.name != wanted) {
         ++remarks[sdk::concat(type.name, " in place of ", wanted, ", as a row of ", tensor.row_values(),
                               " is not a multiple of ", sdk::tensor_type(wanted).block_values)];
@@ -127,7 +131,7 @@ struct Quantize {
 
     std::vector<std::string> notes = {summary(mix, container.tensors)};
     for (const auto& remark : remarks)
-      notes.push_back(sdk::concat(tensors(remark.second), ": ", remark.first));
+      notes.push_back(sdk::concat(stages::count_tensors(remark.second), ": ", remark.first));
     return {std::move(container), std::move(notes)};
   }
 };

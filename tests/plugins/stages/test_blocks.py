@@ -45,6 +45,8 @@ def samples():
         "subnormal": normal * 1e-41,
         "zeros": normal * 0,
     }
+    # A matrix with nothing but such values would keep its type.
+    arrays["tiny"][-1] = arrays["subnormal"][-1] = normal[-1]
     # A name with "norm" in it would not be quantized.
     return {
         f"{name.replace('normal', 'gaussian')}.weight": x.astype(np.float32) for name, x in arrays.items()

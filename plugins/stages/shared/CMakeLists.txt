@@ -1,0 +1,1 @@
+aprhost_add_library(aprhost_stages_shared underflow.cpp)
