@@ -13,6 +13,7 @@
 #include <system_error>
 #include <vector>
 
+#include "aprhost/abi/format.h"
 #include "aprhost/sdk/error.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -143,7 +144,9 @@ std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
     content = {static_cast<const char*>(address), size};
     guard_tail(content, true);
   }
-  return std::shared_ptr<const MappedFile>(new MappedFile(path, content, std::move(handle)));
+  std::shared_ptr<const MappedFile> file(new MappedFile(path, content, std::move(handle)));
+  file->detach(APRH_FORMAT_HEAD_BYTES);  // Everything that opens a file looks at its start.
+  return file;
 }
 
 MappedFile::~MappedFile() {
@@ -159,11 +162,13 @@ void MappedFile::read(uint64_t offset, std::span<std::byte> out) const {
 void MappedFile::detach(uint64_t byte_count) const {
   const uint64_t length = (std::min(byte_count, size()) + page_bytes() - 1) / page_bytes() * page_bytes();
   if (length <= detached_bytes_) return;
-  auto* start = reinterpret_cast<std::byte*>(const_cast<char*>(content_.data()));
+  const uint64_t offset = detached_bytes_;
+  auto* start = reinterpret_cast<std::byte*>(const_cast<char*>(content_.data())) + offset;
   constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE;
-  if (::mmap(start, length, PROT_READ | PROT_WRITE, kFlags, -1, 0) == MAP_FAILED) fail_from_errno(path_);
+  if (::mmap(start, length - offset, PROT_READ | PROT_WRITE, kFlags, -1, 0) == MAP_FAILED)
+    fail_from_errno(path_);
   detached_bytes_ = length;
-  handle_->read(0, {start, std::min(length, size())});
+  handle_->read(offset, {start, std::min(length, size()) - offset});
   guard_tail(content_, true);
 }
 

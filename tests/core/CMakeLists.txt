@@ -5,3 +5,7 @@ foreach(variant words twin future)
 endforeach()
 target_compile_definitions(test_future PRIVATE BUILT_FOR_ABI=2)
 aprhost_add_test(replaced_file_test SOURCES replaced_file_test.cpp LIBRARIES aprhost_convert)
+
+add_executable(change_under_library change_under_library.cpp)
+target_link_libraries(change_under_library PRIVATE aprhost::aprhost)
+set_target_properties(change_under_library PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -19,6 +19,13 @@ using sdk::Status;
 
 constexpr uint64_t kMaxMetadataBytes = 100'000'000;
 
+// Copies what lies before the tensors, so that it can be parsed even if the file is truncated meanwhile.
+Header read_header(const sdk::MappedFile& file) {
+  const Header header = Header::read(file.content());
+  file.detach(std::min(header.data_offset, 2 * kMaxMetadataBytes));
+  return header;
+}
+
 IndexEntry read_entry(sdk::Cursor& cursor) {
   IndexEntry entry{std::string(cursor.take(cursor.read<uint16_t>())), cursor.read<uint8_t>()};
   entry.shape.resize(cursor.read<uint8_t>());
@@ -103,7 +110,7 @@ void resolve_expert_shapes(std::vector<IndexEntry>& entries, const sdk::Json& ke
 sdk::Container Apr::open(const std::string& path) {
   using namespace apr;
   const auto file = sdk::MappedFile::open(path);
-  const Header header = Header::read(file->content());
+  const Header header = read_header(*file);
   std::vector<IndexEntry> entries = read_index(file->content(), header);
   const bool footer = has_footer(file->content(), header, entries);
   const sdk::Json keys = sdk::with_subject("the metadata", [&] {
@@ -137,7 +144,7 @@ bool Apr::check(const std::string& path) {
   using namespace apr;
   constexpr uint64_t kPieceBytes = 1 << 20;
   const auto file = sdk::MappedFile::open(path);
-  const Header header = Header::read(file->content());
+  const Header header = read_header(*file);
   if (!has_footer(file->content(), header, read_index(file->content(), header))) return false;
 
   uint32_t stated = 0;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "aprhost/sdk/cursor.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
 #include "aprhost/sdk/packed_metadata.hpp"
@@ -13,6 +15,10 @@ using sdk::fail;
 using sdk::require_at_most;
 using sdk::Status;
 
+// Only the first shard has the vocabulary.
+constexpr uint64_t kLikelyHeaderBytes = 2 << 20;
+constexpr uint64_t kLikelyShardHeaderBytes = 32 << 10;
+
 struct TensorEntry {
   std::string_view name;
   sdk::Shape shape;
@@ -23,8 +29,9 @@ struct TensorEntry {
 // One file, which may be one shard of a model.
 class Reader {
  public:
-  explicit Reader(const std::shared_ptr<const sdk::MappedFile>& file)
-      : file_(file), cursor_(file->content()) {}
+  // The header must end within the file's first `byte_count` bytes.
+  Reader(const std::shared_ptr<const sdk::MappedFile>& file, uint64_t byte_count)
+      : file_(file), cursor_(file->content().substr(0, byte_count)) {}
 
   sdk::Container read() {
     read_version();
@@ -89,6 +96,21 @@ class Reader {
   Cursor cursor_;
 };
 
+// The header is parsed from a copy, so that the file may be truncated meanwhile. It does not state its
+// length, so the copy grows from `likely_bytes` until it is enough.
+sdk::Container read_one_file(const std::shared_ptr<const sdk::MappedFile>& file, uint64_t likely_bytes) {
+  constexpr uint64_t kMostCopiedBytes = 64 << 20;
+  for (uint64_t bytes = likely_bytes;; bytes *= 2) {
+    file->detach(bytes);
+    if (bytes >= std::min(file->size(), kMostCopiedBytes)) return Reader(file, file->size()).read();
+    try {
+      return Reader(file, bytes).read();
+    } catch (const sdk::Error&) {
+      continue;  // If the fault is the file's, the last turn reports it.
+    }
+  }
+}
+
 // "-00002-of-00003.gguf"
 std::string shard_suffix(int64_t index, int64_t count) {
   const auto five_digits = [](int64_t number) { return concat(100000 + number).substr(1); };
@@ -112,7 +134,7 @@ void add_other_shards(sdk::Container& model, const std::string& first_path, int6
     const auto file = sdk::with_subject(concat("shard ", index + 1, " of ", count),
                                         [&] { return sdk::MappedFile::open(path); });
     sdk::with_subject(path, [&] {
-      const sdk::Container shard = Reader(file).read();
+      const sdk::Container shard = read_one_file(file, kLikelyShardHeaderBytes);
       if (shard.metadata.integer("split.no") != index || shard.metadata.integer("split.count") != count) {
         fail(Status::kMalformed, "its metadata does not say that it is shard ", index + 1, " of ", count);
       }
@@ -130,7 +152,7 @@ void add_other_shards(sdk::Container& model, const std::string& first_path, int6
 }  // namespace
 
 sdk::Container Gguf::open(const std::string& path) {
-  sdk::Container model = Reader(sdk::MappedFile::open(path)).read();
+  sdk::Container model = read_one_file(sdk::MappedFile::open(path), kLikelyHeaderBytes);
   if (const int64_t count = model.metadata.integer("split.count").value_or(1); count > 1) {
     add_other_shards(model, path, count);
   }

@@ -155,6 +155,7 @@ sdk::Container SafeTensors::read_index(const sdk::MappedFile& index) {
   std::unordered_set<std::string> keys;
   // Compared shard by shard, since an index can spell one large file in any number of ways.
   std::unordered_set<std::string> names;
+  index.detach(kMaxHeaderBytes);
   for (const auto& listed : read_weight_map(index.content())) {
     const auto file = sdk::with_subject("a shard of the index",
                                         [&] { return sdk::MappedFile::open(folder + listed.first); });
