@@ -110,8 +110,11 @@ void HoleFinder::judge(Place begin, Place end) const {
   if (length < kHoleBytes && begin.tensor == end.tensor) return;
 
   const bool spans_layers = covers_matrix && covers_norm;
-  if (length >= kHoleBytes &&
-      (cuts_values(begin, Toward::kStart, spans_layers) || cuts_values(end, Toward::kEnd, spans_layers))) {
+  // The zeros that pad an embedding may run on into a layer that starts at zero, but not through the model.
+  const bool may_pad = tensors_[begin.tensor].name().find("emb") != std::string::npos &&
+                       end != Place{tensors_.size() - 1, tensors_.back().byte_count()};
+  if (length >= kHoleBytes && (cuts_values(begin, Toward::kStart, spans_layers && !may_pad) ||
+                               cuts_values(end, Toward::kEnd, spans_layers))) {
     sdk::fail(sdk::Status::kCheckFailed, "there is a hole of ", length, " zero bytes ",
               names.size() == 1
                   ? sdk::concat("in tensor '", names.front(), "'")
@@ -159,7 +162,19 @@ bool HoleFinder::cuts_values(Place edge, Toward values, bool spans_layers) const
   const Bytes beside =
       bytes_beside(tensor, edge.offset, after, std::max(kNeighbourBytes, 2 * tensor.row_bytes()), scratch);
   const bool shows_enough = beside.size() >= (is_vector ? kChanceZeros : tensor.row_bytes());
-  return shows_enough && taken > 2 * longest_zeros(beside) + kChanceZeros;
+  if (!shows_enough) return false;
+
+  // Pruning can leave a weak row with a single value, or with a few blocks that are mostly zeros. The gaps
+  // among few values also vary more.
+  const uint64_t rest = std::min<uint64_t>(unit - taken, beside.size());
+  const uint64_t filled =
+      rest - std::ranges::count(after ? beside.first(rest) : beside.last(rest), std::byte{0});
+  const bool is_dense = 8 * filled >= 7 * rest && filled > std::min(kChanceZeros, unit / 64);
+  const bool is_nearly_empty =
+      8 * filled < rest ||
+      filled <= std::max<uint64_t>(kChanceZeros, uint64_t{4} * tensor.type().block_bytes);
+  if (!is_dense && is_nearly_empty) return false;
+  return taken > (is_dense ? 2 : 4) * longest_zeros(beside) + kChanceZeros;
 }
 
 }  // namespace aprhost::core

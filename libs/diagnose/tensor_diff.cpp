@@ -54,18 +54,19 @@ struct Grid {
 
   uint32_t (*narrow)(float);
   float (*widen)(uint32_t);
+  double roundoff;  // The most that rounding changes a value, over that value.
   float offset = 0;
 };
 
 constexpr Grid kBf16Grid = {[](float value) -> uint32_t { return sdk::float_to_bf16(value); },
-                            [](uint32_t step) { return sdk::bf16_to_float(step); }};
+                            [](uint32_t step) { return sdk::bf16_to_float(step); }, 0x1p-8};
 // The values count, and not their type: GGUF widens norms to F32, and adds one to Gemma's.
 constexpr Grid kGrids[] = {kBf16Grid,
-                           {kBf16Grid.narrow, kBf16Grid.widen, 1},
+                           {kBf16Grid.narrow, kBf16Grid.widen, kBf16Grid.roundoff, 1},
                            {[](float value) -> uint32_t { return sdk::float_to_f16(value); },
-                            [](uint32_t step) { return sdk::f16_to_float(step); }},
+                            [](uint32_t step) { return sdk::f16_to_float(step); }, 0x1p-11},
                            {[](float value) { return std::bit_cast<uint32_t>(value); },
-                            [](uint32_t step) { return std::bit_cast<float>(step); }}};
+                            [](uint32_t step) { return std::bit_cast<float>(step); }, 0x1p-24}};
 
 // Of two tensors of one shape.
 class Gap {
@@ -182,10 +183,12 @@ class Gap {
     lengths_[row] = length;
     drifts_[row] = drift;
 
-    // Where a sum in F32 nearly cancels, its own rounding is many steps of the small result.
+    // Where a sum nearly cancels, the rounding of its terms is many steps of the small result. The terms are
+    // in F32, or in the weights' own type, as when PEFT merges an adapter. A lone flipped bit is no such sum.
     const size_t width = a_.row_values();
-    const double noise = 0x1p-20 * std::sqrt(length / width);
+    const double rms = std::sqrt(length / width);
     std::erase_if(grids_, [&](const Grid& grid) {
+      const double noise = rms * std::max(0x1p-20, bit_count_ == 1 ? 0 : grid.roundoff);
       return !std::equal(x, x + width, y,
                          [&](float from, float to) { return grid.are_neighbours(from, to, noise); });
     });

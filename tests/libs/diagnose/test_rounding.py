@@ -48,6 +48,20 @@ def test_two_merges_differ_by_rounding(diff, tmp_path, dtype):
     assert (report["verdict"], report["findings"]) == ("rounding", [])
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_so_do_adapters_that_are_merged_in_the_weights_type_and_in_f32(diff, tmp_path, dtype):
+    import torch
+
+    def narrow(values):
+        return values.to(getattr(torch, dtype))
+
+    a = merge(tmp_path / "a", dtype, lambda x, y: narrow(x) + narrow(y / 10))
+    b = merge(tmp_path / "b", dtype, lambda x, y: narrow(x).float() + y / 10)
+    report = diff(a, b, "--no-run")
+    assert (report["verdict"], report["findings"]) == ("rounding", [])
+    assert diff(a, merge(tmp_path / "base", dtype, lambda x, y: x), "--no-run")["verdict"] == "different"
+
+
 @pytest.mark.parametrize("name", ["mlp.up_proj.weight", "model.norm.weight"])
 @pytest.mark.parametrize(("bit", "verdict"), [(0, "rounding"), (1, "different"), (15, "different")])
 def test_one_step_of_bf16_is_rounding_and_two_are_not(diff, copy, tmp_path, name, bit, verdict):
