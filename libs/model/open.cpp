@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "aprhost/sdk/error.hpp"
+#include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
 #include "core/manifest_settings.hpp"
 #include "libs/model/config.hpp"
@@ -40,6 +41,12 @@ std::string adapter_base(const fs::path& folder) {
   });
 }
 
+bool is_whole_model(const fs::path& file) {
+  const std::string name = file.filename();
+  return name.starts_with("model") &&
+         (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json"));
+}
+
 // transformers applies an adapter that lies beside the weights, but some trainers save it beside weights that
 // include it already. Only the user knows which.
 void check_adapter(const std::string& path, const OpenOptions& options) {
@@ -48,25 +55,29 @@ void check_adapter(const std::string& path, const OpenOptions& options) {
       is_folder ? fs::path(path) : (fs::path(".") / path).parent_path().lexically_normal();
   if (!is_present(folder / kAdapterConfig)) return;
 
-  const std::string name = is_folder ? "" : fs::path(path).filename();
-  bool has_weights = false;
-  bool names_weights = is_folder;
-  for (const char* weights : {"model.safetensors", "model.safetensors.index.json"}) {
-    has_weights |= is_present(folder / weights);
-    names_weights |= name == weights;
-  }
   const std::string merge = sdk::concat(" merged.gguf --stage lora:adapter=", folder.string(),
                                         "' (with the example plugin 'lora')");
-  if (is_folder ? !has_weights : name.starts_with("adapter") && name.ends_with(".safetensors")) {
-    fail(Status::kCannotLoad, path, ": this is an adapter for ", adapter_base(folder),
-         ", not a whole model; merge the two with 'aprhost convert BASE", merge);
+  const auto object = [&](const std::string& fact, const std::string& advice) {
+    if (options.use == Use::kLook) return sdk::inform(path, ": ", fact);
+    fail(Status::kCannotLoad, path, ": ", fact, advice);
+  };
+  const std::string name = fs::path(path).filename();
+  std::error_code ignored;
+  if (is_folder ? std::ranges::none_of(fs::directory_iterator(folder, ignored), is_whole_model)
+                : name.starts_with("adapter") && name.ends_with(".safetensors")) {
+    if (!is_folder && options.use == Use::kTensors) return;
+    return object(sdk::concat("this is an adapter for ", adapter_base(folder), ", not a whole model"),
+                  "; merge the two with 'aprhost convert BASE" + merge);
   }
   const auto is_this_one = [&](const std::string& applied) { return is_same(applied, folder); };
-  if (!names_weights || options.no_lora || std::ranges::any_of(options.applied_adapters, is_this_one)) return;
-  fail(Status::kCannotLoad, path, ": there is an adapter beside the weights (", kAdapterConfig,
-       "). If they include it already, or you want them without it, pass --no-lora. To apply it, run "
-       "'aprhost convert ",
-       path, merge);
+  if (!(is_folder || is_whole_model(path)) || options.no_lora ||
+      std::ranges::any_of(options.applied_adapters, is_this_one))
+    return;
+  object(
+      sdk::concat("there is an adapter beside the weights (", kAdapterConfig, ')'),
+      sdk::concat(". If they include it already, or you want them without it, pass --no-lora. To apply it, "
+                  "run 'aprhost convert ",
+                  path, merge));
 }
 
 }  // namespace

@@ -4,18 +4,18 @@ import json
 import shutil
 
 import pytest
-from support import files
+from support import files, logits
+from support.families import IDS
 from support.foreign import SPARE, assert_gives, plain_gguf
 
 
 @pytest.fixture(scope="module")
 def adapter(family, tmp_path_factory):
     import peft
-    from support.logits import load_oracle
 
     folder = tmp_path_factory.mktemp("adapter")
     settings = peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
-    peft.get_peft_model(load_oracle(family("qwen3").folder), settings).save_pretrained(folder)
+    peft.get_peft_model(logits.load_oracle(family("qwen3").folder), settings).save_pretrained(folder)
     return folder
 
 
@@ -39,16 +39,37 @@ def test_an_adapter_beside_the_weights_needs_a_decision(aprhost, family, both, t
     assert_gives(family("qwen3").logits, aprhost, tmp_path / "out")
 
 
-def test_the_stage_that_applies_it_is_such_a_decision(aprhost, adapter, both, tmp_path):
-    """The stage is an example that is not installed, so the conversion gets as far as looking for it."""
-    command = ["convert", both, tmp_path / "m.gguf", "--stage"]
-    assert "there is no stage 'lora'" in aprhost.refusal(*command, f"lora:adapter={both}/.", status=2)
+def test_the_stage_that_applies_it_is_such_a_decision(aprhost, build, family, adapter, both, tmp_path):
+    import peft
+
+    command = ["--add-plugins", build / "tests/stages", "convert", both, tmp_path / "m.gguf", "--stage"]
     assert "--no-lora" in aprhost.refusal(*command, f"lora:adapter={adapter}", status=6)
+    aprhost(*command, f"lora:adapter={both}/.")
+    adapted = peft.PeftModel.from_pretrained(logits.load_oracle(family("qwen3").folder), adapter)
+    assert_gives(logits.oracle(adapted, IDS), aprhost, tmp_path / "m.gguf")
 
 
 def test_what_does_not_use_those_weights_needs_none(aprhost, family, both):
     aprhost("tokenize", both, "-p", "a")
     aprhost("run", plain_gguf(aprhost, family("qwen3").folder, both / "merged.gguf"), "-p", "a", "-n", 1)
+
+
+@pytest.mark.parametrize("command", ["inspect", "tensors", "validate"])
+def test_a_command_that_only_looks_mentions_the_adapter(aprhost, both, command):
+    assert "there is an adapter beside the weights" in aprhost(command, both).stderr
+    assert "adapter" not in aprhost(command, both, "--no-lora").stderr.replace(str(both), "")
+
+
+def test_an_adapters_own_file_can_be_listed_converted_and_compared(aprhost, adapter, tmp_path):
+    path = adapter / "adapter_model.safetensors"
+    listed = aprhost("tensors", path)
+    assert "lora_A" in listed.stdout and "this is an adapter for" in listed.stderr
+    aprhost("convert", path, tmp_path / "adapter.apr")
+    aprhost("diff", path, tmp_path / "adapter.apr")
+
+
+def test_a_comparison_does_not_overlook_the_adapter(aprhost, family, both):
+    assert "--no-lora" in aprhost.refusal("diff", family("qwen3").folder, both, status=6)
 
 
 def test_an_adapter_alone_is_named_with_its_base(aprhost, adapter):
