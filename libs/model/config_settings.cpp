@@ -112,13 +112,16 @@ void read_biases(const Config& config, const sdk::Container& container, Settings
 
 std::vector<LayerKind> read_layers(const Config& config, const Settings& settings) {
   const Architecture& architecture = *settings.architecture;
-  const std::vector<std::string> types = config.texts("layer_types");
+  std::vector<std::string> types = config.texts("layer_types");
   if (types.empty()) {
     const char* key = architecture.other_layers == LayerKind::kWindowed ? "sliding_window_pattern"
                                                                         : "full_attention_interval";
     return periodic_layers(settings,
                            architecture.period != 0 ? config.size(key).value_or(architecture.period) : 0);
   }
+  // mergekit changes the number of layers and leaves the list as it was. Of one kind, it is still clear.
+  if (architecture.period == 0 && std::ranges::count(types, types.front()) == std::ssize(types))
+    types.assign(settings.layer_count, std::string(types.front()));
   if (types.size() != settings.layer_count)
     fail(Status::kMalformed, "layer_types lists ", types.size(), " of ", settings.layer_count, " layers");
   std::vector<LayerKind> layers;

@@ -4,6 +4,7 @@
 #include "aprhost/sdk/error.hpp"
 #include "libs/model/gguf_keys.hpp"
 #include "libs/model/keys.hpp"
+#include "libs/model/origins/published.hpp"
 
 namespace aprhost::model {
 namespace {
@@ -112,6 +113,9 @@ void write_rope(const Settings& settings, GgufWriter& keys, sdk::Container& cont
   if (rope.yarn || rope.stretch != 1) {
     keys.set_value("rope.scaling.type", sdk::Value::of_text(rope.yarn ? "yarn" : "linear"));
     keys.set("rope.scaling.factor", rope.stretch);
+  } else if (rope.divisors.empty() &&
+             resembles_llama31(settings.architecture->name, rope.base, settings.context_tokens)) {
+    keys.set_value("rope.scaling.type", sdk::Value::of_text("none"));
   }
   if (rope.yarn && rope.yarn != Rope::Yarn()) {
     keys.set_unread("rope.scaling.yarn_beta_fast", rope.yarn->fast_turns);

@@ -101,6 +101,11 @@ void refuse_unimplemented(GgufReader& keys, const Settings& settings) {
     keys.expect("expert_gating_func", 1);  // Softmax.
     if (keys.number("expert_weights_scale") != 0.0) keys.expect("expert_weights_scale", 1);
   }
+  for (const char* key : {"attention.temperature_scale", "rope.scaling_beta"}) {
+    if (keys.number(key).value_or(0) == 0) continue;
+    fail(Status::kCannotLoad, "attention that is scaled by the position (", keys.full_name(key),
+         "), as in Ministral 3, is not supported");
+  }
   if (!keys.flag("attention.causal").value_or(true))
     fail(Status::kCannotLoad, keys.full_name("attention.causal"),
          " is false: this model does not generate text");

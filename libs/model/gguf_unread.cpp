@@ -36,8 +36,6 @@ constexpr std::string_view kOffAtZero[] = {"expert_count",
                                            "attention.shared_kv_layers",
                                            "attn_logit_softcapping",
                                            "final_logit_softcapping",
-                                           "attention.temperature_scale",
-                                           "rope.scaling_beta",
                                            "rope.scaling.alpha"};
 
 // So do both zero and one.

@@ -36,9 +36,10 @@ constexpr std::pair<std::string_view, std::string_view> kOtherGgufParts[] = {
     {"mtp.", kDraftingLayers}};
 
 // A multimodal checkpoint has its text model under "language_model.", before or after the usual prefix and
-// sometimes repeatedly. torch.compile and data-parallel training each wrap the whole model.
+// sometimes repeatedly. torch.compile, data-parallel training and PEFT each wrap the whole model.
 std::string_view without_prefixes(std::string_view name, const Architecture& architecture) {
-  const std::string_view prefixes[] = {architecture.prefix, "language_model.", "_orig_mod.", "module."};
+  const std::string_view prefixes[] = {architecture.prefix, "language_model.", "_orig_mod.", "module.",
+                                       "base_model."};
   for (size_t size = 0; size != name.size();) {
     size = name.size();
     for (const std::string_view prefix : prefixes) {

@@ -33,6 +33,16 @@ void refuse_adapter(const sdk::Container& container) {
        ", not a whole model; adapters in GGUF cannot be applied");
 }
 
+// It gives Hugging Face's names to the tensors that it knows, and leaves the others and the values as in
+// GGUF.
+void refuse_half_renamed(const sdk::Container& container, const std::string& name) {
+  if (container.metadata.find("apr.model_type") == nullptr ||
+      find_architecture(name, sdk::kGgufDialect) == nullptr)
+    return;
+  fail(Status::kCannotLoad, "'apr import' has renamed only some tensors of this ", name,
+       " GGUF file, and has not kept all its settings; run or convert the GGUF file itself");
+}
+
 // Gives one form to what files can say in several ways.
 void settle(Settings& s) {
   Rope& rope = s.rope;
@@ -114,7 +124,10 @@ Settings read_settings(const sdk::Container& container, std::vector<std::string>
          is_gguf(container) ? "general.architecture" : "config.json with a model_type");
   }
   const Architecture* architecture = find_architecture(name, container.dialect);
-  if (architecture == nullptr) refuse_architecture(name, container.dialect);
+  if (architecture == nullptr) {
+    refuse_half_renamed(container, name);
+    refuse_architecture(name, container.dialect);
+  }
   const auto read_dialect = is_gguf(container) ? read_gguf_settings : read_config_settings;
   Settings settings = read_dialect(container, *architecture, notes);
   check(settings);

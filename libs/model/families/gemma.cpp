@@ -14,10 +14,17 @@ using sdk::fail;
 using sdk::Status;
 using enum SettingKey::Kind;
 
-// Gemma's GGUF files do not state it, and their readers know the 27B models by the number of layers.
-uint32_t usual_query_scalar(const Settings& s) {
+// Gemma's GGUF files do not state it, and llama.cpp knows the 27B models by the number of layers.
+uint32_t query_scalar_by_depth(const Settings& s) {
   const bool is_27b = s.layer_count == (s.architecture->name == "gemma2" ? 46 : 62);
   return is_27b ? s.width / s.head_count : s.head_size;
+}
+
+// Pruning and merging change the number of layers, but not the heads.
+uint32_t usual_query_scalar(const Settings& s) {
+  const uint32_t width_of_27b = s.architecture->name == "gemma2" ? 4608 : 5376;
+  if (s.width == width_of_27b && s.head_count == 32) return s.width / s.head_count;
+  return s.head_size == 256 ? s.head_size : query_scalar_by_depth(s);
 }
 
 void read_query_scalar(GgufReader& keys, Settings& s) {
@@ -31,8 +38,9 @@ void read_query_scalar(GgufReader& keys, Settings& s) {
 }
 
 void write_query_scalar(const Settings& s, GgufWriter& keys) {
-  if (s.query_scalar != usual_query_scalar(s))
-    keys.set_unread("attention.scale", static_cast<float>(1 / std::sqrt(s.query_scalar)));
+  const auto scale = static_cast<float>(1 / std::sqrt(s.query_scalar));
+  if (s.query_scalar != query_scalar_by_depth(s)) return keys.set_unread("attention.scale", scale);
+  if (s.query_scalar != usual_query_scalar(s)) keys.set("attention.scale", scale);
 }
 
 // Newer configs give the head size of full layers as an exception for each of them.

@@ -104,6 +104,7 @@ Architecture llama() {
   a.gguf_interleaves = true;
   a.configurable_biases = true;
   a.add_keys({{&Settings::window, "attention.sliding_window", "", kOption, /*llama_cpp_reads=*/false}});
+  a.fixed_keys = {{"llama_4_scaling_beta", "0"}, {"llama_4_scaling_beta", "0.0"}};
   a.read_config = read_mistral;
   a.write_config = write_mistral;
   return a;

@@ -85,10 +85,12 @@ Question yarn_question(double context, uint32_t original_tokens) {
 }
 
 // A length beyond what the RoPE base allows by itself means a scaling.
-std::vector<Question> llama_questions(const Outline& file, bool is_mistral) {
+std::vector<Question> llama_questions(const Outline& file, std::string_view architecture) {
   std::vector<Question> questions;
-  if (is_mistral) questions.push_back(window_question("4096"));
-  if (file.context() <= 8192 || file.base() >= 1e6) return questions;
+  if (architecture != "llama") questions.push_back(window_question("4096"));
+  if (file.context() <= (file.base() >= 1e6 ? 131072 : 8192)) return questions;
+  if (architecture == "mistral3")
+    questions.push_back({"llama_4_scaling_beta", "0.1", "attention.temperature_scale", "0.1"});
   questions.push_back(
       file.base() != 5e5
           ? scaling_question()
@@ -176,7 +178,7 @@ std::vector<Question> questions_for(const Outline& file, std::string_view archit
   const std::string_view family = file.family();
   if (family == "gpt2") return {};
   std::vector<Question> questions;
-  if (family == "llama") questions = llama_questions(file, architecture != family);
+  if (family == "llama") questions = llama_questions(file, architecture);
   if (family == "phi3") questions = phi_questions(file);
   if (family.starts_with("gemma")) questions = gemma_questions(file);
   if (family.starts_with("qwen3")) questions = qwen_questions(file);
@@ -198,6 +200,14 @@ std::string open_questions(const Mending& m, const std::vector<Question>& questi
                   : concat("\n  ", key, " = ", question.config_value);
   }
   return lines;
+}
+
+[[noreturn]] void ask_for(std::string_view loss, std::string_view original, const std::string& lines) {
+  sdk::fail(
+      sdk::Status::kMalformed, loss,
+      " Put these lines in a manifest (MODEL.manifest.toml, or --manifest FILE), and correct their values "
+      "from the original model's ",
+      original, ":\n  [model.settings]", lines);
 }
 
 void fill_from(const Published& model, Mending& m) {
@@ -255,11 +265,8 @@ void restore_in_apr(Mending& m, const Published* model) {
   // aprhost has written such a file with every setting that it knew of.
   const bool is_ours = m.container.metadata.find("aprhost.hashes") != nullptr;
   if (!lines.empty() && !is_ours) {
-    sdk::fail(
-        sdk::Status::kMalformed,
-        "the apr tool has not kept all the settings that this model needs. Put these lines in a manifest "
-        "(MODEL.manifest.toml, or --manifest FILE), and correct their values from the original model's ",
-        m.settings.is_gguf() ? "GGUF" : kConfigName, ":\n  [model.settings]", lines);
+    ask_for("the apr tool has not kept all the settings that this model needs.",
+            m.settings.is_gguf() ? "GGUF" : kConfigName, lines);
   }
   // The other dialect says "none" by saying nothing, which must not raise the question again.
   const auto has_answer = [](const Question& q) {
@@ -280,7 +287,7 @@ bool is_named_as(const Published& model, const sdk::Metadata& metadata) {
   });
 }
 
-void restore_in_gguf(Mending& m, const Published* model) {
+void restore_window(Mending& m, const Published* model) {
   StatedSettings& s = m.settings;
   if (s.has("attention.sliding_window")) return;
   if (s.architecture() == "gemma3" && s.has("context_length") && !s.has("attention.sliding_window_pattern")) {
@@ -295,6 +302,40 @@ void restore_in_gguf(Mending& m, const Published* model) {
       concat("has the sizes of ", model->name,
              " but not its name, and so runs without its sliding window; a manifest can supply ",
              "\"attention.sliding_window\" under [model.settings]"));
+}
+
+// What a GGUF file shows that its converter has lost, without showing the value.
+std::vector<Question> gguf_questions(const Mending& m) {
+  const Outline file(m);
+  const StatedSettings& s = m.settings;
+  // llama.cpp's converter wrote this key, and no base, when Qwen1.5 came out.
+  if (file.family() == "qwen2" && s.has("use_parallel_residual"))
+    return {{.gguf_key = "rope.freq_base", .gguf_value = "1000000.0"}};
+  // mlx-lm's exporter looks for the base only where transformers 4 put it. Others write 2 for this version.
+  const Value* version = m.container.metadata.find("general.quantization_version");
+  if (file.family() == "llama" && version != nullptr && version->number() == 1)
+    return {{.gguf_key = "rope.freq_base", .gguf_value = "500000.0"}};
+  // Ollama's converter keeps YaRN's factor alone. Qwen's original length is at most the stated one.
+  const Value* scaling = s.find("rope.scaling.type");
+  if (file.family().starts_with("qwen") && scaling != nullptr && scaling->text() == "yarn" &&
+      file.context() > 32768)
+    return {{.gguf_key = "rope.scaling.original_context_length", .gguf_value = "32768"}};
+  return {};
+}
+
+void restore_in_gguf(Mending& m, const Published* model) {
+  const std::string lines = open_questions(m, gguf_questions(m));
+  if (!lines.empty() && !m.container.tensors.empty())
+    ask_for("the converter has dropped a setting that this model needs.", kConfigName, lines);
+  restore_window(m, model);
+  const Outline file(m);
+  // llama.cpp's converter at first, ik_llama.cpp's for a time, and mlx-lm's have left out its scaling.
+  if (model != nullptr && resembles_llama31(file.family(), file.base(), file.context())) fill_from(*model, m);
+  // ik_llama.cpp's converter relies on this default, which llama.cpp has too.
+  if (file.family() == "gemma4" && !m.settings.has("final_logit_softcapping")) {
+    m.settings.set("final_logit_softcapping", Value::of(30.0F));
+    m.notes.emplace_back("uses Gemma 4's soft cap of 30, which the file leaves out");
+  }
 }
 
 bool came_from_apr(const sdk::Container& container) {

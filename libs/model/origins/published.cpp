@@ -15,12 +15,14 @@ constexpr std::string_view kLlama31Gguf = R"({"rope.scaling.type": "llama3", "ro
 constexpr std::string_view kLlama32Gguf = R"({"rope.scaling.type": "llama3", "rope.scaling.factor": 32})";
 
 constexpr std::string_view kNoWindow = R"({"sliding_window": null})";
+constexpr std::string_view kUnscaled = R"({"sliding_window": null, "rope_scaling": null})";
+constexpr std::string_view kUnscaledGguf = R"({"rope.scaling.type": "none"})";
 constexpr std::string_view kNothing = "{}";
 
 constexpr std::string_view kPhi4k =
     R"({"sliding_window": 2047, "partial_rotary_factor": 1.0, "rope_scaling": null})";
 constexpr std::string_view kPhi4kGguf = R"({"attention.sliding_window": 2047})";
-// Their factors are lists, which only GGUF keeps.
+// Their factors are lists, which only GGUF keeps. Their windows are no shorter than their context.
 constexpr std::string_view kPhiLong = R"({"sliding_window": 262144, "partial_rotary_factor": 1.0})";
 constexpr std::string_view kPhiLongGguf = R"({"attention.sliding_window": 262144,
     "rope.scaling.original_context_length": 4096, "rope.scaling.attn_factor": 1.1902380714238083})";
@@ -62,10 +64,10 @@ constexpr Published kPublished[] = {
     {"Mistral 7B v0.1", "llama", 32, 4096, 32, 8, 1e4, 0, R"({"sliding_window": 4096, "rope_scaling": null})",
      R"({"attention.sliding_window": 4096, "rope.scaling.type": "none"})", kMistralWords},
     {"Mistral 7B v0.2 or v0.3", "llama", 32, 4096, 32, 8, 1e6, 0, kNoWindow, kNothing},
-    {"Mistral-Nemo", "llama", 40, 5120, 32, 8, 1e6, 0, kNoWindow, kNothing},
-    {"Mistral Small 22B", "llama", 56, 6144, 48, 8, 1e6, 0, kNoWindow, kNothing},
-    {"Mistral Small 3", "llama", 40, 5120, 32, 8, 1e8, 0, kNoWindow, kNothing},
-    {"Mistral Small 3.1", "llama", 40, 5120, 32, 8, 1e9, 0, kNoWindow, kNothing},
+    {"Mistral-Nemo", "llama", 40, 5120, 32, 8, 1e6, 0, kUnscaled, kUnscaledGguf},
+    // Ministral 3 14B differs from these only in its length, and has YaRN and an attention temperature.
+    {"Mistral Small 3", "llama", 40, 5120, 32, 8, 1e8, 32768, kNoWindow, kNothing},
+    {"Mistral Small 3.1", "llama", 40, 5120, 32, 8, 1e9, 131072, kNoWindow, kNothing},
 
     {"Phi-3-mini-4k", "phi3", 32, 3072, 32, 32, 1e4, 4096, kPhi4k, kPhi4kGguf, kPhiWords},
     {"Phi-3-medium-4k", "phi3", 40, 5120, 40, 10, 1e4, 4096, kPhi4k, kPhi4kGguf, kPhiWords},
@@ -97,6 +99,10 @@ constexpr Published kPublished[] = {
 }  // namespace
 
 std::span<const Published> published_models() { return kPublished; }
+
+bool resembles_llama31(std::string_view family, double rope_base, double context_tokens) {
+  return family == "llama" && rope_base == 5e5 && context_tokens == 131072;
+}
 
 bool resembles_a_windowed_model(const Settings& s) {
   return std::ranges::any_of(kPublished, [&](const Published& model) {

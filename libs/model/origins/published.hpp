@@ -30,4 +30,7 @@ std::span<const Published> published_models();
 // Whether a GGUF file with these sizes and no window could be given that of a published model.
 bool resembles_a_windowed_model(const Settings& settings);
 
+// Whether a GGUF file of this family, RoPE base and length could be taken for Llama 3.1 without its scaling.
+bool resembles_llama31(std::string_view family, double rope_base, double context_tokens);
+
 }  // namespace aprhost::model

@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 from support import apr
-from support.families import CONFIGS, ORIGINAL, WINDOW, Family, with_config
+from support.families import CONFIGS, ORIGINAL, WINDOW, Family, rope, with_config
 from support.foreign import (
     apr_keys,
     assert_gives,
@@ -68,6 +68,102 @@ def test_llama_32_gets_its_rope_scaling_back(aprhost, thin_llama32, tmp_path):
     assert json.loads((tmp_path / "folder/config.json").read_text())["rope_scaling"]["factor"] == 32
 
 
+def test_so_does_its_gguf_unless_that_says_it_is_unscaled(aprhost, thin_llama32, tmp_path):
+    unscaled = with_config(thin_llama32.folder, tmp_path / "u", {"rope_parameters": rope(theta=5e5)})
+    ours = plain_gguf(aprhost, unscaled, tmp_path / "ours.gguf")
+    assert error_against(thin_llama32.logits, aprhost, ours) > 0.01
+    theirs = edited_gguf(ours, tmp_path / "m.gguf", {".rope.scaling.type": None})
+    assert_gives(thin_llama32.logits, aprhost, theirs)
+
+
+@pytest.mark.parametrize(
+    ("settings", "keys"),
+    [
+        # Qwen1.5 from llama.cpp's converter of its day.
+        (
+            {"model_type": "qwen2", "rope_parameters": rope(theta=1e6)},
+            {".rope.freq_base": None, ".use_parallel_residual": True},
+        ),
+        # mlx-lm's export of a config that has rope_parameters.
+        (
+            {"model_type": "llama", "rope_parameters": rope(theta=5e5)},
+            {".rope.freq_base": None, ".rope.scaling.type": None, "general.quantization_version": 1},
+        ),
+        # Ollama's converter.
+        (
+            {"rope_parameters": rope("yarn", 1e6, factor=4.0) | {"original_max_position_embeddings": 32768}},
+            {".rope.scaling.original_context_length": None},
+        ),
+    ],
+)
+def test_a_gguf_that_has_lost_a_part_of_rope_asks_for_it(aprhost, tmp_path, settings, keys):
+    original = Family("qwen3", tmp_path, max_position_embeddings=131072, **settings)
+    source = plain_gguf(aprhost, original.folder, tmp_path / "plain.gguf")
+    model = edited_gguf(source, tmp_path / "m.gguf", keys)
+    write_manifest(model, suggested_lines(aprhost.refusal("run", model, "-p", "a", status=4)))
+    assert_gives(original.logits, aprhost, model)
+
+
+def test_gemma4_without_a_key_for_it_has_the_usual_soft_cap(aprhost, tmp_path):
+    capped = Family("gemma4", tmp_path, final_logit_softcapping=30.0)
+    source = plain_gguf(aprhost, capped.folder, tmp_path / "plain.gguf")
+    model = edited_gguf(source, tmp_path / "m.gguf", {".final_logit_softcapping": None})
+    assert_gives(capped.logits, aprhost, model)
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "heads", "head_size", "layers", "scalar"),
+    [("gemma2", 4608, 32, 2, 2, 144), ("gemma3", 5376, 32, 2, 2, 168), ("gemma2", 8, 1, 256, 46, 256)],
+)
+def test_gemma_keeps_its_attention_scale_with_another_number_of_layers(
+    aprhost, tmp_path, name, width, heads, head_size, layers, scalar
+):
+    merged = Family(
+        name,
+        tmp_path,
+        hidden_size=width,
+        num_attention_heads=heads,
+        num_key_value_heads=1,
+        head_dim=head_size,
+        num_hidden_layers=layers,
+        query_pre_attn_scalar=scalar,
+        intermediate_size=2,
+    )
+    source = plain_gguf(aprhost, merged.folder, tmp_path / "plain.gguf")
+    aprhost(
+        "convert", edited_gguf(source, tmp_path / "m.gguf", {".attention.scale": None}), tmp_path / "back"
+    )
+    assert json.loads((tmp_path / "back/config.json").read_text())["query_pre_attn_scalar"] == scalar
+
+
+def settings_only_apr(path, config):
+    path.write_bytes(apr.build(apr_keys(config), {"model.norm.weight": apr.Entry(0, (1,), b"abcd")}))
+    return path
+
+
+def test_ministral_3_is_not_taken_for_mistral_small(aprhost, tmp_path):
+    sizes = {
+        "num_hidden_layers": 40,
+        "hidden_size": 5120,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+    }
+    config = {"model_type": "mistral3", "intermediate_size": 16384, "vocab_size": 131072, "head_dim": 128}
+    config |= {**sizes, "rope_theta": 1e9, "rms_norm_eps": 1e-5, "max_position_embeddings": 262144}
+    model = settings_only_apr(tmp_path / "m.apr", config)
+    command = ["trace", model, "--ids", "-", "--logits", tmp_path / "l"]
+    lines = suggested_lines(aprhost.refusal(*command, stdin="[1]", status=4))
+    assert "rope_scaling" in lines
+    write_manifest(model, lines)
+    assert "llama_4_scaling_beta = 0.1" in aprhost.refusal(*command, stdin="[1]", status=6)
+
+
+def test_a_half_renamed_import_of_qwen35_says_so(aprhost, tmp_path):
+    model = settings_only_apr(tmp_path / "m.apr", {"model_type": "qwen35"})
+    message = aprhost.refusal("trace", model, "--ids", "-", "--logits", tmp_path / "l", stdin="[1]", status=6)
+    assert "has renamed only some tensors of this qwen35 GGUF file" in message
+
+
 def test_a_published_model_gets_its_own_settings_or_is_asked_about(build, published, tmp_path):
     def settings(path):
         result = subprocess.run(
@@ -82,9 +178,7 @@ def test_a_published_model_gets_its_own_settings_or_is_asked_about(build, publis
         if status != 0:
             continue
         config = whole.get("text_config", whole)
-        keys = apr_keys({"rms_norm_eps": 1e-6, **config})
-        (tmp_path / "m.apr").write_bytes(apr.build(keys, {"model.norm.weight": apr.Entry(0, (1,), b"abcd")}))
-        status, actual = settings(tmp_path / "m.apr")
+        status, actual = settings(settings_only_apr(tmp_path / "m.apr", {"rms_norm_eps": 1e-6, **config}))
         assert actual == expected or (status == 4 and "[model.settings]" in actual), name
         (asked if status else identified).add(name)
     # The factors of long RoPE, and the sizes of recurrent layers, are in no table.

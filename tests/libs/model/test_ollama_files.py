@@ -148,3 +148,13 @@ def test_llama_with_heads_of_their_own_size_states_the_wrong_width_for_rope(aprh
     source = plain_gguf(aprhost, family("nemo").folder, tmp_path / "plain.gguf")
     keys = {".attention.head_dim": 32, ".rope.dimension_count": 64 // 4}
     assert_gives(family("nemo").logits, aprhost, edited_gguf(source, tmp_path / "m.gguf", keys))
+
+
+@pytest.mark.parametrize("key", ["attention.temperature_scale", "rope.scaling_beta"])
+def test_ministral_3_is_told_what_it_needs(aprhost, family, tmp_path, key):
+    source = plain_gguf(aprhost, family("nemo").folder, tmp_path / "plain.gguf")
+    model = edited_gguf(source, tmp_path / "m.gguf", {f".{key}": 0.1}, architecture="mistral3")
+    message = aprhost.refusal("run", model, "-p", "a", status=6)
+    assert f"scaled by the position (mistral3.{key}), as in Ministral 3" in message
+    model = edited_gguf(source, tmp_path / "off.gguf", {f".{key}": 0.0}, architecture="mistral3")
+    assert_gives(family("nemo").logits, aprhost, model)

@@ -86,6 +86,7 @@ def test_every_key_that_transformers_knows_is_known(aprhost, family, tmp_path, n
         ("qwen3", lambda config: (config.pop("use_sliding_window"), config.update(sliding_window=4))),
         ("qwen3", {"rope_scaling": {"type": "mrope", "mrope_section": [4, 6, 6]}, "quantization_config": {}}),
         ("qwen3", lambda config: config.pop("max_position_embeddings")),
+        ("qwen3", {"layer_types": ["full_attention"] * 28}),  # After mergekit has cut out layers.
         ("phi4-mini", lambda config: config.pop("sliding_window")),
         ("gemma3", {"attn_logit_softcapping": 1.0, "use_sliding_window": True, "mlp_bias": True}),
     ],
@@ -145,6 +146,7 @@ def test_an_unknown_key_of_a_config_is_named(aprhost, family, tmp_path):
         lambda name: "_orig_mod." + name,
         lambda name: name.replace("model.", "model." + 3 * "language_model."),
         lambda name: name.removeprefix("model."),
+        lambda name: "base_model.model." + name,
     ],
 )
 def test_tensors_as_trainers_name_them(aprhost, family, tmp_path, rename):
