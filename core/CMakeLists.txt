@@ -9,6 +9,7 @@ aprhost_add_library(aprhost_core
   model_file.cpp
   model_manifest.cpp
   plugin_folders.cpp
+  plugin_gaps.cpp
   plugin_manifest.cpp
   registry.cpp
   stage.cpp

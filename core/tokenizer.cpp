@@ -1,7 +1,9 @@
 #include "core/tokenizer.hpp"
 
+#include "aprhost/sdk/text.hpp"
 #include "aprhost/sdk/tokenizer.hpp"
 #include "aprhost/sdk/utf8.hpp"
+#include "core/plugin_gaps.hpp"
 #include "core/registry.hpp"
 
 namespace aprhost::core {
@@ -13,10 +15,14 @@ struct Tokenizer::State {
     return static_cast<size_t>(token) < description->flags.size() ? description->flags[token] : 0;
   }
 
+  // The plugin's own answer.
+  std::vector<Token> encode(std::string_view text, const EncodeOptions& options) const;
+
   std::string plugin;
   std::shared_ptr<const sdk::TokenizerDescription> description;
   const aprh_tokenizer_api* api;
   std::shared_ptr<aprh_tokenizer> handle;
+  std::unique_ptr<const PluginGaps> gaps = std::make_unique<PluginGaps>();
 };
 
 struct Tokenizer::Decoder::State {
@@ -60,7 +66,7 @@ Tokenizer::Tokenizer(const Permit& permit, std::shared_ptr<const sdk::TokenizerD
       std::make_shared<State>(State{permit.plugin().id, std::move(description), &api, {handle, api.close}});
 }
 
-std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+std::vector<Token> Tokenizer::State::encode(std::string_view text, const EncodeOptions& options) const {
   if (const size_t valid = sdk::valid_utf8_bytes(text); valid != text.size()) {
     sdk::fail(Status::kBadArgument, "the text is not valid UTF-8 at byte ", valid);
   }
@@ -84,13 +90,30 @@ std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions&
                          auto& all = *static_cast<std::vector<Token>*>(context);
                          all.insert(all.end(), more, more + count);
                        }};
-  sdk::call(state_->api->encode, state_->handle.get(), &request, &sink);
+  sdk::call(api->encode, handle.get(), &request, &sink);
   for (const Token token : tokens) {
-    if (state_->flags(token) == 0) {
-      sdk::fail(Status::kFailed, "tokenizer plugin '", state_->plugin, "' made the id ", token,
+    if (flags(token) == 0) {
+      sdk::fail(Status::kFailed, "tokenizer plugin '", plugin, "' made the id ", token,
                 ", which is not in the vocabulary");
     }
   }
+  return tokens;
+}
+
+std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  const State& state = *state_;
+  const size_t lost_before = options.lost != nullptr ? options.lost->size() : 0;
+  std::vector<Token> tokens = state.encode(text, options);
+  const PluginGaps::Calls calls{
+      [&](std::string_view other, const EncodeOptions& with) { return state.encode(other, with); },
+      [&](std::span<const Token> others) { return decode(others); }};
+  if (const auto missed = state.gaps->missed_ordinary(calls, *state.description, text, options, tokens)) {
+    sdk::fail(Status::kCannotLoad, "tokenizer plugin '", state.plugin, "' would split the token '",
+              sdk::printable(piece(*missed)),
+              "' in a message, since it ignores the description's `ordinary` list; update the plugin");
+  }
+  if (options.lost != nullptr && options.lost->size() == lost_before)
+    *options.lost += state.gaps->unreported_loss(calls, *state.description, text, tokens);
   return tokens;
 }
 

@@ -15,6 +15,7 @@ aprhost_add_library(aprhost_tokenizer
   markers.cpp
   probes.cpp
   reading.cpp
+  sample_chat.cpp
   sentencepiece_source.cpp
   steps_json.cpp
   tekken_source.cpp
@@ -23,7 +24,7 @@ aprhost_add_library(aprhost_tokenizer
   tokenizer_json.cpp
   vocabulary.cpp)
 target_link_libraries(aprhost_tokenizer PUBLIC aprhost_core
-                                        PRIVATE aprhost::sdk_json OpenSSL::Crypto PkgConfig::xxHash)
+                                        PRIVATE aprhost_jinja aprhost::sdk_json OpenSSL::Crypto PkgConfig::xxHash)
 # These spend their time in the JSON parser, and the optimiser is slow on the library's templates.
 if(NOT APRHOST_SANITIZE)
   set_source_files_properties(entries.cpp folder_source.cpp folder_writer.cpp probes.cpp steps_json.cpp

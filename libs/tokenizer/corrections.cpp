@@ -6,6 +6,7 @@
 #include "libs/tokenizer/building.hpp"
 #include "libs/tokenizer/known.hpp"
 #include "libs/tokenizer/markers.hpp"
+#include "libs/tokenizer/sample_chat.hpp"
 
 namespace aprhost::tokenizer {
 namespace {
@@ -82,13 +83,15 @@ void drop_text_stops(Definition& definition, Notes& notes) {
   });
 }
 
-void add_turn_ends(Definition& definition) {
-  for (const int32_t token : turn_ends(definition)) {
+void add_turn_ends(const SampleChat& sample, Definition& definition) {
+  const auto add = [&](int32_t token) {
     definition.stop_tokens.push_back(token);
     // A SentencePiece model has them as user-defined symbols, which a reply's own text could spell.
     uint8_t& flags = definition.description.flags[token];
     if ((flags & APRH_TOKEN_VERBATIM) != 0) flags = kSpecial;
-  }
+  };
+  std::ranges::for_each(turn_ends(definition), add);
+  if (const int32_t token = sample.turn_end(definition); token != sdk::kNoToken) add(token);
 }
 
 }  // namespace
@@ -100,7 +103,8 @@ std::vector<std::string> correct(Definition& definition, Doubts doubts) {
   // Llama 3's first files name only the end of a text, and Ollama's have no template to show the other.
   if (doubts.stop_tokens && is_llama3(description))
     definition.stop_tokens.push_back(definition.find("<|eot_id|>"));
-  add_turn_ends(definition);
+  const SampleChat sample = SampleChat::of(definition);
+  add_turn_ends(sample, definition);
   canonicalize(definition);
   if (doubts.stop_tokens) drop_text_stops(definition, notes);
   if (description.algorithm.name == kSentencePieceBpe) {
@@ -109,7 +113,7 @@ std::vector<std::string> correct(Definition& definition, Doubts doubts) {
     correct_space_runs(description);
   }
   correct_tekken_pattern(description, notes);
-  description.ordinary = ordinary_tokens(definition);
+  description.ordinary = ordinary_tokens(definition, sample.finished + sample.continued);
   return notes;
 }
 

@@ -252,8 +252,7 @@ class FolderReader {
       add_end(description_.suffix, bert ? "sep_token" : "eos_token");
   }
 
-  void add_stop_tokens(const Json& file, std::string_view name) {
-    const Json& ids = member(file, "eos_token_id");
+  void add_stop_tokens(const Json& ids, std::string_view name) {
     const std::string what = sdk::concat(name, ": eos_token_id");
     for (const Json& id : ids) {  // One id, or an array.
       const int64_t token = integer_of(id, what);
@@ -268,19 +267,37 @@ class FolderReader {
     const int32_t end = definition_.find_special("eos_token");
     if (end != sdk::kNoToken) definition_.stop_tokens.push_back(end);
     const Json generation = json("generation_config.json");
-    add_stop_tokens(generation, "generation_config.json");
+    add_stop_tokens(member(generation, "eos_token_id"), "generation_config.json");
     if (!member(generation, "eos_token_id").is_null()) return;
-    // Trainers leave stale ids in config.json, and transformers reads it only without generation_config.json.
-    const size_t sure_count = definition_.stop_tokens.size();
-    add_stop_tokens(model_, "config.json");
-    add_stop_tokens(member(model_, "text_config"), "config.json");
-    if (generation.is_null()) return;
-    std::vector<int32_t>& stops = definition_.stop_tokens;
-    const auto is_text = [&](int32_t token) {
-      return token < std::ssize(description_.flags) && !is_added(token);
-    };
-    stops.erase(std::remove_if(stops.begin() + static_cast<ptrdiff_t>(sure_count), stops.end(), is_text),
-                stops.end());
+    for (const Json* config : {&model_, &member(model_, "text_config")})
+      add_stop_tokens(without_stale_ids(*config, end, generation), "config.json");
+  }
+
+  // Trainers leave the ids of another vocabulary in config.json. transformers reads it only if there is no
+  // generation_config.json, and text is then meant only if the list also has the tokenizer's own EOS, `end`.
+  Json without_stale_ids(const Json& config, int32_t end, const Json& generation) {
+    const Json& ids = member(config, "eos_token_id");
+    const bool is_read = generation.is_null();
+    if (is_read && (end == sdk::kNoToken || std::find(ids.begin(), ids.end(), end) != ids.end())) return ids;
+    Json kept = Json::array();
+    for (const Json& id : ids) {
+      const int64_t token = integer_of(id, "config.json: eos_token_id");
+      const bool exists = static_cast<size_t>(token) < description_.flags.size();
+      const std::string piece = exists ? description_.pieces[token] : "";
+      // A model that writes one line, such as a caption, really ends there.
+      const bool ends_line = piece == "\n" || piece == "\u010A" || piece == "<0x0A>";
+      // If the model can make an id that the tokenizer lacks, it is the tokenizer that is incomplete.
+      const Json& row_count = member(config, "vocab_size");
+      const bool is_missing =
+          !exists && (lacks_split(description_) || (row_count.is_number() && id < row_count));
+      if (is_added(token) || is_missing || (is_read && ends_line)) {
+        kept.push_back(token);
+      } else if (is_read && exists) {
+        native_.notes.push_back(sdk::concat("not stopping on token ", token, " ('", sdk::printable(piece),
+                                            "'), which config.json names as the EOS but is ordinary text"));
+      }
+    }
+    return kept;
   }
 
   const sdk::Container& container_;

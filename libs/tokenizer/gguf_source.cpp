@@ -154,6 +154,14 @@ class GgufReader {
                 "tokenizer.ggml.scores has 0 entries, and a SentencePiece vocabulary gives no ids without "
                 "them; convert the model again from its source");
     }
+    const auto has_piece = [&](std::string_view piece) { return definition_.find(piece) != sdk::kNoToken; };
+    // An early converter gave this name to any vocabulary. In byte-level BPE the space is U+0120.
+    if (!has_bytes_ && !has_piece(sdk::kSpaceMark) && has_piece("\u0120")) {
+      sdk::fail(
+          Status::kMalformed,
+          "tokenizer.ggml.model names SentencePiece, but the tokens are those of byte-level BPE; convert "
+          "the model again from its source");
+    }
     std::vector<double> scores = *metadata_.numbers("tokenizer.ggml.scores");
     require_count("tokenizer.ggml.scores", scores.size());
     const SentencePieceOptions options{read_charsmap(), flag("remove_extra_whitespaces", false),

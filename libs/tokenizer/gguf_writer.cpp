@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "libs/tokenizer/building.hpp"
+#include "libs/tokenizer/sample_chat.hpp"
 #include "libs/tokenizer/sources.hpp"
 #include "libs/tokenizer/templates.hpp"
 #include "libs/tokenizer/writers.hpp"
@@ -195,6 +196,11 @@ class GgufWriter {
       if (tokens[role] != sdk::kNoToken) metadata_.set(std::string(key), Value::of<uint32_t>(tokens[role]));
     }
     std::erase(stops, tokens["eos_token"]);
+    if (stops.size() >= std::size(kGgufStopKeys)) {
+      // There are not keys enough for all, and most replies stop at the end of their turn.
+      const auto end = std::ranges::find(stops, SampleChat::of(definition_).turn_end(definition_));
+      if (end != stops.end()) std::rotate(stops.begin(), end, end + 1);
+    }
     for (size_t i = 0; i < stops.size() && i + 1 < std::size(kGgufStopKeys); ++i) {
       metadata_.set(std::string(kGgufStopKeys[i + 1]), Value::of<uint32_t>(stops[i]));
     }

@@ -9,7 +9,7 @@ namespace {
 // The file has no chat template: its version says how a conversation is laid out. Neighbouring messages of
 // one role are joined by an empty line.
 constexpr std::string_view kTekkenLayout = R"jinja(
-{%- set ns = namespace(first=none, last=0, system=[]) %}
+{%- set ns = namespace(first=none, last=0, system=[], calls=[], results=[]) %}
 {%- for message in messages %}
     {%- if message.role == 'user' and (loop.first or loop.previtem.role != 'user') %}
         {%- set ns.last = loop.index0 %}
@@ -34,7 +34,7 @@ constexpr std::string_view kTekkenLayout = R"jinja(
                 {{- '' if loop.last else ', ' }}
             {%- endfor %}
             {{- '][/AVAILABLE_TOOLS]' }}
-        {%- endif %}
+        {%- endif %}SETTINGS
         {{- '[INST]' if opens else '\n\n' }}
         {%- if ns.system and loop.index0 == ns.last %}{{ ns.system | join('\n\n') + '\n\n' }}{% endif %}
         {{- message.content + ('[/INST]' if closes else '') }}
@@ -54,6 +54,17 @@ constexpr std::string_view kTekkenLayout = R"jinja(
             {%- endif %}
         {%- endfor %}
         {{- eos_token if closes else '' }}
+        {%- set ns.calls = ([] if opens else ns.calls) + (message.tool_calls or []) %}
+    {%- elif message.role == 'tool' and version >= 11 %}
+        {#- The results go in the order of their calls. From version 13 on, nothing else pairs them. #}
+        {%- set ids = ns.calls | map(attribute='id', default='') | list %}
+        {%- set place = ids.index(message.tool_call_id) if message.tool_call_id in ids else ids | length %}
+        {%- set start = (message.tool_call_id or '') + '[TOOL_CONTENT]' if version < 13 else '' %}
+        {%- set entry = {'place': place, 'text': start + message.content} %}
+        {%- set ns.results = ([] if opens else ns.results) + [entry] %}
+        {%- for result in (ns.results | sort(attribute='place') if closes else []) %}
+            {{- '[TOOL_RESULTS]' + result.text + '[/TOOL_RESULTS]' }}
+        {%- endfor %}
     {%- elif message.role == 'tool' %}
         {{- '[TOOL_RESULTS]' }}
         {%- if version < 7 %}
@@ -62,8 +73,7 @@ constexpr std::string_view kTekkenLayout = R"jinja(
             {{- '{"content": ' + (message.content if is_json else message.content | tojson) }}
             {{- ', "call_id": ' + (message.tool_call_id or '') | tojson + '}' }}
         {%- else %}
-            {%- if version < 13 %}{{ (message.tool_call_id or '') + '[TOOL_CONTENT]' }}{% endif %}
-            {{- message.content }}
+            {{- (message.tool_call_id or '') + '[TOOL_CONTENT]' + message.content }}
         {%- endif %}
         {{- '[/TOOL_RESULTS]' }}
     {%- else %}
@@ -75,6 +85,13 @@ constexpr std::string_view kTekkenLayout = R"jinja(
 // them.
 constexpr std::string_view kTekkenReasoning = R"jinja(
         {%- if message.reasoning_content %}{{ '[THINK]' + message.reasoning_content + '[/THINK]' }}{% endif %})jinja";
+constexpr std::string_view kTekkenSettings = R"jinja(
+        {%- set effort = reasoning_effort or usual_effort %}
+        {%- if effort and effort not in efforts %}
+            {{- raise_exception('reasoning_effort must be one of ' + efforts | join(', ') + '.') }}
+        {%- elif effort and loop.index0 == ns.first %}
+            {{- '[MODEL_SETTINGS]' + {'reasoning_effort': effort} | tojson + '[/MODEL_SETTINGS]' }}
+        {%- endif %})jinja";
 
 // A system message opens the first user turn.
 constexpr std::string_view kGemmaLayout = R"jinja({{- bos_token }}
@@ -87,12 +104,34 @@ constexpr std::string_view kGemmaLayout = R"jinja({{- bos_token }}
 {{- '<start_of_turn>model\n' if add_generation_prompt else '' }}
 )jinja";
 
+// The larger models are told not to reason by an empty block of it.
+constexpr std::string_view kGemma4Layout = R"jinja({{- bos_token }}
+{%- set has_system = messages[0].role == 'system' %}
+{%- if has_system or enable_thinking %}
+    {{- '<|turn>system\n' + ('<|think|>\n' if enable_thinking else '') }}
+    {{- (messages[0].content | trim if has_system else '') + '<turn|>\n' }}
+{%- endif %}
+{%- for message in messages[1 if has_system else 0:] %}
+    {{- '<|turn>' + ('model' if message.role == 'assistant' else message.role) + '\n' }}
+    {{- message.content | trim + '<turn|>\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+    {{- '<|turn>model\n' + ('<|channel>thought\n<channel|>' if is_large and not enable_thinking else '') }}
+{%- endif %}
+)jinja";
+
 }  // namespace
 
-std::string tekken_template(int version, const Definition& definition) {
+std::string tekken_template(int version, const Definition& definition, const ReasoningEfforts& efforts) {
   const bool reasons = definition.find("[THINK]") != sdk::kNoToken;
-  return sdk::concat("{%- set version = ", version, " %}",
-                     sdk::replace_all(kTekkenLayout, "REASONING", reasons ? kTekkenReasoning : ""));
+  const bool has_efforts = !efforts.allowed.empty();
+  std::string start = sdk::concat("{%- set version = ", version, " %}");
+  if (has_efforts) {
+    start += sdk::concat("{%- set efforts, usual_effort = ['", sdk::join(efforts.allowed, "', '"), "'], '",
+                         efforts.usual, "' %}");
+  }
+  const std::string layout = sdk::replace_all(kTekkenLayout, "SETTINGS", has_efforts ? kTekkenSettings : "");
+  return start + sdk::replace_all(layout, "REASONING", reasons ? kTekkenReasoning : "");
 }
 
 std::optional<std::string> supply_template(const sdk::Metadata& metadata, Definition& definition) {
@@ -103,6 +142,14 @@ std::optional<std::string> supply_template(const sdk::Metadata& metadata, Defini
       has("<start_of_turn>")) {
     templates["default"] = kGemmaLayout;
     return "using Gemma's chat template, since the file has none";
+  }
+  // Only Ollama's converter gives Gemma 4's algorithm this name.
+  if (templates.empty() && metadata.text("tokenizer.ggml.model") == "llama" && has("<|turn>")) {
+    // E2B and E4B are those with an embedding for each layer.
+    const bool is_large = metadata.integer("gemma4.embedding_length_per_layer_input").value_or(0) == 0;
+    templates["default"] =
+        sdk::concat("{%- set is_large = ", is_large ? "true" : "false", " %}", kGemma4Layout);
+    return "using Gemma 4's chat template, since the file has none";
   }
   // Mistral Small 3.1 was converted with none, or with llama.cpp's name for its layout.
   const bool lacks =

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "aprhost/sdk/text.hpp"
 #include "aprhost/sdk/utf8.hpp"
 #include "libs/tokenizer/building.hpp"
 
@@ -17,6 +18,15 @@ constexpr std::string_view kSteeringTags[] = {
     "unk>",      "@BOS@]",   "multimodal]", "toxicity=", "INST]",    "SYSTEM_PROMPT]", "AVAILABLE_TOOLS]",
     "TOOL_",     "CALL_ID]", "ARGS]",       "THINK]",    "IMG",      "PREFIX]",        "MIDDLE]",
     "SUFFIX]"};
+
+// Tags of these names, or with these words in them, mark speakers, reasoning, tools and media in some models.
+// None of the HTML tags in Gemma's vocabulary is among them.
+constexpr std::string_view kSteeringNames[] = {
+    "user", "human",       "assistant", "bot",      "model",  "system", "sys",    "developer",
+    "role", "observation", "answer",    "response", "result", "search", "escape", "turn",
+    "sop",  "eop",         "gmask",     "image",    "用户",   "ai"};
+constexpr std::string_view kSteeringWords[] = {"think",     "thought",  "reasoning", "tool",
+                                               "function_", "reserved", "_turn",     "vision_"};
 
 constexpr std::string_view kTurnEnds[] = {
     "<|im_end|>",       "<|eot_id|>",    "<|eom_id|>",         "<|eot|>",
@@ -45,6 +55,17 @@ bool steers(std::string_view piece) {
   return is_tag_among(piece, kSteeringTags) || is_tag_among(piece, kReplyTags);
 }
 
+// A guess by meaning, which is enough to keep a token out of a user's text but not to change its type.
+bool is_named_to_steer(std::string_view piece) {
+  constexpr std::string_view kBrackets = "<>[]/";
+  if (!piece.starts_with('<') && !piece.starts_with('[') && !piece.starts_with("\u25C1")) return false;
+  std::string name = sdk::lower_case(piece);
+  std::erase_if(name, [&](char c) { return kBrackets.find(c) != std::string_view::npos; });
+  return std::ranges::count(kSteeringNames, name) != 0 ||
+         std::ranges::any_of(kSteeringWords,
+                             [&](std::string_view word) { return name.find(word) != std::string::npos; });
+}
+
 bool is_one_character(std::string_view piece) { return sdk::character_at(piece, 0).bytes == piece.size(); }
 
 bool is_spacing(std::string_view piece) {
@@ -54,6 +75,10 @@ bool is_spacing(std::string_view piece) {
 bool is_plain_word(std::string_view piece) {
   return std::ranges::all_of(piece,
                              [](unsigned char byte) { return std::isalnum(byte) != 0 || byte == ' '; });
+}
+
+bool is_like_text(std::string_view piece) {
+  return is_one_character(piece) || is_spacing(piece) || is_plain_word(piece);
 }
 
 bool templates_write(const Definition& definition, std::string_view piece) {
@@ -101,18 +126,34 @@ bool is_control(const Description& description, int32_t token) {
          !std::ranges::binary_search(description.ordinary, token);
 }
 
-std::vector<int32_t> ordinary_tokens(const Definition& definition) {
+std::vector<int32_t> ordinary_tokens(const Definition& definition, std::string_view rendered) {
   const Description& description = definition.description;
   std::vector<int32_t> tokens;
   for (int32_t token = 0; token < std::ssize(description.flags); ++token) {
     if ((description.flags[token] & kSpecial) != APRH_TOKEN_ADDED) continue;
     const std::string& piece = description.pieces[token];
-    if (steers(piece) || std::ranges::binary_search(definition.stop_tokens, token)) continue;
-    if (is_one_character(piece) || is_spacing(piece) || is_plain_word(piece) ||
-        !templates_write(definition, piece))
-      tokens.push_back(token);
+    const bool has_role = std::ranges::any_of(definition.special_tokens,
+                                              [&](const auto& role) { return role.second == piece; });
+    if (has_role || steers(piece) || is_named_to_steer(piece) ||
+        std::ranges::binary_search(definition.stop_tokens, token))
+      continue;
+    const bool is_used = templates_write(definition, piece) || rendered.find(piece) != std::string::npos;
+    if (!is_used || is_like_text(piece)) tokens.push_back(token);
   }
   return tokens;
+}
+
+bool may_end_turn(const Description& description, int32_t token) {
+  const std::string& piece = description.pieces[token];
+  if (is_spacing(piece) || is_tag_among(piece, kReplyTags)) return false;
+  // A stale id can make a character such as # special.
+  return (description.flags[token] & (APRH_TOKEN_SPECIAL | APRH_TOKEN_LEARNED)) == APRH_TOKEN_SPECIAL ||
+         !is_like_text(piece);
+}
+
+bool only_ends_channel(const Definition& definition, int32_t token) {
+  return token != sdk::kNoToken && definition.description.pieces[token] == "<|end|>" &&
+         (definition.find("<|return|>") != sdk::kNoToken || definition.find("<|flush|>") != sdk::kNoToken);
 }
 
 std::vector<int32_t> turn_ends(const Definition& definition) {
@@ -123,10 +164,7 @@ std::vector<int32_t> turn_ends(const Definition& definition) {
     return usual->second.find(piece) != std::string::npos ? definition.find(piece) : sdk::kNoToken;
   };
   for (const std::string_view piece : kTurnEnds) tokens.push_back(written(piece));
-  // Where <|return|> exists, <|end|> only ends one channel of a reply.
-  if (const int32_t end = written("<|end|>");
-      end != sdk::kNoToken && definition.find("<|return|>") == sdk::kNoToken)
-    tokens.push_back(end);
+  if (const int32_t end = written("<|end|>"); !only_ends_channel(definition, end)) tokens.push_back(end);
   std::erase(tokens, sdk::kNoToken);
   // Some vocabularies have these as text, and </s> is also HTML.
   for (const std::string_view piece : {"</s>", "<|endoftext|>", "<|end_of_text|>"}) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "aprhost/sdk/cursor.hpp"
+#include "aprhost/sdk/text.hpp"
 #include "libs/tokenizer/json.hpp"
 #include "libs/tokenizer/layouts.hpp"
 #include "libs/tokenizer/sources.hpp"
@@ -59,6 +60,28 @@ void read_control_tokens(const Json& listed, int64_t count, Description& descrip
   }
 }
 
+ReasoningEfforts read_efforts(const Json& settings) {
+  // They become part of a template's source.
+  const auto word = [](const Json& value) {
+    const std::string& text = text_of(value, "a reasoning effort");
+    if (text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") != std::string::npos)
+      sdk::fail(Status::kMalformed, "the reasoning effort '", sdk::printable(text), "' is not a word");
+    return text;
+  };
+  // The schema of a reply, json_schema, is only in the prompt if a request has one. A grammar enforces it
+  // here.
+  for (const auto& [name, value] : object_of(settings, "model_settings_builder")) {
+    if (name != "reasoning_effort" && name != "json_schema" && !value.is_null())
+      sdk::fail(Status::kCannotLoad, "its model setting '", sdk::printable(name), "' is unknown");
+  }
+  const Json& stated = member(settings, "reasoning_effort");
+  ReasoningEfforts efforts;
+  for (const Json& value : array_of(member(stated, "values"), "values"))
+    efforts.allowed.push_back(word(value));
+  if (!member(stated, "default").is_null()) efforts.usual = word(member(stated, "default"));
+  return efforts;
+}
+
 }  // namespace
 
 Definition read_tekken(std::string_view text) {
@@ -91,7 +114,8 @@ Definition read_tekken(std::string_view text) {
   }
   derive_merges_from_ids(description);
   description.prefix = {checked_token(description, definition.find("<s>"), "the token <s>")};
-  definition.chat_templates["default"] = tekken_template(version, definition);
+  definition.chat_templates["default"] =
+      tekken_template(version, definition, read_efforts(member(root, "model_settings_builder")));
   return definition;
 }
 

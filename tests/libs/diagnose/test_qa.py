@@ -6,6 +6,7 @@ import socket
 import numpy as np
 import pytest
 from support import faults, files, hub
+from support.scripted import write_scripted
 from support.seeded import CHAT_TEMPLATE, gguf_tensors, make_model, make_tokenizer, write_gguf
 
 BRIEFLY = ["--warmup", 1, "--iterations", 2, "--max-tokens", 3]
@@ -54,8 +55,8 @@ def test_a_skipped_gate_has_not_passed(aprhost, gates, seeded):
     gates(model, "tokenizer", "--min-executed", 3, status=5)
 
 
-def end_turns_with_an_unknown_token(folder):
-    faults.own(folder / "chat_template.jinja").write_text(CHAT_TEMPLATE.replace("<|im_end|>", "<|im_start|>"))
+def stop_at_a_letter(folder):
+    faults.edit_json(folder, "generation_config.json", lambda config: config.update(eos_token_id=[2, 40]))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def end_turns_with_an_unknown_token(folder):
     [
         (lambda folder: faults.keep_merges(folder, 0), "tokenizer", "merges are lost"),
         (lambda folder: faults.keep_merges(folder, 0.8), "tokenizer", "merges are lost"),
-        (end_turns_with_an_unknown_token, "stop_token", "wrong EOS"),
+        (stop_at_a_letter, "stop_token", "wrong EOS"),
         (
             lambda folder: faults.edit_tensors(folder, "1.mlp.up_proj.weight", lambda w: w * 1e4),
             "activations",
@@ -133,18 +134,24 @@ def test_an_end_that_is_not_the_best_token_counts_too(gates, reciter, seeded, tm
 
 
 @pytest.mark.parametrize(
-    ("after_turn", "after_all", "status"),
+    ("after_turn", "after_all", "end"),
     [
-        ("<|im_start|>", "{{ eos_token }}", 5),
+        ("<|im_start|>", "{{ eos_token }}", 1),
         ("<|im_start|>{{ eos_token }}", "", 0),
-        ("{{ eos_token if loop.last else '<|im_start|>' }}", "", 0),
+        ("{{ eos_token if loop.last and m.role != 'user' else '<|im_start|>' }}", "", 0),
     ],
     ids=["phi", "command-r", "gpt-oss"],
 )
-def test_an_eos_after_the_conversation_stops_no_reply(gates, reciter, after_turn, after_all, status):
+def test_an_eos_after_the_conversation_is_not_the_end_of_a_reply(gates, reciter, after_turn, after_all, end):
     template = "{% for m in messages %}{{ m.content }}" + after_turn + "{% endfor %}" + after_all
-    gate = gates(with_template(reciter("4.", [40]), template, 0), "stop_token", status=status)["stop_token"]
-    assert "wrong EOS: the template ends a reply with 1 " in gate["message"] if status else gate["passed"]
+    gate = gates(with_template(reciter("4.", [40]), template, 0), "stop_token")["stop_token"]
+    assert gate["passed"] and f"the template ends a reply with {end} " in gate["message"]
+
+
+def test_a_turn_that_ends_with_a_part_of_a_reply_never_stops(gates, tmp_path):
+    template = "{% for m in messages %}{{ m.content }}</think>{% endfor %}"
+    model = write_scripted(tmp_path / "m.gguf", ["4.", "</think>"], template, markup=["</think>"])
+    assert "wrong EOS" in gates(model, "stop_token", status=5)["stop_token"]["message"]
 
 
 def test_a_template_that_raises_fails_its_gates(gates, reciter):

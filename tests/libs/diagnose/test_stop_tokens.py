@@ -5,7 +5,7 @@ from support.tiny import write_tiny
 
 
 def test_a_stop_token_that_is_ordinary_text_fails(gates, tmp_path):
-    # Without a generation_config.json, transformers stops on this id too.
+    # A list that has the tokenizer's own EOS is taken as it is.
     stale = make_tokenizer().token_to_id("#")
     gate = gates(write_tiny(tmp_path / "model", eos_token_id=[2, stale]), "stop_token", status=5)[
         "stop_token"

@@ -71,6 +71,12 @@ def test_ollamas_list_of_stop_tokens(aprhost, keys, tmp_path):
     assert stop_tokens(aprhost, model) == [END_OF_TEXT, END_OF_TURN]
 
 
+def test_byte_level_tokens_under_the_name_of_sentencepiece_are_refused(aprhost, keys, tmp_path):
+    del keys["merges"], keys["pre"]
+    model = write_gguf(tmp_path / "m.gguf", keys | {"model": "llama", "scores": [0.0] * len(keys["tokens"])})
+    assert "those of byte-level BPE" in aprhost.refusal("tokenize", model, "-p", "the fox", status=4)
+
+
 def test_a_padding_id_past_the_vocabulary_is_harmless(aprhost, keys, tmp_path):
     model = write_gguf(tmp_path / "m.gguf", keys | {"padding_token_id": len(keys["tokens"])})
     assert aprhost.json("tokenize", model, "-p", "the fox") == make_tokenizer().encode("the fox").ids

@@ -79,10 +79,13 @@ def tekken(published, tmp_path_factory):
         file = {"config": config, "vocab": whole["vocab"][:3500]}
         if version > 7:
             names = [token["token_str"].value for token in Tekkenizer.DEPRECATED_SPECIAL_TOKENS]
-            names += ["[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]"]
+            names += ["[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]", "[MODEL_SETTINGS]", "[/MODEL_SETTINGS]"]
             file["special_tokens"] = [
                 {"rank": i, "token_str": n, "is_control": True} for i, n in enumerate(names)
             ]
+        if version >= 15:
+            effort = {"type": "enum", "accepts_none": True, "default": "none", "values": ["none", "high"]}
+            file["model_settings_builder"] = {"reasoning_effort": effort}
         folder = write_folder(
             tmp_path_factory.mktemp("tekken"), tekken_json=file, config_json={"model_type": "mistral"}
         )
@@ -121,21 +124,35 @@ WITH_TOOLS = {
 }
 
 
+LATE_RESULT = WITH_TOOLS | {"messages": [WITH_TOOLS["messages"][i] for i in (0, 1, 2, 3, 4, 5, 7, 6)]}
+
+
 def check_chat(aprhost, model, oracle):
     from mistral_common.protocol.instruct.request import ChatCompletionRequest
 
-    for request in [{"messages": PLAIN}, WITH_TOOLS]:
+    for request in [{"messages": PLAIN}, WITH_TOOLS, LATE_RESULT]:
         expected = oracle.encode_chat_completion(ChatCompletionRequest.from_openai(**request)).tokens
         prompt = aprhost.json("tokenize", model, "--messages", "-", stdin=json.dumps(request))
         assert prompt["tokens"] == expected, prompt["text"]
 
 
-@pytest.mark.parametrize("version", [3, 7, 11, 13])
+@pytest.mark.parametrize("version", [3, 7, 11, 13, 15])
 def test_a_folder_with_only_tekken_json(aprhost, tekken, version):
     folder, oracle = tekken(version)
     check_texts(aprhost, folder, oracle, 200)
     check_chat(aprhost, folder, oracle)
     assert aprhost.json("manifest", folder)["tokenizer"]["stop_tokens"] == [2]
+
+
+def test_version_15_states_the_reasoning_effort(aprhost, tekken):
+    from mistral_common.protocol.instruct.request import ChatCompletionRequest
+
+    folder, oracle = tekken(15)
+    request = ChatCompletionRequest.from_openai(messages=PLAIN, reasoning_effort="high")
+    command, stdin = ["tokenize", folder, "--messages", "-", "--template-var"], json.dumps(PLAIN)
+    prompt = aprhost.json(*command, 'reasoning_effort="high"', stdin=stdin)
+    assert prompt["tokens"] == oracle.encode_chat_completion(request).tokens
+    assert "one of none, high" in aprhost.refusal(*command, 'reasoning_effort="low"', stdin=stdin, status=2)
 
 
 @pytest.mark.heavy
