@@ -25,7 +25,7 @@ if(NOT CMAKE_CROSSCOMPILING)
   install(FILES ${PROJECT_BINARY_DIR}/aprhost.bash DESTINATION share/bash-completion/completions RENAME aprhost
           COMPONENT runtime)
 endif()
-install(FILES README.md DESTINATION share/doc/aprhost COMPONENT runtime)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/aprhost COMPONENT runtime)
 install(FILES LICENSE DESTINATION share/doc/aprhost RENAME copyright COMPONENT runtime)
 install(DIRECTORY docs DESTINATION share/doc/aprhost COMPONENT runtime)
 
