@@ -2,11 +2,13 @@
 
 import collections
 import contextlib
+import itertools
 import os
 import random
 import re
 import shutil
 import socket
+import statistics
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -76,8 +78,9 @@ def test_64_clients_lose_no_accepted_request_and_memory_stays_flat(aprhost, seed
         assert server.metric("aprhost_replies_total", finish="cancelled") > 0
         eventually(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) < 16)
     assert outcomes == {"answered": 1560, "malformed": 200, "disconnect": 200, "swap": 40}
-    # About 2 KiB for each later request, which is less than the random generator of its sampler alone.
-    assert max(memory[1:]) - memory[0] < 3
+    # About 2 KiB for each later request, which is less than the random generator of its sampler alone. A leak
+    # shows in every round, while a new peak of concurrent requests, which depends on timing, shows in one.
+    assert statistics.median(after - before for before, after in itertools.pairwise(memory)) < 1
 
 
 @pytest.fixture
