@@ -152,20 +152,6 @@ uint32_t Settings::feed_forward_width_of(uint32_t layer) const {
   return shared_are_wider && shares_cache(layer) ? 2 * feed_forward_width : feed_forward_width;
 }
 
-uint64_t Settings::cache_bytes(uint32_t token_count) const {
-  uint64_t bytes = 0;
-  for (uint32_t layer = 0; layer < layer_count && !shares_cache(layer); ++layer) {
-    if (layers[layer] == LayerKind::kRecurrent) {
-      bytes += 4 * (delta_value_width() * delta_key_size + delta_width() * (convolution_taps - 1));
-    } else {
-      const uint64_t kept =
-          layers[layer] == LayerKind::kWindowed ? std::min(token_count, window) : token_count;
-      bytes += kept * 2 * kv_head_count * head_size_of(layer) * 2;
-    }
-  }
-  return bytes;
-}
-
 void refuse_missing(std::string_view key) { fail(Status::kMalformed, "the setting '", key, "' is missing"); }
 
 uint32_t checked_size(std::string_view key, int64_t value, uint32_t least) {

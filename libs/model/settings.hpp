@@ -34,8 +34,6 @@ struct Settings {
   uint64_t delta_width() const {
     return uint64_t{2} * delta_key_heads * delta_key_size + delta_value_width();
   }
-  // What a sequence of this length keeps: keys and values of 16 bits, and recurrent state of 32.
-  uint64_t cache_bytes(uint32_t token_count) const;
 
   const Architecture* architecture = nullptr;
   uint32_t layer_count = 0;
