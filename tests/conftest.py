@@ -1,14 +1,35 @@
 """Fixtures for the tests that drive the built program. APRHOST_BUILD names the build folder."""
 
+import collections
 import functools
 import lzma
 import os
+import random
 from pathlib import Path
 
 import pytest
 from support.program import Program
 
 ROOT = Path(__file__).resolve().parent.parent
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", type=int, metavar="N", help="run only N seeded cases of each test")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if (count := config.getoption("sample")) is None:
+        return
+    cases = collections.defaultdict(list)
+    for item in items:
+        cases[item.nodeid.partition("[")[0]].append(item)
+    left_out = set()
+    for test, group in cases.items():
+        random.Random(test).shuffle(group)
+        left_out.update(group[count:])
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session")
