@@ -15,3 +15,4 @@ target_link_libraries(aprhost PRIVATE
   PkgConfig::utf8proc)
 target_compile_definitions(aprhost PRIVATE APRHOST_VERSION="${PROJECT_VERSION}")
 set_target_properties(aprhost PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+aprhost_optimise_lightly(aprhost)

@@ -2,12 +2,11 @@
 
 find_package(benchmark REQUIRED)
 
-add_executable(kernel_benchmarks kernels.cpp ../plugins/backends/cpu/memory.cpp)
+add_executable(kernel_benchmarks kernels.cpp)
 target_link_libraries(kernel_benchmarks PRIVATE aprhost_cpu_kernels benchmark::benchmark)
 
-add_executable(memory_bandwidth bandwidth.cpp ../plugins/backends/cpu/memory.cpp)
-target_include_directories(memory_bandwidth PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(memory_bandwidth PRIVATE aprhost::sdk)
+add_executable(memory_bandwidth bandwidth.cpp)
+target_link_libraries(memory_bandwidth PRIVATE aprhost_cpu_kernels)
 
 set_target_properties(kernel_benchmarks memory_bandwidth PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 

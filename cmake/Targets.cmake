@@ -20,3 +20,8 @@ function(aprhost_add_library name)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC aprhost::sdk)
 endfunction()
+
+# For code that spends its time in other libraries, where the full optimiser would only lengthen the build.
+function(aprhost_optimise_lightly target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endfunction()

@@ -23,3 +23,4 @@ aprhost_add_library(aprhost_hub
 target_link_libraries(aprhost_hub
   PUBLIC aprhost_model
   PRIVATE aprhost::sdk_json Boost::headers CURL::libcurl OpenSSL::Crypto)
+aprhost_optimise_lightly(aprhost_hub)

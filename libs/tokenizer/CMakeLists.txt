@@ -24,9 +24,3 @@ aprhost_add_library(aprhost_tokenizer
   tokenizer_json.cpp
   vocabulary.cpp)
 target_link_libraries(aprhost_tokenizer PUBLIC aprhost_core
-                                        PRIVATE aprhost_jinja aprhost::sdk_json OpenSSL::Crypto PkgConfig::xxHash)
-# These spend their time in the JSON parser, and the optimiser is slow on the library's templates.
-if(NOT APRHOST_SANITIZE)
-  set_source_files_properties(entries.cpp folder_source.cpp folder_writer.cpp probes.cpp steps_json.cpp
-                              tekken_source.cpp templates.cpp tokenizer_json.cpp PROPERTIES COMPILE_OPTIONS -O1)
-endif()

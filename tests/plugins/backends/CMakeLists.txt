@@ -12,5 +12,4 @@ set_target_properties(backend_tests PROPERTIES UNITY_BUILD OFF) # Each backend a
 add_subdirectory(cuda)
 add_subdirectory(vulkan)
 
-set(cpu ${PROJECT_SOURCE_DIR}/plugins/backends/cpu)
-aprhost_add_test(cpu_backend_tests SOURCES cpu_test.cpp ${cpu}/thread_pool.cpp LIBRARIES aprhost_cpu_kernels)
+aprhost_add_test(cpu_backend_tests SOURCES cpu_test.cpp LIBRARIES aprhost_cpu_kernels)

@@ -1,1 +1,1 @@
-aprhost_add_test(cpu_memory_test PLUGINS SOURCES memory_test.cpp ${PROJECT_SOURCE_DIR}/plugins/backends/cpu/memory.cpp)
+aprhost_add_test(cpu_memory_test PLUGINS SOURCES memory_test.cpp LIBRARIES aprhost_cpu_kernels)
