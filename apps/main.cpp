@@ -25,7 +25,7 @@ void prepare_process() {
   if (::getpid() == 1) static const SignalHandler handler({SIGINT, SIGTERM, SIGHUP}, end_by_signal);
 }
 
-sdk::Status run(std::vector<std::string> arguments) {
+sdk::Status run_command_line(std::vector<std::string> arguments) {
   const CommandLine line = CommandLine::parse(std::move(arguments));
   core::connect_log();
   core::set_verbose(line.invocation.has("verbose"));

@@ -26,7 +26,8 @@ sdk::Status convert_model(const Invocation& invocation) {
   return sdk::Status::kOk;
 }
 
-Command declare(std::string_view name, std::string_view summary, std::vector<std::string_view> examples) {
+Command declare_convert(std::string_view name, std::string_view summary,
+                        std::vector<std::string_view> examples) {
   return {
       name,
       {"SRC", "[DST]"},
@@ -44,14 +45,16 @@ Command declare(std::string_view name, std::string_view summary, std::vector<std
 }
 
 const Registration kConvert([] {
-  return declare("convert", "Convert a model to .gguf, .apr, .safetensors or a Hugging Face folder",
-                 {"aprhost convert model.gguf model.apr",
-                  "aprhost convert hf://HuggingFaceTB/SmolLM2-135M-Instruct small.gguf --quantize q4_k_m",
-                  "aprhost convert model.gguf folder/ --stage cast:type=bf16"});
+  return declare_convert(
+      "convert", "Convert a model to .gguf, .apr, .safetensors or a Hugging Face folder",
+      {"aprhost convert model.gguf model.apr",
+       "aprhost convert hf://HuggingFaceTB/SmolLM2-135M-Instruct small.gguf --quantize q4_k_m",
+       "aprhost convert model.gguf folder/ --stage cast:type=bf16"});
 });
 
 const Registration kRosettaConvert([] {
-  return declare("rosetta convert", "The same as convert", {"aprhost rosetta convert model.gguf model.apr"});
+  return declare_convert("rosetta convert", "The same as convert",
+                         {"aprhost rosetta convert model.gguf model.apr"});
 });
 
 }  // namespace

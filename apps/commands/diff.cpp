@@ -47,7 +47,7 @@ diagnose::Tokens tokens_to_run(const Invocation& invocation, const Specimen& a) 
   return tokens;
 }
 
-Json to_json(const Diff& diff) {
+Json diff_json(const Diff& diff) {
   Json report = {{"verdict", diff.verdict()},
                  {"findings", Json::array()},
                  {"notes", diff.notes},
@@ -147,7 +147,7 @@ Status diff(const Invocation& invocation) {
   Diff diff = Diff::of(a, b, progress_on(bar));
   if (!invocation.has("no-run") && a.network)
     diff.run(invocation.registry(), a, on_a, b, on_b, tokens_to_run(invocation, a));
-  invocation.has("json") ? print_json(to_json(diff)) : print_diff(diff, invocation.has("layers"));
+  invocation.has("json") ? print_json(diff_json(diff)) : print_diff(diff, invocation.has("layers"));
   const bool alike =
       diff.verdict() == "same" || (diff.verdict() == "rounding" && invocation.has("allow-rounding"));
   return alike ? Status::kOk : Status::kFailed;

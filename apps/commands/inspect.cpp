@@ -24,11 +24,11 @@ constexpr uint64_t kShownElements = 8;
 constexpr uint64_t kShownTextBytes = 72;
 constexpr uint32_t kUsualContextTokens = 8192;
 
-Json to_json(const sdk::Value& value, uint64_t element_limit) {
+Json value_json(const sdk::Value& value, uint64_t element_limit) {
   if (value.is_array()) {
     Json elements = Json::array();
     for (uint64_t i = 0; i < std::min(value.size(), element_limit); ++i)
-      elements.push_back(to_json(value[i], element_limit));
+      elements.push_back(value_json(value[i], element_limit));
     return elements;
   }
   if (value.text()) return *value.text();
@@ -48,7 +48,7 @@ Json describe_metadata(const sdk::Metadata& metadata, bool full) {
     // These are payloads of up to megabytes, behind a version and a fingerprint.
     const bool opaque = !full && entry.key.starts_with("aprhost.") && entry.value.text();
     item["value"] = opaque ? Json(entry.value.text()->substr(0, kShownTextBytes))
-                           : to_json(entry.value, full ? UINT64_MAX : kShownElements);
+                           : value_json(entry.value, full ? UINT64_MAX : kShownElements);
     keys.emplace_back(entry.key, std::move(item));
   }
   return keys;
@@ -222,7 +222,7 @@ sdk::Status inspect(const Invocation& invocation) {
   return sdk::Status::kOk;
 }
 
-Command declare(std::string_view name, std::string_view summary, std::string_view example) {
+Command declare_inspect(std::string_view name, std::string_view summary, std::string_view example) {
   return {name,
           {"MODEL"},
           summary,
@@ -235,12 +235,14 @@ Command declare(std::string_view name, std::string_view summary, std::string_vie
 }
 
 const Registration kInspect([] {
-  return declare("inspect", "Show a model's settings, tokenizer, types, metadata and the memory it needs",
-                 "aprhost inspect model.gguf");
+  return declare_inspect("inspect",
+                         "Show a model's settings, tokenizer, types, metadata and the memory it needs",
+                         "aprhost inspect model.gguf");
 });
 
 const Registration kRosettaInspect([] {
-  return declare("rosetta inspect", "The same as inspect", "aprhost rosetta inspect model.apr --hexdump");
+  return declare_inspect("rosetta inspect", "The same as inspect",
+                         "aprhost rosetta inspect model.apr --hexdump");
 });
 
 }  // namespace

@@ -7,7 +7,7 @@
 namespace aprhost::app {
 namespace {
 
-sdk::Json to_json(const tokenizer::Reading& reading) {
+sdk::Json manifest_json(const tokenizer::Reading& reading) {
   const core::ModelManifest& manifest = reading.manifest;
   const auto stated = [](const std::string& text) { return text.empty() ? sdk::Json() : sdk::Json(text); };
   sdk::Json json;
@@ -30,7 +30,7 @@ sdk::Json to_json(const tokenizer::Reading& reading) {
 sdk::Status show_manifest(const Invocation& invocation) {
   const core::ModelFile file = open_model(invocation, invocation.operands()[0], Need::kTokenizerOnly);
   const auto reading = tokenizer::Reading::of(file, model::network_facts(file), invocation.text("manifest"));
-  invocation.has("json") ? print_json(to_json(reading)) : print(reading.manifest.to_toml());
+  invocation.has("json") ? print_json(manifest_json(reading)) : print(reading.manifest.to_toml());
   return sdk::Status::kOk;
 }
 

@@ -94,7 +94,7 @@ void print_devices(const std::vector<Verdict>& verdicts) {
   if (rows.size() > 1) print_section("", rows, {.has_header = true});
 }
 
-sdk::Json to_json(const std::vector<Verdict>& verdicts, std::span<const core::PluginProblem> problems) {
+sdk::Json verdicts_json(const std::vector<Verdict>& verdicts, std::span<const core::PluginProblem> problems) {
   sdk::Json json;
   json["plugins"] = json["devices"] = json["problems"] = sdk::Json::array();
   for (const Verdict& verdict : verdicts) {
@@ -126,7 +126,7 @@ sdk::Status list_plugins(const Invocation& invocation) {
   const std::vector<Verdict> verdicts = judge(invocation);
   if (verdicts.empty()) sdk::warn("nothing can run: ", registry.describe_installed("format"));
   if (invocation.has("json")) {
-    print_json(to_json(verdicts, registry.problems()));
+    print_json(verdicts_json(verdicts, registry.problems()));
     return sdk::Status::kOk;
   }
   Rows rows = {{"PLUGIN", "KIND", "VERSION", "STATUS", "WHY"}};

@@ -43,7 +43,7 @@ void save(const std::vector<Tensor>& tensors, const std::string& path) {
   writer.finish();
 }
 
-sdk::Json to_json(const std::optional<convert::Statistics>& s) {
+sdk::Json statistics_json(const std::optional<convert::Statistics>& s) {
   if (!s) return nullptr;
   return {{"min", s->minimum},      {"max", s->maximum},   {"mean", s->mean},         {"std", s->deviation},
           {"zeros", s->zero_count}, {"nan", s->nan_count}, {"inf", s->infinity_count}};
@@ -70,7 +70,7 @@ sdk::Status list_tensors(const Invocation& invocation) {
     rows.push_back({tensor.name(), std::string(tensor.type().name), sdk::to_string(tensor.shape()),
                     format_bytes(tensor.byte_count())});
     if (statistics.empty()) continue;
-    for (const sdk::Json& figure : list.back()["stats"] = to_json(statistics[i])) {
+    for (const sdk::Json& figure : list.back()["stats"] = statistics_json(statistics[i])) {
       rows.back().push_back(figure.is_number_float() ? concat(figure.get<double>()) : figure.dump());
     }
   }

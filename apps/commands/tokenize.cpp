@@ -21,7 +21,7 @@ double milliseconds(Clock::duration duration) {
   return std::chrono::duration<double, std::milli>(duration).count();
 }
 
-void check_flags(const Invocation& invocation) {
+void check_tokenize_flags(const Invocation& invocation) {
   const bool text = invocation.has("prompt") || invocation.has("file");
   if (int{text} + int{invocation.has("jsonl")} + int{invocation.has("messages")} > 1) {
     sdk::fail(Status::kBadArgument, "give one of -p or -f, --jsonl and --messages");
@@ -118,7 +118,7 @@ uint64_t count_ids(const core::ModelFile& file, const tokenizer::NetworkFacts& n
 }
 
 Status tokenize(const Invocation& invocation) {
-  check_flags(invocation);
+  check_tokenize_flags(invocation);
   const Clock::time_point start = Clock::now();
   const core::ModelFile file = open_model(invocation, invocation.operands()[0], Need::kTokenizerOnly);
   const tokenizer::NetworkFacts network = model::network_facts(file);

@@ -33,7 +33,7 @@ std::vector<int32_t> read_ids(const std::string& path, uint32_t vocabulary_size)
   return ids;
 }
 
-Options stage_options() {
+Options trace_stage_options() {
   return Options{
              {"payload", "", "run the prompt: the statistics of each layer, the top tokens and the reply"},
              {"layer", "PATTERN", "with --payload: every node of layer N, with this in its name, or all"},
@@ -83,7 +83,7 @@ Status trace_stages(const Invocation& invocation) {
 }
 
 Status write_logits(const Invocation& invocation) {
-  refuse_options(invocation, stage_options(), "cannot go with --ids");
+  refuse_options(invocation, trace_stage_options(), "cannot go with --ids");
   const std::optional<std::string> ids_path = invocation.text("ids");
   const std::optional<std::string> logits_path = invocation.text("logits");
   if (!ids_path || !logits_path)
@@ -127,7 +127,7 @@ const Registration kTrace([] {
   return Command{"trace",
                  {"MODEL"},
                  "Show each stage from text to reply, or write the logits of given tokens",
-                 stage_options() + logits_options() + Options{{"json", "", "print JSON"}} +
+                 trace_stage_options() + logits_options() + Options{{"json", "", "print JSON"}} +
                      compute_options() + model_options(),
                  {"aprhost trace model.gguf --payload",
                   "aprhost trace model.gguf -p \"Hello\" --payload --layer 0 --backend reference",

@@ -22,7 +22,7 @@ using ToolChoice = ReplyRules::ToolChoice;
 constexpr size_t kMaxNameBytes = 128;
 
 // Null if it is missing or null. Otherwise it must have the type.
-const Json* find(const Json& object, const char* name, Json::value_t type) {
+const Json* find_member(const Json& object, const char* name, Json::value_t type) {
   const auto found = object.find(name);
   if (found == object.end() || found->is_null()) return nullptr;
   if (found->type() != type) {
@@ -32,24 +32,24 @@ const Json* find(const Json& object, const char* name, Json::value_t type) {
   return &*found;
 }
 
-const Json& require(const Json& object, const char* name, Json::value_t type) {
-  const Json* found = find(object, name, type);
+const Json& require_member(const Json& object, const char* name, Json::value_t type) {
+  const Json* found = find_member(object, name, type);
   if (found == nullptr) fail(Status::kMalformed, "'", name, "' is missing");
   return *found;
 }
 
-const std::string& text_member(const Json& object, const char* name) {
-  return require(object, name, Json::value_t::string).get_ref<const std::string&>();
+const std::string& string_member(const Json& object, const char* name) {
+  return require_member(object, name, Json::value_t::string).get_ref<const std::string&>();
 }
 
 bool flag_member(const Json& object, const char* name, bool otherwise) {
-  const Json* found = find(object, name, Json::value_t::boolean);
+  const Json* found = find_member(object, name, Json::value_t::boolean);
   return found == nullptr ? otherwise : found->get<bool>();
 }
 
 // One that needs no escape in any syntax.
 const std::string& function_name(const Json& function) {
-  const std::string& name = text_member(function, "name");
+  const std::string& name = string_member(function, "name");
   const auto is_plain = [](char c) {
     return c > ' ' && c <= '~' && std::string_view("\"\\<>[]{}").find(c) == std::string_view::npos;
   };
@@ -63,26 +63,26 @@ const std::string& function_name(const Json& function) {
 void read_tool_choice(const Json& choice, ReplyRules& rules) {
   if (choice == "none" || choice == "required") {
     rules.tool_choice = choice == "none" ? ToolChoice::kNone : ToolChoice::kRequired;
-  } else if (choice.is_object() && text_member(choice, "type") == "function") {
+  } else if (choice.is_object() && string_member(choice, "type") == "function") {
     rules.tool_choice = ToolChoice::kNamed;
-    rules.function = function_name(require(choice, "function", Json::value_t::object));
+    rules.function = function_name(require_member(choice, "function", Json::value_t::object));
   } else if (choice != "auto" && !choice.is_null()) {
     fail(Status::kMalformed, R"(must be "auto", "none", "required" or an object whose 'type' is "function")");
   }
 }
 
 std::shared_ptr<const Json> read_format(const Json& format) {
-  const std::string& type = text_member(format, "type");
+  const std::string& type = string_member(format, "type");
   if (type == "json_schema") {
-    const Json& named = require(format, "json_schema", Json::value_t::object);
-    return std::make_shared<Json>(
-        sdk::with_subject("'json_schema'", [&] { return require(named, "schema", Json::value_t::object); }));
+    const Json& named = require_member(format, "json_schema", Json::value_t::object);
+    return std::make_shared<Json>(sdk::with_subject(
+        "'json_schema'", [&] { return require_member(named, "schema", Json::value_t::object); }));
   }
   if (type != "text" && type != "json_object") {
     fail(Status::kMalformed, R"('type' must be "text", "json_object" or "json_schema")");
   }
   for (const char* name : {"schema", "json_schema"}) {
-    if (find(format, name, Json::value_t::object) == nullptr) continue;
+    if (find_member(format, name, Json::value_t::object) == nullptr) continue;
     fail(Status::kMalformed, "'", name,
          R"(' would be ignored; write {"type": "json_schema", "json_schema": {"schema": ...}})");
   }
@@ -99,13 +99,14 @@ void refuse_other_members(const Json& object, std::initializer_list<std::string_
 
 Function read_function(const Json& tool) {
   static const Json no_parameters = sdk::parse_json(R"({"properties": {}})");
-  if (find(tool, "type", Json::value_t::string) != nullptr && text_member(tool, "type") != "function") {
+  if (find_member(tool, "type", Json::value_t::string) != nullptr &&
+      string_member(tool, "type") != "function") {
     fail(Status::kBadArgument, R"(only tools whose 'type' is "function" are supported)");
   }
   const Json& function = tool.contains("function") ? tool["function"] : tool;
   if (&function != &tool) refuse_other_members(tool, {"type", "function"});
   refuse_other_members(function, {"type", "name", "description", "parameters", "strict", "return"});
-  const Json* parameters = find(function, "parameters", Json::value_t::object);
+  const Json* parameters = find_member(function, "parameters", Json::value_t::object);
   return {function_name(function), parameters == nullptr || parameters->empty() ? &no_parameters : parameters,
           flag_member(function, "strict", false)};
 }
@@ -150,7 +151,7 @@ ReplyRules ReplyRules::from_json(const Json& request) {
     sdk::with_subject("tool_choice", [&] { read_tool_choice(*choice, rules); });
   }
   rules.parallel_calls = flag_member(request, "parallel_tool_calls", true);
-  if (const Json* format = find(request, "response_format", Json::value_t::object)) {
+  if (const Json* format = find_member(request, "response_format", Json::value_t::object)) {
     rules.schema = sdk::with_subject("response_format", [&] { return read_format(*format); });
   }
   return rules;

@@ -35,7 +35,9 @@ std::string dialogue_with(std::string_view content = "", std::string_view more_c
       {"role": "tool", "tool_call_id": "a1b2c3d4e", "name": "probe_function", "content": "probe_result"})");
 }
 
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+bool contains_text(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
 
 // Empty if the template refuses.
 std::string render(const tokenizer::Vocabulary& vocabulary, std::string_view messages,
@@ -53,19 +55,19 @@ std::string render(const tokenizer::Vocabulary& vocabulary, std::string_view mes
 ToolTraits::History history_of(const tokenizer::Vocabulary& vocabulary, std::string_view tools) {
   const auto text_of = [&](std::string_view messages) { return render(vocabulary, messages, tools); };
   const std::string text = text_of(dialogue_with());
-  ToolTraits::History history{holds(text, "probe_argument"), holds(text, "probe_result")};
+  ToolTraits::History history{contains_text(text, "probe_argument"), contains_text(text, "probe_result")};
   if (!history.calls || !history.results) return history;
-  history.one_call_a_message = !holds(text_of(dialogue_with("", kSecondCall)), "probe_second");
+  history.one_call_a_message = !contains_text(text_of(dialogue_with("", kSecondCall)), "probe_second");
   const std::string spoken = text_of(dialogue_with("probe_content"));
   history.content_after_results =
-      holds(spoken, "probe_content") && spoken.find("probe_content") > spoken.find("probe_result");
+      contains_text(spoken, "probe_content") && spoken.find("probe_content") > spoken.find("probe_result");
   history.needs_reply_to_results = text_of(sdk::concat(dialogue_with(), ',', kQuestion)).empty();
   return history;
 }
 
 void probe_parameters(const tokenizer::Vocabulary& vocabulary, ToolTraits& traits) {
   const auto shows = [&](const std::string& tools) {
-    return holds(render(vocabulary, kQuestion, tools), "probe_parameter");
+    return contains_text(render(vocabulary, kQuestion, tools), "probe_parameter");
   };
   if (!shows(tools_with())) return;
   traits.loses_references = !shows(
@@ -79,7 +81,7 @@ bool reads_back(CallSyntax syntax, std::string_view text) {
   ReplyParser parser({.calls = syntax, .functions = {{"probe_function", {}}}});
   parser.push(text);
   const std::vector<ToolCall>& calls = parser.reply().calls;
-  return !calls.empty() && holds(calls[0].arguments, "\"probe_argument\"");
+  return !calls.empty() && contains_text(calls[0].arguments, "\"probe_argument\"");
 }
 
 // `history` has a call, and `prompt` is what came before it.
@@ -91,8 +93,8 @@ std::optional<CallSyntax> syntax_of_call(std::string_view prompt, std::string_vi
     if (start == std::string_view::npos || !reads_back(syntax, history.substr(start))) continue;
     if (syntax != CallSyntax::kMistral) return syntax;
     const std::string_view call = history.substr(start, argument - start);
-    if (holds(call, kMistralId)) return CallSyntax::kMistralWithId;
-    return holds(call, kMistralArguments) ? CallSyntax::kMistral : CallSyntax::kMistralList;
+    if (contains_text(call, kMistralId)) return CallSyntax::kMistralWithId;
+    return contains_text(call, kMistralArguments) ? CallSyntax::kMistral : CallSyntax::kMistralList;
   }
   if (history.starts_with(prompt) && reads_back(CallSyntax::kLlama, history.substr(prompt.size()))) {
     return CallSyntax::kLlama;
@@ -102,8 +104,8 @@ std::optional<CallSyntax> syntax_of_call(std::string_view prompt, std::string_vi
 
 // For a template that tells the model how to call, and expects earlier calls as an assistant's content.
 std::optional<CallSyntax> syntax_of_instructions(std::string_view prompt) {
-  if (holds(prompt, kCallStart) && holds(prompt, "\"arguments\"")) return CallSyntax::kHermes;
-  if (holds(prompt, opening_marker(CallSyntax::kGranite))) return CallSyntax::kGranite;
+  if (contains_text(prompt, kCallStart) && contains_text(prompt, "\"arguments\"")) return CallSyntax::kHermes;
+  if (contains_text(prompt, opening_marker(CallSyntax::kGranite))) return CallSyntax::kGranite;
   return std::nullopt;
 }
 
@@ -112,17 +114,17 @@ std::optional<CallSyntax> syntax_of_instructions(std::string_view prompt) {
 ToolTraits ToolTraits::of(const tokenizer::Vocabulary& vocabulary) {
   ToolTraits traits;
   traits.takes_system =
-      holds(render(vocabulary, sdk::concat(kSystem, ',', kQuestion), "null"), "probe_system");
+      contains_text(render(vocabulary, sdk::concat(kSystem, ',', kQuestion), "null"), "probe_system");
   const std::string tools = tools_with();
   const std::string prompt = render(vocabulary, kQuestion, tools);
-  traits.describes_tools = holds(prompt, "probe_function");
+  traits.describes_tools = contains_text(prompt, "probe_function");
   if (!traits.describes_tools) {
     traits.syntax = CallSyntax::kHermes;
     return traits;
   }
   const std::string guided = render(vocabulary, sdk::concat(kSystem, ',', dialogue_with()), tools);
   traits.loses_system_before_a_result =
-      traits.takes_system && holds(guided, "probe_result") && !holds(guided, "probe_system");
+      traits.takes_system && contains_text(guided, "probe_result") && !contains_text(guided, "probe_system");
   traits.gives_first_message_to_user = render(vocabulary, kGreeting, tools) == prompt;
   probe_parameters(vocabulary, traits);
   traits.with_tools = history_of(vocabulary, tools);
@@ -134,7 +136,7 @@ ToolTraits ToolTraits::of(const tokenizer::Vocabulary& vocabulary) {
 
 bool templates_mention(const tokenizer::Vocabulary& vocabulary, std::string_view text) {
   return std::any_of(vocabulary.chat_templates.begin(), vocabulary.chat_templates.end(),
-                     [&](const auto& named) { return holds(named.second, text); });
+                     [&](const auto& named) { return contains_text(named.second, text); });
 }
 
 ReasoningMarkers reasoning_markers(const tokenizer::Vocabulary& vocabulary, const Prompt& prompt) {

@@ -17,7 +17,7 @@ namespace {
 using sdk::Status;
 using sdk::view;
 
-const aprh_format_api& load(const core::PluginManifest& plugin) {
+const aprh_format_api& load_format(const core::PluginManifest& plugin) {
   return core::Registry::load<aprh_format_api>(plugin, APRH_FORMAT_ID);
 }
 
@@ -53,7 +53,8 @@ std::vector<Target> Target::all(const core::Registry& registry) {
   std::vector<Target> targets;
   for (const core::PluginManifest* plugin : plugins) {
     try {
-      if (const aprh_format_writer* writer = load(*plugin).writer) targets.push_back({plugin->id, writer});
+      if (const aprh_format_writer* writer = load_format(*plugin).writer)
+        targets.push_back({plugin->id, writer});
     } catch (const sdk::Error& error) {
       sdk::warn(error.what());
     }
@@ -154,7 +155,7 @@ bool check_format_checksums(const core::Registry& registry, const core::ModelFil
   uint32_t checked = 0;
   for (const core::PluginManifest* plugin : registry.of_kind("format")) {
     if (plugin->id != file.format) continue;
-    if (const auto check = load(*plugin).check) sdk::call(check, sdk::to_abi(file.path), &checked);
+    if (const auto check = load_format(*plugin).check) sdk::call(check, sdk::to_abi(file.path), &checked);
   }
   return checked != 0;
 }

@@ -59,7 +59,7 @@ void check_yarn_factor(GgufReader& keys, const Rope& rope, std::vector<std::stri
        stated / yarn_gain(rope.stretch));
 }
 
-void read_yarn(GgufReader& keys, Settings& settings, std::vector<std::string>& notes) {
+void read_gguf_yarn(GgufReader& keys, Settings& settings, std::vector<std::string>& notes) {
   Rope& rope = settings.rope;
   const auto unless_zero = [&](std::string_view key, float usual) {
     const double value = keys.number(key).value_or(0);
@@ -99,7 +99,7 @@ void read_rope(GgufReader& keys, const sdk::Container& container, Settings& sett
       keys.number("rope.scaling.factor").value_or(keys.number("rope.scale_linear").value_or(0));
   if (type != "none" && factor != 0) rope.stretch = factor;
   rope.gain = keys.number("rope.scaling.attn_factor").value_or(1);
-  if (type == "yarn") read_yarn(keys, settings, notes);
+  if (type == "yarn") read_gguf_yarn(keys, settings, notes);
   read_divisors(keys, container, type == "longrope", rope);
   if (!rope.yarn && rope.long_divisors.empty() && !container.tensors.empty())
     keys.expect("rope.scaling.attn_factor", 1);

@@ -25,7 +25,7 @@ struct LayerKeys {
   std::string_view list = period;
 };
 
-void read_key(GgufReader& keys, const SettingKey& key, Settings& settings) {
+void read_gguf_key(GgufReader& keys, const SettingKey& key, Settings& settings) {
   if (const auto* size = std::get_if<uint32_t Settings::*>(&key.field)) {
     const uint32_t least = key.kind == kSize || key.kind == kDerived ? 1 : 0;
     settings.** size = keys.size(key.gguf, least).value_or(key.kind == kDerived ? 0 : settings.**size);
@@ -55,7 +55,7 @@ void read_from_tensors(const sdk::Container& container, Settings& settings) {
   settings.feed_forward_bias |= has("blk.0.ffn_up.bias");
 }
 
-std::vector<LayerKind> read_layers(GgufReader& keys, const Settings& settings) {
+std::vector<LayerKind> read_gguf_layers(GgufReader& keys, const Settings& settings) {
   const Architecture& architecture = *settings.architecture;
   const LayerKeys names(architecture);
   const std::vector<int64_t> flags = keys.list(names.list);
@@ -96,7 +96,7 @@ void refuse_sizes_by_layer(GgufReader& keys, const Settings& settings) {
 }
 
 // Refuses the keys that would change the computation in a way that this family does not implement.
-void refuse_unimplemented(GgufReader& keys, const Settings& settings) {
+void refuse_unimplemented_keys(GgufReader& keys, const Settings& settings) {
   if (settings.expert_count != 0) {
     keys.expect("expert_gating_func", 1);  // Softmax.
     if (keys.number("expert_weights_scale") != 0.0) keys.expect("expert_weights_scale", 1);
@@ -119,15 +119,15 @@ Settings read_gguf_settings(const sdk::Container& container, const Architecture&
   Settings settings = architecture.defaults;
   settings.architecture = &architecture;
   for (const SettingKey& key : architecture.keys) {
-    if (!key.gguf.empty()) read_key(keys, key, settings);
+    if (!key.gguf.empty()) read_gguf_key(keys, key, settings);
   }
   derive_sizes(settings);
   read_from_tensors(container, settings);
-  settings.layers = read_layers(keys, settings);
+  settings.layers = read_gguf_layers(keys, settings);
   if (architecture.read_gguf != nullptr) architecture.read_gguf(keys, settings);
   if (!architecture.learned_positions) read_rope(keys, container, settings, notes);
   refuse_sizes_by_layer(keys, settings);
-  refuse_unimplemented(keys, settings);
+  refuse_unimplemented_keys(keys, settings);
   judge_unread_keys(keys, settings);
   return settings;
 }
