@@ -24,3 +24,4 @@ aprhost_add_library(aprhost_tokenizer
   tokenizer_json.cpp
   vocabulary.cpp)
 target_link_libraries(aprhost_tokenizer PUBLIC aprhost_core
+                                        PRIVATE aprhost_jinja aprhost::sdk_json OpenSSL::Crypto PkgConfig::xxHash)
