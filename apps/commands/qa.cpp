@@ -12,6 +12,7 @@
 #include "apps/specimen.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "libs/diagnose/matrix.hpp"
+#include "libs/hub/reference.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -229,14 +230,16 @@ std::string timestamp() {
 
 Status qa(const Invocation& invocation) {
   const auto start = std::chrono::steady_clock::now();
-  Json report = {{"model", invocation.operands()[0]}, {"passed", false}, {"timestamp", timestamp()}};
+  const std::string& operand = invocation.operands()[0];
+  const std::string name = hub::Reference::is_one(operand) ? hub::without_secrets(operand) : operand;
+  Json report = {{"model", name}, {"passed", false}, {"timestamp", timestamp()}};
   const std::vector<std::string> failures =
       invocation.has("matrix") ? qualify_matrix(invocation, report) : qualify(invocation, report);
   report["passed"] = failures.empty();
   report["total_duration_ms"] = (std::chrono::steady_clock::now() - start) / std::chrono::milliseconds(1);
   invocation.has("json") ? print_json(report)
                          : print_section("", {{failures.empty() ? "passed" : "failed", report["summary"]}});
-  if (!failures.empty()) sdk::fail(Status::kCheckFailed, invocation.operands()[0], " failed: ", failures[0]);
+  if (!failures.empty()) sdk::fail(Status::kCheckFailed, name, " failed: ", failures[0]);
   return Status::kOk;
 }
 

@@ -53,7 +53,7 @@ struct Step {
 
 class Conversion {
  public:
-  // Plans the chain. Reads no weights and writes nothing. Borrows the registry.
+  // Plans the chain, for which a stage may look at some rows. Writes nothing. Borrows the registry.
   Conversion(const core::Registry& registry, core::ModelFile source, std::string path, Request request);
   ~Conversion();
 
