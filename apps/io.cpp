@@ -10,6 +10,7 @@
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/text.hpp"
+#include "libs/chat/request_json.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -18,14 +19,18 @@ using sdk::Status;
 
 constexpr size_t kMaxJsonBytes = size_t{128} << 20;  // What parse_json takes.
 
+sdk::Json read_parsed(const std::string& path, sdk::Json (*parse)(std::string_view)) {
+  const std::string text = read_input(path, {.most_bytes = kMaxJsonBytes, .too_long = Status::kMalformed});
+  return sdk::with_subject(input_name(path), [&] { return parse(text); });
+}
+
 }  // namespace
 
 std::string read_text(const std::string& path) { return read_input(path); }
 
-sdk::Json read_json(const std::string& path) {
-  const std::string text = read_input(path, {.most_bytes = kMaxJsonBytes, .too_long = Status::kMalformed});
-  return sdk::with_subject(input_name(path), [&] { return sdk::parse_json(text); });
-}
+sdk::Json read_json(const std::string& path) { return read_parsed(path, sdk::parse_json); }
+
+sdk::Json read_request(const std::string& path) { return read_parsed(path, chat::parse_request); }
 
 std::string with_line_feeds(std::string text) {
   size_t size = 0;

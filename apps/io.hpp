@@ -12,6 +12,8 @@ namespace aprhost::app {
 // A whole UTF-8 file, or stdin for "-", without a byte order mark. Line ends are left as they are.
 std::string read_text(const std::string& path);
 nlohmann::ordered_json read_json(const std::string& path);
+// The same for a conversation, whose integers keep all their digits.
+nlohmann::ordered_json read_request(const std::string& path);
 // With LF for each CRLF.
 std::string with_line_feeds(std::string text);
 // Throws kBadArgument, naming `subject` and the offset, unless `text` is UTF-8.

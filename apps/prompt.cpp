@@ -3,7 +3,7 @@
 #include "apps/input_file.hpp"
 #include "apps/io.hpp"
 #include "apps/user_text.hpp"
-#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/exact_json.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "libs/chat/whole_prompt.hpp"
 
@@ -107,7 +107,7 @@ chat::Prompt read_messages_prompt(const Invocation& invocation, const tokenizer:
              "cannot go with --messages, which gives the whole conversation");
   check_flags(invocation, vocabulary);
   const std::string path = invocation.text("messages").value();
-  const sdk::Json request = read_json(path);
+  const sdk::Json request = read_request(path);
   return render(invocation, vocabulary,
                 sdk::with_subject(input_name(path), [&] { return chat::Conversation::from_json(request); }));
 }
@@ -123,7 +123,7 @@ void set_template_variables(const Invocation& invocation, chat::Conversation& co
     if (name == "enable_thinking") refuse_any(invocation, {"no-think"}, "already sets enable_thinking");
     sdk::Json value;
     try {
-      value = sdk::parse_json(setting.substr(sign + 1));
+      value = sdk::parse_exact_json(setting.substr(sign + 1));
     } catch (const sdk::Error& error) {
       fail(Status::kBadArgument, "--template-var ", name, ": ", error.what(),
            "; a string needs its quotes, as in ", name, "='\"text\"'");

@@ -5,6 +5,7 @@
 #include "apps/signals.hpp"
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/file_draft.hpp"
+#include "libs/chat/request_json.hpp"
 
 namespace aprhost::app {
 
@@ -18,7 +19,7 @@ void SavedChat::require_unchanged(const std::string& path) const {
   if (std::error_code error; !std::filesystem::equivalent(path, path_, error))
     sdk::fail(sdk::Status::kCheckFailed, path, " exists; give another name");
   try {
-    if (read_json(path_) == content_) return;
+    if (read_request(path_) == content_) return;
   } catch (const sdk::Error& error) {
     if (error.status() == sdk::Status::kIoError) throw;
   }
@@ -29,7 +30,7 @@ void SavedChat::require_unchanged(const std::string& path) const {
 void SavedChat::save(const std::string& path, const sdk::Json& conversation) {
   const CleanStop stop;
   sdk::FileDraft draft(path);
-  draft.append(conversation.dump(2) + '\n');
+  draft.append(chat::dump_request(conversation) + '\n');
   const LockedFile file(path, 0666);
   if (!file.is_empty()) require_unchanged(path);
   draft.commit();

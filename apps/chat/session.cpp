@@ -171,7 +171,7 @@ class Session {
 
   void load(const std::string& path) {
     if (path == "-") fail(Status::kBadArgument, kNeedsStdin);
-    Json content = read_json(path);
+    Json content = read_request(path);
     Json next = content.is_array() ? Json::object({{"messages", content}}) : content;
     sdk::with_subject(path, [&] {
       if (!next.contains("messages") || !next["messages"].is_array())

@@ -6,6 +6,7 @@
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
+#include "libs/chat/request_json.hpp"
 #include "libs/engine/compile.hpp"
 #include "libs/tokenizer/loss.hpp"
 
@@ -122,7 +123,7 @@ void Service::handle(const HttpRequest& request, std::string body, std::shared_p
   (this->*route->threads).post([this, route, body = std::move(body), call = std::move(call)]() mutable {
     const std::shared_ptr<Exchange> way_back = call.exchange;
     try {
-      (this->*route->post)(sdk::parse_json(body), call);
+      (this->*route->post)(chat::parse_request(body), call);
     } catch (const std::exception& error) {
       call.pass.reset();
       way_back->respond(error_response(error));

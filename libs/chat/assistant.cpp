@@ -4,7 +4,7 @@
 #include <mutex>
 #include <set>
 
-#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/exact_json.hpp"
 #include "libs/chat/adaptation.hpp"
 #include "libs/chat/plain_schema.hpp"
 #include "libs/chat/reply_grammar.hpp"
@@ -167,7 +167,8 @@ class Assistant::State {
     if (functions.empty()) {
       conversation.drop_tools();
     } else if (traits().loses_references || !traits().lost_parameter_names.empty()) {
-      conversation.replace_tools(to_value(with_plain_schemas(tools, traits()), core::Origin::kMessage));
+      const Json exact = sdk::parse_exact_json(json_text(conversation.tools()).bytes());
+      conversation.replace_tools(to_value(with_plain_schemas(exact, traits()), core::Origin::kMessage));
     }
     const auto adapt = [&](Conversation& arranged) {
       if (!functions.empty() || has_tool_history(arranged)) adapt_tools(arranged, traits());

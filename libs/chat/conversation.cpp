@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/exact_json.hpp"
 
 namespace aprhost::chat {
 namespace {
@@ -74,7 +74,7 @@ Value read_content(const Json& content, Origin origin) {
 Json parse_arguments(const std::string& text) {
   const auto verbatim = [&] { return Json::object({{"arguments", text}}); };
   try {
-    Json parsed = sdk::parse_json(text.empty() ? "{}" : text);
+    Json parsed = sdk::parse_exact_json(text.empty() ? "{}" : text);
     return parsed.is_object() ? std::move(parsed) : verbatim();
   } catch (const sdk::Error&) {
     return verbatim();
@@ -148,6 +148,8 @@ Value to_value(const Json& json, Origin origin) {
   if (json.is_number_unsigned()) return Value::of_unsigned(json.get<uint64_t>());
   if (json.is_number_integer()) return Value::of_integer(json.get<int64_t>());
   if (json.is_number_float()) return Value::of_float(json.get<double>());
+  if (json.is_binary())
+    return Value::of_digits(std::string(json.get_binary().begin(), json.get_binary().end()));
   if (json.is_array()) {
     jinja::Values items;
     for (const Json& item : json) items.push_back(to_value(item, origin));

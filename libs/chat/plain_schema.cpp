@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "aprhost/sdk/json.hpp"
+#include "libs/chat/request_json.hpp"
 
 namespace aprhost::chat {
 namespace {
@@ -33,7 +34,8 @@ void merge(Json& schema, const Json& part) {
 void add_to_description(Json& owner, const Json& keywords) {
   if (keywords.empty()) return;
   Json& description = owner["description"];
-  description = (description.is_string() ? description.get<std::string>() + ' ' : "") + keywords.dump();
+  description =
+      (description.is_string() ? description.get<std::string>() + ' ' : "") + dump_request(keywords, false);
 }
 
 class Simplifier {

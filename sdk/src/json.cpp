@@ -6,6 +6,7 @@
 
 #include "aprhost/sdk/cursor.hpp"
 #include "aprhost/sdk/error.hpp"
+#include "aprhost/sdk/exact_json.hpp"
 #include "aprhost/sdk/python_json.hpp"
 
 namespace aprhost::sdk {
@@ -56,17 +57,21 @@ void check_limits(std::string_view text) {
 // The library's own builder searches an ordered object for every key that it adds, which is quadratic.
 class Builder final : public nlohmann::json_sax<Json> {
  public:
-  explicit Builder(Json& result) : result_(result) {}
+  Builder(Json& result, bool keeps_digits) : result_(result), keeps_digits_(keeps_digits) {}
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
   bool number_integer(int64_t value) override { return add(value); }
   bool number_unsigned(uint64_t value) override { return add(value); }
-  bool number_float(double value, const std::string&) override { return add(value); }
   bool string(std::string& value) override { return add(std::move(value)); }
   bool binary(binary_t&) override { return false; }
   bool start_object(size_t) override { return open(); }
   bool start_array(size_t) override { return open(); }
+
+  bool number_float(double value, const std::string& text) override {
+    if (!keeps_digits_ || text.find_first_not_of("-0123456789") != std::string::npos) return add(value);
+    return add(Json::binary(std::vector<uint8_t>(text.begin(), text.end())));
+  }
 
   bool key(std::string& name) override {
     open_.back().keys.push_back(std::move(name));
@@ -118,12 +123,11 @@ class Builder final : public nlohmann::json_sax<Json> {
   }
 
   Json& result_;
+  bool keeps_digits_;
   std::vector<Level> open_;
 };
 
-}  // namespace
-
-Json parse_json(std::string_view text) {
+Json parse_within_limits(std::string_view text, bool keeps_digits) {
   require_at_most("bytes of JSON", text.size(), kMaxBytes);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     fail(Status::kMalformed, "not valid JSON: it is UTF-16; save it as UTF-8");
@@ -133,10 +137,16 @@ Json parse_json(std::string_view text) {
   }
   check_limits(text);
   Json result;
-  Builder builder(result);
+  Builder builder(result, keeps_digits);
   Json::sax_parse(text, &builder);
   return result;
 }
+
+}  // namespace
+
+Json parse_json(std::string_view text) { return parse_within_limits(text, false); }
+
+Json parse_exact_json(std::string_view text) { return parse_within_limits(text, true); }
 
 Json parse_python_json(std::string_view text) {
   constexpr std::pair<std::string_view, std::string_view> kWords[] = {{"Infinity", "1.7976931348623157e308"},

@@ -32,6 +32,7 @@ bool equal_items(const Value& left, const Value& right) {
 }  // namespace
 
 bool equal(const Value& left, const Value& right) {
+  if (!left.digits().empty() && !right.digits().empty()) return left.digits() == right.digits();
   if (left.is_number() && right.is_number()) return left.exact_number() == right.exact_number();
   if (is_set_like(left) && is_set_like(right)) return equal_items(left, right);
   if (left.kind() != right.kind()) return false;
@@ -51,6 +52,9 @@ bool equal(const Value& left, const Value& right) {
 
 std::partial_ordering order(const Value& left, const Value& right) {
   Budget::spend_steps();
+  if (!left.digits().empty() && !right.digits().empty() && left.exact_number() == right.exact_number() &&
+      left.digits() != right.digits())
+    not_implemented("ordering close integers beyond 64 bits");
   if (left.is_number() && right.is_number()) return left.exact_number() <=> right.exact_number();
   if (left.is(Kind::kString) && right.is(Kind::kString)) {
     Budget::spend_steps(std::min(left.bytes().size(), right.bytes().size()) / 256);

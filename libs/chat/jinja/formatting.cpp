@@ -82,7 +82,8 @@ Value aligned(TextView text, const Field& field, char otherwise) {
 }
 
 Value format_number(const Value& value, const Field& field) {
-  if (is_one_of(field.type, "dxXo") && !value.is_integral()) value.integer();  // Throws.
+  if (is_one_of(field.type, "dxXo") && (!value.is_integral() || !value.digits().empty()))
+    value.integer();  // Throws.
   const bool negative = std::signbit(value.number()) && !std::isnan(value.number());
   Text out(negative ? "-" : field.sign != 0 ? std::string(1, field.sign) : "");
   const Text digits(field.type != 0 ? unsigned_digits(value, field)

@@ -25,6 +25,7 @@ std::string float_text(double value) {
 
 std::string number_text(const Value& value) {
   if (value.is(Kind::kFloat)) return float_text(value.number());
+  if (!value.digits().empty()) return std::string(value.digits());
   const long double number = value.exact_number();
   return number < 0 ? std::to_string(value.integer()) : std::to_string(static_cast<uint64_t>(number));
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 
 #include "libs/chat/jinja/comparison.hpp"
 
@@ -46,6 +47,12 @@ Value Value::of_integer(int64_t value) { return {Kind::kInteger, value}; }
 Value Value::of_unsigned(uint64_t value) {
   Value result = of_integer(static_cast<int64_t>(value));
   result.unsigned_ = result.bits_ < 0;
+  return result;
+}
+
+Value Value::of_digits(std::string_view digits) {
+  Value result(Kind::kInteger, -1, std::make_shared<std::string>(digits));
+  result.unsigned_ = true;
   return result;
 }
 
@@ -133,7 +140,13 @@ int64_t Value::integer() const {
 long double Value::exact_number() const {
   if (!is_number()) refuse("a number");
   if (is(Kind::kFloat)) return std::bit_cast<double>(bits_);
+  if (object_) return std::strtold(static_cast<const std::string*>(object_.get())->c_str(), nullptr);
   return unsigned_ ? static_cast<long double>(static_cast<uint64_t>(bits_)) : static_cast<long double>(bits_);
+}
+
+std::string_view Value::digits() const {
+  if (!is(Kind::kInteger) || !object_) return {};
+  return *static_cast<const std::string*>(object_.get());
 }
 
 TextView Value::text() const {

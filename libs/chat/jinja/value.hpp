@@ -65,6 +65,8 @@ class Value {
   static Value of_integer(int64_t value);
   // Above the range of int64_t it can be printed and compared, but not computed with.
   static Value of_unsigned(uint64_t value);
+  // The same for a decimal integer that 64 bits cannot hold.
+  static Value of_digits(std::string_view digits);
   static Value of_float(double value);
   static Value of_text(Text text);
   static Value of_text(TextView text);
@@ -92,6 +94,8 @@ class Value {
   // Each throws for a value of another kind.
   int64_t integer() const;
   long double exact_number() const;
+  // What of_digits() was given. Empty for any other value, of whatever kind.
+  std::string_view digits() const;
   double number() const { return static_cast<double>(exact_number()); }
   // Valid until the next call of followed_by() on any value.
   TextView text() const;

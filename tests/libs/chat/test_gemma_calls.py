@@ -7,6 +7,8 @@ import pytest
 from support import replies
 from support.replies import USER, simulate, strict_loads, with_schema
 from support.schemas import INTEGER, STRING, record
+from support.scripted import write_scripted
+from support.server import Server
 from support.templates import oracle
 
 QUOTE = '<|"|>'
@@ -197,6 +199,17 @@ def test_bounds_patterns_and_defaults_go_into_the_description(answer):
         'f<object>(days:Days {"default":3,"minimum":1,"maximum":7}<integer>)'
         '(zip:{"pattern":"^1"}<string>)[Hi]'
     )
+
+
+def test_a_long_integer_keeps_its_digits_in_the_description(aprhost, tmp_path):
+    def prompt_tokens(default):
+        request = offer({"id": {"type": "integer", "default": default}})
+        answer = server.chat(messages=request["messages"], tools=request["tools"], max_tokens=1)
+        return answer.json()["usage"]["prompt_tokens"]
+
+    # Each byte is a token.
+    with Server(aprhost, write_scripted(tmp_path / "m.gguf", ["Yes"], NARROW)) as server:
+        assert prompt_tokens(10**50) - prompt_tokens(10**30) == 20
 
 
 def test_plain_parameters_are_shown_as_by_transformers(answer, template):
