@@ -54,7 +54,7 @@ int main(int argc, char** argv) {
   using aprhost::sdk::Status;
   aprhost::app::prepare_process();
   try {
-    return static_cast<int>(aprhost::app::run({argv + 1, argv + argc}));
+    return static_cast<int>(aprhost::app::run_command_line({argv + 1, argv + argc}));
   } catch (const aprhost::sdk::Error& error) {
     return report(error.status(), error.what());
   } catch (const std::filesystem::filesystem_error& error) {

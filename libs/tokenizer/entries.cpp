@@ -38,7 +38,7 @@ Json step_json(const sdk::Step& step) {
   return json;
 }
 
-sdk::Step read_step(const Json& json) {
+sdk::Step read_entry_step(const Json& json) {
   sdk::Step step{text_of(member(json, "name"), "a step's name")};
   for (const auto& [key, value] : object_of(member(json, "attributes"), "attributes")) {
     step.attributes[key] =
@@ -184,10 +184,10 @@ void read_entry(const Json& entry, bool edited, Definition& definition) {
     return !edited || member(before, fact) == member(now, fact);
   };
   if (applies("steps")) {
-    description.algorithm = read_step(member(entry, "algorithm"));
+    description.algorithm = read_entry_step(member(entry, "algorithm"));
     description.steps.clear();
     for (const Json& step : array_of(member(entry, "steps"), "steps"))
-      description.steps.push_back(read_step(step));
+      description.steps.push_back(read_entry_step(step));
   }
   if (applies("prefix")) description.prefix = read_numbers(entry, "prefix");
   if (applies("suffix")) description.suffix = read_numbers(entry, "suffix");

@@ -13,7 +13,7 @@ include(${root}/sdk/cmake/AprhostPlugin.cmake)
 find_package(Threads REQUIRED)
 
 # Only the part of the SDK that backends use.
-set(sources backend decode error graph interpreter log mapped_file metadata tensor tensor_type text threads)
+set(sources backend decode error graph interpreter log mapped_file metadata precision tensor tensor_type text threads)
 list(TRANSFORM sources REPLACE .+ ${root}/sdk/src/\\0.cpp)
 add_library(aprhost_sdk STATIC ${sources})
 add_library(aprhost::sdk ALIAS aprhost_sdk)
