@@ -14,11 +14,11 @@ std::string describe_loss(std::string_view lost) {
   if (lost.empty()) return {};
   std::vector<std::string> names;
   for (const uint8_t byte : std::set<uint8_t>(lost.begin(), lost.end())) {
-    if (names.size() == kMaxNamed) {
-      names.emplace_back("...");
-      break;
-    }
     names.push_back(sdk::concat("0x", kDigits[byte >> 4], kDigits[byte & 15]));
+  }
+  if (names.size() > kMaxNamed) {
+    names.resize(kMaxNamed + 1);
+    names.back() = "...";
   }
   return sdk::concat("the vocabulary has no token for the byte", names.size() == 1 ? " " : "s ",
                      sdk::join(names), ", so the model will not see ", lost.size(),
