@@ -9,7 +9,7 @@
 namespace aprhost::server {
 namespace {
 
-using chat::jinja::Value;
+using jinja::Value;
 
 // Some clients always send these, and a template that has no use for them is already obeying.
 bool holds_anyway(const std::string& name, const chat::Conversation& conversation, const ServedModel& model) {

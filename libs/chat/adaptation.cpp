@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "libs/chat/jinja/printing.hpp"
 #include "libs/chat/messages.hpp"
+#include "libs/jinja/printing.hpp"
 
 namespace aprhost::chat {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "libs/chat/conversation.hpp"
-#include "libs/chat/jinja/template.hpp"
+#include "libs/jinja/template.hpp"
 
 namespace aprhost::chat {
 

@@ -4,7 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string_view>
 
-#include "libs/chat/jinja/value.hpp"
+#include "libs/jinja/value.hpp"
 
 namespace aprhost::chat {
 

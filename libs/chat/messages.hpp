@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "libs/chat/jinja/value.hpp"
+#include "libs/jinja/value.hpp"
 
 namespace aprhost::chat {
 

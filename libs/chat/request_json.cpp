@@ -4,7 +4,7 @@
 
 #include "aprhost/sdk/exact_json.hpp"
 #include "libs/chat/conversation.hpp"
-#include "libs/chat/jinja/printing.hpp"
+#include "libs/jinja/printing.hpp"
 
 namespace aprhost::chat {
 namespace {

@@ -4,13 +4,13 @@
 
 #include "aprhost/sdk/pieces.hpp"
 #include "aprhost/sdk/text.hpp"
-#include "libs/chat/jinja/template.hpp"
+#include "libs/jinja/template.hpp"
 #include "libs/tokenizer/markers.hpp"
 
 namespace aprhost::tokenizer {
 namespace {
 
-namespace jinja = chat::jinja;
+namespace jinja = jinja;
 
 // Numbers survive escaping, trimming and a change of case.
 constexpr std::string_view kSampleTexts[] = {"4820571936", "9173046258", "3659180724"};
