@@ -105,8 +105,11 @@ def manifest(text):
     return tokenize(files={"manifest_toml": text})
 
 
+ECHO = "{{ messages[-1].content }}"
+
+
 def messages(text):
-    return tokenize("--messages", file("chat.json", text), files={"chat_template_jinja": "a"})
+    return tokenize("--messages", file("chat.json", text), files={"chat_template_jinja": ECHO})
 
 
 def template(source):

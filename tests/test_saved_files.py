@@ -120,7 +120,8 @@ def test_a_vocabulary_file_stands_for_its_folder_without_the_weights(aprhost, cl
 def test_a_templates_name_does_not_become_a_path(aprhost, clean, tmp_path, name):
     folder = shutil.copytree(clean, tmp_path / "m")
     (folder / "chat_template.jinja").unlink()
-    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": {name: "a", "default": "b"}}))
+    templates = {name: "a", "default": "{{ messages[-1].content }}"}
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": templates}))
     aprhost("convert", folder, tmp_path / "m.gguf")
     foreign = rewrite_gguf(tmp_path / "m.gguf", tmp_path / "n.gguf", {"aprhost.source": None})
     aprhost("convert", foreign, tmp_path / "a/b/c/out")

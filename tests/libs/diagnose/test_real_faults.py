@@ -59,7 +59,7 @@ def test_a_template_that_the_model_never_learnt_makes_no_chat_model(gates, smoll
 
     folder = copy(smollm2)
     faults.edit_json(folder, "tokenizer_config.json", change)
-    assert "base model" in gates(folder, "stop_token")["stop_token"]["message"]
+    assert "base model" in gates(folder, "golden_output")["golden_output"]["message"]
 
 
 def test_a_transposed_matrix(diff, smollm2, converted, copy):

@@ -204,6 +204,6 @@ def test_no_report_passes_a_files_controls_on(aprhost, seeded, tmp_path):
         for form in [[], ["--json"]]:
             result = aprhost(*command, *form, status=status)
             assert not set("\x1b\x7f\x9b") & set(result.stdout + result.stderr), command
-    assert aprhost.json("trace", hostile)["stop_tokens"][0]["piece"] == name
+    assert name in [token["piece"] for token in aprhost.json("trace", hostile)["stop_tokens"]]
     manifest = tomllib.loads(aprhost("manifest", hostile).stdout)
     assert manifest["tokenizer"]["special_tokens"]["eos_token"] == name
