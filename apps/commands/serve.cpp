@@ -20,6 +20,7 @@ namespace {
 constexpr size_t kSpareConnections = 512;
 // Each takes a row of logits, a megabyte for the largest vocabularies.
 constexpr uint32_t kScoredRowsPerStep = 32;
+constexpr size_t kLeastListedKeyBytes = 16;
 
 // A variable that is set but blank gives an empty key, which is refused rather than taken for no key.
 server::Keys read_keys(const Invocation& invocation) {
@@ -28,6 +29,13 @@ server::Keys read_keys(const Invocation& invocation) {
     std::istringstream words(variable);
     keys.api.assign(std::istream_iterator<std::string>(words), {});
     if (keys.api.empty()) keys.api.emplace_back();
+    // Or each word of a passphrase would open the server.
+    const auto is_short = [](const std::string& key) { return key.size() < kLeastListedKeyBytes; };
+    if (keys.api.size() > 1 && std::ranges::any_of(keys.api, is_short)) {
+      sdk::fail(sdk::Status::kBadArgument,
+                "spaces in APRHOST_API_KEY separate keys, and each of several needs ", kLeastListedKeyBytes,
+                " characters or more");
+    }
   }
   if (const char* variable = std::getenv("APRHOST_ADMIN_KEY"); variable != nullptr && !keys.admin)
     keys.admin = variable;

@@ -475,10 +475,11 @@ HttpServer::~HttpServer() {
 
 void HttpServer::drain_on_signal() {
   loop_->signals.add(SIGTERM);
-  loop_->signals.add(SIGINT);
-  struct sigaction hangup {};
-  ::sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) loop_->signals.add(SIGHUP);
+  for (const int number : {SIGINT, SIGHUP}) {
+    struct sigaction inherited {};
+    ::sigaction(number, nullptr, &inherited);
+    if (inherited.sa_handler != SIG_IGN) loop_->signals.add(number);
+  }
   loop_->signals.async_wait([&loop = *loop_](error_code, int number) {
     loop.signal_number = number;
     loop.signals.clear();

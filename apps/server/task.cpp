@@ -121,8 +121,10 @@ void refuse_other_endings(const chat::ReplyRules& rules, const Task& task, bool 
 // Whoever shares a cache can tell from a prompt's speed whether another's began alike.
 engine::CacheScope read_cache_scope(Fields& fields, const std::string& client) {
   Json names = Json::array({client});
-  for (const std::string_view name : {"user", "safety_identifier", "prompt_cache_key", "cache_salt"})
-    names.push_back(fields.text(name).value_or(""));
+  for (const std::string_view name : {"user", "safety_identifier", "prompt_cache_key", "cache_salt"}) {
+    const Json* value = fields.find(name);
+    names.push_back(value != nullptr ? *value : Json());
+  }
   return {sha256(json_text(names)), fields.flag("cache_prompt").value_or(true)};
 }
 

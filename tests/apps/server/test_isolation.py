@@ -25,7 +25,7 @@ def reused(server, headers=None, prompt=SECRET, **fields):
 
 @pytest.mark.parametrize("field", ["user", "safety_identifier", "prompt_cache_key", "cache_salt"])
 def test_a_prefix_is_shared_only_under_the_same_name(server, field):
-    names = ["ann", "bob", "ann", "bob"]
+    names = ["ann", 123, "ann", 123]
     assert [reused(server, **{field: name}) for name in names] == [False, False, True, True]
 
 
@@ -52,13 +52,16 @@ def test_without_keys_each_address_has_its_own_prefixes(server):
     assert [reused(server, headers, "3" + SECRET) for headers in proxied] == [False, False, True]
 
 
+A, B = "a" * 16, "b" * 16
+
+
 @pytest.mark.parametrize(
-    ("options", "env"), [(["--api-key", "a", "--api-key", "b"], {}), ([], {"APRHOST_API_KEY": "a b"})]
+    ("options", "env"), [(["--api-key", A, "--api-key", B], {}), ([], {"APRHOST_API_KEY": f"{A} {B}"})]
 )
 def test_each_key_has_its_own_prefixes_and_none_may_swap(aprhost, greeter, options, env):
     with Server(aprhost, greeter, *options, env=env) as server:
-        assert [reused(server, bearer(key), user="ann") for key in "abab"] == [False, False, True, True]
-        assert "--admin-key" in server("/backend", SWAP, bearer("a")).error(403)["message"]
+        assert [reused(server, bearer(key), user="ann") for key in [A, B, A, B]] == [False, False, True, True]
+        assert "--admin-key" in server("/backend", SWAP, bearer(A)).error(403)["message"]
 
 
 @pytest.mark.parametrize("api_keys", [[], ["--api-key", "a"]])
@@ -75,6 +78,12 @@ def test_only_the_admin_key_swaps(aprhost, greeter, api_keys):
 def test_a_client_behind_a_local_proxy_may_not_swap(server, header):
     assert server("/backend", SWAP, {header: "192.0.2.1"}).error(403)["code"] == "admin_key_required"
     assert server("/backend").json()["backend"] == "cpu"
+
+
+def test_the_words_of_a_passphrase_are_not_taken_for_keys(aprhost, tmp_path):
+    env = {"APRHOST_API_KEY": "my long secret phrase"}
+    message = aprhost.refusal("serve", tmp_path / "unread.gguf", "--port", 0, env=env, status=2)
+    assert "16 characters" in message and "secret" not in message
 
 
 def test_a_blank_key_in_the_environment_does_not_open_the_server(aprhost, tmp_path):
