@@ -5,12 +5,19 @@ import functools
 import lzma
 import os
 import random
+import signal
 from pathlib import Path
 
 import pytest
 from support.program import Program
 
 ROOT = Path(__file__).resolve().parent.parent
+
+
+def pytest_configure():
+    """Programs inherit an ignored signal, as under nohup or in the background, and tests send them these."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_addoption(parser):

@@ -153,8 +153,9 @@ def test_a_long_prompt_shows_its_progress_only_on_a_terminal(aprhost, seeded, tm
     def shown(prompt, **env):
         return spawn(aprhost.path, tmp_path, "run", seeded("llama").gguf, prompt, "-n", 1, env=env).read()
 
-    before, bar, after = shown("x" * 900).rpartition("reading the prompt\x1b[K\r")
-    assert "% of 9" in before and bar and after.startswith("\x1b[K")
+    # The first bar is always drawn. Whether more follow depends on time.
+    bars, _, after = shown("x" * 900).rpartition("\x1b[K\r")
+    assert "0% of 9" in bars and "reading the prompt" in bars and after.startswith("\x1b[K")
     assert "reading" not in shown("x" * 900, TERM="dumb")
     assert "reading" not in shown("x") + aprhost("run", seeded("llama").gguf, "x" * 900, "-n", 1).stderr
 
