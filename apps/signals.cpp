@@ -42,7 +42,7 @@ SignalHandler::~SignalHandler() {
 // Without SA_RESTART, so that a call that waits fails, and the work unwinds from there.
 CleanStop::CleanStop() {
   if (clean_stop_depth++ == 0)
-    holder.emplace(std::initializer_list{SIGINT, SIGTERM, SIGHUP, SIGPIPE}, hold_signal);
+    holder.emplace(std::initializer_list<int>{SIGINT, SIGTERM, SIGHUP, SIGPIPE}, hold_signal);
 }
 
 CleanStop::~CleanStop() {

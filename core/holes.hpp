@@ -30,6 +30,7 @@ class HoleFinder {
  private:
   // Between two bytes of a tensor, or at one of its ends.
   struct Place {
+    // NOLINTNEXTLINE(modernize-use-nullptr): it means the implied comparison with 0.
     auto operator<=>(const Place&) const = default;
 
     size_t tensor;

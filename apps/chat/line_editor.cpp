@@ -71,16 +71,16 @@ LineEditor::LineEditor() {
   ::el_set(line_, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
   ::el_source(line_, nullptr);
 
-  on_interrupt_.emplace(std::initializer_list{SIGINT}, note_signal);
-  on_resize_.emplace(std::initializer_list{SIGWINCH}, note_signal, SA_RESTART);
-  on_end_.emplace(std::initializer_list{SIGTERM, SIGHUP, SIGQUIT}, restore_terminal_and_end);
+  on_interrupt_.emplace(std::initializer_list<int>{SIGINT}, note_signal);
+  on_resize_.emplace(std::initializer_list<int>{SIGWINCH}, note_signal, SA_RESTART);
+  on_end_.emplace(std::initializer_list<int>{SIGTERM, SIGHUP, SIGQUIT}, restore_terminal_and_end);
 }
 
 LineEditor::~LineEditor() { ::el_end(line_); }
 
 std::optional<std::string> LineEditor::read(const char* prompt) {
   prompt_ = prompt;
-  on_suspend_.emplace(std::initializer_list{SIGTSTP}, note_signal, SA_RESTART);
+  on_suspend_.emplace(std::initializer_list<int>{SIGTSTP}, note_signal, SA_RESTART);
   ::el_set(line_, EL_PREP_TERM, 1);  // Before the prompt, so that the terminal echoes no key itself.
   int count = 0;
   const char* line = ::el_gets(line_, &count);
@@ -137,7 +137,7 @@ void LineEditor::suspend() {
   ::el_set(line_, EL_PREP_TERM, 0);
   on_suspend_.reset();
   std::raise(SIGTSTP);
-  on_suspend_.emplace(std::initializer_list{SIGTSTP}, note_signal, SA_RESTART);
+  on_suspend_.emplace(std::initializer_list<int>{SIGTSTP}, note_signal, SA_RESTART);
   ::el_set(line_, EL_PREP_TERM, 1);
   ::el_resize(line_);
   ::el_set(line_, EL_REFRESH);

@@ -19,7 +19,7 @@ class SavedChat {
   void require_unchanged(const std::string& path) const;
 
   std::filesystem::path path_;
-  sdk::Json content_;
+  sdk::Json content_ = sdk::Json::object();
 };
 
 }  // namespace aprhost::app

@@ -166,7 +166,7 @@ Values arranged(const Values& all, const SkipFinder& finder) {
   const std::optional<std::set<size_t>> skipped = finder.skipped(all);
   if (skipped && skipped->empty()) return all;
 
-  const Values joined = with_one_system_message(all);
+  Values joined = with_one_system_message(all);
   if (joined.size() != all.size() && finder.shows(joined)) return joined;
   if (std::ranges::any_of(joined, has_text_and_calls)) {
     for (const auto arrange : {with_text_before_calls, with_one_text_a_turn}) {

@@ -23,7 +23,8 @@ inline std::vector<Cgroup> cgroups_of(const std::string& controller, const std::
        getline(groups, id, ':') && getline(groups, controllers, ':') && getline(groups, path);) {
     const bool version_2 = controllers.empty();
     if (!version_2 && ("," + controllers + ",").find(wanted) == std::string::npos) continue;
-    const std::string mount = root + (version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller);
+    std::string mount = root + "/sys/fs/cgroup";
+    if (!version_2) mount.append("/").append(controller);
     path += '/';
     for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1))
       found.push_back({mount + path.substr(0, end), version_2});
