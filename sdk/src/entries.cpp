@@ -3,6 +3,9 @@
 #include <openssl/evp.h>
 #include <xxhash.h>
 #include <zlib.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>  // The same hashes, with the widest vectors that the processor has.
+#endif
 
 #include <algorithm>
 #include <cinttypes>
