@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <boost/property_tree/ini_parser.hpp>
 #include <ctime>
 #include <fstream>
@@ -57,6 +58,14 @@ Login* expiring_login(Logins& logins, const std::string& token) {
   return nullptr;
 }
 
+// A renewal saves the login and then the token. In between, the token belongs to no login.
+bool may_be_half_renewed(const Logins& logins, const std::string& token) {
+  const auto is_renewable = [](const auto& entry) { return entry.second.count("refresh_token") != 0; };
+  const auto holds_token = [&](const auto& entry) { return entry.second.get("hf_token", "") == token; };
+  return std::any_of(logins.begin(), logins.end(), is_renewable) &&
+         std::none_of(logins.begin(), logins.end(), holds_token);
+}
+
 void renew(const Settings& settings, Login& login) {
   std::string body;
   const auto receive = [&](const Response&, std::string_view bytes) {
@@ -91,7 +100,8 @@ void renew_if_expiring(const Settings& settings) {
   const fs::path folder = fs::absolute(settings.token_file).parent_path();
   const std::string path = folder / "stored_tokens";
   Logins logins = read_logins(path);
-  if (expiring_login(logins, token_in(settings.token_file)) == nullptr) return;
+  const std::string token = token_in(settings.token_file);
+  if (expiring_login(logins, token) == nullptr && !may_be_half_renewed(logins, token)) return;
   const FileLock lock(path + ".lock", "renewing the token");
   logins = read_logins(path);
   const std::string old_token = token_in(settings.token_file);

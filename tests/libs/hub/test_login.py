@@ -1,6 +1,7 @@
 """Tokens that `hf auth login` saved, which expire."""
 
 import configparser
+import fcntl
 import os
 import subprocess
 import sys
@@ -66,6 +67,19 @@ def test_several_processes_renew_it_once(aprhost, hub, home):
     log_in(home, expires_at=1)
     processes = [subprocess.Popen([aprhost.path, "pull", REPOSITORY]) for _ in range(4)]
     assert [process.wait() for process in processes] == [0] * 4 and len(hub.forms) == 1
+
+
+def test_a_renewal_that_has_saved_only_the_login_is_waited_for(aprhost, home):
+    log_in(home, FAR_FUTURE)
+    logins = home / "stored_tokens"
+    logins.write_bytes(logins.read_bytes().replace(b"hf_old", b"hf_new"))
+    with (home / "stored_tokens.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = subprocess.Popen([aprhost.path, "pull", REPOSITORY], stderr=subprocess.PIPE, text=True)
+        assert "renewing the token" in process.stderr.readline()
+        (home / "token").write_text("hf_new")
+    process.communicate()
+    assert process.returncode == 0
 
 
 @pytest.mark.parametrize(("expires_at", "variable"), [(FAR_FUTURE, ""), (1, "hf_old")])
