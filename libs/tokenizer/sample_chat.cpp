@@ -10,8 +10,6 @@
 namespace aprhost::tokenizer {
 namespace {
 
-namespace jinja = jinja;
-
 // Numbers survive escaping, trimming and a change of case.
 constexpr std::string_view kSampleTexts[] = {"4820571936", "9173046258", "3659180724"};
 constexpr std::string_view kSampleAnswer = kSampleTexts[1];
