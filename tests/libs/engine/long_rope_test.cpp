@@ -1,4 +1,5 @@
 // Sequences on both sides of the length at which LongRoPE changes its factors.
+#include "libs/engine/score.hpp"
 #include "tests/libs/engine/engine_fixture.hpp"
 
 namespace aprhost::engine {
