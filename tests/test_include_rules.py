@@ -64,12 +64,12 @@ def test_the_tree_obeys_the_rules():
         ("sdk/include/aprhost/abi/base.h", "aprhost/sdk/error.hpp"),
         ("core/registry.cpp", "libs/model/network.hpp"),
         ("core/registry.cpp", "sdk/src/decode.hpp"),
-        ("libs/model/network.cpp", "apps/command.hpp"),
+        ("libs/model/network.cpp", "apps/cli/command.hpp"),
         ("plugins/backends/reference/reference.cpp", "core/registry.hpp"),
         ("plugins/backends/reference/reference.cpp", "../../../core/registry.hpp"),
         ("plugins/backends/reference/reference.cpp", "boost/dll.hpp"),
         ("plugins/backends/cpu/plugin.cpp", "../reference/reference.cpp"),
-        ("apps/main.cpp", "plugins/backends/reference/reference.cpp"),
+        ("apps/cli/main.cpp", "plugins/backends/reference/reference.cpp"),
     ],
 )
 def test_a_breach_is_seen(source, header):

@@ -2,27 +2,27 @@
 aprhost_add_library(aprhost_scheduler scheduler.cpp)
 target_link_libraries(aprhost_scheduler PUBLIC aprhost_engine Threads::Threads)
 
-aprhost_add_library(aprhost_http http.cpp refusal.cpp work_queue.cpp)
+aprhost_add_library(aprhost_http http/http.cpp http/refusal.cpp http/work_queue.cpp)
 target_link_libraries(aprhost_http PUBLIC Threads::Threads PRIVATE aprhost::sdk_json Boost::headers)
 if(APRHOST_SANITIZE_THREADS)
   # GCC warns that the sanitizer ignores Asio's fences. That could only add a report, never hide one.
   target_compile_options(aprhost_http PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
 
-file(READ page.html page)
+file(READ page/page.html page)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.html)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/page.html)
 
 aprhost_add_library(aprhost_server
-  access.cpp
-  choice_writer.cpp
-  fields.cpp
-  generation.cpp
-  logprob_list.cpp
+  http/access.cpp
+  openai/choice_writer.cpp
+  openai/fields.cpp
+  openai/generation.cpp
+  openai/logprob_list.cpp
   metrics.cpp
   service.cpp
-  task.cpp
-  turn.cpp)
+  openai/task.cpp
+  openai/turn.cpp)
 target_include_directories(aprhost_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(aprhost_server PUBLIC aprhost_http aprhost_scheduler aprhost_chat aprhost_tokenizer
                                      PRIVATE OpenSSL::Crypto)

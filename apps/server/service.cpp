@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "apps/server/turn.hpp"
+#include "apps/server/openai/turn.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"

@@ -4,9 +4,9 @@
 #include <atomic>
 #include <memory>
 
-#include "apps/server/access.hpp"
-#include "apps/server/generation.hpp"
-#include "apps/server/work_queue.hpp"
+#include "apps/server/http/access.hpp"
+#include "apps/server/http/work_queue.hpp"
+#include "apps/server/openai/generation.hpp"
 
 namespace aprhost::server {
 

@@ -1,5 +1,5 @@
 // The HTTP layer and its worker threads, driven over loopback. Nothing here waits for a time to pass.
-#include "apps/server/http.hpp"
+#include "apps/server/http/http.hpp"
 
 #include <arpa/inet.h>
 #include <gtest/gtest.h>
@@ -14,8 +14,8 @@
 #include <utility>
 #include <vector>
 
-#include "apps/server/gate.hpp"
-#include "apps/server/work_queue.hpp"
+#include "apps/server/http/gate.hpp"
+#include "apps/server/http/work_queue.hpp"
 
 namespace aprhost::server {
 namespace {
