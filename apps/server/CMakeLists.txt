@@ -1,7 +1,4 @@
-# These two stand alone, so that their tests under ThreadSanitizer have little to build.
-aprhost_add_library(aprhost_scheduler scheduler.cpp)
-target_link_libraries(aprhost_scheduler PUBLIC aprhost_engine Threads::Threads)
-
+# It stands alone, so that its tests under ThreadSanitizer have little to build.
 aprhost_add_library(aprhost_http http/http.cpp http/refusal.cpp http/work_queue.cpp)
 target_link_libraries(aprhost_http PUBLIC Threads::Threads PRIVATE aprhost::sdk_json Boost::headers)
 if(APRHOST_SANITIZE_THREADS)

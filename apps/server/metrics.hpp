@@ -9,9 +9,11 @@
 #include <string_view>
 #include <utility>
 
-#include "apps/server/scheduler.hpp"
+#include "libs/runtime/scheduler.hpp"
 
 namespace aprhost::server {
+
+using runtime::Scheduler;
 
 // Thread-safe.
 class Metrics {

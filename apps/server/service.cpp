@@ -259,7 +259,7 @@ void Service::swap_backend(const Json& request, Call& call) {
   engine::SwapReport report;
   try {
     report = scheduler_->swap(
-        [&](const core::Program& current) { return engine::compile_like(registry_, current, name); });
+        name, [&](const core::Program& current) { return engine::compile_like(registry_, current, name); });
   } catch (const sdk::Error& error) {
     throw Refusal(400, sdk::concat("the server stays on ", scheduler_->status().backend, ": ", error.what()),
                   "backend", "swap_failed");

@@ -7,7 +7,9 @@
 #include <functional>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "libs/chat/prompt.hpp"
 #include "libs/chat/reply_parser.hpp"
@@ -25,7 +27,8 @@ struct ReplyRules {
   static ReplyRules from_json(const nlohmann::ordered_json& request);
 
   ToolChoice tool_choice = ToolChoice::kAuto;
-  std::string function;  // With kNamed.
+  std::string function;                                       // With kNamed.
+  std::optional<std::vector<std::string>> allowed_functions;  // If set, the other tools may not be called.
   bool parallel_calls = true;
   std::shared_ptr<const nlohmann::ordered_json> schema;  // Of the content. Null for free text.
   std::string schema_name = "response_format";           // Starts the errors about it.
@@ -41,6 +44,9 @@ struct Turn {
   // complete, and then perhaps nothing else, so the request must end at them.
   ConstraintMaker make_constraint;
   ReplySyntax syntax;  // For a ReplyParser.
+  // Null if the constraint enforces all that was asked. Otherwise it is given each reply that a stop token
+  // ended, and says why that is invalid, if it is. Thread-safe.
+  std::function<std::optional<std::string>(const Reply& reply)> find_fault;
 };
 
 // Thread-safe. The first constraint builds an index of the vocabulary, which later ones share.

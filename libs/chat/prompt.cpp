@@ -17,6 +17,12 @@ void encode_prompt(const tokenizer::Vocabulary& vocabulary, bool add_special, Pr
 
 }  // namespace
 
+PromptTooLong::PromptTooLong(size_t count, bool exact)
+    : sdk::Error(sdk::Status::kInferenceFailed,
+                 sdk::concat("the prompt has ", exact ? "" : "over ", count, " tokens")),
+      token_count(count),
+      is_exact(exact) {}
+
 Prompt chat_prompt(const tokenizer::Vocabulary& vocabulary, const Conversation& conversation) {
   const ChatTemplate chosen(vocabulary.chat_templates, vocabulary.special_tokens,
                             !conversation.tools().is(jinja::Kind::kNone));

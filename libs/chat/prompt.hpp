@@ -17,6 +17,15 @@ struct Prompt {
   std::string warning;  // Names the bytes that have no token, if there are any. It has been logged.
 };
 
+// The prompt has more tokens than the caller allowed.
+class PromptTooLong : public sdk::Error {
+ public:
+  PromptTooLong(size_t token_count, bool is_exact);
+
+  size_t token_count;
+  bool is_exact;  // If false, counting stopped there and the prompt has more.
+};
+
 // Through the model's chat template, which alone decides whether there is a BOS. Thread-safe. Throws
 // kCannotLoad if the template leaves out the user's text. Both throw kBadArgument for a token that the
 // network has no embedding for.

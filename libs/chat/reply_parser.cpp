@@ -21,6 +21,15 @@ std::string new_call_id() {
 
 }  // namespace
 
+void Reply::add(const Delta& delta) {
+  switch (delta.kind) {
+    case Kind::kContent: content += delta.text; break;
+    case Kind::kReasoning: reasoning += delta.text; break;
+    case Kind::kCall: calls.push_back({delta.id, delta.text}); break;
+    case Kind::kArguments: calls[delta.index].arguments += delta.text; break;
+  }
+}
+
 void DeltaSink::add(Kind kind, std::string_view text) {
   if (text.empty()) return;
   const bool is_arguments = kind == Kind::kArguments;

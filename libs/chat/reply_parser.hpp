@@ -33,6 +33,8 @@ struct ToolCall {
 
 // The sum of a reply's deltas.
 struct Reply {
+  void add(const Delta& delta);
+
   std::string content;
   std::string reasoning;
   std::vector<ToolCall> calls;

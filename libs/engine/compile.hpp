@@ -23,6 +23,9 @@ struct Workload {
   uint32_t sequence_count = 1;
   uint32_t outputs_per_sequence = 1;  // Rows of logits in one step.
   uint32_t spare_outputs = 0;         // More of them, for the prompts that are scored.
+  uint64_t cache_bytes = 0;           // The cache's budget. Zero for one that fits the memory that is there.
+  // If the budget cannot hold one whole context, the program gets a shorter one. Otherwise that is an error.
+  bool context_may_shrink = false;
 };
 
 // Logs the choice, and why a better backend was passed over. A named backend never falls back.

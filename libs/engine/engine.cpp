@@ -83,6 +83,8 @@ bool Engine::step() {
     } else {
       cache_.commit(job->sequence, job->row_count, job->row_count);
       if (job->sequence.cached_count == job->checkpoint) cache_.keep(cache_.share(job->sequence));
+      if (job->request.on_progress && !job->has_replied())
+        job->request.on_progress(job->sequence.cached_count);
     }
   }
   const bool failed = scheduled_.empty() || (std::ranges::all_of(scheduled_, &Job::has_failed) && gave_nan());

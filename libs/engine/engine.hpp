@@ -52,6 +52,11 @@ struct Request {
   // a prompt takes nothing from the cache.
   bool scores_prompt = false;
   CacheScope cache_scope;  // Prefixes are shared only between requests whose scopes have the same name.
+  // Slots, rows and time are shared fairly between clients, and then between the groups of one client.
+  std::string client;
+  uint64_t group = 0;  // The choices of one prompt have the same.
+  // If set, it is called after each step that leaves a part of the prompt to do.
+  std::function<void(size_t computed_tokens)> on_progress;
 };
 
 struct Load {

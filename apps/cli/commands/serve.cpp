@@ -102,7 +102,8 @@ sdk::Status serve(const Invocation& invocation) {
 
   Loaded loaded = load(invocation, options, parallel);
   const server::ServedModel& served = *loaded.model;
-  auto owned_scheduler = std::make_unique<server::Scheduler>(std::move(loaded.engine), http.drainer());
+  auto owned_scheduler = std::make_unique<server::Scheduler>(std::move(loaded.engine));
+  owned_scheduler->run_in_background(http.drainer());
   const server::Scheduler& scheduler = *owned_scheduler;
   http.drain_on_signal();
   service.start(std::move(loaded.model), std::move(owned_scheduler));

@@ -184,8 +184,9 @@ void generate(Task task, Call call, const ServedModel& model, Scheduler& schedul
     request.on_finish = std::bind_front(&Generation::on_finish, generation, i);
     request.on_error = std::bind_front(&Generation::on_error, generation);
   }
-  exchange->on_abandoned(
-      [&scheduler, group = scheduler.submit(std::move(requests))] { scheduler.cancel(group); });
+  const Scheduler::GroupId group = scheduler.new_group();
+  scheduler.submit(group, std::move(requests));
+  exchange->on_abandoned([&scheduler, group] { scheduler.cancel(group); });
 }
 
 }  // namespace aprhost::server

@@ -8,7 +8,7 @@
 #include "apps/server/http/http.hpp"
 #include "apps/server/metrics.hpp"
 #include "apps/server/openai/task.hpp"
-#include "apps/server/scheduler.hpp"
+#include "libs/runtime/scheduler.hpp"
 
 namespace aprhost::server {
 

@@ -1,4 +1,4 @@
-#include "apps/server/scheduler.hpp"
+#include "libs/runtime/scheduler.hpp"
 
 #include <chrono>
 #include <future>
@@ -6,31 +6,30 @@
 #include "aprhost/sdk/log.hpp"
 #include "libs/engine/compile.hpp"
 
-namespace aprhost::server {
+namespace aprhost::runtime {
 
-Scheduler::Scheduler(std::unique_ptr<engine::Engine> engine, std::function<void()> on_failure)
-    : engine_(std::move(engine)), on_failure_(std::move(on_failure)) {
-  publish();
-  thread_ = std::thread([this] { run(); });
-}
+Scheduler::Scheduler(std::unique_ptr<engine::Engine> engine) : engine_(std::move(engine)) { publish(); }
 
 Scheduler::~Scheduler() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
-  posted_.notify_one();
-  thread_.join();
+  changed_.notify_all();
+  if (thread_.joinable()) thread_.join();
 }
 
-Scheduler::GroupId Scheduler::submit(std::vector<engine::Request> requests) {
-  std::unique_lock lock(mutex_);
-  const GroupId group = next_group_++;
-  lock.unlock();
+void Scheduler::submit(GroupId group, std::vector<engine::Request> requests) {
   post([this, group, requests = std::move(requests)]() mutable {
-    for (size_t i = 0; i < requests.size(); ++i) start({group, i}, std::move(requests[i]));
+    for (engine::Request& request : requests) start(group, std::move(request));
   });
-  return group;
+}
+
+void Scheduler::follow_up(GroupId group, engine::Request request) {
+  const std::lock_guard lock(mutex_);
+  commands_.emplace(commands_.begin(), [this, group, request = std::move(request)]() mutable {
+    start(group, std::move(request));
+  });
 }
 
 void Scheduler::cancel(GroupId group) {
@@ -43,19 +42,25 @@ void Scheduler::cancel(GroupId group) {
   });
 }
 
-engine::SwapReport Scheduler::swap(const Compile& compile) {
+void Scheduler::run_in_background(std::function<void()> on_failure) {
+  on_failure_ = std::move(on_failure);
+  thread_ = std::thread([this] { run(); });
+}
+
+engine::SwapReport Scheduler::swap(std::string_view name, const Compile& compile, engine::Transfer transfer) {
   // Only a swap replaces the engine's program, so the one that is read here stays.
-  const std::lock_guard turn(swap_mutex_);
+  const std::lock_guard only_swap(swap_mutex_);
   const auto task = std::make_shared<std::packaged_task<engine::SwapReport()>>(
-      [this, next = compile(engine_->program())]() mutable {
+      [this, name, transfer, next = compile(engine_->program())]() mutable {
         if (failure_) throw sdk::Error(*failure_);
-        const engine::SwapReport report = engine_->swap(std::move(next));
-        engine::log_swap(engine_->program().backend_id(), engine_->program(), report);
+        const engine::SwapReport report = engine_->swap(std::move(next), transfer);
+        engine::log_swap(name, engine_->program(), report);
         publish();
         return report;
       });
   std::future<engine::SwapReport> result = task->get_future();
   post([task] { (*task)(); });
+  while (result.wait_for(std::chrono::seconds(0)) != std::future_status::ready) take_turn(false);
   return result.get();
 }
 
@@ -67,10 +72,16 @@ Scheduler::Status Scheduler::status() const {
 void Scheduler::post(std::function<void()> command) {
   const std::lock_guard lock(mutex_);
   commands_.push_back(std::move(command));
-  posted_.notify_one();
+  changed_.notify_all();
 }
 
-void Scheduler::run() {
+void Scheduler::take_turn(bool steps) {
+  std::unique_lock lock(mutex_);
+  if (is_in_turn_) return changed_.wait(lock, [this, before = turn_count_] { return turn_count_ != before; });
+  is_in_turn_ = true;
+  const std::vector<std::function<void()>> commands = std::exchange(commands_, {});
+  lock.unlock();
+
   const auto guarded = [this](const std::function<void()>& work) {
     try {
       work();
@@ -79,33 +90,43 @@ void Scheduler::run() {
     }
     publish();
   };
-  const auto has_work = [this] { return stopping_ || !commands_.empty() || !unfinished_.empty(); };
+  for (const std::function<void()>& command : commands) guarded(command);
+  if (steps && !unfinished_.empty()) guarded([this] { engine_->step(); });
+
+  lock.lock();
+  has_unfinished_ = !unfinished_.empty();
+  is_in_turn_ = false;
+  ++turn_count_;
+  changed_.notify_all();
+}
+
+void Scheduler::run() {
+  const auto has_work = [this] { return stopping_ || !commands_.empty() || has_unfinished_; };
   for (;;) {
     std::unique_lock lock(mutex_);
-    if (status_.load.failed_steps == 0 || failure_) {
-      posted_.wait(lock, has_work);
-    } else if (!posted_.wait_for(lock, std::chrono::seconds(status_.backend_is_failing() ? 1 : 0),
-                                 has_work)) {
+    if (status_.load.failed_steps == 0 || status_.failure) {
+      changed_.wait(lock, has_work);
+    } else if (!changed_.wait_for(lock, std::chrono::seconds(status_.backend_is_failing() ? 1 : 0),
+                                  has_work)) {
       commands_.emplace_back([this] { probe(); });
     }
     if (stopping_) return;
-    const std::vector<std::function<void()>> commands = std::exchange(commands_, {});
     lock.unlock();
-    for (const std::function<void()>& command : commands) guarded(command);
-    if (!unfinished_.empty()) guarded([this] { engine_->step(); });
+    advance();
   }
 }
 
 void Scheduler::probe() {
-  start({kProbeGroup, 0}, {.prompt = {0},
-                           .max_tokens = 1,
-                           .on_token = [](int32_t) { return true; },
-                           .on_finish = [](const engine::Outcome&) {},
-                           .on_error = [](const sdk::Error&) {}});
+  start(kProbeGroup, {.prompt = {0},
+                      .max_tokens = 1,
+                      .on_token = [](int32_t) { return true; },
+                      .on_finish = [](const engine::Outcome&) {},
+                      .on_error = [](const sdk::Error&) {}});
 }
 
-void Scheduler::start(Key key, engine::Request request) {
+void Scheduler::start(GroupId group, engine::Request request) {
   if (failure_) return request.on_error(*failure_);
+  const Key key{group, started_count_++};
   unfinished_[key].on_error = std::move(request.on_error);
   request.on_error = [this, key](const sdk::Error& error) { end_with_error(key, error); };
   request.on_finish = [this, key, on_finish = std::move(request.on_finish)](const engine::Outcome& outcome) {
@@ -132,7 +153,7 @@ void Scheduler::fail(const std::exception& error) {
   failure_.emplace(sdk::Status::kInferenceFailed, sdk::concat("the engine has failed: ", error.what()));
   publish();
   while (!unfinished_.empty()) end_with_error(unfinished_.begin()->first, *failure_);
-  on_failure_();
+  if (on_failure_) on_failure_();
 }
 
 void Scheduler::publish() {
@@ -141,10 +162,10 @@ void Scheduler::publish() {
   status_.device = engine_->program().device_description();
   const bool was_failing = status_.backend_is_failing();
   status_.load = engine_->load();
-  if (status_.backend_is_failing() != was_failing) {
+  if (on_failure_ && status_.backend_is_failing() != was_failing) {
     sdk::warn(was_failing ? "ready again, on " : "not ready, because every step fails on ", status_.backend);
   }
   status_.failure = failure_;
 }
 
-}  // namespace aprhost::server
+}  // namespace aprhost::runtime

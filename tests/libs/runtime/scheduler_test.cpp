@@ -1,4 +1,4 @@
-#include "apps/server/scheduler.hpp"
+#include "libs/runtime/scheduler.hpp"
 
 #include <gtest/gtest.h>
 
@@ -10,7 +10,7 @@
 #include "libs/engine/compile.hpp"
 #include "tests/support/support.hpp"
 
-namespace aprhost::server {
+namespace aprhost::runtime {
 namespace {
 
 using engine::Finish;
@@ -42,6 +42,12 @@ std::unique_ptr<core::Program> compile_again(const core::Program& current) {
   return engine::compile_like(test::registry(), current, "reference");
 }
 
+Scheduler::GroupId submit(Scheduler& scheduler, std::vector<engine::Request> requests) {
+  const Scheduler::GroupId group = scheduler.new_group();
+  scheduler.submit(group, std::move(requests));
+  return group;
+}
+
 // Outlives the scheduler. A second ending would throw from `set_value`.
 struct Reply {
   engine::Request request(uint32_t seed, uint32_t max_tokens) {
@@ -63,6 +69,8 @@ struct Reply {
             .on_error = [this](const sdk::Error& error) { promise.set_value(error.what()); }};
   }
 
+  bool has_ended() const { return ending.wait_for(std::chrono::seconds(0)) == std::future_status::ready; }
+
   void wait_for_more_tokens() const {
     for (const size_t before = token_count; token_count < before + 3;) std::this_thread::yield();
   }
@@ -73,21 +81,30 @@ struct Reply {
   std::shared_future<std::string> ending = promise.get_future();
 };
 
-TEST(Scheduler, RepliesAreThoseOfAnEngineAloneAmidCancelsAndSwaps) {
+class SteppedBy : public testing::TestWithParam<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(Scheduler, SteppedBy, testing::Values("background", "callers"),
+                         [](const auto& given) { return given.param; });
+
+TEST_P(SteppedBy, RepliesAreThoseOfAnEngineAloneAmidCancelsAndSwaps) {
   constexpr uint32_t kThreads = 6;
   constexpr uint32_t kLength = 10;
   std::vector<Reply> replies(120);
-  Scheduler scheduler(make_engine(128), [] { ADD_FAILURE(); });
+  Scheduler scheduler(make_engine(128));
+  if (GetParam() == "background") scheduler.run_in_background([] { ADD_FAILURE(); });
   std::vector<std::jthread> clients;
   for (uint32_t thread = 0; thread < kThreads; ++thread) {
     clients.emplace_back([&, thread] {
       for (uint32_t i = 2 * thread; i < replies.size(); i += 2 * kThreads) {
         const auto group =
-            scheduler.submit({replies[i].request(i, kLength), replies[i + 1].request(i + 1, kLength)});
+            submit(scheduler, {replies[i].request(i, kLength), replies[i + 1].request(i + 1, kLength)});
         if (i % 5 == 0) scheduler.cancel(group);
-        if (i % 7 == 0) scheduler.swap(compile_again);
+        if (i % 7 == 0) scheduler.swap("reference", compile_again);
         EXPECT_LE(scheduler.status().load.running_requests, 3U);
-        replies[i].ending.wait();
+        for (const Reply* reply : {&replies[i], &replies[i + 1]}) {
+          while (GetParam() == "callers" && !reply->has_ended()) scheduler.advance();
+          reply->ending.wait();
+        }
       }
     });
   }
@@ -110,28 +127,55 @@ TEST(Scheduler, RepliesAreThoseOfAnEngineAloneAmidCancelsAndSwaps) {
 
 TEST(Scheduler, KeepsSteppingWhileASwapCompilesAndAfterOneFails) {
   Reply reply;
-  Scheduler scheduler(make_engine(kContext), [] { ADD_FAILURE(); });
-  const auto group = scheduler.submit({reply.request(1, kContext)});
-  const engine::SwapReport report = scheduler.swap([&](const core::Program& current) {
+  Scheduler scheduler(make_engine(kContext));
+  scheduler.run_in_background([] { ADD_FAILURE(); });
+  const auto group = submit(scheduler, {reply.request(1, kContext)});
+  const engine::SwapReport report = scheduler.swap("reference", [&](const core::Program& current) {
     reply.wait_for_more_tokens();
     return compile_again(current);
   });
   EXPECT_GT(report.moved_tokens, 0U);
-  EXPECT_THROW(scheduler.swap([](const core::Program& current) {
-    return engine::compile_like(test::registry(), current, "abacus");
-  }),
+  EXPECT_THROW(scheduler.swap("reference",
+                              [](const core::Program& current) {
+                                return engine::compile_like(test::registry(), current, "abacus");
+                              }),
                sdk::Error);
   reply.wait_for_more_tokens();
   scheduler.cancel(group);
   EXPECT_EQ(reply.ending.get(), "cancelled");
 }
 
+TEST(Scheduler, WithoutAThreadOnlyAdvancingSteps) {
+  Reply reply;
+  Scheduler scheduler(make_engine(128));
+  submit(scheduler, {reply.request(0, 10)});
+  for (int step = 0; step < 3; ++step) scheduler.advance();
+  EXPECT_EQ(scheduler.swap("reference", compile_again).moved_tokens, 4U);
+  EXPECT_EQ(reply.tokens.size(), 3U);
+}
+
+TEST(Scheduler, ACancelDuringTheStepEndsTheRequestThatFollowsUp) {
+  Reply first;
+  Reply second;
+  Scheduler scheduler(make_engine(128));
+  const Scheduler::GroupId group = scheduler.new_group();
+  engine::Request request = first.request(0, 1);
+  request.on_finish = [&](const engine::Outcome&) {
+    scheduler.cancel(group);
+    scheduler.follow_up(group, second.request(0, 10));
+  };
+  scheduler.submit(group, {request});
+  while (!second.has_ended()) scheduler.advance();
+  EXPECT_EQ(second.ending.get(), "cancelled");
+}
+
 TEST(Scheduler, ARequestThatTheEngineRefusesFailsAlone) {
   Reply bad;
   Reply empty;
   Reply good;
-  Scheduler scheduler(make_engine(32), [] { ADD_FAILURE(); });
-  scheduler.submit({bad.request(6, 1), empty.request(0, 0), good.request(0, 4)});
+  Scheduler scheduler(make_engine(32));
+  scheduler.run_in_background([] { ADD_FAILURE(); });
+  submit(scheduler, {bad.request(6, 1), empty.request(0, 0), good.request(0, 4)});
   EXPECT_NE(bad.ending.get().find("context of 32"), std::string::npos);
   EXPECT_EQ(empty.ending.get(), "finished");
   EXPECT_EQ(good.ending.get(), "finished");
@@ -143,18 +187,19 @@ TEST(Scheduler, IfTheEngineFailsEveryRequestIsTold) {
   Reply culprit;
   Reply later;
   std::promise<void> failed;
-  Scheduler scheduler(make_engine(kContext), [&] { failed.set_value(); });
+  Scheduler scheduler(make_engine(kContext));
+  scheduler.run_in_background([&] { failed.set_value(); });
   engine::Request request = culprit.request(0, 1);
   request.on_token = [](int32_t) -> bool { throw std::bad_alloc(); };
-  scheduler.submit({running.request(0, kContext), request});
+  submit(scheduler, {running.request(0, kContext), request});
   failed.get_future().wait();
-  scheduler.submit({later.request(0, 1)});
+  submit(scheduler, {later.request(0, 1)});
   for (const Reply* reply : {&running, &culprit, &later}) {
     EXPECT_EQ(reply->ending.get(), "the engine has failed: std::bad_alloc");
   }
   EXPECT_TRUE(scheduler.status().failure);
-  EXPECT_THROW(scheduler.swap(compile_again), sdk::Error);
+  EXPECT_THROW(scheduler.swap("reference", compile_again), sdk::Error);
 }
 
 }  // namespace
-}  // namespace aprhost::server
+}  // namespace aprhost::runtime

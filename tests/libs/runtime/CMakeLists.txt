@@ -1,0 +1,2 @@
+aprhost_add_test(scheduler_test SOURCES scheduler_test.cpp LIBRARIES aprhost_scheduler
+                 THREADS PLUGINS aprhost_reference)
