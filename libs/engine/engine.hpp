@@ -68,6 +68,9 @@ struct Load {
   // In a row, since the last step or swap that succeeded. One fails if the backend throws, or if it gives NaN
   // and no request of the step survives.
   size_t failed_steps;
+  uint64_t cache_bytes;       // The budget: what all pages and states take once they are filled.
+  uint64_t held_bytes;        // The part of it that is held now.
+  uint64_t preemption_count;  // How often a running request has had to give up its slot or its pages.
 };
 
 // Throws kInferenceFailed, with both numbers, unless the context holds the prompt and one more token.
