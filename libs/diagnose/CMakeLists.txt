@@ -16,5 +16,5 @@ aprhost_add_library(aprhost_diagnose
   tokenizer_checks.cpp
   unobserved.cpp)
 target_link_libraries(aprhost_diagnose
-  PUBLIC aprhost_chat aprhost_convert aprhost_core aprhost_engine aprhost_model aprhost_tokenizer
+  PUBLIC aprhost_convert aprhost_runtime
   PRIVATE aprhost::sdk_json CURL::libcurl)

@@ -73,7 +73,7 @@ void compare_problems(std::string_view part, const std::string& in_a, const std:
 // both files have it.
 void check_file(const Specimen& specimen, std::string_view side, const convert::Progress& progress,
                 Diff& diff) {
-  const sdk::Container container = specimen.file.unchecked().container;
+  const sdk::Container container = specimen.file().unchecked().container;
   const auto attempt = [&](const char* cause, const auto& check) {
     try {
       check(container, progress);
@@ -102,7 +102,7 @@ void compare_layers(const sdk::Graph& graph, const Recording& a, const Recording
 // Only one side loads, so it is brought to the other's dialect. A dialect has more than one way to name a
 // tensor, so those without a partner say nothing.
 Findings compare_with_unloadable(const Specimen& a, const Specimen& b, const convert::Progress& progress) {
-  const sdk::Container& stored = (a.network ? b : a).file.container;
+  const sdk::Container& stored = (a.network ? b : a).file().container;
   const sdk::Container loaded = model::to_dialect(a.network ? *a.network : *b.network, stored.dialect);
   Findings findings =
       compare_tensors((a.network ? loaded : stored).tensors, (a.network ? stored : loaded).tensors, progress)
@@ -126,8 +126,8 @@ Diff Diff::of(const Specimen& a, const Specimen& b, const convert::Progress& pro
     const sdk::Container y = model::to_dialect(*b.network, sdk::kGgufDialect);
     diff.findings = compare_settings(x.metadata, y.metadata);
     diff.tensors = compare_tensors(x.tensors, y.tensors, progress);
-  } else if (a.file.container.dialect == b.file.container.dialect) {
-    diff.tensors = compare_tensors(a.file.container.tensors, b.file.container.tensors, progress);
+  } else if (a.file().container.dialect == b.file().container.dialect) {
+    diff.tensors = compare_tensors(a.file().container.tensors, b.file().container.tensors, progress);
   }
   append(diff.findings, compare_tokenizers(a, b, diff.notes));
   if (diff.tensors) append(diff.findings, diff.tensors->findings);
@@ -140,14 +140,14 @@ Diff Diff::of(const Specimen& a, const Specimen& b, const convert::Progress& pro
 
   // "The same" must not rest on what could not be looked at.
   if (diff.findings.empty() && !a.network &&
-      !(a.file.container.tensors.empty() && b.file.container.tensors.empty())) {
+      !(a.file().container.tensors.empty() && b.file().container.tensors.empty())) {
     if (!diff.tensors)
       sdk::fail(sdk::Status::kCannotLoad,
                 "weights in two dialects can be compared only if they load: ", a.network_problem);
-    for (const std::string& line : convert::compare_metadata(a.file.container, b.file.container)) {
+    for (const std::string& line : convert::compare_metadata(a.file().container, b.file().container)) {
       diff.findings.push_back({"setting", "", "", concat("in B, ", line)});
     }
-    for (const std::string& line : convert::compare_metadata(b.file.container, a.file.container)) {
+    for (const std::string& line : convert::compare_metadata(b.file().container, a.file().container)) {
       if (line.ends_with("missing")) diff.findings.push_back({"setting", "", "", concat("in A, ", line)});
     }
   }
@@ -165,11 +165,11 @@ void Diff::run(const core::Registry& registry, const Specimen& a, const engine::
   const bool same_backend = on_a.name == on_b.name;
   // One program at a time, so that no more memory is needed than to run either.
   const auto run_one = [&](const Specimen& specimen, const engine::BackendChoice& choice) {
-    const auto program = specimen.compile(registry, choice);
+    const auto program = specimen.compile(choice);
     if (!same_backend && program->backend_id() != kReference) {
       const BackendCheck check = check_backend(registry, *program, choice, tokens);
       if (!check.model_is_finite && findings.empty()) {
-        sdk::fail(sdk::Status::kInferenceFailed, specimen.file.path,
+        sdk::fail(sdk::Status::kInferenceFailed, specimen.file().path,
                   ": the logits are not finite on reference either, so no backend can be judged; 'aprhost "
                   "trace --payload' shows where that begins");
       }

@@ -28,7 +28,7 @@ Gate integrity_gate(Examination& e) {
   std::vector<std::string> passed;
   std::vector<std::string> failures;
   for (const convert::Check& check :
-       convert::validate(e.registry, e.specimen.file, std::nullopt, true, e.options.progress)) {
+       convert::validate(e.registry, e.specimen.file(), std::nullopt, true, e.options.progress)) {
     if (check.outcome == Outcome::kPassed) passed.push_back(check.name);
     if (check.outcome == Outcome::kFailed) failures.push_back(check.detail);
   }
@@ -38,14 +38,14 @@ Gate integrity_gate(Examination& e) {
 
 Gate load_gate(Examination& e) {
   if (!e.specimen.network) return judged(false, e.specimen.network_problem);
-  e.program = e.specimen.compile(e.registry, e.options.backend);
+  e.program = e.specimen.compile(e.options.backend);
   e.device_kind = device_kind(e.registry, *e.program, e.options.backend);
   return judged(true, concat("on ", e.program->backend_id(), " (", e.program->device_description(), ')'));
 }
 
 Gate tokenizer_gate(Examination& e) {
   if (!e.specimen.vocabulary) return judged(false, e.specimen.vocabulary_problem);
-  const sdk::Container& container = e.specimen.file.container;
+  const sdk::Container& container = e.specimen.file().container;
   const std::string checked = check_tokenizer(*e.specimen.vocabulary);
   if (tokenizer::has_stale_entry(container)) {
     return judged(false, "the tokenizer, EOS or chat template has changed since the file was written");
@@ -113,8 +113,7 @@ Gate reference_gate(Examination& e) {
 Gate perplexity_gate(Examination& e) {
   const double perplexity = sample_perplexity(*e.program, e.specimen);
   const double most = e.options.most_perplexity;
-  if (const auto better =
-          perplexity_if_reordered(e.registry, e.specimen, e.options.backend, perplexity, e.program)) {
+  if (const auto better = perplexity_if_reordered(e.specimen, e.options.backend, perplexity, e.program)) {
     return judged(false,
                   concat("the Q/K rows are permuted: it is ", brief(perplexity), " on plain English, and ",
                          brief(*better), " with them in another order"),
@@ -168,7 +167,7 @@ Gate format_parity_gate(Examination& e) {
   if (prompt != other.prompt(kSum)) return judged(false, "the two files make other tokens of one question");
   require_room(e.specimen, prompt.size());
   const std::vector<float> ours = last_logits(*e.program, prompt);
-  const std::vector<float> theirs = last_logits(*other.compile(e.registry, e.options.backend), prompt);
+  const std::vector<float> theirs = last_logits(*other.compile(e.options.backend), prompt);
   const size_t our_best = best_token(ours);
   const size_t their_best = best_token(theirs);
   const auto name = [&](size_t token) {

@@ -130,7 +130,7 @@ Reply whole_reply(std::unique_ptr<core::Program>& program, const Specimen& speci
                   const ReplyOptions& options) {
   const size_t most = prompt.size() + options.max_tokens;
   if (prompt.size() >= specimen.context_tokens) require_room(specimen, most);
-  Reply reply = generate(program, *specimen.vocabulary, prompt, options);
+  Reply reply = generate(program, specimen.model, prompt, options);
   const bool is_whole =
       reply.stopped || reply.tokens.size() == options.max_tokens || (options.enough && options.enough(reply));
   if (!is_whole) require_room(specimen, most);

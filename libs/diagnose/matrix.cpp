@@ -47,11 +47,11 @@ class Cell {
   Gate load() {
     if (!specimen_.network) return judged(false, specimen_.network_problem);
     if (!specimen_.vocabulary) return judged(false, specimen_.vocabulary_problem);
-    program_ = specimen_.compile(registry_, choice_);
+    program_ = specimen_.compile(choice_);
     try {
       answer();
     } catch (const NoRoom&) {
-      generate(program_, *specimen_.vocabulary, specimen_.sample_tokens(1), {.max_tokens = 1});
+      generate(program_, specimen_.model, specimen_.sample_tokens(1), {.max_tokens = 1});
     }
     return judged(true, program_->device_description());
   }
@@ -186,7 +186,7 @@ std::vector<MatrixCell> run_matrix(const core::Registry& registry, const core::M
   const std::vector<Column> columns = list_columns(registry, options.backend);
   std::vector<MatrixCell> cells;
   for (const std::string& format : options.formats) {
-    Specimen specimen;
+    Specimen specimen{{registry, file}};
     LoadOptions load = options.load;
     if (format != file.format) load.manifest_path.reset();
     try {

@@ -23,18 +23,20 @@ std::optional<Specimen> reordered(Specimen specimen, model::Pairing to) {
     for (const char* name : {".attn_q.weight", ".attn_q.bias", ".attn_k.weight", ".attn_k.bias"})
       head_sizes[sdk::concat("blk.", layer, name)] = settings.head_size_of(layer);
   }
-  for (sdk::Tensor& weight : specimen.network->weights) {
+  model::Network network = *specimen.network;
+  for (sdk::Tensor& weight : network.weights) {
     if (head_sizes.contains(weight.name()))
       weight = model::with_pairing(weight, head_sizes.at(weight.name()), to);
   }
+  specimen.model = specimen.model.with_network(std::move(network));
+  specimen.network = &specimen.model.network();
   return specimen;
 }
 
 }  // namespace
 
-std::optional<double> perplexity_if_reordered(const core::Registry& registry, const Specimen& specimen,
-                                              engine::BackendChoice choice, double perplexity,
-                                              std::unique_ptr<core::Program>& program) {
+std::optional<double> perplexity_if_reordered(const Specimen& specimen, engine::BackendChoice choice,
+                                              double perplexity, std::unique_ptr<core::Program>& program) {
   if (perplexity < kLeastSuspect) return std::nullopt;
   choice.silent = true;
   std::optional<double> better;
@@ -44,13 +46,13 @@ std::optional<double> perplexity_if_reordered(const core::Registry& registry, co
       const std::optional<Specimen> other = reordered(specimen, to);
       if (!other || better) break;
       program.reset();
-      const double result = sample_perplexity(*other->compile(registry, choice), *other);
+      const double result = sample_perplexity(*other->compile(choice), *other);
       if (result <= kMostPerplexity && result * kLeastGain <= perplexity) better = result;
     } catch (const sdk::Error& error) {
       sdk::warn("the order of the Q/K rows could not be checked: ", error.what());
     }
   }
-  if (!program) program = specimen.compile(registry, choice);
+  if (!program) program = specimen.compile(choice);
   return better;
 }
 

@@ -4,11 +4,7 @@
 #include <chrono>
 
 #include "aprhost/sdk/json.hpp"
-#include "libs/chat/prompt.hpp"
-#include "libs/engine/engine.hpp"
-#include "libs/model/decoder.hpp"
-#include "libs/model/facts.hpp"
-#include "libs/model/quantized.hpp"
+#include "libs/runtime/stream.hpp"
 
 namespace aprhost::diagnose {
 namespace {
@@ -40,17 +36,12 @@ std::string problem_of(const std::function<void()>& load) {
 }  // namespace
 
 Specimen Specimen::load(const core::Registry& registry, core::ModelFile file, const LoadOptions& options) {
-  Specimen specimen{.file = std::move(file)};
+  Specimen specimen{{registry, std::move(file), {options.manifest_path, options.quantization.value_or("")}}};
   specimen.network_problem = problem_of([&] {
-    const model::Network loaded = model::Network::load(specimen.file);
-    specimen.context_tokens = std::min(loaded.settings.context_tokens, options.context_tokens);
-    specimen.network =
-        options.quantization ? model::quantized(registry, loaded, *options.quantization) : loaded;
+    specimen.network = &specimen.model.network();
+    specimen.context_tokens = std::min(specimen.model.context_limit(), options.context_tokens);
   });
-  specimen.vocabulary_problem = problem_of([&] {
-    specimen.vocabulary = tokenizer::Vocabulary::load(
-        registry, specimen.file, model::network_facts(specimen.file), options.manifest_path);
-  });
+  specimen.vocabulary_problem = problem_of([&] { specimen.vocabulary = &specimen.model.vocabulary(); });
   return specimen;
 }
 
@@ -67,21 +58,18 @@ Tokens Specimen::sample_tokens(size_t count) const {
 }
 
 Tokens Specimen::prompt(const std::string& question, bool as_chat) const {
-  if (!as_chat || vocabulary->chat_templates.empty()) {
-    return chat::plain_prompt(*vocabulary, question, core::Origin::kMessage).tokens;
-  }
+  if (!as_chat || vocabulary->chat_templates.empty())
+    return runtime::render(model, {.input = runtime::PlainText{question}}).tokens;
   chat::Conversation conversation;
   conversation.add_text("user", question);
   conversation.set_variable("enable_thinking", sdk::Json(false));
-  return chat::chat_prompt(*vocabulary, conversation).tokens;
+  return runtime::render(model, {.input = std::move(conversation), .hints = {"enable_thinking"}}).tokens;
 }
 
-std::unique_ptr<core::Program> Specimen::compile(const core::Registry& registry,
-                                                 const engine::BackendChoice& choice) const {
+std::unique_ptr<core::Program> Specimen::compile(const engine::BackendChoice& choice) const {
   const uint32_t context = std::min(context_tokens, kCheckContext);
-  return engine::compile(
-      registry, model::build_graph(*network, context), choice,
-      {.context_tokens = context, .outputs_per_sequence = std::min(context, kCheckOutputs)});
+  return model.compile(choice,
+                       {.context_tokens = context, .outputs_per_sequence = std::min(context, kCheckOutputs)});
 }
 
 uint32_t device_kind(const core::Registry& registry, const core::Program& program,
@@ -94,38 +82,30 @@ uint32_t device_kind(const core::Registry& registry, const core::Program& progra
   return devices.at(0).kind;
 }
 
-Reply generate(std::unique_ptr<core::Program>& program, const tokenizer::Vocabulary& vocabulary,
-               const Tokens& prompt, const ReplyOptions& options) {
-  using Clock = std::chrono::steady_clock;
+Reply generate(std::unique_ptr<core::Program>& program, const runtime::Model& model, const Tokens& prompt,
+               const ReplyOptions& options) {
+  runtime::Runner runner(model, std::make_unique<engine::Engine>(std::move(program)));
+  const std::shared_ptr<void> give_back(nullptr, [&](void*) { program = std::move(runner).release(); });
+  runtime::Plan plan = runner.prepare({.input = runtime::TokenIds{prompt, false},
+                                       .defaults = runtime::SamplingDefaults::kGreedy,
+                                       .max_tokens = options.max_tokens,
+                                       .ignores_eos = options.ignore_stop_tokens});
+  const auto start = std::chrono::steady_clock::now();
   Reply reply;
-  std::exception_ptr failure;
-  core::Tokenizer::Decoder decoder = vocabulary.tokenizer.decoder();
-  engine::Engine engine(std::move(program));
-  const Clock::time_point start = Clock::now();
-  const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
-
-  engine::Request request{.prompt = prompt, .max_tokens = options.max_tokens};
-  if (!options.ignore_stop_tokens) request.stop_tokens = vocabulary.stop_tokens;
-  request.on_token = [&](core::Token token) {
-    if (reply.tokens.empty()) reply.prompt_seconds = elapsed();
-    reply.tokens.push_back(token);
-    reply.text += decoder.push(token);
-    return !options.enough || !options.enough(reply);
-  };
-  request.on_finish = [&](const engine::Outcome& outcome) {
-    reply.stopped = outcome.finish == engine::Finish::kStopToken;
-  };
-  try {
-    engine.submit(std::move(request));
-    while (engine.step()) {
+  runtime::Reply sum;
+  for (runtime::Stream stream(runner, std::move(plan)); !stream.has_ended();) {
+    for (const runtime::Event& event : stream.pull()) {
+      sum.add(event);
+      if (event.as<runtime::Drawn>() == nullptr) continue;
+      reply.text = sum.content;
+      reply.tokens = sum.tokens;
+      if (options.enough && options.enough(reply)) stream.cancel();
     }
-  } catch (...) {
-    failure = std::current_exception();
   }
-  reply.total_seconds = elapsed();
-  program = std::move(engine).release();
-  if (failure) std::rethrow_exception(failure);
-  if (reply.stopped) reply.text += decoder.finish();
+  reply.total_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  reply.prompt_seconds = sum.end.usage.prompt_seconds;
+  reply.stopped = sum.end.finish == runtime::Finish::kStop;
+  if (reply.stopped) reply.text = sum.content;
   return reply;
 }
 

@@ -7,9 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "libs/engine/compile.hpp"
-#include "libs/model/network.hpp"
-#include "libs/tokenizer/vocabulary.hpp"
+#include "libs/runtime/model.hpp"
 
 namespace aprhost::diagnose {
 
@@ -22,7 +20,7 @@ struct LoadOptions {
 };
 
 struct Specimen {
-  // A part that cannot be loaded is left empty, and the reason is kept.
+  // A part that cannot be loaded is left null, and the reason is kept.
   static Specimen load(const core::Registry& registry, core::ModelFile file, const LoadOptions& options);
 
   // At most `count` tokens of plain English prose; without a tokenizer, arbitrary ids. Needs the network.
@@ -30,12 +28,12 @@ struct Specimen {
   // Through the chat template if there is one and `as_chat` is set. Needs the vocabulary.
   Tokens prompt(const std::string& question, bool as_chat = true) const;
   // With room for every check. Needs the network.
-  std::unique_ptr<core::Program> compile(const core::Registry& registry,
-                                         const engine::BackendChoice& choice) const;
+  std::unique_ptr<core::Program> compile(const engine::BackendChoice& choice) const;
+  const core::ModelFile& file() const { return model.file(); }
 
-  core::ModelFile file;
-  std::optional<model::Network> network;
-  std::optional<tokenizer::Vocabulary> vocabulary;
+  runtime::Model model;
+  const model::Network* network = nullptr;  // This and the next are the model's.
+  const tokenizer::Vocabulary* vocabulary = nullptr;
   std::string network_problem;
   std::string vocabulary_problem;
   uint32_t context_tokens = 0;
@@ -60,7 +58,7 @@ struct ReplyOptions {
 };
 
 // A greedy reply. It has an engine of its own, so nothing comes from the cache of an earlier one.
-Reply generate(std::unique_ptr<core::Program>& program, const tokenizer::Vocabulary& vocabulary,
-               const Tokens& prompt, const ReplyOptions& options);
+Reply generate(std::unique_ptr<core::Program>& program, const runtime::Model& model, const Tokens& prompt,
+               const ReplyOptions& options);
 
 }  // namespace aprhost::diagnose

@@ -75,7 +75,7 @@ std::optional<std::string> find_twin(const std::vector<Ollama::Model>& models,
 
 Gate throughput_gate(Examination& e) {
   if (speed_says_nothing(e)) return skipped(kSoftware);
-  const double least = e.options.least_rate.value_or(e.specimen.file.format == "gguf" ? 10 : 1);
+  const double least = e.options.least_rate.value_or(e.specimen.file().format == "gguf" ? 10 : 1);
   const double rate = speed_of(e).overall;
   Gate gate = judged(rate >= least, concat(brief(rate), " tokens/s; at least ", brief(least)), rate, least);
   gate.conditions = conditions_of(e);
@@ -111,8 +111,7 @@ Gate ollama_gate(Examination& e) {
 Gate gpu_speedup_gate(Examination& e) {
   if (e.device_kind != APRH_DEVICE_GPU) return skipped("the model does not run on a GPU");
   const double gpu = speed_of(e).overall;
-  auto program =
-      e.specimen.compile(e.registry, {.name = "cpu", .thread_count = e.options.backend.thread_count});
+  auto program = e.specimen.compile({.name = "cpu", .thread_count = e.options.backend.thread_count});
   const double cpu = measure(program, e.specimen, e.options).overall;
   const double least = e.options.least_gpu_speedup;
   return judged(gpu / cpu >= least,

@@ -148,7 +148,8 @@ std::shared_ptr<const Definition> definition_of(const Specimen& specimen) {
   if (specimen.vocabulary) return specimen.vocabulary->definition;
   try {
     return std::make_shared<Definition>(
-        tokenizer::Reading::of(specimen.file, model::network_facts(specimen.file), std::nullopt).definition);
+        tokenizer::Reading::of(specimen.file(), model::network_facts(specimen.file()), std::nullopt)
+            .definition);
   } catch (const sdk::Error&) {
     return nullptr;
   }
@@ -240,7 +241,8 @@ Findings compare_tokenizers(const Specimen& a, const Specimen& b, std::vector<st
   const auto x = definition_of(a);
   const auto y = definition_of(b);
   if (!x || !y) {
-    return a.vocabulary || b.vocabulary ? Findings() : compare_as_stored(a.file.container, b.file.container);
+    return a.vocabulary || b.vocabulary ? Findings()
+                                        : compare_as_stored(a.file().container, b.file().container);
   }
   Findings findings;
   const auto pieces = difference_in(*x, *y, [](Definition& to, const Definition& from) {

@@ -35,13 +35,20 @@ struct Model::Parts {
   const core::ModelFile file;
   const ModelOptions options;
   Lazy<model::Network> network;
-  Lazy<tokenizer::Vocabulary> vocabulary;
+  std::shared_ptr<Lazy<tokenizer::Vocabulary>> vocabulary = std::make_shared<Lazy<tokenizer::Vocabulary>>();
   Lazy<chat::Assistant> assistant;
   Lazy<SamplingOptions> sampling;
 };
 
 Model::Model(const core::Registry& registry, core::ModelFile file, ModelOptions options)
     : parts_(std::make_shared<Parts>(registry, std::move(file), std::move(options))) {}
+
+Model Model::with_network(model::Network network) const {
+  Model other(registry(), file(), options());
+  other.parts_->network.get([&] { return std::move(network); });
+  other.parts_->vocabulary = parts_->vocabulary;
+  return other;
+}
 
 const core::Registry& Model::registry() const { return parts_->registry; }
 const core::ModelFile& Model::file() const { return parts_->file; }
@@ -56,7 +63,7 @@ const model::Network& Model::network() const {
 }
 
 const tokenizer::Vocabulary& Model::vocabulary() const {
-  return parts_->vocabulary.get([this] {
+  return parts_->vocabulary->get([this] {
     return tokenizer::Vocabulary::load(registry(), file(), model::network_facts(file()), options().manifest);
   });
 }

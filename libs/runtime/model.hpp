@@ -26,6 +26,9 @@ class Model {
   // Borrows `registry`.
   Model(const core::Registry& registry, core::ModelFile file, ModelOptions options = {});
 
+  // The same model with other weights or settings. It shares the vocabulary.
+  Model with_network(model::Network network) const;
+
   const core::Registry& registry() const;
   const core::ModelFile& file() const;
   const ModelOptions& options() const;

@@ -30,6 +30,10 @@ class Runner {
 
   // Compiles the model.
   Runner(const Model& model, const RunOptions& options);
+  // On an engine whose program `model` has compiled.
+  Runner(Model model, std::unique_ptr<engine::Engine> engine);
+  // Gives the program back. No other thread may be using the runner.
+  std::unique_ptr<core::Program> release() && { return std::move(scheduler_).release(); }
 
   const Model& model() const { return model_; }
   // The longest sequence: the model's context limit, unless the budget or `most_tokens` holds less.
@@ -56,8 +60,6 @@ class Runner {
   Scheduler::Status status() const { return scheduler_.status(); }
 
  private:
-  Runner(Model model, std::unique_ptr<engine::Engine> engine);
-
   const Model model_;
   const uint32_t context_tokens_;
   Scheduler scheduler_;

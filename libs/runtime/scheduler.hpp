@@ -43,6 +43,9 @@ class Scheduler {
   // Requests that have not ended by the end of the current step are dropped without a word.
   ~Scheduler();
 
+  // Gives the program back. No other thread may be using the scheduler.
+  std::unique_ptr<core::Program> release() && { return std::move(*engine_).release(); }
+
   GroupId new_group() { return next_group_++; }
   // Each request needs `on_finish` and `on_error`, and exactly one of them is called.
   void submit(GroupId group, std::vector<engine::Request> requests);

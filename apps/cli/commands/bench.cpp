@@ -90,10 +90,10 @@ sdk::Status bench(const Invocation& invocation) {
   const uint32_t parallel = invocation.count("parallel", 1, 256).value_or(1);
   const uint32_t repetitions = invocation.count("repetitions", 1, 1000).value_or(3);
   const engine::BackendChoice choice = backend_choice(invocation);
-  const auto network = model::Network::load(open_weights(invocation));
-  auto program = compile(invocation, network, choice,
-                         {.context_tokens = depth + std::max({prompt_tokens, new_tokens + 1, 2U}) + 1,
-                          .sequence_count = parallel});
+  auto program =
+      load_weights(invocation)
+          .compile(choice, {.context_tokens = depth + std::max({prompt_tokens, new_tokens + 1, 2U}) + 1,
+                            .sequence_count = parallel});
 
   sdk::Json report = {{"backend", program->backend_id()},
                       {"device", program->device_description()},

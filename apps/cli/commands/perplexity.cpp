@@ -8,8 +8,6 @@
 #include "aprhost/sdk/log.hpp"
 #include "libs/diagnose/likelihood.hpp"
 #include "libs/diagnose/recording.hpp"
-#include "libs/model/decoder.hpp"
-#include "libs/model/facts.hpp"
 #include "libs/tokenizer/definition.hpp"
 #include "libs/tokenizer/loss.hpp"
 
@@ -24,20 +22,17 @@ constexpr uint32_t kDefaultContext = 512;
 constexpr uint32_t kChunkRowsPerStep = 128;
 
 // The baseline keeps its own types, so that a model can be compared with itself under --quantize.
-model::Network load_baseline(const Invocation& invocation, const std::string& operand,
-                             const tokenizer::Vocabulary& vocabulary) {
-  const core::ModelFile file = open_model(invocation, operand);
-  const std::string fingerprint =
-      tokenizer::Vocabulary::load(
-          invocation.registry(), file, model::network_facts(file),
-          operand == invocation.operands()[0] ? invocation.text("manifest") : std::nullopt)
-          .fingerprint;
-  if (fingerprint != vocabulary.fingerprint) {
-    sdk::fail(Status::kCheckFailed, file.path,
+runtime::Model load_baseline(const Invocation& invocation, const std::string& operand,
+                             const runtime::Model& model) {
+  runtime::ModelOptions options{.context_tokens = model.options().context_tokens};
+  if (operand == invocation.operands()[0]) options.manifest = model.options().manifest;
+  runtime::Model baseline(invocation.registry(), open_model(invocation, operand), options);
+  if (baseline.vocabulary().fingerprint != model.vocabulary().fingerprint) {
+    sdk::fail(Status::kCheckFailed, baseline.file().path,
               " has another vocabulary, so its probabilities cannot be compared; 'aprhost diff' shows where "
               "it differs");
   }
-  return model::Network::load(file);
+  return baseline;
 }
 
 void print_result(const Invocation& invocation, const diagnose::Likelihood& result, sdk::Json report) {
@@ -71,13 +66,11 @@ Status perplexity(const Invocation& invocation) {
   const uint64_t most_chunks = invocation.count("chunks", 1, UINT32_MAX).value_or(UINT32_MAX);
   const std::string text = with_line_feeds(read_text(*path));
 
-  const core::ModelFile file = open_model(invocation, invocation.operands()[0]);
-  const auto network = model::Network::load(file);
-  const auto vocabulary = tokenizer::Vocabulary::load(invocation.registry(), file, model::network_facts(file),
-                                                      invocation.text("manifest"));
-  std::optional<model::Network> other;
-  if (const auto operand = invocation.text("against"))
-    other = load_baseline(invocation, *operand, vocabulary);
+  const runtime::Model model = load_model(invocation);
+  size_t context = model.context_limit();
+  const tokenizer::Vocabulary& vocabulary = model.vocabulary();
+  std::optional<runtime::Model> other;
+  if (const auto operand = invocation.text("against")) other = load_baseline(invocation, *operand, model);
 
   const core::TextSpan whole{0, text.size(), core::Origin::kMessage};
   std::string lost;
@@ -87,19 +80,16 @@ Status perplexity(const Invocation& invocation) {
   const std::vector<core::Token>& prefix = vocabulary.definition->description.prefix;
   if (prefix.size() + tokens.size() < 2)
     sdk::fail(Status::kBadArgument, *path, " has too little text to predict any");
-  size_t context =
-      std::min<size_t>(context_limit(invocation, network.settings), prefix.size() + tokens.size());
-  if (other) context = std::min<size_t>(context, context_limit(invocation, other->settings));
+  context = std::min(context, prefix.size() + tokens.size());
+  if (other) context = std::min<size_t>(context, other->context_limit());
   if (!invocation.has("context")) context = std::min<size_t>(context, kDefaultContext);
   if (context < 2 || context <= prefix.size())
     sdk::fail(Status::kBadArgument, "a context of ", context, " leaves nothing to predict");
 
   const engine::Workload workload{.context_tokens = static_cast<uint32_t>(context),
                                   .outputs_per_sequence = std::min<uint32_t>(context, kChunkRowsPerStep)};
-  const auto program = compile(invocation, network, choice, workload);
-  const auto baseline =
-      other ? engine::compile(invocation.registry(), model::build_graph(*other, context), choice, workload)
-            : nullptr;
+  const auto program = model.compile(choice, workload);
+  const auto baseline = other ? other->compile(choice, workload) : nullptr;
   const size_t stride = context - prefix.size();
   const uint64_t chunk_count = std::min(most_chunks, (tokens.size() + stride - 1) / stride);
   diagnose::Likelihood result;

@@ -107,7 +107,7 @@ Status run(const Invocation& invocation) {
   GenerateOptions options = generate_options(invocation);
   const SwapPlan swaps(invocation);
 
-  Model model = load_model(invocation);
+  Model model = load_library_model(invocation);
   Model::Parts& parts = model.parts();
   const std::vector<Task> tasks = is_batch ? read_batch(invocation, parts)
                                            : std::vector<Task>{{read_prompt(invocation, parts.vocabulary)}};
@@ -116,7 +116,7 @@ Status run(const Invocation& invocation) {
 
   // Before the model is compiled for the replies, so that it is in memory only once.
   for (const Task& task : tasks) {
-    if (invocation.has("trace")) trace_run(invocation, parts.network, parts.vocabulary, task.prompt);
+    if (invocation.has("trace")) trace_run(invocation, load_model(invocation), task.prompt);
   }
 
   for (const auto& [prompt, id] : tasks) {

@@ -56,16 +56,15 @@ Status trace_stages(const Invocation& invocation) {
   const uint32_t reply_tokens = invocation.count("max-tokens", 0, INT32_MAX).value_or(kReplyTokens);
   backend_choice(invocation);
 
-  const core::ModelFile file =
-      open_model(invocation, invocation.operands()[0], runs ? Need::kRunnable : Need::kTokenizerOnly);
+  const runtime::Model model = load_model(invocation, runs ? Need::kRunnable : Need::kTokenizerOnly);
+  const core::ModelFile& file = model.file();
   const tokenizer::NetworkFacts facts = model::network_facts(file);
-  const auto vocabulary =
-      tokenizer::Vocabulary::load(invocation.registry(), file, facts, invocation.text("manifest"));
+  const tokenizer::Vocabulary& vocabulary = model.vocabulary();
   const chat::Prompt prompt = read_prompt(invocation, vocabulary, "What is 2+2?");
   const bool is_chat = !invocation.has("raw") && !vocabulary.chat_templates.empty();
   sdk::Json report = {{"format", file.format}, {"architecture", facts.architecture}, {"template", is_chat}};
   report.update(trace_prompt(vocabulary, prompt));
-  if (runs) trace_payload(invocation, model::Network::load(file), vocabulary, prompt, reply_tokens, report);
+  if (runs) trace_payload(invocation, model, prompt, reply_tokens, report);
 
   if (invocation.has("json")) {
     print_json(report);
@@ -90,14 +89,14 @@ Status write_logits(const Invocation& invocation) {
     sdk::fail(Status::kBadArgument, "trace needs --ids FILE and --logits OUT.npy");
   const engine::BackendChoice choice = backend_choice(invocation);
   SwapPlan swaps(invocation);
-  const auto network = model::Network::load(open_weights(invocation));
-  const std::vector<int32_t> ids = read_ids(*ids_path, network.settings.vocabulary_size);
+  const runtime::Model model = load_weights(invocation);
+  const uint32_t vocabulary_size = model.network().settings.vocabulary_size;
+  const std::vector<int32_t> ids = read_ids(*ids_path, vocabulary_size);
 
   const auto positions = static_cast<uint32_t>(ids.size());
-  NpyWriter writer(*logits_path, {positions, network.settings.vocabulary_size});
-  auto program =
-      compile(invocation, network, choice,
-              {.context_tokens = positions,
+  NpyWriter writer(*logits_path, {positions, vocabulary_size});
+  auto program = model.compile(
+      choice, {.context_tokens = positions,
                .outputs_per_sequence = invocation.has("stepwise") ? 1 : std::min(positions, kRowsPerStep)});
   engine::Scorer scorer(*program, ids.size());
   for (size_t done = 0; done < ids.size();) {

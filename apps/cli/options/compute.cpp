@@ -1,8 +1,8 @@
 #include "apps/cli/options/compute.hpp"
 
-#include "apps/cli/options/model_argument.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "libs/model/quantized.hpp"
+#include "libs/runtime/sizes.hpp"
 
 namespace aprhost::app {
 
@@ -19,52 +19,71 @@ Options compute_options() {
           {"reproducible", "", "make results independent of batching, chunking and the cache"}};
 }
 
-LoadOptions load_options(const Invocation& invocation) {
+Options cache_options() {
+  return {{"cache-size", "SIZE", "the KV cache's budget, such as 8GB (default: what fits the free memory)"}};
+}
+
+engine::BackendChoice backend_choice(const Invocation& invocation) {
   const bool on_cpu = invocation.has("no-gpu") || invocation.has("cpu");
-  LoadOptions options{.manifest = invocation.text("manifest"),
-                      .backend = on_cpu ? "cpu" : sdk::lower_case(invocation.text("backend").value_or("")),
-                      .thread_count = static_cast<uint32_t>(invocation.count("threads", 1, 1024).value_or(0)),
-                      .context_tokens = static_cast<uint32_t>(
-                          invocation.count("context", 1, model::Settings::kMaxSize).value_or(0)),
-                      .gpu_only = invocation.has("gpu"),
-                      .reproducible = invocation.has("reproducible"),
-                      .quantize = invocation.text("quantize").value_or(""),
-                      .draft = invocation.text("draft").value_or("")};
+  engine::BackendChoice choice{
+      .name = on_cpu ? "cpu" : sdk::lower_case(invocation.text("backend").value_or("")),
+      .gpu_only = invocation.has("gpu"),
+      .thread_count = static_cast<uint32_t>(invocation.count("threads", 1, 1024).value_or(0)),
+      .reproducible = invocation.has("reproducible")};
+  const runtime::ModelOptions assembly = assembly_options(invocation);
   if (invocation.has("backend") + invocation.has("gpu") + on_cpu > 1) {
     sdk::fail(Status::kBadArgument, "give only one of --backend, --gpu and --no-gpu");
   }
   const core::Registry& registry = invocation.registry();
   if (registry.of_kind("format").empty())
     sdk::fail(Status::kCannotLoad, registry.describe_installed("format"));
-  if (!options.backend.empty()) core::find_backend(registry, options.backend);
-  if (invocation.has("quantize")) model::check_quantization(registry, options.quantize);
-  return options;
+  if (!choice.name.empty()) core::find_backend(registry, choice.name);
+  if (invocation.has("quantize")) model::check_quantization(registry, assembly.quantize);
+  return choice;
 }
 
-engine::BackendChoice backend_choice(const Invocation& invocation) {
-  return api::backend_choice(load_options(invocation));
+runtime::RunOptions run_options(const Invocation& invocation) {
+  const std::optional<std::string> size = invocation.text("cache-size");
+  return {
+      .backend = backend_choice(invocation),
+      .cache_bytes = size ? sdk::with_subject("--cache-size", [&] { return runtime::parse_size(*size); }) : 0,
+      .draft = invocation.text("draft").value_or(""),
+      .open_draft = [&invocation](const std::string& name) { return open_model(invocation, name); }};
 }
 
-Model load_model(const Invocation& invocation) {
+runtime::ModelOptions assembly_options(const Invocation& invocation) {
+  return {invocation.text("manifest"), invocation.text("quantize").value_or(""),
+          static_cast<uint32_t>(invocation.count("context", 1, model::Settings::kMaxSize).value_or(0))};
+}
+
+runtime::Model load_model(const Invocation& invocation, Need need) {
+  runtime::ModelOptions options = assembly_options(invocation);
+  return {invocation.registry(), open_model(invocation, invocation.operands()[0], need), std::move(options)};
+}
+
+runtime::Model load_weights(const Invocation& invocation) {
+  runtime::ModelOptions options = assembly_options(invocation);
+  return {invocation.registry(), open_weights(invocation), std::move(options)};
+}
+
+LoadOptions load_options(const Invocation& invocation) {
+  const engine::BackendChoice choice = backend_choice(invocation);
+  const runtime::ModelOptions assembly = assembly_options(invocation);
+  return {.manifest = assembly.manifest,
+          .backend = choice.name,
+          .thread_count = choice.thread_count,
+          .context_tokens = assembly.context_tokens,
+          .gpu_only = choice.gpu_only,
+          .reproducible = choice.reproducible,
+          .quantize = assembly.quantize,
+          .draft = invocation.text("draft").value_or("")};
+}
+
+Model load_library_model(const Invocation& invocation) {
   const std::shared_ptr<const core::Registry> borrowed(std::shared_ptr<void>(), &invocation.registry());
   return Model(std::make_unique<Model::Parts>(
       borrowed, [&invocation](const std::string& name) { return open_model(invocation, name); },
       invocation.operands()[0], load_options(invocation)));
-}
-
-uint32_t context_limit(const Invocation& invocation, const model::Settings& settings) {
-  return api::context_limit(load_options(invocation), settings);
-}
-
-std::unique_ptr<core::Program> compile(const Invocation& invocation, const model::Network& network,
-                                       const engine::BackendChoice& choice,
-                                       const engine::Workload& workload) {
-  LoadOptions options = load_options(invocation);
-  options.backend = choice.name;
-  options.gpu_only = choice.gpu_only;
-  options.thread_count = choice.thread_count;
-  options.reproducible = choice.reproducible;
-  return api::compile(invocation.registry(), network, options, workload);
 }
 
 }  // namespace aprhost::app

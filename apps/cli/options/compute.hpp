@@ -4,24 +4,28 @@
 #include <memory>
 
 #include "apps/cli/command.hpp"
+#include "apps/cli/options/model_argument.hpp"
 #include "libs/api/parts.hpp"
+#include "libs/runtime/runner.hpp"
 
 namespace aprhost::app {
 
 Options compute_options();
+// Of the commands that answer requests.
+Options cache_options();
 
-// Both check the flags, so call one before any slow work.
-LoadOptions load_options(const Invocation& invocation);
+// Both check the flags, so call one before any slow work. The second borrows the invocation.
 engine::BackendChoice backend_choice(const Invocation& invocation);
+runtime::RunOptions run_options(const Invocation& invocation);
 
-// The first operand. It borrows the invocation, and is compiled when it first generates.
-Model load_model(const Invocation& invocation);
+// From --manifest, --quantize and --context.
+runtime::ModelOptions assembly_options(const Invocation& invocation);
+// The first operand. It borrows the invocation.
+runtime::Model load_model(const Invocation& invocation, Need need = Need::kRunnable);
+// The same, for a command that needs no tokenizer.
+runtime::Model load_weights(const Invocation& invocation);
 
-// The longest sequence that the model and --context allow.
-uint32_t context_limit(const Invocation& invocation, const model::Settings& settings);
-
-// Throws kInferenceFailed if the workload passes the context limit.
-std::unique_ptr<core::Program> compile(const Invocation& invocation, const model::Network& network,
-                                       const engine::BackendChoice& choice, const engine::Workload& workload);
+LoadOptions load_options(const Invocation& invocation);
+Model load_library_model(const Invocation& invocation);
 
 }  // namespace aprhost::app

@@ -2,9 +2,8 @@
 
 #include "apps/cli/options/open_options.hpp"
 #include "apps/cli/terminal/progress.hpp"
-#include "libs/chat/template_check.hpp"
-#include "libs/hub/opening.hpp"
 #include "libs/model/facts.hpp"
+#include "libs/runtime/opening.hpp"
 #include "libs/tokenizer/reading.hpp"
 
 namespace aprhost::app {
@@ -22,12 +21,10 @@ core::ModelFile open_with(const Invocation& invocation, const std::string& opera
   options.local.use = use_of(need);
   options.weights = need != Need::kTokenizerOnly;
   options.local.no_lora |= !options.weights;
-  options.needs_template &= !invocation.has("chat-template") && !invocation.has("raw");
+  options.needs_template &= !invocation.has("raw");
   options.offline = invocation.has("offline");
   options.progress = std::bind_front(&ProgressBar::update, &bar);
-  core::ModelFile file = hub::open_model(invocation.registry(), operand, options);
-  if (const auto path = invocation.text("chat-template")) chat::use_template_file(*path, file.container);
-  return file;
+  return runtime::open_file(invocation.registry(), operand, options, invocation.text("chat-template"));
 }
 
 }  // namespace

@@ -53,7 +53,9 @@ std::string file_name(std::string typed) {
 class Session {
  public:
   explicit Session(const Invocation& invocation)
-      : invocation_(invocation), options_(generate_options(invocation)), model_(load_model(invocation)) {
+      : invocation_(invocation),
+        options_(generate_options(invocation)),
+        model_(load_library_model(invocation)) {
     if (model_.parts().vocabulary.chat_templates.empty()) {
       fail(Status::kBadArgument, model_.parts().file.path,
            ": this model has no chat template, so it cannot chat; 'run -p TEXT' has it continue a text");

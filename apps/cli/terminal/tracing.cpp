@@ -119,15 +119,15 @@ Json trace_prompt(const tokenizer::Vocabulary& vocabulary, const chat::Prompt& p
           {"stop_tokens", describe_tokens(vocabulary.tokenizer, vocabulary.stop_tokens)}};
 }
 
-void trace_payload(const Invocation& invocation, const model::Network& network,
-                   const tokenizer::Vocabulary& vocabulary, const chat::Prompt& prompt, uint32_t reply_tokens,
-                   Json& report) {
-  const size_t limit = context_limit(invocation, network.settings);
+void trace_payload(const Invocation& invocation, const runtime::Model& model, const chat::Prompt& prompt,
+                   uint32_t reply_tokens, Json& report) {
+  const tokenizer::Vocabulary& vocabulary = model.vocabulary();
+  const size_t limit = model.context_limit();
   engine::require_room(prompt.tokens.size(), limit);
   const auto context = static_cast<uint32_t>(std::min(prompt.tokens.size() + reply_tokens + 1, limit));
-  auto program =
-      compile(invocation, network, backend_choice(invocation),
-              {.context_tokens = context, .outputs_per_sequence = std::min(context, kTracedRowsPerStep)});
+  auto program = model.compile(
+      backend_choice(invocation),
+      {.context_tokens = context, .outputs_per_sequence = std::min(context, kTracedRowsPerStep)});
   const auto activations = diagnose::Activations::measure(*program, prompt.tokens, kTopTokens);
   if (activations.nodes.size() == 1)
     sdk::warn(program->backend_id(), " hands out only its logits; --backend reference shows every layer");
@@ -143,7 +143,7 @@ void trace_payload(const Invocation& invocation, const model::Network& network,
   }
   if (reply_tokens == 0 || activations.top.empty()) return;
   const diagnose::Reply reply =
-      diagnose::generate(program, vocabulary, prompt.tokens, {.max_tokens = reply_tokens});
+      diagnose::generate(program, model, prompt.tokens, {.max_tokens = reply_tokens});
   const std::string garbage = diagnose::find_garbage(reply.text);
   report["reply"] = {{"text", reply.text},
                      {"tokens", describe_tokens(vocabulary.tokenizer, reply.tokens)},
@@ -163,10 +163,9 @@ void print_trace(const Json& report, Stream stream) {
   if (report.contains("layers")) print_payload(report, stream);
 }
 
-void trace_run(const Invocation& invocation, const model::Network& network,
-               const tokenizer::Vocabulary& vocabulary, const chat::Prompt& prompt) {
-  Json report = trace_prompt(vocabulary, prompt);
-  trace_payload(invocation, network, vocabulary, prompt, 0, report);
+void trace_run(const Invocation& invocation, const runtime::Model& model, const chat::Prompt& prompt) {
+  Json report = trace_prompt(model.vocabulary(), prompt);
+  trace_payload(invocation, model, prompt, 0, report);
   print_trace(report, Stream::kError);
 }
 
