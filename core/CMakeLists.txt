@@ -6,8 +6,10 @@ aprhost_add_library(aprhost_core
   holes.cpp
   host.cpp
   loader.cpp
+  memory_cost.cpp
   model_file.cpp
   model_manifest.cpp
+  open_backend.cpp
   plugin_folders.cpp
   plugin_gaps.cpp
   plugin_manifest.cpp

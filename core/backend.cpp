@@ -4,6 +4,8 @@
 #include <cassert>
 #include <limits>
 
+#include "core/open_backend.hpp"
+
 namespace aprhost::core {
 namespace {
 
@@ -117,17 +119,10 @@ Program::Program(const Registry& registry, std::string_view name, sdk::Graph gra
   limits_.max_positions =
       std::min<uint64_t>(limits_.max_positions, table_rows(graph_.graph(), sdk::Op::kEmbedPosition));
 
-  const PluginManifest& plugin = find_backend(registry, name);
-  try {
-    api_ = &Registry::load<aprh_backend_api>(plugin, APRH_BACKEND_ID);
-    const std::string_view device = name.substr(std::min(backend_id_.size() + 1, name.size()));
-    aprh_text_sink description = sdk::sink_into(device_description_);
-    aprh_backend* backend = nullptr;
-    sdk::call(api_->open, sdk::to_abi(device), &backend, &description);
-    backend_ = {backend, api_->close};
-  } catch (const sdk::Error& error) {
-    fail(Status::kBackendUnavailable, "backend '", name, "' is unavailable: ", error.what());
-  }
+  OpenBackend opened(registry, name);
+  api_ = opened.api;
+  device_description_ = opened.description;
+  backend_ = std::move(opened.handle);
 
   aprh_program* program = nullptr;
   sdk::with_subject(sdk::concat("backend '", name, "'"),

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "aprhost/abi/backend.h"
+#include "aprhost/abi/draft/cost.h"
 #include "aprhost/abi/format.h"
 #include "aprhost/abi/stage.h"
 #include "aprhost/abi/tokenizer.h"
@@ -16,6 +17,7 @@
 #include "aprhost/sdk/mapped_file.hpp"
 #include "aprhost/sdk/sized.hpp"
 #include "core/host.hpp"
+#include "core/optional_table.hpp"
 #include "core/registry.hpp"
 
 namespace aprhost::core {
@@ -106,6 +108,8 @@ void require_functions(std::string_view interface, const void* table) {
     need(api.compile, "compile");
     need(api.destroy, "destroy");
     need(api.step, "step");
+  } else if (interface == APRH_COST_ID) {
+    need(sdk::complete(static_cast<const aprh_cost_api*>(table)).cost, "cost");
   } else if (interface == APRH_STAGE_ID) {
     const auto api = sdk::complete(static_cast<const aprh_stage_api*>(table));
     need(api.apply, "apply");
@@ -122,9 +126,10 @@ void compare(std::string_view field, std::string_view declared, aprh_str actual)
   }
 }
 
-const void* load_table(const PluginManifest& manifest, std::string_view interface, size_t min_bytes) {
+const void* load_table(const PluginManifest& manifest, std::string_view interface, size_t min_bytes,
+                       bool is_optional = false) {
   return sdk::with_subject(manifest.library_path, [&] {
-    if (std::ranges::count(manifest.interfaces, interface) == 0) {
+    if (!is_optional && std::ranges::count(manifest.interfaces, interface) == 0) {
       fail(Status::kCannotLoad, "its manifest does not list ", interface,
            manifest.interfaces.empty() ? "" : ", only ", sdk::join(manifest.interfaces));
     }
@@ -135,6 +140,7 @@ const void* load_table(const PluginManifest& manifest, std::string_view interfac
     compare("version", manifest.version, plugin.version);
     compare("kind", manifest.kind, plugin.kind);
     const void* table = plugin.query(sdk::to_abi(interface));
+    if (table == nullptr && is_optional) return table;
     if (table == nullptr)
       fail(Status::kCannotLoad, "its manifest lists ", interface, ", but the library lacks it");
     require_functions(interface, table);
@@ -150,14 +156,23 @@ const void* load_table(const PluginManifest& manifest, std::string_view interfac
   });
 }
 
-}  // namespace
-
-const void* Registry::load(const PluginManifest& plugin, std::string_view interface, size_t min_bytes) {
+void require_no_tokenizer(const PluginManifest& plugin) {
   if (plugin.kind == "tokenizer") {
     fail(Status::kCheckFailed, "the tokenizer plugin '", plugin.id,
          "' is opened only for a model that matches it");
   }
+}
+
+}  // namespace
+
+const void* Registry::load(const PluginManifest& plugin, std::string_view interface, size_t min_bytes) {
+  require_no_tokenizer(plugin);
   return load_table(plugin, interface, min_bytes);
+}
+
+const void* optional_table(const PluginManifest& plugin, std::string_view interface, size_t min_bytes) {
+  require_no_tokenizer(plugin);
+  return load_table(plugin, interface, min_bytes, /*is_optional=*/true);
 }
 
 const void* Registry::load(const Permit& permit, std::string_view interface, size_t min_bytes) {

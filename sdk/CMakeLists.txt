@@ -8,8 +8,10 @@ add_library(aprhost_sdk STATIC
   src/decode.cpp
   src/error.cpp
   src/file_draft.cpp
+  src/free_memory.cpp
   src/graph.cpp
   src/interpreter.cpp
+  src/interpreter_cost.cpp
   src/log.cpp
   src/mapped_file.cpp
   src/metadata.cpp

@@ -46,9 +46,6 @@ Interpreter::Interpreter(Graph graph, const aprh_limits& limits)
       caches_(graph_.nodes.size()) {
   for (size_t index = 0; index < graph_.nodes.size(); ++index) {
     for (const uint32_t input : graph_.nodes[index].inputs) last_use_[input] = index;
-    if (const std::optional<CacheKind> kind = graph_.cache_kind(graph_.nodes[index])) {
-      caches_[index].resize(place_count(limits, *kind));
-    }
   }
 }
 
@@ -167,7 +164,7 @@ void Interpreter::attend(size_t index, const aprh_batch& batch) {
     return tables[batch.sequences[row]].pages[position / kPageTokens];
   };
   const auto slot = [&](size_t row, size_t position) {
-    return &caches_[owner][page_of(row, position)].at(position % kPageTokens * kv_width);
+    return &caches_[owner].at(page_of(row, position)).at(position % kPageTokens * kv_width);
   };
 
   for (size_t row = 0; owner == index && row < batch.row_count; ++row) {
@@ -269,6 +266,7 @@ void Interpreter::recur(size_t index, const aprh_batch& batch) {
 
 std::span<float> Interpreter::cache_place(size_t index, uint32_t place) {
   const Node& node = graph_.nodes[index];
+  if (place >= caches_[index].size()) caches_[index].resize(place + size_t{1});
   std::vector<float>& stored = caches_[index][place];
   stored.resize(graph_.cache_values(node) * (node.op == Op::kAttention ? kPageTokens : 1));
   return stored;

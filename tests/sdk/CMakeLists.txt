@@ -1,7 +1,7 @@
 aprhost_add_test(sdk_test SOURCES graph_test.cpp support_test.cpp LIBRARIES aprhost::sdk_json)
 
 # The ABI is C: this compiles its headers as C11.
-file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/sdk/include/aprhost/abi/*.h)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/sdk/include/aprhost/abi/*.h)
 list(TRANSFORM headers REPLACE "(.+)" "#include \"\\1\"\n")
 list(JOIN headers "" source)
 file(CONFIGURE OUTPUT abi.c CONTENT "${source}")

@@ -10,6 +10,7 @@ from support.abi import FIXTURES, proxy, read_headers
 from support.logits import largest_difference, trace
 
 ROOT = Path(__file__).resolve().parents[2]
+ABI = ROOT / "sdk/include/aprhost/abi"
 PROMPT = json.loads((FIXTURES / "v1.json").read_text())
 MODEL = FIXTURES / "v1-bf16.gguf"
 RELEASES = ["", "shorter", "longer"]
@@ -25,7 +26,7 @@ def test_the_headers_have_only_grown():
         assert structs[name][: len(fields) if can_grow else None] == fields, name
 
 
-@pytest.mark.parametrize("header", sorted(path.name for path in (ROOT / "sdk/include/aprhost/abi").iterdir()))
+@pytest.mark.parametrize("header", sorted(str(path.relative_to(ABI)) for path in ABI.rglob("*.h")))
 @pytest.mark.parametrize("language", ["cc -x c -std=c11", "c++ -x c++ -std=c++20"])
 def test_each_header_stands_alone(header, language):
     flags = ["-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT}/sdk/include", "-"]

@@ -4,8 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
-#include <string>
 #include <string_view>
 
 namespace aprhost::cpu {
@@ -14,15 +12,6 @@ constexpr size_t round_up(size_t value, size_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
 constexpr size_t divide_up(size_t value, size_t divisor) { return (value + divisor - 1) / divisor; }
-
-// What this process can still take before the kernel kills it. Page cache and swap count as free.
-struct FreeMemory {
-  // `root` is put in front of /proc and /sys.
-  static FreeMemory measure(const std::string& root = "");
-
-  uint64_t bytes = UINT64_MAX;
-  std::optional<uint64_t> cgroup_limit_bytes;  // If it is a cgroup that leaves so little.
-};
 
 // Reserving memory succeeds even if there is none, so ask this first for what will be filled at once. It
 // throws kCannotLoad with both sizes.

@@ -4,10 +4,13 @@
 
 #include <gtest/gtest.h>
 
+#include "aprhost/sdk/free_memory.hpp"
 #include "tests/support/support.hpp"
 
 namespace aprhost::cpu {
 namespace {
+
+using sdk::FreeMemory;
 
 class Free : public testing::Test {
  protected:

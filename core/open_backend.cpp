@@ -1,0 +1,20 @@
+#include "core/open_backend.hpp"
+
+#include <algorithm>
+
+namespace aprhost::core {
+
+OpenBackend::OpenBackend(const Registry& registry, std::string_view name)
+    : plugin(find_backend(registry, name)), device(name.substr(std::min(plugin.id.size() + 1, name.size()))) {
+  try {
+    api = &Registry::load<aprh_backend_api>(plugin, APRH_BACKEND_ID);
+    aprh_text_sink sink = sdk::sink_into(description);
+    aprh_backend* backend = nullptr;
+    sdk::call(api->open, sdk::to_abi(device), &backend, &sink);
+    handle = {backend, api->close};
+  } catch (const sdk::Error& error) {
+    sdk::fail(sdk::Status::kBackendUnavailable, "backend '", name, "' is unavailable: ", error.what());
+  }
+}
+
+}  // namespace aprhost::core
