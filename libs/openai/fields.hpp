@@ -43,8 +43,7 @@ class Fields {
   void allow(std::initializer_list<std::string_view> names);
   // A field of which only one value, given as JSON text, can be obeyed.
   void allow_only(std::string_view name, std::string_view value);
-  // Whether it is there, and nothing has asked for it yet.
-  bool is_unread(std::string_view name) const;
+  bool was_read(std::string_view name) const { return read_.contains(name); }
   void refuse_the_rest() const;
 
  private:

@@ -28,4 +28,14 @@ Json chat_logprobs_json(std::span<const runtime::Logprob> logprobs, const core::
 // Those of a completion's choice: {"tokens", "token_logprobs", "top_logprobs", "text_offset"}.
 Json completion_logprobs_json(std::span<const runtime::Logprob> logprobs, const core::Tokenizer& tokenizer);
 
+// A member of either, for a writer that cannot hold the whole list as one value.
+struct LogprobColumn {
+  const char* name;
+  // The member is an array with one of these for each token. If this is null, so is the member.
+  Json (*cell)(const runtime::Logprob& logprob, const core::Tokenizer& tokenizer);
+};
+
+std::span<const LogprobColumn> chat_logprob_columns();
+std::span<const LogprobColumn> completion_logprob_columns();
+
 }  // namespace aprhost::openai
