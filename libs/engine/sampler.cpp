@@ -14,6 +14,10 @@ namespace {
 // Selecting more than this in the backend would cost more than handing over all logits.
 constexpr uint32_t kMaxCandidates = 256;
 
+// Taken from a suppressed token's logit. It is finite, so that a mask that allows only such tokens is no dead
+// end.
+constexpr float kSuppression = 1e4F;
+
 // exp(x) for x <= 0, within 1e-5 of its value; zero below 2^-100. Unlike std::exp, a loop of it vectorises.
 float exp_of_negative(float x) {
   const float exponent = std::max(x * std::numbers::log2e_v<float>, -101.0F);
@@ -52,15 +56,20 @@ void log_softmax(std::span<const float> logits, std::vector<float>& logprobs) {
 Sampler::Sampler(Sampling sampling, uint32_t vocabulary_size)
     : sampling_(std::move(sampling)),
       kept_count_(sampling_.temperature == 0 ? 1 : std::min(sampling_.top_k, vocabulary_size)),
+      most_candidates_(std::min(kMaxCandidates, vocabulary_size)),
       random_(sampling_.seed),
       best_(std::max(kept_count_, 1U)) {
   for (const auto& [token, bias] : sampling_.logit_bias) require_token(token, vocabulary_size);
+  for (const int32_t token : sampling_.suppressed_tokens) require_token(token, vocabulary_size);
+  for (const int32_t token : sampling_.suppressed_first_tokens) require_token(token, vocabulary_size);
 }
 
 uint32_t Sampler::candidates_needed() const {
   const bool changes_logits =
       sampling_.repeat_penalty != 1 || counts_tokens() || !sampling_.logit_bias.empty();
-  return !changes_logits && kept_count_ <= kMaxCandidates ? kept_count_ : 0;
+  const size_t count =
+      kept_count_ + sampling_.suppressed_tokens.size() + sampling_.suppressed_first_tokens.size();
+  return !changes_logits && kept_count_ != 0 && count <= most_candidates_ ? count : 0;
 }
 
 int32_t Sampler::sample(std::span<float> logits, std::span<const int32_t> history) {
@@ -69,34 +78,54 @@ int32_t Sampler::sample(std::span<float> logits, std::span<const int32_t> histor
   for (const auto& [token, count] : drawn_counts_) {
     logits[token] -= sampling_.presence_penalty + sampling_.frequency_penalty * count;
   }
+  for (const int32_t token : sampling_.suppressed_tokens) logits[token] -= kSuppression;
+  for (const int32_t token : sampling_.suppressed_first_tokens) logits[token] -= kSuppression;
+  sampling_.suppressed_first_tokens.clear();
   sdk::select_top(logits, best_);
-  const int32_t token = kept_count_ != 0 ? sample(best_) : sample_from_all(logits);
+  const int32_t token = kept_count_ != 0 ? sample_from_best() : sample_from_all(logits);
   if (counts_tokens()) ++drawn_counts_[token];
   return token;
 }
 
 int32_t Sampler::sample(std::span<const aprh_candidate> best) {
   require_finite(best.front());
-  if (kept_count_ == 1) return best.front().token;
-  pool_.clear();
-  double total = 0;
-  for (const aprh_candidate& candidate : best.first(kept_count_)) {
-    pool_.push_back(
-        {candidate.token, exp_of_negative((candidate.logit - best.front().logit) / sampling_.temperature)});
-    total += pool_.back().weight;
+  const auto is_suppressed = [this](const aprh_candidate& candidate) {
+    return std::ranges::count(sampling_.suppressed_tokens, candidate.token) != 0 ||
+           std::ranges::count(sampling_.suppressed_first_tokens, candidate.token) != 0;
+  };
+  auto next = best.begin();
+  for (aprh_candidate& kept : best_) {
+    next = std::find_if_not(next, best.end(), is_suppressed);
+    kept = *next++;
   }
-  return draw(total);
+  sampling_.suppressed_first_tokens.clear();
+  return sample_from_best();
 }
 
 void Sampler::penalise(std::span<float> logits, std::span<const int32_t> history) {
+  is_penalised_.resize(logits.size());
   const auto window = history.last(std::min<size_t>(history.size(), sampling_.repeat_window));
-  recent_.assign(window.begin(), window.end());
-  std::ranges::sort(recent_);
-  recent_.erase(std::unique(recent_.begin(), recent_.end()), recent_.end());
-  for (const int32_t token : recent_) {
+  for (const int32_t token : window) {
+    if (is_penalised_[token]) continue;
+    is_penalised_[token] = true;
     float& logit = logits[token];
     logit = logit > 0 ? logit / sampling_.repeat_penalty : logit * sampling_.repeat_penalty;
   }
+  std::fill(is_penalised_.begin(), is_penalised_.end(), false);
+}
+
+int32_t Sampler::sample_from_best() {
+  const aprh_candidate& first = best_.front();
+  require_finite(first);
+  if (kept_count_ == 1) return first.token;
+  pool_.clear();
+  double total = 0;
+  for (const aprh_candidate& candidate : best_) {
+    pool_.push_back(
+        {candidate.token, exp_of_negative((candidate.logit - first.logit) / sampling_.temperature)});
+    total += pool_.back().weight;
+  }
+  return draw(total);
 }
 
 int32_t Sampler::sample_from_all(std::span<float> logits) {

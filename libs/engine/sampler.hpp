@@ -24,6 +24,8 @@ struct Sampling {
   float presence_penalty = 0;   // Taken from the logit of each token that the reply has.
   float frequency_penalty = 0;  // The same, for each time that it has it.
   std::vector<std::pair<int32_t, float>> logit_bias;
+  std::vector<int32_t> suppressed_tokens;        // Never drawn, unless a constraint allows nothing else.
+  std::vector<int32_t> suppressed_first_tokens;  // The same, for the reply's first token only.
 };
 
 // Throws kBadArgument for an id outside the vocabulary.
@@ -53,14 +55,16 @@ class Sampler {
 
   bool counts_tokens() const { return sampling_.presence_penalty != 0 || sampling_.frequency_penalty != 0; }
   void penalise(std::span<float> logits, std::span<const int32_t> history);
+  int32_t sample_from_best();
   int32_t sample_from_all(std::span<float> logits);
   // Applies top-p and min-p to `pool_`, which is sorted if top-p is set, and draws from the rest.
   int32_t draw(double total_weight);
 
-  Sampling sampling_;
+  Sampling sampling_;    // Its suppressed_first_tokens are cleared by the first draw.
   uint32_t kept_count_;  // By top-k; zero for all.
+  uint32_t most_candidates_;
   std::mt19937_64 random_;
-  std::vector<int32_t> recent_;
+  std::vector<bool> is_penalised_;                      // By token; all false between two calls.
   std::unordered_map<int32_t, uint32_t> drawn_counts_;  // Kept only if a penalty needs them.
   std::vector<aprh_candidate> best_;
   std::vector<Weighted> pool_;

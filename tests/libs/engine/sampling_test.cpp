@@ -113,5 +113,19 @@ TEST(StopStrings, AnyCutOfTheTextGivesWhatLiesBeforeTheStop) {
   }
 }
 
+TEST(Sampler, SuppressedTokensAreDrawnOnlyIfNothingElseIsAllowed) {
+  const Sampling sampling{.suppressed_tokens = {0}, .suppressed_first_tokens = {1}};
+  Sampler from_all(sampling, 4);
+  Sampler from_best(sampling, 4);
+  const aprh_candidate best[] = {{0, 4}, {1, 3}, {2, 2}};
+  for (const int32_t expected : {2, 1}) {
+    std::vector<float> logits = {4, 3, 2, 1};
+    EXPECT_EQ(from_all.sample(logits, {}), expected);
+    EXPECT_EQ(from_best.sample(std::span(best).first(from_best.candidates_needed())), expected);
+  }
+  std::vector<float> masked = {4, -INFINITY, -INFINITY, -INFINITY};
+  EXPECT_EQ(from_all.sample(masked, {}), 0);
+}
+
 }  // namespace
 }  // namespace aprhost::engine
