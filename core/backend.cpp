@@ -108,9 +108,11 @@ std::vector<sdk::Device> list_devices(const PluginManifest& backend) {
   return devices;
 }
 
-Program::Program(const Registry& registry, std::string_view name, sdk::Graph graph, aprh_limits limits)
+Program::Program(const Registry& registry, std::string_view name, sdk::Graph graph, aprh_limits limits,
+                 const MemoryCost& cost)
     : graph_(std::move(graph)),
       limits_(limits),
+      cost_(cost),
       token_limit_(table_rows(graph_.graph(), sdk::Op::kEmbed)),
       has_windows_(graph_.graph().largest_window() != 0),
       has_states_(graph_.graph().cache_values(sdk::CacheKind::kState) != 0),

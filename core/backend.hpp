@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "aprhost/sdk/backend.hpp"
+#include "core/memory_cost.hpp"
 #include "core/registry.hpp"
 
 namespace aprhost::core {
@@ -60,12 +61,14 @@ class Program {
  public:
   // `name` is a backend's id, or "id:device". Throws kBackendUnavailable if it cannot be opened.
   // `limits.struct_size` is filled in here.
-  Program(const Registry& registry, std::string_view name, sdk::Graph graph, aprh_limits limits);
+  Program(const Registry& registry, std::string_view name, sdk::Graph graph, aprh_limits limits,
+          const MemoryCost& cost = {});
 
   const std::string& backend_id() const { return backend_id_; }
   const std::string& device_description() const { return device_description_; }
   const sdk::Graph& graph() const { return graph_.graph(); }
   const aprh_limits& limits() const { return limits_; }
+  const MemoryCost& cost() const { return cost_; }  // As given to the constructor.
   uint32_t vocabulary_size() const { return graph_.graph().vocabulary_size(); }
 
   // Both check the batch against the limits first, so that backends can trust it.
@@ -89,6 +92,7 @@ class Program {
 
   sdk::AbiGraph graph_;
   aprh_limits limits_;
+  MemoryCost cost_;
   uint64_t token_limit_;
   bool has_windows_;
   bool has_states_;
