@@ -36,7 +36,8 @@ Redirection& redirection() {
 void write(uint32_t level, aprh_str message) {
   if (const std::lock_guard lock(redirection().mutex); redirection().receive) {
     const auto& receive = *redirection().receive;
-    if (receive && level != APRH_LOG_DEBUG) receive(level == APRH_LOG_WARNING, sdk::view(message));
+    const bool is_shown = level != APRH_LOG_DEBUG || logger().should_log(spdlog::level::debug);
+    if (receive && is_shown) receive(level == APRH_LOG_WARNING, sdk::view(message));
     return;
   }
   const std::string line =
