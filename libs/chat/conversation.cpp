@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "aprhost/sdk/exact_json.hpp"
+#include "libs/chat/messages.hpp"
 
 namespace aprhost::chat {
 namespace {
@@ -112,7 +113,9 @@ Value read_message(const Json& message) {
     malformed("the role '", role.substr(0, 80), "' is not one of ", sdk::join(kRoles));
   }
   const Origin origin = role == "assistant" ? Origin::kAssistant : Origin::kMessage;
-  if (role != "assistant" && json_member(message, "content").is_null()) malformed("'content' is missing");
+  // A tool may have returned nothing, and a client may have no system prompt.
+  const bool may_be_null = role == "assistant" || (role != "user" && message.contains("content"));
+  if (!may_be_null && json_member(message, "content").is_null()) malformed("'content' is missing");
   if (!json_member(message, "function_call").is_null())
     malformed("'function_call' is obsolete; use 'tool_calls'");
   for (const char* name : {"images", "audio", "videos", "files", "attachments"}) {
@@ -121,7 +124,7 @@ Value read_message(const Json& message) {
   }
 
   std::optional<Value> reasoning;
-  for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
+  for (const char* name : kReasoningNames) {
     if (!reasoning && !json_member(message, name).is_null())
       reasoning = to_value(json_member(message, name), origin);
   }
@@ -138,6 +141,30 @@ Value read_message(const Json& message) {
     out.set(key("content"), to_value(json_member(message, "refusal"), origin));
   if (reasoning) out.set(key("reasoning_content"), *reasoning);
   return Value::of_dict(std::move(out));
+}
+
+Continues read_continuation(const Json& flag) {
+  if (flag == false) return Continues::kNothing;
+  if (flag == true || flag == "content") return Continues::kContent;
+  if (std::ranges::any_of(kReasoningNames, [&](const char* name) { return flag == name; }))
+    return Continues::kReasoning;
+  malformed(R"('continue_final_message' must be true, false, "content" or "reasoning_content")");
+}
+
+// Nothing of the message may come after the part that is continued.
+Continues continued_part(const Value& message, Continues asked) {
+  const bool has_reasoning = member(message, "reasoning_content").is(jinja::Kind::kString);
+  const bool has_content = member(message, "content").is(jinja::Kind::kString);
+  if (!calls_of(message).empty())
+    malformed("'continue_final_message' cannot go on from a message with tool calls");
+  if (asked == Continues::kContent && has_content) return asked;
+  if (!has_reasoning) {
+    malformed("'continue_final_message' is set, but the last message has no ",
+              asked == Continues::kContent ? "content" : "reasoning");
+  }
+  if (member(message, "content").truthy())
+    malformed("'continue_final_message' names the reasoning, but the last message has content after that");
+  return Continues::kReasoning;
 }
 
 }  // namespace
@@ -164,41 +191,61 @@ Value to_value(const Json& json, Origin origin) {
 }
 
 Conversation Conversation::from_json(const Json& request) {
+  if (!request.is_array() && json_member(request, "messages").is_null())
+    malformed("expected a JSON object with 'messages'");
   Conversation conversation;
-  const Json& messages = request.is_array() ? request : json_member(request, "messages");
-  if (messages.is_null()) malformed("expected a JSON object with 'messages'");
-  for_each_object(messages, "messages",
-                  [&](const Json& message) { conversation.messages_.push_back(read_message(message)); });
-  if (messages.empty()) malformed("'messages' is empty");
+  conversation.update(request);
+  return conversation;
+}
 
+void Conversation::update(const Json& request) {
+  if (const Json& messages = request.is_array() ? request : json_member(request, "messages");
+      !messages.is_null()) {
+    jinja::Values read;
+    for_each_object(messages, "messages",
+                    [&](const Json& message) { read.push_back(read_message(message)); });
+    if (read.empty()) malformed("'messages' is empty");
+    messages_ = std::move(read);
+  }
   if (const Json& tools = json_member(request, "tools"); !tools.is_null()) {
     for_each_object(tools, "tools", [](const Json& tool) {
       if (tool.contains("function")) {
         text_member(require(json_member(tool, "function"), Json::value_t::object, "'function'"), "name");
       }
     });
-    conversation.tools_ = to_value(tools, Origin::kMessage);
+    tools_ = to_value(tools, Origin::kMessage);
   }
   if (const Json& documents = json_member(request, "documents"); !documents.is_null()) {
     for_each_object(documents, "documents", [](const Json&) {});
-    conversation.set_variable("documents", documents);
+    set_variable("documents", documents);
   }
   if (const Json& wanted = json_member(request, "add_generation_prompt"); !wanted.is_null()) {
-    conversation.set_variable("add_generation_prompt",
-                              require(wanted, Json::value_t::boolean, "'add_generation_prompt'"));
+    set_variable("add_generation_prompt", require(wanted, Json::value_t::boolean, "'add_generation_prompt'"));
   }
   if (const Json& variables = json_member(request, "chat_template_kwargs"); !variables.is_null()) {
     require(variables, Json::value_t::object, "'chat_template_kwargs'");
-    for (const auto& [name, value] : variables.get_ref<const Json::object_t&>())
-      conversation.set_variable(name, value);
+    for (const auto& [name, value] : variables.get_ref<const Json::object_t&>()) {
+      // To transformers it is one more keyword argument.
+      if (name == "continue_final_message") {
+        continues_ = read_continuation(value);
+      } else {
+        set_variable(name, value);
+      }
+    }
   }
-  return conversation;
+  if (const Json& flag = json_member(request, "continue_final_message"); !flag.is_null())
+    continues_ = read_continuation(flag);
+  if (continues_ == Continues::kNothing || messages_.empty()) return;
+  if (const Value* opens = variables_.find(key("add_generation_prompt")); opens != nullptr && opens->truthy())
+    malformed("'continue_final_message' cannot go with 'add_generation_prompt', which opens a new message");
+  continues_ = continued_part(messages_.back(), continues_);
 }
 
 void Conversation::add_message(const Json& message) {
   const std::string place = sdk::concat("messages[", messages_.size(), ']');
   require(message, Json::value_t::object, place);
   messages_.push_back(sdk::with_subject(place, [&] { return read_message(message); }));
+  finish_last_message();
 }
 
 void Conversation::add_text(std::string_view role, std::string_view text) {

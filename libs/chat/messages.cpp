@@ -28,6 +28,10 @@ Value without_member(const Value& object, std::string_view name) {
 
 bool has_role(const Value& message, std::string_view role) { return member(message, "role").bytes() == role; }
 
+bool is_instruction(const Value& message) {
+  return has_role(message, "system") || has_role(message, "developer");
+}
+
 bool is_result(const Value& message) {
   return has_role(message, "tool") || has_role(message, "function") || has_role(message, "ipython");
 }

@@ -15,6 +15,7 @@ struct Prompt {
   std::vector<core::TextSpan> spans;  // The parts of `text` that are not the template's.
   std::vector<std::string> unread;    // See ChatTemplate::unread.
   std::string warning;  // Names the bytes that have no token, if there are any. It has been logged.
+  Continues continues = Continues::kNothing;  // What the text ends in the middle of.
 };
 
 // The prompt has more tokens than the caller allowed.
@@ -28,11 +29,12 @@ class PromptTooLong : public sdk::Error {
 
 // Through the model's chat template, which alone decides whether there is a BOS. Thread-safe. Throws
 // kCannotLoad if the template leaves out the user's text. Both throw kBadArgument for a token that the
-// network has no embedding for.
+// network has no embedding for, and PromptTooLong past the limit.
 Prompt chat_prompt(const tokenizer::Vocabulary& vocabulary, const Conversation& conversation);
 
 // Without a template. The tokenizer adds its BOS, unless the text starts with one. With kTemplate as the
 // origin, special tokens written in the text are parsed.
-Prompt plain_prompt(const tokenizer::Vocabulary& vocabulary, std::string text, core::Origin origin);
+Prompt plain_prompt(const tokenizer::Vocabulary& vocabulary, std::string_view text, core::Origin origin,
+                    size_t max_tokens = SIZE_MAX);
 
 }  // namespace aprhost::chat

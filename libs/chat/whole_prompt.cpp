@@ -7,8 +7,10 @@
 #include <set>
 
 #include "libs/chat/adaptation.hpp"
+#include "libs/chat/arrangements.hpp"
 #include "libs/chat/chat_template.hpp"
 #include "libs/chat/messages.hpp"
+#include "libs/tokenizer/length_gauge.hpp"
 
 namespace aprhost::chat {
 namespace {
@@ -23,9 +25,9 @@ constexpr std::string_view kMark = "zqmessage";
 std::optional<std::string> try_rendering(const tokenizer::Vocabulary& vocabulary,
                                          const Conversation& conversation) {
   try {
-    const ChatTemplate chosen(vocabulary.chat_templates, vocabulary.special_tokens,
-                              !conversation.tools().is(jinja::Kind::kNone));
-    return std::string(chosen.render(conversation).view().bytes());
+    return std::string(ChatTemplate(vocabulary, conversation).render(conversation).view().bytes());
+  } catch (const jinja::LimitPassed&) {
+    throw;  // Each other arrangement would take as long to fail.
   } catch (const sdk::Error&) {
     return std::nullopt;
   }
@@ -46,82 +48,33 @@ bool shows_names(const tokenizer::Vocabulary& vocabulary, std::string_view role)
   return try_rendering(vocabulary, conversation).value_or("").find(kMark) != std::string::npos;
 }
 
-// "Ada: Hello". A result's name only repeats that of the function which was called.
 Values with_names_in_text(const tokenizer::Vocabulary& vocabulary, Values all) {
   std::map<std::string, bool> is_shown;
   for (Value& message : all) {
-    const Value name = member(message, "name");
-    const Value content = member(message, "content");
-    if (!name.truthy() || !name.is(jinja::Kind::kString) || !content.truthy() || is_result(message)) continue;
+    if (!has_speaker(message)) continue;
     const std::string role(member(message, "role").bytes());
     if (!is_shown.contains(role)) is_shown[role] = shows_names(vocabulary, role);
-    if (is_shown[role]) continue;
-    Text text(name.text());
-    text.append(": ");
-    text.append(content.text());
-    message = with_member(message, "content", Value::of_text(std::move(text)));
+    if (!is_shown[role]) message = with_speaker_in_text(message);
   }
   return all;
 }
 
-size_t count_opening_system_messages(const Values& all) {
-  const auto other = std::ranges::find_if(all, [](const Value& message) {
-    return !has_role(message, "system") && !has_role(message, "developer");
+// Most templates fail on a message without content.
+Values with_contents(Values all) {
+  for (Value& message : all) {
+    if (member(message, "content").is(jinja::Kind::kNone))
+      message = with_member(message, "content", Value::of_text(""));
+  }
+  return all;
+}
+
+// Each text will be shown, and so takes a token at least.
+void require_few_texts(const Conversation& conversation) {
+  const size_t count = std::ranges::count_if(conversation.messages(), [](const Value& message) {
+    const Value content = member(message, "content");
+    return content.truthy() && content.bytes().find_first_not_of(" \t\r\n") != std::string_view::npos;
   });
-  return other - all.begin();
-}
-
-Values with_one_system_message(const Values& all) {
-  const size_t count = count_opening_system_messages(all);
-  if (count < 2) return all;
-  Text text;
-  for (size_t i = 0; i < count; ++i) append_paragraph(text, member(all[i], "content"));
-  Values out = {with_member(all[0], "content", Value::of_text(std::move(text)))};
-  out.insert(out.end(), all.begin() + static_cast<ptrdiff_t>(count), all.end());
-  return out;
-}
-
-bool has_text_and_calls(const Value& message) {
-  return member(message, "content").truthy() && !calls_of(message).empty();
-}
-
-Value without_text(const Value& message) { return with_member(message, "content", Value::of_text("")); }
-
-Values with_text_before_calls(const Values& all) {
-  Values out;
-  for (const Value& message : all) {
-    if (has_text_and_calls(message)) {
-      out.push_back(message_of("assistant", Text(member(message, "content").text())));
-      out.push_back(without_text(message));
-    } else {
-      out.push_back(message);
-    }
-  }
-  return out;
-}
-
-// For a template that allows the assistant one text between two of the user's. The texts beside a turn's
-// calls join the reply that ends the turn. Until there is one, they stand before the last of those calls.
-Values with_one_text_a_turn(const Values& all) {
-  Values out;
-  Text carried;
-  ptrdiff_t last_call = 0;
-  for (const Value& message : all) {
-    if (has_text_and_calls(message)) {
-      append_paragraph(carried, member(message, "content"));
-      last_call = std::ssize(out);
-      out.push_back(without_text(message));
-    } else if (has_role(message, "assistant") && calls_of(message).empty()) {
-      append_paragraph(carried, member(message, "content"));
-      out.push_back(with_member(message, "content", Value::of_text(std::exchange(carried, {}))));
-    } else {
-      if (has_role(message, "user") && carried.size() != 0)
-        out.push_back(message_of("assistant", std::exchange(carried, {})));
-      out.push_back(message);
-    }
-  }
-  if (carried.size() != 0) out.insert(out.begin() + last_call, message_of("assistant", std::move(carried)));
-  return out;
+  if (count > tokenizer::far_past(conversation.max_prompt_tokens())) throw PromptTooLong(count, false);
 }
 
 class SkipFinder {
@@ -156,33 +109,60 @@ class SkipFinder {
   const Adapter& adapt_;
 };
 
-// The first arrangement that the template shows whole. If the template refuses the messages as they are and
-// no other will do, they stay, so that its own error reaches the user.
-Values arranged(const Values& all, const SkipFinder& finder) {
-  const auto is_plain = [](const Value& message) {
-    return has_role(message, "user") || (has_role(message, "assistant") && calls_of(message).empty());
-  };
-  if (std::ranges::all_of(all, is_plain)) return all;
-  const std::optional<std::set<size_t>> skipped = finder.skipped(all);
-  if (skipped && skipped->empty()) return all;
+// Every template takes these as they are.
+bool is_plain_dialogue(const Values& all) {
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (!has_role(all[i], i % 2 == 0 ? "user" : "assistant") || !calls_of(all[i]).empty()) return false;
+  }
+  return true;
+}
 
-  Values joined = with_one_system_message(all);
-  if (joined.size() != all.size() && finder.shows(joined)) return joined;
-  if (std::ranges::any_of(joined, has_text_and_calls)) {
-    for (const auto arrange : {with_text_before_calls, with_one_text_a_turn}) {
-      if (Values moved = arrange(joined); finder.shows(moved)) return moved;
+bool is_unchanged(const Values& before, const Values& after) {
+  return std::ranges::equal(before, after, [](const Value& a, const Value& b) { return a.is_same(b); });
+}
+
+// Each step goes further from what was sent, and keeps the steps before it.
+std::optional<Values> rearranged(Values all, bool continues, const SkipFinder& finder) {
+  using Step = std::function<Values(const Values&)>;
+  const Step steps[] = {std::identity(),
+                        with_usual_calls,
+                        with_one_system_message,
+                        with_later_system_as_user,
+                        [&](const Values& given) { return with_alternating_turns(given, continues); },
+                        with_system_in_first_turn};
+  for (const Step& step : steps) {
+    Values next = step(all);
+    const bool is_first = &step == steps;
+    if (!is_first && is_unchanged(all, next)) continue;
+    all = std::move(next);
+    if (!is_first && finder.shows(all)) return all;
+    for (const auto move_texts : {with_text_before_calls, with_one_text_a_turn}) {
+      if (Values moved = move_texts(all); !is_unchanged(all, moved) && finder.shows(moved)) return moved;
     }
   }
-  if (!skipped) return all;
+  return std::nullopt;
+}
+
+// The first arrangement that the template shows whole. If the template refuses the messages as they are and
+// no other will do, they stay, so that its own error reaches the user.
+Values arranged(const Values& all, bool continues, const SkipFinder& finder) {
+  const Values paired = with_calls_before_their_results(all);
+  if (is_plain_dialogue(paired)) return paired;
+  const std::optional<std::set<size_t>> skipped = finder.skipped(paired);
+  if (skipped && skipped->empty()) return paired;
+  if (std::optional<Values> found = rearranged(paired, continues, finder)) return *std::move(found);
+  if (!skipped) return paired;
   // Without the user's own text the fault is the template's, and chat_prompt says so.
-  size_t question = all.size();
-  while (question > 0 && !has_role(all[question - 1], "user")) --question;
-  if (question > 0 && skipped->contains(question - 1)) return all;
-  const size_t joined_count = joined.size() == all.size() ? 0 : count_opening_system_messages(all);
+  size_t question = paired.size();
+  while (question > 0 && !has_role(paired[question - 1], "user")) --question;
+  if (question > 0 && skipped->contains(question - 1)) return paired;
+  // The first that a rearrangement could not have helped, by its place in the request.
   const auto stuck = std::ranges::find_if(
-      *skipped, [&](size_t i) { return i >= joined_count && !has_text_and_calls(all[i]); });
-  const size_t index = stuck == skipped->end() ? *skipped->begin() : *stuck;
-  throw SkippedMessage(index, member(all[index], "role").bytes());
+      *skipped, [&](size_t i) { return !is_instruction(paired[i]) && calls_of(paired[i]).empty(); });
+  const Value& message = paired[stuck == skipped->end() ? *skipped->begin() : *stuck];
+  const auto place = std::ranges::find_if(all, [&](const Value& sent) { return sent.is_same(message); });
+  throw SkippedMessage(place == all.end() ? *skipped->begin() : place - all.begin(),
+                       member(message, "role").bytes());
 }
 
 }  // namespace
@@ -196,9 +176,19 @@ SkippedMessage::SkippedMessage(size_t index, std::string_view role)
 
 Prompt whole_prompt(const tokenizer::Vocabulary& vocabulary, Conversation conversation,
                     const Adapter& adapt) {
+  require_few_texts(conversation);
   if (!templates_mention(vocabulary, "developer")) rename_developer_role(conversation);
-  conversation.replace_messages(arranged(with_names_in_text(vocabulary, conversation.messages()),
-                                         SkipFinder(vocabulary, conversation, adapt)));
+  conversation.replace_messages(with_contents(conversation.messages()));
+  try {
+    conversation.replace_messages(arranged(with_names_in_text(vocabulary, conversation.messages()),
+                                           conversation.continues() != Continues::kNothing,
+                                           SkipFinder(vocabulary, conversation, adapt)));
+  } catch (const jinja::LimitPassed&) {
+    // That the prompt is too long is the better reason, if it is one.
+    if (adapt) adapt(conversation);
+    chat_prompt(vocabulary, conversation);
+    throw;
+  }
   if (adapt) adapt(conversation);
   return chat_prompt(vocabulary, conversation);
 }

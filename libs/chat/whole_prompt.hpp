@@ -18,9 +18,9 @@ class SkippedMessage : public sdk::Error {
 
 using Adapter = std::function<void(Conversation& conversation)>;
 
-// As chat_prompt, but a role, a speaker's name, a second system message or the text beside a tool call that
-// the template would leave out is first put where the template shows it. Throws SkippedMessage for a message
-// that has no such place. `adapt` is the last change before each rendering. Thread-safe.
+// As chat_prompt, but messages that the template would refuse or leave out are first arranged in a way that
+// it shows. Throws SkippedMessage for a message that has no such place. `adapt` is the last change before
+// each rendering. Thread-safe.
 Prompt whole_prompt(const tokenizer::Vocabulary& vocabulary, Conversation conversation,
                     const Adapter& adapt = {});
 

@@ -15,6 +15,11 @@ struct Limits {
   size_t depth = 1000;                         // Expressions, statements and macro calls in progress.
 };
 
+class LimitPassed : public sdk::Error {
+ public:
+  explicit LimitPassed(const std::string& message) : sdk::Error(sdk::Status::kFailed, message) {}
+};
+
 // While one exists, the functions below count against it on its thread. Otherwise they allow everything.
 class Budget {
  public:

@@ -4,13 +4,14 @@
 #include "libs/jinja/builtin.hpp"
 #include "libs/jinja/scope.hpp"
 #include "libs/jinja/syntax.hpp"
+#include "libs/jinja/template.hpp"
 
 namespace aprhost::jinja {
 
 // Serves one rendering. The functions that recurse are kept small, for the sake of the stack.
 class Evaluator {
  public:
-  explicit Evaluator(const Dict& variables) : variables_(variables) {}
+  Evaluator(const Dict& variables, const OutputWatcher& watcher) : variables_(variables), watcher_(watcher) {}
   Evaluator(const Evaluator&) = delete;
   Evaluator& operator=(const Evaluator&) = delete;
   ~Evaluator();
@@ -34,6 +35,7 @@ class Evaluator {
   Arguments arguments(const Expression& call, const Scope& scope);
   Value make_namespace(const Arguments& arguments);
 
+  void write(TextView text, Text& out) const;
   Flow execute(const Block& block, Scope& scope, Text& out);
   Flow output(const Statement& statement, Scope& scope, Text& out);
   Flow branch(const Statement& statement, Scope& scope, Text& out);
@@ -47,6 +49,8 @@ class Evaluator {
   void bind_parameters(const Statement& macro, const Arguments& arguments, Scope& scope);
 
   const Dict& variables_;
+  const OutputWatcher& watcher_;
+  Text output_;  // Macros and set blocks write elsewhere.
   uint32_t line_ = 1;
   Value captured_;
   // A namespace can hold itself, or the head of a chain of any length. Emptying them all frees both.

@@ -20,9 +20,13 @@ struct OpenLoop {
 
 Text Evaluator::run(const Block& body) {
   Scope scope(nullptr);
-  Text out;
-  execute(body, scope, out);
-  return out;
+  execute(body, scope, output_);
+  return std::move(output_);
+}
+
+void Evaluator::write(TextView text, Text& out) const {
+  if (watcher_ && &out == &output_) watcher_(out.view().bytes(), text.bytes());
+  out.append(text);
 }
 
 Evaluator::Flow Evaluator::execute(const Block& block, Scope& scope, Text& out) {
@@ -48,7 +52,7 @@ Evaluator::Flow Evaluator::execute(const Block& block, Scope& scope, Text& out) 
 }
 
 Evaluator::Flow Evaluator::output(const Statement& statement, Scope& scope, Text& out) {
-  out.append(str(evaluate(statement.expressions[0], scope)).text());
+  write(str(evaluate(statement.expressions[0], scope)).text(), out);
   return Flow::kNext;
 }
 
@@ -71,7 +75,7 @@ Evaluator::Flow Evaluator::set_or_filter(const Statement& statement, Scope& scop
   if (statement.type == StatementType::kSet) {
     assign(statement.expressions[0], value, scope);
   } else {
-    out.append(value.text());
+    write(value.text(), out);
   }
   return Flow::kNext;
 }
@@ -158,7 +162,7 @@ Evaluator::Flow Evaluator::define_or_call(const Statement& statement, Scope& sco
   if (statement.type == StatementType::kMacro) {
     scope.set(statement.name.bytes(), macro);
   } else {
-    out.append(call(statement.expressions.back(), scope, &macro).text());
+    write(call(statement.expressions.back(), scope, &macro).text(), out);
   }
   return Flow::kNext;
 }

@@ -7,11 +7,13 @@ namespace aprhost::jinja {
 
 Template::Template(std::string_view source) : program_(std::make_shared<Program>(parse(source))) {}
 
-Text Template::render(const Dict& variables, const Limits& limits) const {
+Text Template::render(const Dict& variables, const Limits& limits, const OutputWatcher& watcher) const {
   const Budget budget(limits);
-  Evaluator evaluator(variables);
+  Evaluator evaluator(variables, watcher);
   try {
     return evaluator.run(program_->body);
+  } catch (const LimitPassed& error) {
+    throw LimitPassed(sdk::concat("line ", evaluator.line(), ": ", error.what()));
   } catch (const sdk::Error& error) {
     sdk::fail(error.status(), "line ", evaluator.line(), ": ", error.what());
   }

@@ -10,6 +10,7 @@ aprhost_add_library(aprhost_tokenizer
   gguf_writer.cpp
   known.cpp
   layouts.cpp
+  length_gauge.cpp
   line_sources.cpp
   loss.cpp
   markers.cpp

@@ -1,14 +1,22 @@
 #include "libs/tokenizer/vocabulary.hpp"
 
+#include <mutex>
 #include <utility>
 
 #include "aprhost/sdk/text.hpp"
 #include "core/checker.hpp"
+#include "libs/jinja/template.hpp"
 #include "libs/tokenizer/export.hpp"
 #include "libs/tokenizer/reading.hpp"
 #include "libs/tokenizer/sources.hpp"
 
 namespace aprhost::tokenizer {
+
+struct ParsedTemplates {
+  std::mutex mutex;
+  std::map<std::string, jinja::Template> by_name;
+};
+
 namespace {
 
 Vocabulary open_reading(const core::Registry& registry, Reading reading, const NetworkFacts& network) {
@@ -21,7 +29,8 @@ Vocabulary open_reading(const core::Registry& registry, Reading reading, const N
           shared->stop_tokens,
           shared,
           network.embedding_rows,
-          "the model"};
+          "the model",
+          std::make_shared<ParsedTemplates>()};
 }
 
 }  // namespace
@@ -63,6 +72,11 @@ void Vocabulary::require_embeddings(std::span<const core::Token> tokens) const {
               "'), which was added to the tokenizer but not to the model: its embedding has only ",
               *embedding_rows, " rows");
   }
+}
+
+const jinja::Template& Vocabulary::parsed_template(const std::string& name) const {
+  const std::lock_guard lock(parsed_templates->mutex);
+  return parsed_templates->by_name.try_emplace(name, sdk::without_bom(chat_templates.at(name))).first->second;
 }
 
 }  // namespace aprhost::tokenizer

@@ -12,9 +12,14 @@
 #include "core/model_file.hpp"
 #include "core/tokenizer.hpp"
 
+namespace aprhost::jinja {
+class Template;
+}
+
 namespace aprhost::tokenizer {
 
 struct Definition;
+struct ParsedTemplates;
 
 // What the model manifest says of the network. Empty where there is only a vocabulary.
 struct NetworkFacts {
@@ -34,6 +39,8 @@ struct Vocabulary {
 
   // Throws kBadArgument, naming the token, if the network has no embedding for one of these.
   void require_embeddings(std::span<const core::Token> tokens) const;
+  // One of `chat_templates`, parsed when it is first asked for. Thread-safe. Throws kCannotLoad.
+  const jinja::Template& parsed_template(const std::string& name) const;
 
   core::Tokenizer tokenizer;
   std::string fingerprint;                            // Equal where two models' ids mean the same.
@@ -43,7 +50,8 @@ struct Vocabulary {
   std::shared_ptr<const Definition> definition;       // All of it as data, for writing and comparing.
   std::optional<uint64_t> embedding_rows;             // Added tokens may lie past them.
   std::string template_source;  // For messages: the model, and the file in it that has the template.
-  size_t probe_count = 0;       // Those in the file, which all gave their ids.
+  std::shared_ptr<ParsedTemplates> parsed_templates;
+  size_t probe_count = 0;  // Those in the file, which all gave their ids.
 };
 
 }  // namespace aprhost::tokenizer
