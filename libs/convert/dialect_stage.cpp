@@ -15,6 +15,7 @@
 #include "libs/model/dialect.hpp"
 #include "libs/model/experts.hpp"
 #include "libs/model/layout.hpp"
+#include "libs/model/sampling_advice.hpp"
 #include "libs/model/views.hpp"
 #include "libs/tokenizer/export.hpp"
 
@@ -305,6 +306,7 @@ std::vector<std::string> Draft::change_dialect(std::string_view dialect, const A
       const std::string architecture = model::architecture_name(container_);
       if (!architecture.empty()) changed.metadata.set("general.architecture", Value::of_text(architecture));
     }
+    model::SamplingAdvice::read(container_, &notes).write(changed);
     add_tokenizer(changed, notes);
     source_payload_.reset();
     if (network != nullptr && !network->left_out.empty()) {

@@ -6,6 +6,7 @@
 #include "aprhost/sdk/python_json.hpp"
 #include "libs/chat/template_check.hpp"
 #include "libs/model/facts.hpp"
+#include "libs/model/sampling_advice.hpp"
 #include "libs/tokenizer/export.hpp"
 
 namespace aprhost::convert {
@@ -63,10 +64,14 @@ void TokenizerStep::write(sdk::Container& container, std::vector<std::string>& n
   notes.push_back(sdk::concat("writes the tokenizer: ", vocabulary_.tokenizer.size(), " tokens, ",
                               vocabulary_.stop_tokens.size(),
                               " of them stop a reply; chat templates: ", vocabulary_.chat_templates.size()));
+  const auto advice = model::SamplingAdvice::read(container);
   for (std::string& note :
        tokenizer::write_native(*vocabulary_.definition, container, facts_.embedding_rows)) {
     notes.push_back(std::move(note));
   }
+  // Suppressed tokens are among GGUF's tokenizer keys, and a new generation_config.json hides config.json's
+  // advice.
+  if (model::SamplingAdvice::read(container) != advice) advice.write(container);
   state_token_ids(*vocabulary_.definition, container);
 }
 

@@ -26,6 +26,7 @@ aprhost_add_library(aprhost_model
   origins/published.cpp
   quantized.cpp
   rope.cpp
+  sampling_advice.cpp
   settings.cpp
   shapes.cpp
   stated_settings.cpp

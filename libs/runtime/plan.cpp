@@ -17,9 +17,21 @@ bool holds_anyway(const std::string& name, const chat::Conversation& conversatio
          std::ranges::none_of(vocabulary.chat_templates, may_think);
 }
 
-chat::Turn turn_of_conversation(const Model& model, const chat::Conversation& conversation,
-                                const Request& request) {
+// The grammar starts at the start of the content, and knows nothing of what the prompt has written of it.
+void require_free_continuation(const chat::Prompt& prompt, const chat::ReplyRules& rules) {
+  using ToolChoice = chat::ReplyRules::ToolChoice;
+  const bool forces_call =
+      rules.tool_choice == ToolChoice::kRequired || rules.tool_choice == ToolChoice::kNamed;
+  if (prompt.continues != chat::Continues::kContent || !(rules.schema || forces_call)) return;
+  throw BadField("continue_final_message",
+                 "cannot go with a schema or a forced tool, since those decide how the content begins");
+}
+
+chat::Turn turn_of_conversation(const Model& model, chat::Conversation conversation, const Request& request,
+                                size_t max_tokens) {
+  conversation.limit_prompt(max_tokens);
   chat::Turn turn = model.assistant().prepare(conversation, request.rules);
+  require_free_continuation(turn.prompt, request.rules);
   std::erase_if(turn.prompt.unread, [&](const std::string& name) {
     if (std::ranges::count(request.hints, name) != 0) return false;
     if (holds_anyway(name, conversation, model.vocabulary())) return true;
@@ -28,16 +40,27 @@ chat::Turn turn_of_conversation(const Model& model, const chat::Conversation& co
   return turn;
 }
 
-chat::Turn turn_of(const Model& model, const Request& request) {
+bool is_known_token(const Model& model, core::Token token) {
+  return static_cast<uint32_t>(token) < model.network().settings.vocabulary_size;
+}
+
+void require_known_token(const Model& model, const char* field, core::Token token) {
+  if (is_known_token(model, token)) return;
+  const uint32_t size = model.network().settings.vocabulary_size;
+  throw BadField(field,
+                 sdk::concat("has the token id ", token, ", which is outside the vocabulary of ", size));
+}
+
+chat::Turn turn_of(const Model& model, const Request& request, size_t max_tokens) {
   if (const auto* conversation = std::get_if<chat::Conversation>(&request.input))
-    return turn_of_conversation(model, *conversation, request);
+    return turn_of_conversation(model, *conversation, request, max_tokens);
   chat::Prompt prompt;
   if (const auto* plain = std::get_if<PlainText>(&request.input)) {
-    prompt = chat::plain_prompt(model.vocabulary(), plain->text, plain->origin);
+    prompt = chat::plain_prompt(model.vocabulary(), plain->text, plain->origin, max_tokens);
   } else {
     prompt.tokens = std::get<TokenIds>(request.input).tokens;
-    for (const core::Token token : prompt.tokens)
-      engine::require_token(token, model.network().settings.vocabulary_size);
+    if (prompt.tokens.size() > max_tokens) throw chat::PromptTooLong(prompt.tokens.size(), true);
+    for (const core::Token token : prompt.tokens) require_known_token(model, "prompt", token);
     prompt.text = model.vocabulary().tokenizer.decode(prompt.tokens);
   }
   // A plain completion is all text, also where it looks like reasoning.
@@ -45,14 +68,16 @@ chat::Turn turn_of(const Model& model, const Request& request) {
   return model.assistant().prepare(std::move(prompt), request.rules);
 }
 
-void require_context(const Model& model, size_t prompt_tokens, uint32_t cache_tokens) {
+chat::Turn turn_within_context(const Model& model, const Request& request, uint32_t cache_tokens) {
   using Limit = ContextOverflow::Limit;
-  if (prompt_tokens == 0) sdk::fail(sdk::Status::kBadArgument, "the prompt has no tokens");
   const uint32_t context = std::min(model.context_limit(), cache_tokens);
-  if (prompt_tokens < context) return;
-  Limit limit = context < model.context_limit() ? Limit::kCacheBudget : Limit::kContextOption;
-  if (prompt_tokens >= model.network().settings.context_tokens) limit = Limit::kModel;
-  throw ContextOverflow({prompt_tokens, true, context, limit});
+  try {
+    return turn_of(model, request, context - 1);
+  } catch (const chat::PromptTooLong& error) {
+    Limit limit = context < model.context_limit() ? Limit::kCacheBudget : Limit::kContextOption;
+    if (error.token_count >= model.network().settings.context_tokens) limit = Limit::kModel;
+    throw ContextOverflow({error.token_count, error.is_exact, context, limit});
+  }
 }
 
 }  // namespace
@@ -61,11 +86,13 @@ Plan prepare(const Model& model, Request request, uint32_t cache_tokens) {
   if (request.choice_count == 0) throw BadField("n", "must be at least 1");
   const engine::StopStrings checked(request.stops);
   Plan plan{.sampling = resolve_sampling(request.sampling, request.defaults, model.own_sampling())};
-  for (const auto& [token, bias] : plan.sampling.logit_bias)
-    engine::require_token(token, model.network().settings.vocabulary_size);
+  for (const auto& [token, bias] : plan.sampling.logit_bias) require_known_token(model, "logit_bias", token);
+  // A model's file may list tokens that its network cannot draw anyway.
+  for (auto* tokens : {&plan.sampling.suppressed_tokens, &plan.sampling.suppressed_first_tokens})
+    std::erase_if(*tokens, [&](core::Token token) { return !is_known_token(model, token); });
 
-  plan.turn = turn_of(model, request);
-  require_context(model, plan.turn.prompt.tokens.size(), cache_tokens);
+  plan.turn = turn_within_context(model, request, cache_tokens);
+  if (plan.turn.prompt.tokens.empty()) throw BadField("prompt", "has no tokens");
   if (request.ignores_eos && plan.turn.make_constraint) {
     throw BadField("ignore_eos",
                    "cannot go with a schema, a forced or strict tool, or a limit of one call, "
@@ -74,11 +101,14 @@ Plan prepare(const Model& model, Request request, uint32_t cache_tokens) {
   const auto* ids = std::get_if<TokenIds>(&request.input);
   plan.continues_text =
       ids != nullptr ? ids->continues_text : std::holds_alternative<PlainText>(request.input);
+  plan.continues_text |= plan.turn.prompt.continues != chat::Continues::kNothing;
   request.input = TokenIds();
   plan.request = std::move(request);
   return plan;
 }
 
-chat::Prompt render(const Model& model, const Request& request) { return turn_of(model, request).prompt; }
+chat::Prompt render(const Model& model, const Request& request) {
+  return turn_of(model, request, SIZE_MAX).prompt;
+}
 
 }  // namespace aprhost::runtime

@@ -25,13 +25,17 @@ struct SamplingOptions {
   std::optional<float> frequency_penalty;
   std::optional<uint64_t> seed;  // A random one by default.
   std::vector<std::pair<int32_t, float>> logit_bias;
+  // Those of the model hold whatever the defaults are, except for a token that has a positive bias.
+  std::vector<int32_t> suppressed_tokens;
+  std::vector<int32_t> suppressed_first_tokens;
 };
 
 enum class SamplingDefaults : uint8_t {
   kGreedy,  // The likeliest token, with no cut-off and no penalty.
-  kModel,   // What the model's makers advise.
+  kModel,   // What the model's makers advise, or else a moderate temperature and cut-off.
 };
 
+// Warns of what the file states and aprhost does not obey.
 SamplingOptions read_own_sampling(const core::ModelFile& file);
 
 // Throws a BadField for a value out of range.
