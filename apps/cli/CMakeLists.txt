@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp options/*.cpp terminal/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp batch/*.cpp commands/*.cpp options/*.cpp terminal/*.cpp)
 add_executable(aprhost ${sources})
 # Each folder of libs/ makes one library, aprhost_<folder>.
 file(GLOB libraries CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/libs/*/CMakeLists.txt)

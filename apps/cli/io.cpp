@@ -10,14 +10,12 @@
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/text.hpp"
-#include "libs/chat/request_json.hpp"
+#include "libs/openai/request_json.hpp"
 
 namespace aprhost::app {
 namespace {
 
 using sdk::Status;
-
-constexpr size_t kMaxJsonBytes = size_t{128} << 20;  // What parse_json takes.
 
 sdk::Json read_parsed(const std::string& path, sdk::Json (*parse)(std::string_view)) {
   const std::string text = read_input(path, {.most_bytes = kMaxJsonBytes, .too_long = Status::kMalformed});
@@ -30,7 +28,7 @@ std::string read_text(const std::string& path) { return read_input(path); }
 
 sdk::Json read_json(const std::string& path) { return read_parsed(path, sdk::parse_json); }
 
-sdk::Json read_request(const std::string& path) { return read_parsed(path, chat::parse_request); }
+sdk::Json read_request(const std::string& path) { return read_parsed(path, openai::parse_request); }
 
 std::string with_line_feeds(std::string text) {
   size_t size = 0;
@@ -60,14 +58,14 @@ void print(std::string_view text) {
   }
 }
 
-void print_json(const sdk::Json& document) {
-  const auto dump = [&](bool in_ascii) {
-    return document.dump(-1, ' ', in_ascii, sdk::Json::error_handler_t::replace);
-  };
+std::string printable_json(const sdk::Json& document) {
   // The library escapes DEL and the controls from U+0080 on only along with all that is not ASCII.
-  const std::string text = dump(false);
-  print((sdk::printable(text) == text ? text : dump(true)) + '\n');
+  std::string text = openai::json_text(document);
+  if (sdk::printable(text) == text) return text;
+  return document.dump(-1, ' ', true, sdk::Json::error_handler_t::replace);
 }
+
+void print_json(const sdk::Json& document) { print(printable_json(document) + '\n'); }
 
 std::string format_bytes(uint64_t byte_count) {
   if (byte_count < 1024) return sdk::concat(byte_count, " B");

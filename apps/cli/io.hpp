@@ -9,6 +9,8 @@
 
 namespace aprhost::app {
 
+constexpr size_t kMaxJsonBytes = size_t{128} << 20;  // What parse_json takes.
+
 // A whole UTF-8 file, or stdin for "-", without a byte order mark. Line ends are left as they are.
 std::string read_text(const std::string& path);
 nlohmann::ordered_json read_json(const std::string& path);
@@ -18,6 +20,9 @@ nlohmann::ordered_json read_request(const std::string& path);
 std::string with_line_feeds(std::string text);
 // Throws kBadArgument, naming `subject` and the offset, unless `text` is UTF-8.
 void require_utf8(std::string_view subject, std::string_view text);
+
+// On one line, with every character escaped that a terminal would obey or a script take for a line end.
+std::string printable_json(const nlohmann::ordered_json& document);
 
 // Each writes to stdout and flushes; a failed write throws kIoError.
 void print(std::string_view text);
@@ -36,6 +41,10 @@ struct TableStyle {
 void print_table(const Rows& rows, const TableStyle& style = {});
 // The same, after an empty line and the title, if there is one.
 void print_section(std::string_view title, const Rows& rows, const TableStyle& style = {});
+
+bool is_terminal(Stream stream);
+// Faint on a terminal, unless NO_COLOR is set.
+std::string dimmed(const std::string& text, Stream stream);
 
 // "138.1 MiB"
 std::string format_bytes(uint64_t byte_count);

@@ -15,6 +15,7 @@ namespace aprhost::app {
 namespace {
 
 constexpr std::string_view kBold = "1";
+constexpr std::string_view kFaint = "2";
 
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
@@ -24,7 +25,7 @@ std::string_view variable(const char* name) {
 std::string paint(const std::string& text, std::string_view code, Stream stream) {
   if (code.empty() || text.empty() || !variable("NO_COLOR").empty() || variable("TERM") == "dumb")
     return text;
-  if (::isatty(stream == Stream::kOutput ? STDOUT_FILENO : STDERR_FILENO) == 0) return text;
+  if (!is_terminal(stream)) return text;
   return sdk::concat("\x1b[", code, 'm', text, "\x1b[0m");
 }
 
@@ -93,5 +94,11 @@ void print_section(std::string_view title, const Rows& rows, const TableStyle& s
         style.stream);
   print_table(rows, style);
 }
+
+bool is_terminal(Stream stream) {
+  return ::isatty(stream == Stream::kOutput ? STDOUT_FILENO : STDERR_FILENO) != 0;
+}
+
+std::string dimmed(const std::string& text, Stream stream) { return paint(text, kFaint, stream); }
 
 }  // namespace aprhost::app

@@ -9,7 +9,7 @@ from support.chat_terminal import Terminal
 from support.generation import greedy_reply
 from support.seeded import make_model, write_gguf
 
-OPTIONS = ["-n", "6", "--ignore-eos", "-t", "1"]
+OPTIONS = ["-n", "6", "--ignore-eos", "-t", "1", "--temperature", "0"]
 
 
 @pytest.fixture(scope="module")

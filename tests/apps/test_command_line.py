@@ -32,7 +32,7 @@ def test_every_command_has_help_with_an_example(aprhost):
         ("run a -p", "prompt"),
         ("run a -n 1 -n 2", "only once"),
         ("run a -n ten", "--max-tokens needs a whole number"),
-        ("run a -n -1", "--max-tokens needs a whole number"),
+        ("run a -n -2", "--max-tokens needs a whole number"),
         ("run a --temperature 0,7", "not '0,7'"),
         ("run a --temperature nan", "not 'nan'"),
         ("run a --top-p 1.5", "from 0 to 1"),

@@ -38,20 +38,20 @@ def test_a_reply_that_is_cut_off_says_so(aprhost, ask):
     assert result.stdout.startswith("{")
     assert "cut at 5 tokens" in result.stderr
     assert "may not be valid by the schema" in result.stderr
-    assert aprhost.json(*ask, "-n", 5)["finish_reason"] == "length"
+    report = aprhost.json(*ask, "-n", 5, status=8)
+    assert report["finish_reason"] == "length" and "may not be valid" in report["error"]
 
 
 def test_reasoning_is_kept_out_of_the_text(aprhost, ask, seeded, tmp_path):
     ask[1] = shutil.copytree(seeded("llama").folder, tmp_path / "model")
     (ask[1] / "chat_template.jinja").write_text("{{ messages[0].content }} <think>")
-    reply = aprhost.json(*ask, "-n", 8)
+    reply = aprhost.json(*ask, "-n", 8, status=8)
     assert reply["text"] == ""
     assert reply["reasoning"] != ""
 
 
 def test_refusals_come_before_the_model_is_opened(aprhost, ask, schema):
     ask[1] = "missing.gguf"
-    assert "--stop cannot go with" in aprhost.refusal(*ask, "--stop", "}", status=2)
     assert "--ignore-eos cannot go with" in aprhost.refusal(*ask, "--ignore-eos", status=2)
     schema.write_text(json.dumps(record(tags={"type": "array", "uniqueItems": True})))
     assert f"{schema}: 'uniqueItems' at #/properties/tags is not enforced" in aprhost.refusal(*ask, status=2)

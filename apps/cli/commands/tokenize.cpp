@@ -1,7 +1,8 @@
 #include <chrono>
 
-#include "apps/cli/input_file.hpp"
+#include "apps/cli/input_lines.hpp"
 #include "apps/cli/io.hpp"
+#include "apps/cli/options/compute.hpp"
 #include "apps/cli/options/model_argument.hpp"
 #include "apps/cli/options/prompt.hpp"
 #include "apps/cli/options/user_text.hpp"
@@ -96,22 +97,19 @@ class Coder {
 };
 
 void code_lines(Coder& coder, const std::string& path, bool decode) {
-  const std::string text = read_text(path);
-  size_t number = 1;
-  for (std::string_view rest = text; !rest.empty(); ++number) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
-    const std::string place = sdk::concat(input_name(path), ": line ", number);
+  InputLines lines(path);
+  while (const std::optional<std::string> line = lines.next()) {
+    const std::string place = lines.place();
     sdk::with_subject(place, [&] {
-      const Json value = sdk::parse_json(line);
+      const Json value = sdk::parse_json(*line);
       decode ? coder.decode(value) : coder.encode_json(value, place);
     });
   }
 }
 
 // Padding counts: the network can make those ids, and they decode to nothing.
-uint64_t count_ids(const core::ModelFile& file, const tokenizer::NetworkFacts& network, size_t token_count) {
+uint64_t count_ids(const core::ModelFile& file, size_t token_count) {
+  const tokenizer::NetworkFacts network = model::network_facts(file);
   const sdk::Value* listed = file.container.metadata.find("tokenizer.ggml.tokens");
   return std::max<uint64_t>(
       {token_count, network.embedding_rows.value_or(0), listed != nullptr ? listed->size() : 0});
@@ -120,18 +118,16 @@ uint64_t count_ids(const core::ModelFile& file, const tokenizer::NetworkFacts& n
 Status tokenize(const Invocation& invocation) {
   check_tokenize_flags(invocation);
   const Clock::time_point start = Clock::now();
-  const core::ModelFile file = open_model(invocation, invocation.operands()[0], Need::kTokenizerOnly);
-  const tokenizer::NetworkFacts network = model::network_facts(file);
-  const auto vocabulary =
-      tokenizer::Vocabulary::load(invocation.registry(), file, network, invocation.text("manifest"));
+  const runtime::Model model = load_model(invocation, Need::kTokenizerOnly);
+  const core::Tokenizer& tokenizer = model.vocabulary().tokenizer;
   sdk::debug("loading took ", format_fixed(milliseconds(Clock::now() - start), 3), " ms");
 
   if (invocation.has("messages")) {
-    const chat::Prompt prompt = read_messages_prompt(invocation, vocabulary);
+    const chat::Prompt prompt = read_prompt(invocation, model);
     print_json({{"text", prompt.text}, {"tokens", prompt.tokens}});
     return Status::kOk;
   }
-  Coder coder(invocation, vocabulary.tokenizer, count_ids(file, network, vocabulary.tokenizer.size()));
+  Coder coder(invocation, tokenizer, count_ids(model.file(), tokenizer.size()));
   if (const auto path = invocation.text("jsonl")) {
     code_lines(coder, *path, invocation.has("decode"));
   } else {

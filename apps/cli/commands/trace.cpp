@@ -60,7 +60,7 @@ Status trace_stages(const Invocation& invocation) {
   const core::ModelFile& file = model.file();
   const tokenizer::NetworkFacts facts = model::network_facts(file);
   const tokenizer::Vocabulary& vocabulary = model.vocabulary();
-  const chat::Prompt prompt = read_prompt(invocation, vocabulary, "What is 2+2?");
+  const chat::Prompt prompt = read_prompt(invocation, model, "What is 2+2?");
   const bool is_chat = !invocation.has("raw") && !vocabulary.chat_templates.empty();
   sdk::Json report = {{"format", file.format}, {"architecture", facts.architecture}, {"template", is_chat}};
   report.update(trace_prompt(vocabulary, prompt));

@@ -79,11 +79,4 @@ LoadOptions load_options(const Invocation& invocation) {
           .draft = invocation.text("draft").value_or("")};
 }
 
-Model load_library_model(const Invocation& invocation) {
-  const std::shared_ptr<const core::Registry> borrowed(std::shared_ptr<void>(), &invocation.registry());
-  return Model(std::make_unique<Model::Parts>(
-      borrowed, [&invocation](const std::string& name) { return open_model(invocation, name); },
-      invocation.operands()[0], load_options(invocation)));
-}
-
 }  // namespace aprhost::app

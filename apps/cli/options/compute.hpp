@@ -26,6 +26,5 @@ runtime::Model load_model(const Invocation& invocation, Need need = Need::kRunna
 runtime::Model load_weights(const Invocation& invocation);
 
 LoadOptions load_options(const Invocation& invocation);
-Model load_library_model(const Invocation& invocation);
 
 }  // namespace aprhost::app

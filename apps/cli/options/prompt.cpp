@@ -2,10 +2,10 @@
 
 #include "apps/cli/input_file.hpp"
 #include "apps/cli/io.hpp"
+#include "apps/cli/options/generation.hpp"
 #include "apps/cli/options/user_text.hpp"
 #include "aprhost/sdk/exact_json.hpp"
 #include "aprhost/sdk/log.hpp"
-#include "libs/chat/whole_prompt.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -17,18 +17,6 @@ using OptionNames = std::initializer_list<std::string_view>;
 void refuse_any(const Invocation& invocation, OptionNames options, std::string_view reason) {
   for (const std::string_view option : options) {
     if (invocation.has(option)) fail(Status::kBadArgument, "--", option, " ", reason);
-  }
-}
-
-void refuse_template_options(const Invocation& invocation, std::string_view reason) {
-  refuse_any(invocation, {"messages", "system", "system-file", "no-think", "template-var", "chat"}, reason);
-}
-
-void check_flags(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary) {
-  if (invocation.has("raw"))
-    refuse_template_options(invocation, "needs the chat template, which --raw turns off");
-  if (vocabulary.chat_templates.empty()) {
-    refuse_template_options(invocation, "needs a chat template, and this model has none");
   }
 }
 
@@ -49,23 +37,53 @@ std::string read_prompt_text(const Invocation& invocation, std::optional<std::st
   return std::move(*text);
 }
 
-// They show as a difference from what the text gives when all of it counts as the template's.
-void warn_of_tokens_kept_as_text(const chat::Prompt& prompt, const core::Tokenizer& tokenizer,
-                                 bool add_special) {
-  if (prompt.spans.empty()) return;
-  if (tokenizer.encode(prompt.text, {.add_special = add_special}) == prompt.tokens) return;
-  sdk::warn(
-      "special tokens written in the text stay plain text; to have them parsed, write the whole prompt "
-      "yourself and run it with --raw");
+constexpr std::string_view kTokensStayText =
+    "special tokens written in the text stay plain text; to have them parsed, write the whole prompt "
+    "yourself and run it with --raw";
+
+sdk::Json parse_variable(const std::string& name, std::string_view text) {
+  try {
+    return sdk::parse_exact_json(text);
+  } catch (const sdk::Error& error) {
+    fail(Status::kBadArgument, "--template-var ", name, ": ", error.what(),
+         "; a string needs its quotes, as in ", name, "='\"text\"'");
+  }
 }
 
-chat::Prompt render(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary,
-                    chat::Conversation conversation) {
-  set_template_variables(invocation, conversation);
-  chat::Prompt prompt = chat::whole_prompt(vocabulary, conversation);
-  for (const std::string& name : prompt.unread) warn_of_unread(invocation, name);
-  warn_of_tokens_kept_as_text(prompt, vocabulary.tokenizer, false);
-  return prompt;
+// Runs `body`, whose errors then name the --messages file, if there is one.
+template <class Body>
+auto naming_the_file(const Invocation& invocation, const Body& body) {
+  const std::optional<std::string> path = invocation.text("messages");
+  return path ? sdk::with_subject(input_name(*path), body) : body();
+}
+
+runtime::Request read_messages_file(const Invocation& invocation, const runtime::Request& base) {
+  refuse_any(invocation, {"prompt", "file", "input", "system", "system-file"},
+             "cannot go with --messages, which gives the whole conversation");
+  const std::string path = invocation.text("messages").value();
+  sdk::Json content = read_request(path);
+  runtime::Request request = naming_the_file(invocation, [&] {
+    content = as_request_object(std::move(content));
+    openai::Fields fields(content);
+    return request_from_file(invocation, base, fields, input_name(path));
+  });
+  set_template_variables(invocation, request);
+  return request;
+}
+
+runtime::Request read_question(const Invocation& invocation, const runtime::Model& model,
+                               runtime::Request base, std::optional<std::string_view> otherwise) {
+  uses_template(invocation, model);  // A conflict of flags shows before stdin is read.
+  if (invocation.operands().size() > 1)
+    refuse_any(invocation, {"prompt", "messages"}, "cannot go with a prompt given by position");
+  if (invocation.has("messages")) return read_messages_file(invocation, base);
+  // First, since it may be what standard input holds.
+  const std::optional<std::string> system = read_system_message(invocation);
+  set_text(invocation, model, read_prompt_text(invocation, otherwise), system, base);
+  const auto* plain = std::get_if<runtime::PlainText>(&base.input);
+  if (plain != nullptr && plain->text.empty() && runtime::render(model, base).tokens.empty())
+    fail(Status::kBadArgument, "the prompt is empty");
+  return base;
 }
 
 }  // namespace
@@ -102,17 +120,38 @@ Options prompt_options() {
          stdin_options() + system_options() + messages_options();
 }
 
-chat::Prompt read_messages_prompt(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary) {
-  refuse_any(invocation, {"prompt", "file", "input", "system", "system-file"},
-             "cannot go with --messages, which gives the whole conversation");
-  check_flags(invocation, vocabulary);
-  const std::string path = invocation.text("messages").value();
-  const sdk::Json request = read_request(path);
-  return render(invocation, vocabulary,
-                sdk::with_subject(input_name(path), [&] { return chat::Conversation::from_json(request); }));
+bool gives_prompt(const Invocation& invocation) {
+  return invocation.operands().size() > 1 || invocation.has("prompt") || invocation.has("file") ||
+         invocation.has("input") || invocation.has("messages");
 }
 
-void set_template_variables(const Invocation& invocation, chat::Conversation& conversation) {
+bool uses_template(const Invocation& invocation, const runtime::Model& model) {
+  const bool is_raw = invocation.has("raw");
+  if (!is_raw && !model.vocabulary().chat_templates.empty()) return true;
+  refuse_any(invocation, {"messages", "system", "system-file", "no-think", "template-var", "chat"},
+             is_raw ? "needs the chat template, which --raw turns off"
+                    : "needs a chat template, and this model has none");
+  return false;
+}
+
+void set_text(const Invocation& invocation, const runtime::Model& model, std::string text,
+              const std::optional<std::string>& system, runtime::Request& request) {
+  if (!uses_template(invocation, model)) {
+    const core::Origin origin = invocation.has("raw") ? core::Origin::kTemplate : core::Origin::kMessage;
+    request.input = runtime::PlainText{std::move(text), origin};
+    return;
+  }
+  auto& conversation = request.input.emplace<chat::Conversation>();
+  if (system) conversation.add_text("system", *system);
+  conversation.add_text("user", text);
+  set_template_variables(invocation, request);
+}
+
+void set_template_variables(const Invocation& invocation, runtime::Request& request) {
+  const auto set = [&](const std::string& name, const sdk::Json& value) {
+    std::get<chat::Conversation>(request.input).set_variable(name, value);
+    request.hints.push_back(name);
+  };
   for (const std::string& setting : invocation.texts("template-var")) {
     require_utf8("--template-var", setting);
     const size_t sign = setting.find('=');
@@ -121,57 +160,66 @@ void set_template_variables(const Invocation& invocation, chat::Conversation& co
     }
     const std::string name = setting.substr(0, sign);
     if (name == "enable_thinking") refuse_any(invocation, {"no-think"}, "already sets enable_thinking");
-    sdk::Json value;
-    try {
-      value = sdk::parse_exact_json(setting.substr(sign + 1));
-    } catch (const sdk::Error& error) {
-      fail(Status::kBadArgument, "--template-var ", name, ": ", error.what(),
-           "; a string needs its quotes, as in ", name, "='\"text\"'");
-    }
-    conversation.set_variable(name, value);
+    set(name, parse_variable(name, setting.substr(sign + 1)));
   }
-  if (invocation.has("no-think")) conversation.set_variable("enable_thinking", false);
+  if (invocation.has("no-think")) set("enable_thinking", false);
 }
 
-void warn_of_unread(const Invocation& invocation, const std::string& name) {
-  const bool is_switch = name == "enable_thinking" && invocation.has("no-think");
-  sdk::warn("the chat template never reads '", name, "', so ", is_switch ? "--no-think" : "it",
-            " has no effect");
+sdk::Json as_request_object(sdk::Json content) {
+  if (content.is_array()) return sdk::Json::object({{"messages", std::move(content)}});
+  if (!content.contains("messages") || !content["messages"].is_array())
+    fail(Status::kMalformed, "expected a JSON object with 'messages', which is an array");
+  return content;
 }
 
-bool gives_prompt(const Invocation& invocation) {
-  return invocation.operands().size() > 1 || invocation.has("prompt") || invocation.has("file") ||
-         invocation.has("input") || invocation.has("messages");
+runtime::Plan read_plan(const Invocation& invocation, const runtime::Model& model, runtime::Request base) {
+  runtime::Request request = read_question(invocation, model, std::move(base), std::nullopt);
+  runtime::Plan plan =
+      naming_the_file(invocation, [&] { return runtime::prepare(model, std::move(request)); });
+  RequestWarnings warnings(invocation);
+  warnings.of_variables(plan.turn.prompt);
+  warnings.of_special_tokens(plan.turn.prompt, model);
+  warnings.of_sampling(plan);
+  return plan;
 }
 
-chat::Prompt prompt_for_text(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary,
-                             const std::string& text, const std::optional<std::string>& system) {
-  check_flags(invocation, vocabulary);
-  if (invocation.has("raw")) return chat::plain_prompt(vocabulary, text, core::Origin::kTemplate);
-  if (vocabulary.chat_templates.empty()) {
-    chat::Prompt prompt = chat::plain_prompt(vocabulary, text, core::Origin::kMessage);
-    warn_of_tokens_kept_as_text(prompt, vocabulary.tokenizer, true);
-    return prompt;
-  }
-  chat::Conversation conversation;
-  if (system) conversation.add_text("system", *system);
-  conversation.add_text("user", text);
-  return render(invocation, vocabulary, std::move(conversation));
-}
-
-chat::Prompt read_prompt(const Invocation& invocation, const tokenizer::Vocabulary& vocabulary,
+chat::Prompt read_prompt(const Invocation& invocation, const runtime::Model& model,
                          std::optional<std::string_view> otherwise) {
-  check_flags(invocation, vocabulary);
-  if (invocation.operands().size() > 1)
-    refuse_any(invocation, {"prompt", "messages"}, "cannot go with a prompt given by position");
-  // First, since it may be what standard input holds.
-  const std::optional<std::string> system = read_system_message(invocation);
-  chat::Prompt prompt =
-      invocation.has("messages")
-          ? read_messages_prompt(invocation, vocabulary)
-          : prompt_for_text(invocation, vocabulary, read_prompt_text(invocation, otherwise), system);
-  if (prompt.tokens.empty()) fail(Status::kBadArgument, "the prompt is empty");
+  const runtime::Request request = read_question(invocation, model, {}, otherwise);
+  chat::Prompt prompt = naming_the_file(invocation, [&] { return runtime::render(model, request); });
+  RequestWarnings warnings(invocation);
+  warnings.of_variables(prompt);
+  warnings.of_special_tokens(prompt, model);
   return prompt;
+}
+
+void RequestWarnings::of_variables(const chat::Prompt& prompt) {
+  for (const std::string& name : prompt.unread) {
+    const bool is_switch = name == "enable_thinking" && invocation_.has("no-think");
+    warn_once(sdk::concat("the chat template never reads '", name, "', so ", is_switch ? "--no-think" : "it",
+                          " has no effect"));
+  }
+}
+
+// They show as a difference from what the text gives when all of it counts as the template's.
+void RequestWarnings::of_special_tokens(const chat::Prompt& prompt, const runtime::Model& model) {
+  if (prompt.spans.empty() || given_.contains(kTokensStayText)) return;
+  const tokenizer::Vocabulary& vocabulary = model.vocabulary();
+  const bool is_plain = vocabulary.chat_templates.empty();
+  if (vocabulary.tokenizer.encode(prompt.text, {.add_special = is_plain}) != prompt.tokens)
+    warn_once(std::string(kTokensStayText));
+}
+
+void RequestWarnings::of_sampling(const runtime::Plan& plan) {
+  const runtime::SamplingOptions& given = plan.request.sampling;
+  const bool narrows =
+      given.top_k.value_or(0) > 1 || given.top_p.value_or(1) < 1 || given.min_p.value_or(0) > 0;
+  if (narrows && plan.sampling.temperature == 0)
+    warn_once("--top-k, --top-p and --min-p have no effect unless --temperature is above 0");
+}
+
+void RequestWarnings::warn_once(const std::string& warning) {
+  if (given_.insert(warning).second) sdk::warn(warning);
 }
 
 }  // namespace aprhost::app

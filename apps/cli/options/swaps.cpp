@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
 
 namespace aprhost::app {
@@ -26,6 +27,16 @@ SwapPlan::SwapPlan(const Invocation& invocation)
     pending_.push_back(std::move(entry));
   }
   std::ranges::stable_sort(pending_, {}, &Entry::after_tokens);
+}
+
+void SwapPlan::swap_if_due(runtime::Runner& runner, size_t token_count) {
+  while (next_due() <= token_count) {
+    try {
+      runner.swap(take_next(), transfer_);
+    } catch (const sdk::Error& error) {
+      sdk::warn("the swap failed, so the reply goes on on ", runner.status().backend, ": ", error.what());
+    }
+  }
 }
 
 std::string SwapPlan::take_next() {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "apps/cli/command.hpp"
-#include "libs/engine/cache.hpp"
+#include "libs/runtime/runner.hpp"
 
 namespace aprhost::app {
 
@@ -21,7 +21,12 @@ class SwapPlan {
     return pending_.empty() ? std::numeric_limits<size_t>::max() : pending_.front().after_tokens;
   }
 
-  // The backend of that swap.
+  bool is_done() const { return pending_.empty(); }
+
+  // Makes those that are due after `token_count` tokens. One that fails is only warned of.
+  void swap_if_due(runtime::Runner& runner, size_t token_count);
+
+  // The backend of the next swap.
   std::string take_next();
   engine::Transfer transfer() const { return transfer_; }
 

@@ -5,7 +5,7 @@
 #include "apps/cli/terminal/locked_file.hpp"
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/file_draft.hpp"
-#include "libs/chat/request_json.hpp"
+#include "libs/openai/request_json.hpp"
 
 namespace aprhost::app {
 
@@ -30,7 +30,7 @@ void SavedChat::require_unchanged(const std::string& path) const {
 void SavedChat::save(const std::string& path, const sdk::Json& conversation) {
   const CleanStop stop;
   sdk::FileDraft draft(path);
-  draft.append(chat::dump_request(conversation) + '\n');
+  draft.append(openai::dump_request(conversation) + '\n');
   const LockedFile file(path, 0666);
   if (!file.is_empty()) require_unchanged(path);
   draft.commit();

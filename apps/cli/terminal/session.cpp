@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <set>
 
 #include "apps/cli/input_file.hpp"
 #include "apps/cli/io.hpp"
@@ -15,7 +14,7 @@
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
-#include "libs/chat/whole_prompt.hpp"
+#include "libs/openai/writer.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -54,16 +53,19 @@ class Session {
  public:
   explicit Session(const Invocation& invocation)
       : invocation_(invocation),
-        options_(generate_options(invocation)),
-        model_(load_library_model(invocation)) {
-    if (model_.parts().vocabulary.chat_templates.empty()) {
-      fail(Status::kBadArgument, model_.parts().file.path,
+        flags_(request_from_flags(invocation, runtime::SamplingDefaults::kModel)),
+        options_(run_options(invocation)),
+        model_(load_model(invocation)),
+        warnings_(invocation) {
+    model_.network();  // If it cannot run, that is the first thing to say.
+    if (model_.vocabulary().chat_templates.empty()) {
+      fail(Status::kBadArgument, model_.file().path,
            ": this model has no chat template, so it cannot chat; 'run -p TEXT' has it continue a text");
     }
     if (const auto path = invocation.text("messages")) load(*path);
     if (const auto text = read_system_message(invocation)) set_system(*text);
     if (was_stdin_read()) fail(Status::kBadArgument, kNeedsStdin);
-    model_.parts().engine();
+    runner_.emplace(model_, options_);
   }
 
   // False to leave.
@@ -98,15 +100,16 @@ class Session {
                   input.is_terminal() ? "; '/clear history' erases the typed lines too" : "");
     } else if (command == "/save") {
       const std::string path = file_name(argument);
-      saved_.save(path, request_);
+      saved_.save(path, content_);
       sdk::inform("saved ", messages().size(), " messages to ", path);
     } else if (command == "/load") {
       load(file_name(argument));
     } else if (command == "/backend") {
-      argument.empty() ? log_backend() : model_.swap_backend(argument);
+      if (argument.empty()) return log_backend();
+      runner_->swap(argument);
     } else if (command == "/stats") {
       log_backend();
-      sdk::inform("context: ", used_tokens_, " of ", model_.parts().context_tokens,
+      sdk::inform("context: ", used_tokens_, " of ", runner_->context_tokens(),
                   " tokens; messages: ", messages().size());
       if (!last_speed_.empty()) sdk::inform(last_speed_);
     } else if (command == "/help" || command == "/?") {
@@ -117,90 +120,137 @@ class Session {
   }
 
   void answer(const std::string& text, ChatInput& input) {
-    Json next = request_;
-    next["messages"].push_back({{"role", "user"}, {"content", text}});
-    const chat::Prompt prompt = render(next);
-    if (const uint32_t context = model_.parts().context_tokens; prompt.tokens.size() >= context) {
-      fail(Status::kInferenceFailed, "the context is full: with this message the conversation has ",
-           prompt.tokens.size(), " tokens, and there is room for ", context,
-           ". The message was not sent. /clear starts anew; or /save, and start again with --messages and a "
-           "larger --context");
-    }
-    const auto show = [&](std::string_view piece) {
-      print_reply_text(piece);
-      if (input.take_interrupt()) model_.cancel();  // It came just before the reply began.
-    };
-    const size_t cached = std::ranges::mismatch(computed_, prompt.tokens).in1 - computed_.begin();
-    const Reply reply = generate_reply(model_, prompt.tokens, options_, show, cached);
-    if (!reply.tokens.empty()) computed_ = prompt.tokens;
-    computed_.insert(computed_.end(), reply.tokens.begin(), reply.tokens.end());
-    print("\n");
+    runtime::Plan plan = prepare(request_for(fields_, messages(), text));
+    warnings_.of_variables(plan.turn.prompt);
+    warnings_.of_sampling(plan);
     // Else the same question after /clear would always get the same answer.
-    options_.seed = (options_.seed + 1) % kRandomSeed;
-    log_cut(reply, prompt.tokens.size());
-    if (reply.finish == Finish::kCancelled && reply.text.empty())
+    plan.sampling.seed += reply_count_++;
+    plan.request.streams |= is_terminal(Stream::kOutput);
+
+    std::vector<core::Token> prompt = plan.turn.prompt.tokens;
+    const size_t cached = std::ranges::mismatch(computed_, prompt).in1 - computed_.begin();
+    // A Ctrl-C may have come just before the reply began.
+    const auto goes_on = [&](size_t) { return !input.take_interrupt(); };
+    const Answer answer =
+        generate_answer(*runner_, std::move(plan), {.likely_cached_tokens = cached, .goes_on = goes_on});
+    const runtime::Reply& reply = answer.reply();
+    if (!reply.tokens.empty()) computed_ = std::move(prompt);
+    computed_.insert(computed_.end(), reply.tokens.begin(), reply.tokens.end());
+    answer.require_sound();
+    if (reply.end.finish == runtime::Finish::kCancelled && reply.content.empty() && reply.reasoning.empty())
       return sdk::inform("stopped; the message was dropped");
-    next["messages"].push_back({{"role", "assistant"}, {"content", reply.text}});
-    request_ = std::move(next);
-    used_tokens_ = prompt.tokens.size() + reply.tokens.size();
-    last_speed_ = describe_speed(reply, prompt.tokens.size());
+    messages().push_back({{"role", "user"}, {"content", text}});
+    messages().push_back(openai::message_json(reply));
+    messages().back().erase("refusal");  // It is always null.
+    used_tokens_ = reply.end.usage.prompt_tokens + reply.tokens.size();
+    last_speed_ = describe_speed(reply.end.usage);
   }
 
-  chat::Prompt render(const Json& request) {
-    chat::Conversation conversation = chat::Conversation::from_json(request);
-    set_template_variables(invocation_, conversation);
-    chat::Prompt prompt = chat::whole_prompt(model_.parts().vocabulary, conversation);
-    for (const std::string& name : prompt.unread) {
-      if (unread_.insert(name).second) warn_of_unread(invocation_, name);
+  runtime::Plan prepare(runtime::Request request) const {
+    try {
+      return runner_->prepare(std::move(request));
+    } catch (const runtime::ContextOverflow& overflow) {
+      const runtime::ContextOverflow::Figures& figures = overflow.figures;
+      using Limit = runtime::ContextOverflow::Limit;
+      const std::string_view flag = figures.limit == Limit::kCacheBudget ? "--cache-size" : "--context";
+      fail(Status::kInferenceFailed, "the context is full: with this message the conversation has ",
+           figures.is_exact ? "" : "over ", figures.prompt_tokens, " tokens, and there is room for ",
+           figures.context_tokens, ". The message was not sent. /clear starts anew",
+           figures.limit == Limit::kModel
+               ? ""
+               : sdk::concat("; or /save, and start again with --messages and a larger ", flag));
     }
-    return prompt;
+  }
+
+  static Json with_next_message(Json fields, const Json& messages, const std::string& text) {
+    fields["messages"] = messages;
+    fields["messages"].push_back({{"role", "user"}, {"content", text}});
+    return fields;
+  }
+
+  runtime::Request request_for(const Json& settings, const Json& messages, const std::string& text) const {
+    const Json json = with_next_message(settings, messages, text);
+    openai::Fields fields(json);
+    runtime::Request request = request_from_file(invocation_, flags_, fields);
+    set_template_variables(invocation_, request);
+    // A chat that was saved under another model's template may have variables for that one.
+    for (const auto& [name, value] : std::get<chat::Conversation>(request.input).variables().entries())
+      request.hints.emplace_back(name.bytes());
+    return request;
   }
 
   // Throws unless the template takes the conversation with a next message.
-  size_t try_out(Json request) {
-    request["messages"].push_back({{"role", "user"}, {"content", ""}});
-    return render(request).tokens.size();
+  size_t try_out(const Json& settings, const Json& messages) {
+    const runtime::Request request = request_for(settings, messages, "");
+    require_printable(request, "cannot be shown in a chat; 'run --json' shows that");
+    const chat::Prompt prompt = runtime::render(model_, request);
+    warnings_.of_variables(prompt);
+    return prompt.tokens.size();
   }
 
   void set_system(const std::string& text) {
     require_utf8("the system message", text);
-    Json next = request_;
-    if (!has_system()) next["messages"].insert(next["messages"].begin(), Json::object({{"role", "system"}}));
-    next["messages"][0]["content"] = text;
-    used_tokens_ = try_out(next);
-    request_ = std::move(next);
+    Json next = messages();
+    if (!has_system()) next.insert(next.begin(), Json::object({{"role", "system"}}));
+    next[0]["content"] = text;
+    used_tokens_ = try_out(fields_, next);
+    messages() = std::move(next);
+  }
+
+  // The members of a file that go with each message. It may have others too, such as a title.
+  Json fields_of(Json content, const std::string& path) const {
+    content.erase("messages");
+    while (true) {
+      const Json json = with_next_message(content, Json::array(), "");
+      openai::Fields fields(json);
+      try {
+        request_from_file(invocation_, flags_, fields, path);
+        return content;
+      } catch (const runtime::BadField& error) {
+        if (fields.was_read(error.field) || content.erase(error.field) == 0) throw;
+        sdk::warn(path, ": '", error.field, "' has no effect; /save keeps it");
+      }
+    }
   }
 
   void load(const std::string& path) {
     if (path == "-") fail(Status::kBadArgument, kNeedsStdin);
-    Json content = read_request(path);
-    Json next = content.is_array() ? Json::object({{"messages", content}}) : content;
+    Json stored = read_request(path);
     sdk::with_subject(path, [&] {
-      if (!next.contains("messages") || !next["messages"].is_array())
-        fail(Status::kMalformed, "expected an object with the array \"messages\"");
-      next.erase("add_generation_prompt");
-      used_tokens_ = try_out(next);
+      Json content = as_request_object(stored);
+      if (content.contains("continue_final_message") && content["continue_final_message"] == true)
+        sdk::warn(path, ": a chat goes on with your next message, so 'continue_final_message' has no effect");
+      // They were about the file's last message.
+      content.erase("continue_final_message");
+      content.erase("add_generation_prompt");
+      Json fields = fields_of(content, path);
+      used_tokens_ = try_out(fields, content["messages"]);
+      fields_ = std::move(fields);
+      content_ = std::move(content);
     });
-    request_ = std::move(next);
-    saved_.adopt(path, std::move(content));
+    saved_.adopt(path, std::move(stored));
     sdk::inform("loaded ", messages().size(), " messages");
   }
 
   void log_backend() {
-    const core::Program& program = model_.parts().engine().program();
-    sdk::inform("backend: ", program.backend_id(), " (", program.device_description(), ")");
+    const runtime::Scheduler::Status status = runner_->status();
+    sdk::inform("backend: ", status.backend, " (", status.device, ")");
   }
 
-  Json& messages() { return request_["messages"]; }
+  Json& messages() { return content_["messages"]; }
   bool has_system() { return !messages().empty() && messages()[0]["role"] == "system"; }
 
   const Invocation& invocation_;
-  GenerateOptions options_;
-  Model model_;
-  Json request_ = {{"messages", Json::array()}};
+  const runtime::Request flags_;
+  const runtime::RunOptions options_;
+  const runtime::Model model_;
+  std::optional<runtime::Runner> runner_;  // Compiled once the flags and the file have passed.
+  RequestWarnings warnings_;
+  Json content_ = {{"messages", Json::array()}};  // What /save writes.
+  Json fields_ = Json::object();                  // Those of its other members that are obeyed.
   SavedChat saved_;
-  std::set<std::string> unread_;  // Already warned of.
-  std::vector<Token> computed_;   // The last prompt and its reply.
+  std::vector<core::Token> computed_;  // The last prompt and its reply.
+  uint64_t reply_count_ = 0;
   size_t used_tokens_ = 0;
   std::string last_speed_;
 };
