@@ -15,7 +15,9 @@ aprhost_add_library(aprhost_core
   plugin_manifest.cpp
   registry.cpp
   stage.cpp
+  team.cpp
   tensor_hashes.cpp
+  thread_pool.cpp
   tokenizer.cpp
   toml_file.cpp)
 target_link_libraries(aprhost_core PRIVATE Boost::filesystem spdlog::spdlog tomlplusplus::tomlplusplus

@@ -8,7 +8,9 @@
 
 #include "aprhost/sdk/boundary.hpp"
 #include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/plugin.hpp"
 #include "aprhost/sdk/text.hpp"
+#include "core/thread_pool.hpp"
 
 namespace aprhost::core {
 namespace {
@@ -48,7 +50,9 @@ void write(uint32_t level, aprh_str message) {
 
 constexpr aprh_log_api kLog = {sizeof(aprh_log_api), 0, write};
 
-const void* query(aprh_str id) { return sdk::view(id) == APRH_LOG_ID ? &kLog : nullptr; }
+const void* query(aprh_str id) {
+  return sdk::find_table(sdk::view(id), APRH_LOG_ID, &kLog, APRH_THREADS_ID, &thread_pool());
+}
 
 constexpr aprh_host kHost = {sizeof(aprh_host), APRH_ABI_VERSION, query};
 

@@ -1,4 +1,4 @@
-// What the host offers to plugins and to its own libraries: a log on stderr.
+// What the host offers to plugins and to its own libraries: a log on stderr, and the pool of threads.
 #pragma once
 
 #include <functional>

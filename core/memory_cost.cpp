@@ -20,7 +20,7 @@ aprh_cost stated_cost(const aprh_cost_api& api, const OpenBackend& backend, cons
   // The host divides its budget by these.
   for (const uint32_t kind : {APRH_CACHE_PAGE, APRH_CACHE_WINDOW_PAGE, APRH_CACHE_STATE}) {
     if (cost.place_bytes[kind] == 0 && graph.cache_values(sdk::CacheKind{kind}) != 0)
-      sdk::fail(sdk::Status::kCannotLoad, "it says that the cache takes no memory");
+      sdk::fail(sdk::Status::kFailed, "it says that the cache takes no memory");
   }
   return cost;
 }

@@ -19,6 +19,7 @@ add_library(aprhost_sdk STATIC
   src/pieces.cpp
   src/precision.cpp
   src/stage.cpp
+  src/team.cpp
   src/tensor.cpp
   src/tensor_type.cpp
   src/text.cpp

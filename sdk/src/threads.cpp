@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "aprhost/sdk/cgroups.hpp"
+#include "aprhost/sdk/team.hpp"
 #include "cpu_quota.hpp"
 
 namespace aprhost::sdk {
@@ -51,16 +52,30 @@ void parallel_for(uint64_t count, unsigned thread_count, const std::function<voi
   std::atomic<uint64_t> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
-  const auto work = [&] {
+  // Returns whether it found an index.
+  const auto do_next = [&] {
+    const uint64_t index = next++;
+    if (index >= count || failed) return false;
     try {
-      for (uint64_t index = next++; index < count && !failed; index = next++) body(index);
+      body(index);
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
+    return true;
   };
-  {
+  thread_count = std::min<uint64_t>(thread_count, count);
+  if (thread_count > 1 && thread_pool() != nullptr) {
+    // One index a call, so that a helper can leave for another team between any two.
+    const Team team(thread_count);
+    while (next < count && !failed)
+      team.run(std::min<uint64_t>(count - next, UINT16_MAX), {},
+               [&](size_t, size_t, unsigned) { do_next(); });
+  } else {
+    const auto work = [&] {
+      while (do_next()) continue;
+    };
     std::vector<std::jthread> helpers;
-    for (uint64_t i = 1; i < std::min<uint64_t>(thread_count, count); ++i) helpers.emplace_back(work);
+    for (unsigned i = 1; i < thread_count; ++i) helpers.emplace_back(work);
     work();
   }
   if (failure) std::rethrow_exception(failure);

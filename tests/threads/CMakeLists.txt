@@ -1,4 +1,10 @@
 aprhost_add_test(threads_test THREADS
-  SOURCES threads_test.cpp LIBRARIES aprhost_cpu_kernels
+  SOURCES threads_test.cpp
   PLUGINS aprhost_gguf aprhost_safetensors aprhost_apr aprhost_byte_bpe aprhost_sentencepiece_bpe aprhost_unigram
           aprhost_wordpiece aprhost_cast aprhost_quantize aprhost_cpu aprhost_reference)
+
+# The sanitizers' runtimes cannot go on in the child of a process that has threads.
+if(APRHOST_SANITIZE OR APRHOST_SANITIZE_THREADS)
+  set(left_out FILTER -*Fork*)
+endif()
+aprhost_add_test(pool_test THREADS PLUGINS SOURCES pool_test.cpp ${left_out})

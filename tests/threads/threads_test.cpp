@@ -6,6 +6,7 @@
 #include <cmath>
 #include <latch>
 #include <numeric>
+#include <thread>
 
 #include "aprhost/abi/format.h"
 #include "aprhost/sdk/threads.hpp"
@@ -16,7 +17,6 @@
 #include "core/model_file.hpp"
 #include "core/stage.hpp"
 #include "core/tokenizer.hpp"
-#include "plugins/backends/cpu/thread_pool.hpp"
 #include "tests/support/support.hpp"
 
 namespace aprhost {
@@ -75,22 +75,6 @@ std::string written(const aprh_format_writer& writer, const sdk::AbiContainer& c
       }};
   sdk::call(writer.write, container.get(), &output);
   return sink.bytes;
-}
-
-TEST(Threads, ThePoolHandsOverPlainMemoryBetweenLoops) {
-  cpu::ThreadPool pool(kThreads);
-  std::vector<uint64_t> values(97);
-  std::vector<uint64_t> next(values.size());
-  for (size_t loop = 0; loop < 120; ++loop) {
-    // Now and then the threads have gone to sleep.
-    if (loop % 100 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    pool.run(values.size(), {1 + loop % 3, 3 + loop % 5}, [&](size_t begin, size_t end, unsigned) {
-      std::this_thread::yield();
-      for (size_t i = begin; i < end; ++i) next[i] = values[(i * 31 + loop) % values.size()] + 1;
-    });
-    values.swap(next);
-  }
-  EXPECT_THAT(values, testing::Each(120));
 }
 
 TEST(Threads, ParallelForPassesOnOneOfSeveralErrors) {

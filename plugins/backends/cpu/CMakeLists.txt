@@ -1,5 +1,5 @@
-# The kernels, their selection, threads and memory are a library, so that tests and benchmarks can call them too.
-aprhost_add_library(aprhost_cpu_kernels isa.cpp memory.cpp pack.cpp processor.cpp thread_pool.cpp unpack.cpp)
+# The kernels, their selection and memory are a library, so that tests and benchmarks can call them too.
+aprhost_add_library(aprhost_cpu_kernels isa.cpp memory.cpp pack.cpp processor.cpp unpack.cpp)
 set_target_properties(aprhost_cpu_kernels PROPERTIES UNITY_BUILD OFF) # The tests replace single objects.
 set_source_files_properties(pack.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_source_files_properties(unpack.cpp attention.cpp experts.cpp recurrence.cpp row_operations.cpp

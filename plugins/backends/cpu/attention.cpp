@@ -33,11 +33,11 @@ class Store : public Operation {
     const size_t row_count = context_.rows.count;
     // Neighbouring positions of a head share cache lines, so they go to one thread.
     const size_t least = row_count >= kPanelRows ? kPanelRows : std::max<size_t>(row_count, 4);
-    context_.pool.run(cache_.head_count * row_count, {least, 4 * kPanelRows},
-                      [&](size_t begin, size_t end, unsigned thread) {
-                        for (size_t index = begin; index < end; ++index)
-                          store(index % row_count, index / row_count, thread);
-                      });
+    context_.team->run(cache_.head_count * row_count, {least, 4 * kPanelRows},
+                       [&](size_t begin, size_t end, unsigned thread) {
+                         for (size_t index = begin; index < end; ++index)
+                           store(index % row_count, index / row_count, thread);
+                       });
   }
 
   void read_cache(uint32_t page, size_t token_count, float* out) const override {
@@ -89,6 +89,7 @@ class Attend : public Operation {
         stride_(cache_.padded_size + kPanelRows),
         window_(stage.node->window != 0 ? stage.node->window : SIZE_MAX) {
     blocks_.reserve(context.limits.max_rows);
+    context.needs.keep(blocks_);
     const size_t positions = std::min<size_t>(context.limits.max_positions, window_);
     // A window can reach into one more chunk at each end.
     const size_t split_queries =
@@ -106,7 +107,7 @@ class Attend : public Operation {
         split_offset(chunk_count, 0, 0) * sizeof(float) <= context_.needs.shared_scratch_bytes;
     const auto block_of = [&](size_t task) { return blocks_[task % blocks_.size()]; };
     if (splits) {
-      context_.pool.run(task_count * chunk_count, {1, 8}, [&](size_t begin, size_t end, unsigned thread) {
+      context_.team->run(task_count * chunk_count, {1, 8}, [&](size_t begin, size_t end, unsigned thread) {
         for (size_t index = begin; index < end; ++index) {
           const size_t task = index / chunk_count;
           const size_t head = task / blocks_.size();
@@ -116,7 +117,7 @@ class Attend : public Operation {
         }
       });
     }
-    context_.pool.run(task_count, {}, [&](size_t task, size_t, unsigned thread) {
+    context_.team->run(task_count, {}, [&](size_t task, size_t, unsigned thread) {
       finish(block_of(task), task / blocks_.size(), splits, thread);
     });
   }
@@ -173,7 +174,7 @@ class Attend : public Operation {
     blocks_.clear();
     // Each thread should get a few blocks. Their size does not change a result.
     const size_t shared_rows =
-        round_up(divide_up(rows.count * cache_.head_count, size_t{4} * context_.pool.size()), 16);
+        round_up(divide_up(rows.count * cache_.head_count, size_t{4} * context_.thread_count), 16);
     for (size_t row = 0, end = 0; row < rows.count;) {
       while (end < rows.count && rows.sequences[end] == rows.sequences[row]) ++end;
       const bool is_prompt =

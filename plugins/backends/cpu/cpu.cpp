@@ -1,6 +1,7 @@
 // The plugin's entry point.
 #include <cstdlib>
 
+#include "aprhost/sdk/cost.hpp"
 #include "aprhost/sdk/plugin.hpp"
 #include "plugins/backends/cpu/isa.hpp"
 #include "plugins/backends/cpu/program.hpp"
@@ -24,7 +25,13 @@ class Backend {
   std::string description() const { return std::string(isa_.name); }
 
   std::unique_ptr<sdk::Program> compile(sdk::Graph graph, const aprh_limits& limits) const {
-    return std::make_unique<Program>(std::move(graph), limits, isa_.kernels());
+    auto program = std::make_unique<Program>(std::move(graph), limits, isa_.kernels());
+    program->load();
+    return program;
+  }
+
+  aprh_cost cost(sdk::Graph graph, const aprh_limits& limits) const {
+    return Program(std::move(graph), limits, isa_.kernels()).cost();
   }
 
  private:
@@ -34,4 +41,5 @@ class Backend {
 }  // namespace
 }  // namespace aprhost::cpu
 
-APRH_PLUGIN(APRH_BACKEND_ID, aprhost::sdk::backend_api<aprhost::cpu::Backend>())
+APRH_PLUGIN(APRH_BACKEND_ID, aprhost::sdk::backend_api<aprhost::cpu::Backend>(), APRH_COST_ID,
+            aprhost::sdk::cost_api<aprhost::cpu::Backend>())

@@ -28,6 +28,7 @@ class Experts : public Operation {
     inputs_.add(up_);
     hidden_inputs_.add(down_);
     groups_.reserve(next_slots_.size() + slots_.size() / kBlockRows);
+    context.needs.keep(choices_, slots_, next_slots_, groups_);
     // The prepared rows of x, and later those of the slots, come before the slots' hidden values.
     hidden_offset_ = std::max(inputs_.bytes(context.limits.max_rows), hidden_inputs_.bytes(slots_.size()));
     context.needs.shared_scratch(hidden_offset_ + slots_.size() * stride_of(hidden_width_) * sizeof(float));
@@ -35,23 +36,23 @@ class Experts : public Operation {
   }
 
   void run() override {
-    ThreadPool& pool = context_.pool;
+    const sdk::Team& team = *context_.team;
     const Place rows = {context_.shared_scratch.at(), context_.rows.count};
-    pool.run(rows.row_count, row_grain(node_.width), [&](size_t begin, size_t end, unsigned) {
+    team.run(rows.row_count, row_grain(node_.width), [&](size_t begin, size_t end, unsigned) {
       for (size_t row = begin; row < end; ++row) {
         route(row);
         inputs_.prepare(context_.values[stage_.inputs[0]].row(row), rows, row);
       }
     });
-    const ThreadPool::Grain grain = panel_grain(sort_slots());
-    pool.run(groups_.size() * gate_.panel_count, grain, [&](size_t begin, size_t end, unsigned thread) {
+    const Grain grain = panel_grain(sort_slots());
+    team.run(groups_.size() * gate_.panel_count, grain, [&](size_t begin, size_t end, unsigned thread) {
       while (begin < end) begin += expand(begin, end - begin, rows, thread);
     });
     const Place slots = {rows.start, rows.row_count * node_.top_k};
-    pool.run(slots.row_count, row_grain(hidden_width_), [&](size_t begin, size_t end, unsigned) {
+    team.run(slots.row_count, row_grain(hidden_width_), [&](size_t begin, size_t end, unsigned) {
       for (size_t slot = begin; slot < end; ++slot) hidden_inputs_.prepare(hidden(slot), slots, slot);
     });
-    pool.run(down_.panel_count, grain,
+    team.run(down_.panel_count, grain,
              [&](size_t begin, size_t end, unsigned thread) { contract(begin, end - begin, slots, thread); });
   }
 

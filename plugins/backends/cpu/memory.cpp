@@ -37,6 +37,8 @@ Memory::Memory(size_t bytes, std::string_view purpose) {
   }
   mapping_ = {start, [size](void* address) { ::munmap(address, size); }};
   data_ = reinterpret_cast<void*>(round_up(reinterpret_cast<uintptr_t>(start), kHugePageBytes));
+  // A huge page at the end would take more than `bytes`, and some systems give them unasked.
+  ::madvise(start, size, MADV_NOHUGEPAGE);
   ::madvise(data_, bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
 }
 

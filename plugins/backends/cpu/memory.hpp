@@ -17,7 +17,8 @@ constexpr size_t divide_up(size_t value, size_t divisor) { return (value + divis
 // throws kCannotLoad with both sizes.
 void require_free_memory(uint64_t bytes, std::string_view purpose);
 
-// Zeros, in huge pages where the system has them. A page takes memory only once it is touched.
+// Zeros, in huge pages where the system has them. A page takes memory only once it is touched, and no huge
+// one reaches past the end.
 class Memory {
  public:
   Memory() = default;

@@ -47,6 +47,7 @@ class Multiply : public Operation {
       }
     }
     if (stage.outputs[0] == context.graph.nodes.size() - 1) has_rest_.resize(context.limits.max_rows);
+    context.needs.keep(has_rest_, prepared_);
     context.needs.shared_scratch(inputs_.bytes(context.limits.max_rows + has_rest_.size()));
     context.needs.thread_scratch(own_inputs_offset() + inputs_.bytes(1));
   }
@@ -58,16 +59,16 @@ class Multiply : public Operation {
     // One row is prepared by every thread for itself, which is quicker than waiting for one of them.
     const bool shares_inputs = row_count > 1 || split_values_ != 0;
     const Place shared = {context_.shared_scratch.at(), split_values_ != 0 ? 2 * row_count : row_count};
-    ThreadPool& pool = context_.pool;
+    const sdk::Team& team = *context_.team;
     if (shares_inputs) {
-      pool.run(row_count, row_grain(depth_), [&](size_t begin, size_t end, unsigned thread) {
+      team.run(row_count, row_grain(depth_), [&](size_t begin, size_t end, unsigned thread) {
         for (size_t row = begin; row < end; ++row) prepare(row, thread, shared);
       });
     } else {
       ++run_count_;
     }
     blocking_ = inputs_.blocking(row_count);
-    pool.run(divide_up(row_count, blocking_.rows) * panel_count_, blocking_.panels,
+    team.run(divide_up(row_count, blocking_.rows) * panel_count_, blocking_.panels,
              [&](size_t begin, size_t end, unsigned thread) {
                const Place place = shares_inputs ? shared : own_inputs(thread);
                while (begin < end) begin += project(begin, end - begin, place, thread);
@@ -177,7 +178,7 @@ class Multiply : public Operation {
   size_t split_values_ = 0;
   std::vector<uint8_t> has_rest_;  // By row. Empty unless this makes the logits.
   uint64_t run_count_ = 0;
-  std::vector<Prepared> prepared_ = std::vector<Prepared>(context_.pool.size());
+  std::vector<Prepared> prepared_ = std::vector<Prepared>(context_.thread_count);
 };
 
 }  // namespace

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "aprhost/sdk/backend.hpp"
+#include "aprhost/sdk/team.hpp"
 #include "plugins/backends/cpu/kernels.hpp"
-#include "plugins/backends/cpu/thread_pool.hpp"
 #include "plugins/backends/cpu/weights.hpp"
 #include "plugins/backends/shared/plan.hpp"
 
@@ -20,6 +20,7 @@ using backends::Projection;
 using backends::Stage;
 using backends::ValueId;
 using sdk::CacheKind;
+using sdk::Grain;
 
 constexpr size_t kCacheKindCount = 3;
 
@@ -51,7 +52,13 @@ struct Buffer {
 struct Needs {
   void shared_scratch(size_t bytes) { shared_scratch_bytes = std::max(shared_scratch_bytes, bytes); }
   void thread_scratch(size_t bytes) { thread_scratch_bytes = std::max(thread_scratch_bytes, bytes); }
+  // Counts what an operation keeps for itself.
+  template <class... Items>
+  void keep(const std::vector<Items>&... vectors) {
+    kept_bytes += (... + (vectors.capacity() * sizeof(Items)));
+  }
 
+  size_t kept_bytes = 0;
   size_t shared_scratch_bytes = 0;
   size_t thread_scratch_bytes = 0;
   size_t place_bytes[kCacheKindCount] = {};  // One place of the cache, for all layers.
@@ -84,7 +91,7 @@ struct Context {
   const aprh_limits limits;
   const Kernels kernels;
   const Weights& weights;
-  ThreadPool& pool;
+  const unsigned thread_count;
   Needs needs;
   Memory shared_scratch;
   Memory thread_scratch;
@@ -93,7 +100,9 @@ struct Context {
   // By node: whether its cache has ever held a scale other than one. It saves work, and changes no result.
   std::vector<std::atomic<bool>> has_scales = std::vector<std::atomic<bool>>(graph.nodes.size());
   std::vector<Buffer> values;
+  // While a step runs.
   Rows rows;
+  const sdk::Team* team;
 };
 
 class Operation {
@@ -107,7 +116,7 @@ class Operation {
   virtual void write_cache(uint32_t /*place*/, size_t /*token_count*/, const float* /*in*/) {}
 };
 
-// The stage and the context outlive the operation.
+// The stage and the context outlive the operation. It is made before the weights are loaded.
 std::unique_ptr<Operation> make_row_operation(const Stage& stage, Context& context);
 std::unique_ptr<Operation> make_multiply(const Stage& stage, Context& context);
 std::unique_ptr<Operation> make_store(const Stage& stage, Context& context);
@@ -130,6 +139,6 @@ Angles angles_of(const Context& context, ValueId value, size_t row);
 void rotate(const float* x, Angles angles, size_t head_size, float gain, float* out);
 
 // Rows of `width` values each that are worth a trip to another thread.
-ThreadPool::Grain row_grain(size_t width);
+Grain row_grain(size_t width);
 
 }  // namespace aprhost::cpu

@@ -4,7 +4,7 @@
 
 namespace aprhost::cpu {
 
-ThreadPool::Grain panel_grain(size_t row_count) {
+Grain panel_grain(size_t row_count) {
   const size_t least = row_count == 1 ? 4 : 2;  // What kernels read at once.
   return {least, kTileFloats / kPanelRows / std::min(row_count, kBlockRows) / least * least};
 }
@@ -25,7 +25,7 @@ PreparedRows::Blocking PreparedRows::blocking(size_t row_count) const {
   constexpr size_t kCachedBytes = 1 << 20;
   constexpr size_t kMostPanels = kPromptTileFloats / kPromptBlockRows / kPanelRows;
   const bool is_deep = rows * parts_[forms_[0]].stride > kCachedBytes;
-  return {rows, is_deep ? ThreadPool::Grain{8, kMostPanels} : ThreadPool::Grain{2, 8}};
+  return {rows, is_deep ? Grain{8, kMostPanels} : Grain{2, 8}};
 }
 
 void PreparedRows::add(const Matrix& matrix) {

@@ -10,7 +10,7 @@ constexpr size_t kTileFloats = kBlockRows * 8 * kPanelRows;
 constexpr size_t kPromptTileFloats = kPromptBlockRows * 24 * kPanelRows;
 
 // How many panels go into one product with a block of these rows.
-ThreadPool::Grain panel_grain(size_t row_count);
+Grain panel_grain(size_t row_count);
 
 // A layout only: the rows lie in scratch.
 class PreparedRows {
@@ -24,7 +24,7 @@ class PreparedRows {
   // The most rows, and the panels, of one product.
   struct Blocking {
     size_t rows;
-    ThreadPool::Grain panels;
+    Grain panels;
   };
 
   PreparedRows(const Context& context, size_t depth) : context_(context), depth_(depth) {}

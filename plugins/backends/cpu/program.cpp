@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "aprhost/sdk/free_memory.hpp"
 #include "aprhost/sdk/threads.hpp"
 
 namespace aprhost::cpu {
@@ -9,6 +10,11 @@ namespace {
 
 // A single row's logits are searched by all threads if no more than this many of the best are wanted.
 constexpr size_t kMostFinalists = 128;
+// Bounds on the memory that is not laid out here: what a thread touches of its stack, the descriptions of a
+// node, and the last pages of all the blocks.
+constexpr size_t kStackBytes = 256 << 10;
+constexpr size_t kNodeBytes = 2 << 10;
+constexpr size_t kRoundingBytes = 512 << 10;
 
 std::unique_ptr<Operation> make_operation(const Stage& stage, Context& context) {
   switch (stage.kind) {
@@ -28,9 +34,8 @@ Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& ker
     : graph_(std::move(graph)),
       plan_(graph_, stride_of),
       thread_count_(limits.thread_count != 0 ? limits.thread_count : sdk::available_threads()),
-      weights_(graph_, thread_count_),
-      pool_(thread_count_),
-      context_{graph_, limits, kernels, weights_, pool_},
+      weights_(graph_),
+      context_{graph_, limits, kernels, weights_, thread_count_},
       tokens_(limits.max_outputs),
       positions_(limits.max_outputs),
       sequences_(limits.max_outputs),
@@ -42,20 +47,44 @@ Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& ker
     if (stage.node != nullptr && graph_.cache_kind(*stage.node))
       cache_writers_.try_emplace(stage.node, operations_.back().get());
   }
-  allocate();
+  Needs& needs = context_.needs;
+  needs.keep(tokens_, positions_, sequences_, finalists_, finalist_logits_);
+  needs.thread_scratch_bytes = round_up(needs.thread_scratch_bytes, 4096);
 }
 
-void Program::allocate() {
+size_t Program::values_bytes() const {
+  return plan_.floats_per_row * sizeof(float) * context_.limits.max_rows;
+}
+
+size_t Program::logits_bytes() const {
+  return sizeof(float) * graph_.vocabulary_size() * context_.limits.max_outputs;
+}
+
+aprh_cost Program::cost() const {
+  const Needs& needs = context_.needs;
+  const size_t thread_bytes = needs.thread_scratch_bytes + weights_.packing_bytes() + kStackBytes;
+  aprh_cost cost = {.cache_is_lazy = 1,
+                    .weight_bytes = weights_.copied_bytes(),
+                    .mapped_bytes = weights_.mapped_bytes(),
+                    .working_bytes = needs.shared_scratch_bytes + thread_bytes * thread_count_ +
+                                     values_bytes() + logits_bytes() + needs.kept_bytes +
+                                     graph_.nodes.size() * kNodeBytes + kRoundingBytes,
+                    .free_bytes = sdk::FreeMemory::for_planning().bytes};
+  std::ranges::copy(needs.place_bytes, cost.place_bytes);
+  return cost;
+}
+
+void Program::load() {
   const aprh_limits& limits = context_.limits;
-  Needs& needs = context_.needs;
-  needs.thread_scratch_bytes = round_up(needs.thread_scratch_bytes, 4096);
+  const Needs& needs = context_.needs;
+  weights_.load(thread_count_);
   context_.shared_scratch = Memory(needs.shared_scratch_bytes, "scratch");
   context_.thread_scratch = Memory(needs.thread_scratch_bytes * thread_count_, "scratch");
   for (uint32_t kind = 0; kind < kCacheKindCount; ++kind)
     context_.caches[kind] =
         Memory(needs.place_bytes[kind] * sdk::place_count(limits, CacheKind{kind}), "the cache");
-  values_ = Memory(plan_.floats_per_row * sizeof(float) * limits.max_rows, "activations");
-  logits_ = Memory(sizeof(float) * graph_.vocabulary_size() * limits.max_outputs, "logits");
+  values_ = Memory(values_bytes(), "activations");
+  logits_ = Memory(logits_bytes(), "logits");
   for (size_t value = 0; value < plan_.widths.size(); ++value) {
     context_.values.push_back({values_.at<float>(plan_.offsets[value] * limits.max_rows),
                                stride_of(plan_.widths[value]), plan_.widths[value]});
@@ -63,6 +92,8 @@ void Program::allocate() {
 }
 
 void Program::step(const aprh_batch& batch, const aprh_output& output) {
+  const sdk::Team team(thread_count_);
+  context_.team = &team;
   context_.rows = {batch.row_count,     batch.tokens,         batch.positions,
                    batch.sequences,     batch.long_sequences, batch.page_tables,
                    batch.window_tables, batch.start_states,   batch.end_states};
@@ -129,13 +160,13 @@ void Program::select_top(const aprh_output& output) {
   const size_t count = output.top_count;
   const size_t parts = std::min<size_t>(thread_count_, width / (16 * kMostFinalists));
   if (context_.rows.count > 1 || count > kMostFinalists || parts <= 1) {
-    pool_.run(context_.rows.count, {}, [&](size_t row, size_t, unsigned) {
+    context_.team->run(context_.rows.count, {}, [&](size_t row, size_t, unsigned) {
       sdk::select_top({logits_.at<float>(row * width), width}, {output.top + row * count, count});
     });
     return;
   }
   const auto start = [&](size_t part) { return width * part / parts; };
-  pool_.run(parts, {}, [&](size_t part, size_t, unsigned) {
+  context_.team->run(parts, {}, [&](size_t part, size_t, unsigned) {
     sdk::select_top({logits_.at<float>(start(part)), start(part + 1) - start(part)},
                     {&finalists_[part * count], count});
   });

@@ -3,20 +3,25 @@
 
 #include <map>
 
+#include "aprhost/abi/draft/cost.h"
 #include "plugins/backends/cpu/operation.hpp"
 
 namespace aprhost::cpu {
 
 class Program : public sdk::Program {
  public:
+  // Only lays the memory out. `load` takes it and reads the weights.
   Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& kernels);
+  aprh_cost cost() const;
+  void load();
 
   void step(const aprh_batch& batch, const aprh_output& output) override;
   void read_cache(sdk::CacheKind kind, uint32_t place, uint32_t token_count, float* out) override;
   void write_cache(sdk::CacheKind kind, uint32_t place, uint32_t token_count, const float* in) override;
 
  private:
-  void allocate();
+  size_t values_bytes() const;
+  size_t logits_bytes() const;
   void run(size_t first_stage, size_t end_stage, aprh_value_sink* sink);
   template <class Visit>
   void for_each_cache(CacheKind kind, size_t token_count, Visit visit) const;
@@ -27,7 +32,6 @@ class Program : public sdk::Program {
   Plan plan_;
   unsigned thread_count_;
   Weights weights_;
-  ThreadPool pool_;
   Context context_;
   std::vector<std::unique_ptr<Operation>> operations_;
   std::map<const sdk::Node*, Operation*> cache_writers_;  // In the graph's order.

@@ -17,7 +17,7 @@ class Recurrence : public Operation {
       if (row == 0 || row == rows.count || rows.sequences[row] != rows.sequences[row - 1])
         first_rows_.push_back(row);
     }
-    context_.pool.run((first_rows_.size() - 1) * part_count_, {}, [&](size_t task, size_t, unsigned thread) {
+    context_.team->run((first_rows_.size() - 1) * part_count_, {}, [&](size_t task, size_t, unsigned thread) {
       const size_t row = first_rows_[task / part_count_];
       const float* start = rows.positions[row] != 0 ? state(rows.start_states[rows.sequences[row]]) : nullptr;
       advance(task % part_count_, row, first_rows_[task / part_count_ + 1], start, thread);
@@ -25,9 +25,10 @@ class Recurrence : public Operation {
   }
 
  protected:
-  Recurrence(const Stage& stage, const Context& context, size_t part_count)
+  Recurrence(const Stage& stage, Context& context, size_t part_count)
       : stage_(stage), node_(*stage.node), context_(context), part_count_(part_count) {
     first_rows_.reserve(context.limits.max_rows + 1);
+    context.needs.keep(first_rows_);
   }
 
   // `start` is null for zeros. Any of the rows may end in that same slot.
@@ -50,10 +51,7 @@ class Convolve : public Recurrence {
  public:
   Convolve(const Stage& stage, Context& context)
       : Recurrence(stage, context, divide_up(stage.node->width, kPartWidth)),
-        taps_(context.graph.weight(node_, 0).row_values()),
-        weights_(taps_ * node_.width) {
-    const std::vector<float> given = context.graph.weight(node_, 0).decode();
-    for (size_t i = 0; i < given.size(); ++i) weights_[i % taps_ * node_.width + i / taps_] = given[i];
+        taps_(context.graph.weight(node_, 0).row_values()) {
     context.reserve_cache(node_, CacheKind::kState, state_floats() * sizeof(float));
     context.needs.thread_scratch(taps_ * kPartWidth * sizeof(float));
   }
@@ -87,7 +85,7 @@ class Convolve : public Recurrence {
         const size_t back = taps_ - 1 - tap;
         const float* x = row - first_row >= back ? context_.operand(stage_.inputs[0], row - back, column).data
                                                  : earlier + (row - first_row + tap) * kPartWidth;
-        const float* weights = &weights_[tap * node_.width + column];
+        const float* weights = context_.weights.vector(node_, 0) + tap * node_.width + column;
         for (size_t i = 0; i < width; ++i) sums[i] += weights[i] * x[i];
         if (end_state != APRH_NO_STATE && tap != 0)
           std::copy_n(x, width, state(end_state) + (tap - 1) * node_.width + column);
@@ -101,7 +99,6 @@ class Convolve : public Recurrence {
   }
 
   size_t taps_;
-  std::vector<float> weights_;  // [taps, width]
 };
 
 // A part is one strip of one head; see DeltaStrip.

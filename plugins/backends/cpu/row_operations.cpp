@@ -18,10 +18,10 @@ class RowOperation : public Operation {
       : stage_(stage), node_(*stage.node), context_(context) {}
 
   void run() override {
-    // A lookup reads the model's file, which can fail, and the pool's bodies must not throw.
+    // A lookup reads the model's file, which can fail, and a loop's body must not throw.
     std::atomic<bool> failed = false;
     std::exception_ptr failure;
-    context_.pool.run(context_.rows.count, row_grain(node_.width), [&](size_t begin, size_t end, unsigned) {
+    context_.team->run(context_.rows.count, row_grain(node_.width), [&](size_t begin, size_t end, unsigned) {
       try {
         for (size_t row = begin; row < end; ++row) compute(row, context_.values[stage_.outputs[0]].row(row));
       } catch (...) {
@@ -120,6 +120,6 @@ void rotate(const float* __restrict x, Angles angles, size_t head_size, float ga
   for (size_t i = 2 * half; i < head_size; ++i) out[i] = x[i] * gain;
 }
 
-ThreadPool::Grain row_grain(size_t width) { return {divide_up(4096, width), divide_up(1 << 16, width)}; }
+Grain row_grain(size_t width) { return {divide_up(4096, width), divide_up(1 << 16, width)}; }
 
 }  // namespace aprhost::cpu

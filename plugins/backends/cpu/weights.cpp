@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <set>
 #include <utility>
 
 #include "aprhost/sdk/error.hpp"
@@ -43,11 +42,26 @@ struct Piece {
   size_t row_count;
 };
 
+size_t read_rows_of(const sdk::Tensor& tensor) {
+  return std::bit_ceil(divide_up(kReadBytes, kPanelRows * tensor.row_bytes())) * kPanelRows;
+}
+
+// [width, taps] -> [taps, width]. A weight of rank 1 stays as it is.
+std::vector<float> transposed(const sdk::Tensor& tensor) {
+  const std::vector<float> given = tensor.decode();
+  const size_t columns = tensor.row_values();
+  std::vector<float> values(round_up(given.size(), kPanelRows));
+  for (size_t row = 0; row < tensor.row_count(); ++row) {
+    for (size_t i = 0; i < columns; ++i) values[i * tensor.row_count() + row] = given[row * columns + i];
+  }
+  return values;
+}
+
 void pack_piece(const Piece& piece) {
   const auto [source_tensor, matrix, first_row, row_count] = piece;
   const sdk::Tensor& tensor = *source_tensor;
   const size_t row_bytes = tensor.row_bytes();
-  const size_t read_rows = std::bit_ceil(divide_up(kReadBytes, kPanelRows * row_bytes)) * kPanelRows;
+  const size_t read_rows = read_rows_of(tensor);
   std::vector<std::byte> scratch;
   const std::byte* rows = nullptr;
   std::byte* panel = matrix.panels;
@@ -68,47 +82,76 @@ void pack_piece(const Piece& piece) {
 
 }  // namespace
 
-Weights::Weights(const sdk::Graph& graph, unsigned thread_count)
-    : matrices_(graph.weights.size()), vectors_(graph.weights.size()) {
-  std::set<uint32_t> vectors;
+Weights::Weights(const sdk::Graph& graph)
+    : graph_(graph), matrices_(graph.weights.size()), vectors_(graph.weights.size()) {
   for (const sdk::Node& node : graph.nodes) {
     for (const uint32_t index : node.weights) {
-      if (graph.weights[index].shape().size() == 1) {
-        vectors.insert(index);
-      } else if (!node.inputs.empty() && node.op != sdk::Op::kConvolution) {
+      if (graph.weights[index].shape().size() == 1 || node.op == sdk::Op::kConvolution) {
+        vector_indexes_.insert(index);
+      } else if (node.inputs.empty()) {
+        table_indexes_.insert(index);
+      } else {
         matrices_[index] = shape_of(graph.weights[index]);
       }
     }
   }
-  pack(graph, thread_count);  // First, so that a model that cannot fit is refused before any of it is read.
-  for (const uint32_t index : vectors) {
-    vectors_[index] = graph.weights[index].decode();
-    vectors_[index].resize(round_up(vectors_[index].size(), kPanelRows));
-  }
+  std::erase_if(table_indexes_, [&](uint32_t index) { return matrices_[index].panel_count != 0; });
 }
 
-void Weights::pack(const sdk::Graph& graph, unsigned thread_count) {
-  const auto bytes_of = [&](size_t index) {
-    const size_t bytes = matrices_[index].panel_count * matrices_[index].panel_bytes;
-    return bytes == 0 ? 0 : round_up(bytes * matrix_count(graph.weights[index]), kLineBytes);
-  };
-  size_t total_bytes = 0;
-  for (size_t index = 0; index < matrices_.size(); ++index) total_bytes += bytes_of(index);
+size_t Weights::packed_bytes(size_t index) const {
+  const size_t bytes = matrices_[index].panel_count * matrices_[index].panel_bytes;
+  return bytes == 0 ? 0 : round_up(bytes * matrix_count(graph_.weights[index]), kLineBytes);
+}
+
+size_t Weights::packed_bytes() const {
+  size_t bytes = 0;
+  for (size_t index = 0; index < matrices_.size(); ++index) bytes += packed_bytes(index);
+  return bytes;
+}
+
+size_t Weights::copied_bytes() const {
+  size_t bytes = packed_bytes();
+  for (const uint32_t index : vector_indexes_)
+    bytes += round_up(graph_.weights[index].value_count(), kPanelRows) * sizeof(float);
+  return bytes;
+}
+
+size_t Weights::mapped_bytes() const {
+  size_t bytes = 0;
+  for (const uint32_t index : table_indexes_) bytes += graph_.weights[index].byte_count();
+  return bytes;
+}
+
+size_t Weights::packing_bytes() const {
+  size_t bytes = 0;
+  for (size_t index = 0; index < matrices_.size(); ++index) {
+    const sdk::Tensor& tensor = graph_.weights[index];
+    if (matrices_[index].panel_count != 0)
+      bytes = std::max(bytes, (read_rows_of(tensor) + kPanelRows) * tensor.row_bytes());
+  }
+  return bytes;
+}
+
+void Weights::load(unsigned thread_count) {
+  pack(thread_count);  // First, so that a model that cannot fit is refused before any of it is read.
+  for (const uint32_t index : vector_indexes_) vectors_[index] = transposed(graph_.weights[index]);
+}
+
+void Weights::pack(unsigned thread_count) {
+  const size_t total_bytes = packed_bytes();
   require_free_memory(total_bytes, "the weights");
   memory_ = Memory(total_bytes, "the weights");
   const size_t piece_bytes = std::max(kLeastPieceBytes, total_bytes / (thread_count * kPiecesPerThread));
 
   std::vector<const sdk::Tensor*> tables;
-  for (const sdk::Node& node : graph.nodes) {
-    if (node.op == sdk::Op::kEmbed && matrix(node).panel_count == 0) tables.push_back(&graph.weight(node, 0));
-  }
+  for (const uint32_t index : table_indexes_) tables.push_back(&graph_.weights[index]);
   std::vector<Piece> pieces;
   std::byte* next = memory_.at();
   for (size_t index = 0; index < matrices_.size(); ++index) {
     Matrix& matrix = matrices_[index];
     if (matrix.panel_count == 0) continue;
-    matrix.panels = std::exchange(next, next + bytes_of(index));
-    const sdk::Tensor& tensor = graph.weights[index];
+    matrix.panels = std::exchange(next, next + packed_bytes(index));
+    const sdk::Tensor& tensor = graph_.weights[index];
     const size_t rows = rows_of_one(tensor);
     const size_t panel_count = divide_up(piece_bytes, matrix.panel_bytes);
     for (size_t expert = 0; expert < matrix_count(tensor); ++expert) {
@@ -134,7 +177,7 @@ void Weights::pack(const sdk::Graph& graph, unsigned thread_count) {
   });
   // The system maps a page's neighbours along with it, and so brings back some that were released.
   for (size_t index = 0; index < matrices_.size(); ++index) {
-    if (matrices_[index].panel_count != 0) graph.weights[index].evict(0, graph.weights[index].row_count());
+    if (matrices_[index].panel_count != 0) graph_.weights[index].evict(0, graph_.weights[index].row_count());
   }
 }
 

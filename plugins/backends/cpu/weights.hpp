@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <set>
 #include <vector>
 
 #include "aprhost/sdk/graph.hpp"
@@ -28,23 +29,37 @@ struct Matrix {
   std::byte* panels = nullptr;
 };
 
-// Immutable once it is made. Making it throws kCannotLoad if the weights cannot fit in memory.
+// Immutable once it is loaded. Borrows the graph.
 class Weights {
  public:
-  Weights(const sdk::Graph& graph, unsigned thread_count);
+  // Only lays them out.
+  explicit Weights(const sdk::Graph& graph);
+  // Throws kCannotLoad if they cannot fit in memory.
+  void load(unsigned thread_count);
+
+  size_t copied_bytes() const;
+  size_t mapped_bytes() const;
+  // What a thread takes while it packs.
+  size_t packing_bytes() const;
 
   // The weights of matmul and experts are packed. A table that is only looked up in stays in its file.
   const Matrix& matrix(const sdk::Node& node, size_t index = 0) const {
     return matrices_[node.weights[index]];
   }
-  // A weight of rank 1, padded as an Operand; null if the node has no such weight.
+  // A weight of rank 1, or a convolution's as [taps, width], padded as an Operand; null if the node has no
+  // such weight.
   const float* vector(const sdk::Node& node, size_t index) const {
     return index < node.weights.size() ? vectors_[node.weights[index]].data() : nullptr;
   }
 
  private:
-  void pack(const sdk::Graph& graph, unsigned thread_count);
+  size_t packed_bytes(size_t index) const;
+  size_t packed_bytes() const;
+  void pack(unsigned thread_count);
 
+  const sdk::Graph& graph_;
+  std::set<uint32_t> vector_indexes_;
+  std::set<uint32_t> table_indexes_;  // Of those that stay in their file.
   Memory memory_;
   std::vector<Matrix> matrices_;  // By the index of the weight, as are the vectors.
   std::vector<std::vector<float>> vectors_;

@@ -1,8 +1,8 @@
 #include "plugins/formats/shared/tensor_writer.hpp"
 
 #include <algorithm>
+#include <future>
 
-#include "aprhost/sdk/threads.hpp"
 #include "plugins/formats/shared/layout.hpp"
 
 namespace aprhost::formats {
@@ -31,10 +31,12 @@ void TensorWriter::append(const sdk::Tensor& tensor, uint64_t alignment) {
 }
 
 void TensorWriter::append(std::string_view bytes) {
-  const unsigned thread_count = bytes.size() >= kPieceBytes / 8 ? 2 : 1;
-  sdk::parallel_for(observer_ ? 2 : 1, thread_count, [&](uint64_t task) {
-    task == 0 ? output_.write(file_, offset_, bytes) : observer_(bytes);
-  });
+  // The writer mostly waits for the disk, so this is no work for the pool, whose threads spin when idle.
+  const auto policy = bytes.size() >= kPieceBytes / 8 ? std::launch::async : std::launch::deferred;
+  std::future<void> observed;
+  if (observer_) observed = std::async(policy, std::ref(observer_), bytes);
+  output_.write(file_, offset_, bytes);
+  if (observer_) observed.get();
   offset_ += bytes.size();
 }
 

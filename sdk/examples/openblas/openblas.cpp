@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "aprhost/sdk/cost.hpp"
 #include "aprhost/sdk/interpreter.hpp"
 #include "aprhost/sdk/plugin.hpp"
 #include "aprhost/sdk/threads.hpp"
@@ -11,11 +12,14 @@ namespace {
 
 namespace sdk = aprhost::sdk;
 
+unsigned threads_for(const aprh_limits& limits) {
+  return limits.thread_count != 0 ? limits.thread_count : sdk::available_threads();
+}
+
 class BlasProgram : public sdk::Interpreter {
  public:
   BlasProgram(sdk::Graph graph, const aprh_limits& limits)
-      : Interpreter(std::move(graph), limits),
-        thread_count_(limits.thread_count != 0 ? limits.thread_count : sdk::available_threads()) {}
+      : Interpreter(std::move(graph), limits), thread_count_(threads_for(limits)) {}
 
  private:
   // x: [rows, inputs], weight: [outputs, inputs] -> y: [rows, outputs]
@@ -51,8 +55,16 @@ class Blas {
     if (limits.reproducible != 0) return std::make_unique<sdk::Interpreter>(std::move(graph), limits);
     return std::make_unique<BlasProgram>(std::move(graph), limits);
   }
+
+  // The host sizes the cache by this.
+  aprh_cost cost(const sdk::Graph& graph, const aprh_limits& limits) const {
+    constexpr uint64_t kThreadBytes = 64 << 20;  // For a panel, and the buffer that OpenBLAS packs it into.
+    aprh_cost cost = sdk::interpreter_cost(graph, limits);
+    cost.working_bytes += kThreadBytes * threads_for(limits);
+    return cost;
+  }
 };
 
 }  // namespace
 
-APRH_PLUGIN(APRH_BACKEND_ID, sdk::backend_api<Blas>())
+APRH_PLUGIN(APRH_BACKEND_ID, sdk::backend_api<Blas>(), APRH_COST_ID, sdk::cost_api<Blas>())

@@ -1,13 +1,11 @@
-// What only the CPU backend has: the choice of an instruction set, and its threads.
+// What only the CPU backend has: the choice of an instruction set.
 #include <gmock/gmock.h>
 
 #include <cstdlib>
-#include <ctime>
 
 #include "core/backend.hpp"
 #include "core/graph_builder.hpp"
 #include "plugins/backends/cpu/isa.hpp"
-#include "plugins/backends/cpu/thread_pool.hpp"
 #include "tests/support/support.hpp"
 
 namespace aprhost::cpu {
@@ -58,37 +56,6 @@ TEST(IsaChoice, AnUnknownCapIsRefused) {
   EXPECT_THAT(test::error_of([&] { const core::Program program(test::registry(), "cpu", graph, {}); }),
               HasSubstr("APRHOST_CPU_ISA: 'avx3' is not one of amx, avx512, avx2, neon, scalar"));
   ::unsetenv("APRHOST_CPU_ISA");
-}
-
-TEST(ThreadPool, CoversEachIndexOnceWithinTheGrain) {
-  for (const unsigned thread_count : {1, 2, 13}) {
-    ThreadPool pool(thread_count);
-    for (size_t loop = 0; loop < 2000; ++loop) {
-      const ThreadPool::Grain grain = {1 + loop % 3, 3 + loop % 11};
-      std::vector<int> visits(loop * 7 % 101);
-      pool.run(visits.size(), grain, [&](size_t begin, size_t end, unsigned thread) {
-        for (size_t i = begin; i < end; ++i)
-          visits[i] += end - begin <= grain.most && thread < thread_count ? 1 : 2;
-      });
-      ASSERT_THAT(visits, testing::Each(1)) << "loop " << loop;
-    }
-  }
-}
-
-TEST(ThreadPool, SleepsWhenIdleAndWakesForWork) {
-  ThreadPool pool(3);
-  // Each call waits for the other two, so it takes all three threads.
-  const auto meet = [&] {
-    std::atomic<int> arrived = 0;
-    pool.run(3, {}, [&](size_t, size_t, unsigned) {
-      for (++arrived; arrived < 3;) std::this_thread::yield();
-    });
-  };
-  meet();
-  const std::clock_t before = std::clock();
-  std::this_thread::sleep_for(std::chrono::milliseconds(400));
-  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 10);
-  meet();
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Threads for work that is coarse enough to start its own.
+// Threads for coarse work. aprhost/sdk/team.hpp has those for short loops.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,8 @@ namespace aprhost::sdk {
 unsigned available_threads();
 
 // Calls `body` once for each index below `count`, on up to `thread_count` threads, the caller's among them.
-// If calls throw, the rest are skipped and the first exception is thrown again here.
+// If calls throw, the rest are skipped and the first exception is thrown again here. In a plugin the
+// threads are the pool's, so a call must not wait for a later one. Elsewhere they are started for the loop.
 void parallel_for(uint64_t count, unsigned thread_count, const std::function<void(uint64_t index)>& body);
 
 }  // namespace aprhost::sdk

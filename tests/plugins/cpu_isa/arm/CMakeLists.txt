@@ -14,7 +14,7 @@ find_package(Threads REQUIRED)
 
 # Only the part of the SDK that backends use.
 set(sources backend decode error free_memory graph interpreter interpreter_cost log mapped_file metadata precision
-            tensor tensor_type text threads)
+            team tensor tensor_type text threads)
 list(TRANSFORM sources REPLACE .+ ${root}/sdk/src/\\0.cpp)
 add_library(aprhost_sdk STATIC ${sources})
 add_library(aprhost::sdk ALIAS aprhost_sdk)
@@ -30,7 +30,7 @@ add_executable(backend_tests
   registry.cpp ../choice_test.cpp
   ${cases} ${root}/libs/conform/findings.cpp ${root}/libs/conform/random.cpp ${root}/tests/plugins/backends/suite.cpp
   ${root}/core/backend.cpp ${root}/core/graph_builder.cpp ${root}/core/open_backend.cpp
-  ${root}/tests/support/support.cpp
+  ${root}/core/team.cpp ${root}/core/thread_pool.cpp ${root}/tests/support/support.cpp
   ${APRHOST_GOOGLETEST}/src/gtest-all.cc ${APRHOST_GOOGLETEST}/src/gtest_main.cc)
 target_include_directories(backend_tests SYSTEM PRIVATE ${APRHOST_GOOGLETEST} ${APRHOST_GOOGLETEST}/include)
 target_compile_definitions(backend_tests PRIVATE APRHOST_BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")

@@ -3,7 +3,8 @@
 
 #include <dlfcn.h>
 
-#include "aprhost/sdk/boundary.hpp"
+#include "aprhost/sdk/plugin.hpp"
+#include "core/thread_pool.hpp"
 
 namespace aprhost::core {
 
@@ -19,8 +20,9 @@ std::vector<const PluginManifest*> Registry::of_kind(std::string_view) const {
 std::string Registry::describe_installed(std::string_view) const { return "cpu, reference"; }
 
 const void* Registry::load(const PluginManifest& plugin, std::string_view interface, size_t) {
-  static constexpr aprh_host kHost = {sizeof(aprh_host), APRH_ABI_VERSION,
-                                      [](aprh_str) -> const void* { return nullptr; }};
+  static constexpr aprh_host kHost = {
+      sizeof(aprh_host), APRH_ABI_VERSION,
+      [](aprh_str id) { return sdk::find_table(sdk::view(id), APRH_THREADS_ID, &thread_pool()); }};
   void* library = ::dlopen(plugin.library_path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) sdk::fail(sdk::Status::kCannotLoad, ::dlerror());
   const auto entry = reinterpret_cast<decltype(&aprh_plugin_entry)>(::dlsym(library, "aprh_plugin_entry"));

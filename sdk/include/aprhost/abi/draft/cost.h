@@ -1,6 +1,8 @@
 /* What a graph would cost in memory, so that the host can size the cache before it compiles the graph. A
  * backend may serve this table beside its main one; its manifest need not list it.
  *
+ * The cache is sized to memory, so it may have fewer pages than the sequences could fill.
+ *
  * A draft: a later release may replace it with a table of another id, and then stop asking for this one. */
 #ifndef APRHOST_ABI_DRAFT_COST_H
 #define APRHOST_ABI_DRAFT_COST_H

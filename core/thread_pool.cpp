@@ -1,0 +1,204 @@
+#include "core/thread_pool.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <chrono>
+#include <list>
+#include <memory>
+#include <thread>
+
+#include "aprhost/sdk/boundary.hpp"
+#include "aprhost/sdk/log.hpp"
+#include "aprhost/sdk/threads.hpp"
+#include "core/team.hpp"
+
+namespace aprhost::core {
+namespace {
+
+// Whether this thread holds a lease or is one of the pool's.
+thread_local bool is_in_a_team = false;
+
+// Divides the processors evenly among the leased teams. A released team keeps its helpers until others need
+// them and is the next of its size to be leased, so the steps of a model and its drafter move no thread.
+class ThreadPool {
+ public:
+  struct alignas(128) Helper {
+    std::atomic<Team::Seat*> post = nullptr;
+    std::condition_variable posted;
+  };
+
+  // A team, and what only the pool knows of it.
+  struct Crew {
+    explicit Crew(unsigned size) : team(size) { helpers.reserve(size); }
+
+    Team team;
+    std::vector<Helper*> helpers;  // Of seat 1 and on.
+    size_t quota = 0;              // How many it is to have.
+    bool is_leased = false;
+  };
+
+  Crew& lease(unsigned size) {
+    const std::scoped_lock lock(mutex_);
+    Crew* best = nullptr;
+    for (Crew& crew : crews_) {
+      if (crew.is_leased || crew.team.size() != size) continue;
+      if (best == nullptr || crew.helpers.size() > best->helpers.size()) best = &crew;
+    }
+    if (best == nullptr) best = &crews_.emplace_back(size);
+    best->is_leased = true;
+    divide();
+    return *best;
+  }
+
+  void release(Crew& crew) {
+    const std::scoped_lock lock(mutex_);
+    crew.is_leased = false;
+    if (std::ranges::any_of(crews_, &Crew::is_leased)) next_division_ = Clock::now() + kGrace;
+  }
+
+  // Called within loops, so that a long one gets the threads that another team has left.
+  void divide_if_due() {
+    const Clock::time_point due = next_division_.load(std::memory_order_relaxed);
+    if (due == kNever || Clock::now() < due) return;
+    const std::scoped_lock lock(mutex_);
+    divide();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr Clock::time_point kNever = Clock::time_point::max();
+  // Longer than the host's work between two steps. Helpers that went off to pack another model's weights
+  // would miss the next step.
+  static constexpr std::chrono::milliseconds kGrace{50};
+
+  // These need the lock, and throw nothing.
+  void divide() {
+    next_division_ = kNever;
+    set_quotas();
+    // Helpers that go on to another team are the last to become idle, and so never sleep.
+    const size_t sleeper_count = idle_.size();
+    for (Crew& crew : crews_) {
+      if (crew.helpers.size() <= crew.quota) continue;
+      for (; crew.helpers.size() > crew.quota; crew.helpers.pop_back()) idle_.push_back(crew.helpers.back());
+      crew.team.set_width(crew.helpers.size() + 1);
+      shrunken_.push_back(&crew.team);
+    }
+    for (Crew& crew : crews_) {
+      while (crew.helpers.size() < crew.quota && (!idle_.empty() || start_helper())) {
+        Helper& helper = *crew.helpers.emplace_back(idle_.back());
+        idle_.pop_back();
+        helper.post = &crew.team.seat(crew.helpers.size());
+        helper.posted.notify_one();
+        crew.team.set_width(crew.helpers.size() + 1);
+      }
+    }
+    for (size_t i = sleeper_count; i < idle_.size(); ++i) idle_[i]->post = nullptr;
+    for (; !shrunken_.empty(); shrunken_.pop_back()) shrunken_.back()->wake_helpers();
+  }
+
+  void set_quotas() {
+    // A caller that asks for more threads than there are processors gets them.
+    size_t thread_count = processor_count_;
+    size_t caller_count = 0;
+    for (Crew& crew : crews_) {
+      crew.quota = 0;
+      if (!crew.is_leased) continue;
+      thread_count = std::max<size_t>(thread_count, crew.team.size());
+      ++caller_count;
+    }
+    size_t left = std::min(thread_count - std::min(thread_count, caller_count), most_helpers_);
+    for (size_t before = 0; left != before;) {
+      before = left;
+      for (Crew& crew : crews_) {
+        if (left == 0 || !crew.is_leased || crew.quota + 1 == crew.team.size()) continue;
+        ++crew.quota;
+        --left;
+      }
+    }
+    for (Crew& crew : crews_) {
+      if (crew.is_leased) continue;
+      crew.quota = std::min(crew.helpers.size(), left);
+      left -= crew.quota;
+    }
+  }
+
+  bool start_helper() {
+    if (helpers_.size() == most_helpers_) return false;
+    try {
+      idle_.reserve(helpers_.size() + 1);
+      shrunken_.reserve(helpers_.size() + 1);
+      std::list<Helper> added(1);
+      std::thread([this, &helper = added.front()] { help(helper); }).detach();
+      idle_.push_back(&added.front());
+      helpers_.splice(helpers_.end(), added);
+      return true;
+    } catch (const std::exception& error) {
+      most_helpers_ = helpers_.size();
+      sdk::warn("computing on ", most_helpers_ + 1, " threads, since no more can be started: ", error.what());
+      return false;
+    }
+  }
+
+  [[noreturn]] void help(Helper& helper) {
+    is_in_a_team = true;
+    for (;;) {
+      if (Team::Seat* seat = helper.post) {
+        seat->team->serve(*seat, helper.post);
+        continue;
+      }
+      std::unique_lock lock(mutex_);
+      helper.posted.wait(lock, [&] { return helper.post != nullptr; });
+    }
+  }
+
+  const unsigned processor_count_ = sdk::available_threads();
+  std::atomic<Clock::time_point> next_division_ = kNever;
+  std::mutex mutex_;  // Guards the rest, and each crew but for its team.
+  // Neither is ever destroyed, since a helper may be on its way to a seat that is no longer its own.
+  std::list<Crew> crews_;
+  std::list<Helper> helpers_;
+  std::vector<Helper*> idle_;
+  std::vector<Team*> shrunken_;  // Within `divide`.
+  size_t most_helpers_ = SIZE_MAX;
+};
+
+// Never destroyed, so that a process exits without waiting for any thread.
+std::atomic<ThreadPool*> shared_pool;
+// A child has none of the parent's threads, and their locks may be held.
+[[maybe_unused]] const int kForkHandler = ::pthread_atfork(nullptr, nullptr, [] { shared_pool = nullptr; });
+
+ThreadPool& the_pool() {
+  ThreadPool* pool = shared_pool;
+  if (pool != nullptr) return *pool;
+  auto made = std::make_unique<ThreadPool>();
+  return shared_pool.compare_exchange_strong(pool, made.get()) ? *made.release() : *pool;
+}
+
+aprh_team* lease_team(uint32_t thread_count) {
+  if (is_in_a_team) return nullptr;
+  try {
+    ThreadPool::Crew& crew = the_pool().lease(std::max(thread_count, 1U));
+    is_in_a_team = true;
+    return sdk::wrap<aprh_team>(&crew);
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+}
+
+void run_on_team(aprh_team* team, const aprh_loop* loop) {
+  sdk::unwrap<ThreadPool::Crew>(team).team.run(*loop, [] { the_pool().divide_if_due(); });
+}
+
+void release_team(aprh_team* team) {
+  the_pool().release(sdk::unwrap<ThreadPool::Crew>(team));
+  is_in_a_team = false;
+}
+
+constexpr aprh_threads_api kThreadsApi = {sizeof(aprh_threads_api), 0, lease_team, run_on_team, release_team};
+
+}  // namespace
+
+const aprh_threads_api& thread_pool() { return kThreadsApi; }
+
+}  // namespace aprhost::core
