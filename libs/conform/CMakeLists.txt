@@ -9,6 +9,7 @@ set_source_files_properties(${unoptimised} PROPERTIES COMPILE_OPTIONS -O0)
 aprhost_add_library(aprhost_conform
   backend_checks.cpp
   containers.cpp
+  cost_check.cpp
   format_checks.cpp
   stage_checks.cpp
   suite.cpp

@@ -1,5 +1,6 @@
-// Backends: the shared cases, compiled both ways, and the refusal of what is unknown.
+// Backends: the shared cases, compiled both ways, the refusal of what is unknown, and the stated cost.
 #include "libs/conform/backend/cases.hpp"
+#include "libs/conform/cost_check.hpp"
 #include "libs/conform/suite.hpp"
 
 namespace aprhost::conform {
@@ -30,11 +31,19 @@ std::shared_ptr<aprh_backend> open(const Subject& subject) {
   return {backend, api.close};
 }
 
+std::string backend_name(const Subject& subject) {
+  return sdk::concat(subject.plugin.id, subject.device.empty() ? "" : ":", subject.device);
+}
+
+void states_its_cost(const Subject& subject, Result& result) {
+  const auto device = open(subject);
+  check_cost(subject, backend_name(subject), result);
+}
+
 void run_case(const Subject& subject, const BackendCase& one, Result& result) {
   const auto device = open(subject);  // So that it stays open between programs.
   for (const bool reproducible : {false, true}) {
-    Trial trial({subject.plugins, subject.installed,
-                 sdk::concat(subject.plugin.id, subject.device.empty() ? "" : ":", subject.device),
+    Trial trial({subject.plugins, subject.installed, backend_name(subject),
                  reproducible && !subject.always_rounds ? kExactProducts : kRoundedProducts, reproducible});
     trial.attempt([&] { one.run(trial); });
     for (const std::string& fault : trial.faults())
@@ -86,7 +95,8 @@ void refuses_the_unknown(const Subject& subject, Result& result) {
 
 std::vector<Check> backend_checks(const Subject& subject) {
   std::vector<Check> checks = {{"Loads", [&](Result&) { open(subject); }},
-                               {"RefusesTheUnknown", [&](Result& r) { refuses_the_unknown(subject, r); }}};
+                               {"RefusesTheUnknown", [&](Result& r) { refuses_the_unknown(subject, r); }},
+                               {"StatesItsCost", [&](Result& r) { states_its_cost(subject, r); }}};
   for (const BackendCase& one : backend_cases())
     checks.push_back({one.name, [&subject, one](Result& r) { run_case(subject, one, r); }});
   return checks;

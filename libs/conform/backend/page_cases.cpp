@@ -1,4 +1,4 @@
-// The cache in its neutral layout, which is how it moves between backends.
+// The cache's pages: their number, and their neutral layout, which is how they move between backends.
 #include "libs/conform/backend/cases.hpp"
 
 namespace aprhost::conform {
@@ -76,6 +76,32 @@ void write_page_leaves_other_pages_alone(Trial& t) {
     t.expect(is_within(runner.read_page(i % 2, i / 2, 64 - 9 * i), pages[i], 0), "page ", i);
 }
 
+// The host sizes the cache to the memory that there is, whatever the model's context.
+void fewer_pages_than_the_context_needs_are_enough(Trial& t) {
+  Random random(5);
+  core::GraphBuilder g;
+  const auto table = [&] { return g.embed(random.tensor({kTokens, 16}, random.coarse(kTokens * 16))); };
+  const core::Value q = table();
+  const core::Value k = table();
+  const core::Value whole = g.attention(q, k, table(), 16, 0.25F);
+  g.add(whole, g.attention(q, k, table(), 16, 0.25F, 70));
+  const sdk::Graph graph = std::move(g).finish();
+  Runner::Options options = kOptions;
+  options.max_positions = 1 << 17;
+  Runner runner = t.runner(graph, options);
+  Runner reference = t.reference(graph, kOptions);
+  const std::vector<int32_t> tokens = random.tokens(kLength, kTokens);
+  // The tables grow and shrink from one step to the next. Values are up to 1, and scores up to 4.
+  const auto part = [&](uint32_t sequence, uint32_t position, uint32_t count) {
+    return Runner::Part{sequence, position, std::span(tokens).subspan(position, count), 1};
+  };
+  const double bound =
+      2 * (8 * t.rounding().product_error + 2 * t.rounding().share_error + 4 * kLength * kFloatError);
+  for (const std::vector<Runner::Part>& parts :
+       {std::vector{part(0, 0, 3), part(1, 0, 140)}, {part(0, 3, 1)}, {part(1, 140, 1), part(0, 4, 62)}})
+    t.expect(is_within(runner.step(parts), reference.step(parts), bound), "from ", parts[0].position);
+}
+
 }  // namespace
 
 std::vector<BackendCase> page_cases() {
@@ -84,6 +110,7 @@ std::vector<BackendCase> page_cases() {
        read_page_gives_the_keys_and_values_that_reference_holds},
       {"WrittenPagesGiveTheLogitsOfComputedOnes", written_pages_give_the_logits_of_computed_ones},
       {"WritePageLeavesOtherPagesAlone", write_page_leaves_other_pages_alone},
+      {"FewerPagesThanTheContextNeedsAreEnough", fewer_pages_than_the_context_needs_are_enough},
   };
 }
 

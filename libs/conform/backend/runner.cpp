@@ -34,7 +34,7 @@ aprh_limits limits_for(const sdk::Graph& graph, const Runner::Options& options) 
   return {.max_rows = rows,
           .max_outputs = rows,
           .max_sequences = options.sequences,
-          .max_positions = options.positions,
+          .max_positions = std::max(options.positions, options.max_positions),
           .page_count = pages_for(options.positions) * options.sequences,
           .thread_count = options.threads,
           .reproducible = options.reproducible,

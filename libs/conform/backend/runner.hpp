@@ -23,7 +23,8 @@ class Runner {
     bool reproducible = false;  // Whatever the trial says.
     // If not zero, a sequence has only this many window pages, and uses them in turn.
     uint32_t window_ring = 0;
-    uint32_t spare_states = 0;  // Slots after those of the sequences.
+    uint32_t spare_states = 0;   // Slots after those of the sequences.
+    uint32_t max_positions = 0;  // If it is to be more than `positions`, for which there are pages.
   };
   struct Part {
     uint32_t sequence;

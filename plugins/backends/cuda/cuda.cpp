@@ -1,6 +1,7 @@
 // The plugin: finding devices and opening one.
 #include <algorithm>
 
+#include "aprhost/sdk/cost.hpp"
 #include "aprhost/sdk/plugin.hpp"
 #include "plugins/backends/cuda/program.hpp"
 
@@ -70,6 +71,10 @@ class Backend {
     return std::make_unique<Program>(std::stoi(device_.name), graph, limits);
   }
 
+  aprh_cost cost(const sdk::Graph& graph, const aprh_limits& limits) const {
+    return cost_of(std::stoi(device_.name), graph, limits);
+  }
+
  private:
   sdk::Device device_;
 };
@@ -77,4 +82,5 @@ class Backend {
 }  // namespace
 }  // namespace aprhost::cuda
 
-APRH_PLUGIN(APRH_BACKEND_ID, aprhost::sdk::backend_api<aprhost::cuda::Backend>())
+APRH_PLUGIN(APRH_BACKEND_ID, aprhost::sdk::backend_api<aprhost::cuda::Backend>(), APRH_COST_ID,
+            aprhost::sdk::cost_api<aprhost::cuda::Backend>())

@@ -72,6 +72,7 @@ class Builder {
       if (index < plan_.first_output_stage) pipeline_.first_output_launch = pipeline_.launches.size();
     }
     add_outputs();
+    pipeline_.weight_bytes = weights_.bytes();
     return std::move(pipeline_);
   }
 

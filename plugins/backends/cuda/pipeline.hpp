@@ -59,6 +59,7 @@ struct Pipeline {
   std::byte* batch = nullptr;
   float* logits = nullptr;  // A value with the rows that want logits.
   aprh_candidate* top = nullptr;
+  uint64_t weight_bytes = 0;
 };
 
 // Throws kCannotLoad if the kernels cannot take one of the graph's sizes.

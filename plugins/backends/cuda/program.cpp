@@ -13,6 +13,13 @@ namespace {
 constexpr uint64_t kSpareBytes = 32 << 20;
 constexpr size_t kMostRecordings = 256;
 
+// Throws first if the kernels cannot take the graph.
+CacheFormats formats_for(const sdk::Graph& graph, const aprh_limits& limits) {
+  check_sizes(graph);
+  return choose_cache_formats(graph,
+                              limits.thread_count != 0 ? limits.thread_count : sdk::available_threads());
+}
+
 void require_memory(const sdk::Graph& graph, const aprh_limits& limits, const CacheFormats& formats) {
   Memory counter(nullptr);
   build_pipeline(graph, limits, formats, counter);
@@ -87,15 +94,32 @@ class HostPage {
 
 }  // namespace
 
+aprh_cost cost_of(int device, const sdk::Graph& graph, const aprh_limits& limits) {
+  Memory counter(nullptr);
+  const Pipeline pipeline = build_pipeline(graph, limits, formats_for(graph, limits), counter);
+  // The keys, values or states of a node are one allocation, which is rounded up.
+  const uint64_t rounding_bytes = (pipeline.caches.size() + pipeline.states.size()) * Memory::kPageBytes;
+  aprh_cost cost = {
+      .weight_bytes = pipeline.weight_bytes,
+      .working_bytes = counter.taken_bytes() - pipeline.weight_bytes + rounding_bytes + kSpareBytes};
+  for (const Cache& cache : pipeline.caches) cost.place_bytes[cache.kind] += cache.page_bytes();
+  for (const States& states : pipeline.states)
+    cost.place_bytes[APRH_CACHE_STATE] += states.slot_values * sizeof(float);
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaSetDevice(device), "select the device");
+  check(cudaMemGetInfo(&free, &total), "tell the free memory");
+  cost.free_bytes = free;
+  return cost;
+}
+
 Program::Program(int device, const sdk::Graph& graph, const aprh_limits& limits)
     : stream_(device),
       memory_(&stream_),
       vocabulary_size_(graph.vocabulary_size()),
       // Alone in its span, a row gives the tensor cores the same operands in every batch.
       span_rows_(limits.reproducible ? 1 : kSpanRows) {
-  check_sizes(graph);
-  const CacheFormats formats =
-      choose_cache_formats(graph, limits.thread_count != 0 ? limits.thread_count : sdk::available_threads());
+  const CacheFormats formats = formats_for(graph, limits);
   require_memory(graph, limits, formats);
   pipeline_ = build_pipeline(graph, limits, formats, memory_);
   stream_.wait();

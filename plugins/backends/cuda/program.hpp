@@ -3,10 +3,14 @@
 
 #include <map>
 
+#include "aprhost/abi/draft/cost.h"
 #include "aprhost/sdk/backend.hpp"
 #include "plugins/backends/cuda/pipeline.hpp"
 
 namespace aprhost::cuda {
+
+// The limits have no places.
+aprh_cost cost_of(int device, const sdk::Graph& graph, const aprh_limits& limits);
 
 class Program final : public sdk::Program {
  public:

@@ -99,8 +99,6 @@ void Stream::replay(const Recording& recording) {
 void Stream::wait() { check(cudaStreamSynchronize(queue_.stream), "finish its work"); }
 
 void* Memory::allocate_bytes(size_t bytes) {
-  // The driver gives a large allocation whole pages.
-  constexpr size_t kPageBytes = 2 << 20;
   const size_t unit = bytes > kPageBytes / 2 ? kPageBytes : 512;
   taken_bytes_ += (bytes + unit - 1) / unit * unit;
   if (stream_ == nullptr || bytes == 0) return nullptr;

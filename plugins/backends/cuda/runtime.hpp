@@ -57,6 +57,9 @@ class Stream {
 // bytes, and hands out null.
 class Memory {
  public:
+  // The driver gives a large allocation whole pages.
+  static constexpr size_t kPageBytes = 2 << 20;
+
   explicit Memory(Stream* stream) : stream_(stream) {}
 
   template <class Item>

@@ -22,8 +22,8 @@ Matrix Weights::matrix(const PairedRows& rows) {
     const uint32_t expert_count = shape.size() == 3 ? shape[0] : 1;
     const size_t expert_bytes = size_t{packed.tile_count} * packed.chunk_count * packed.chunk_bytes;
     const size_t expert_gains = size_t{packed.tile_count} * kTileRows;
-    auto* tiles = memory_.allocate<std::byte>(expert_count * expert_bytes);
-    auto* gains = memory_.allocate<float>(expert_count * expert_gains);
+    auto* tiles = allocate<std::byte>(expert_count * expert_bytes);
+    auto* gains = allocate<float>(expert_count * expert_gains);
     for (PairedRows one = rows; memory_.stream() != nullptr && one.expert < expert_count; ++one.expert)
       upload(one, tiles + one.expert * expert_bytes, gains + one.expert * expert_gains);
     packed.tiles = tiles;
@@ -54,7 +54,7 @@ void Weights::upload(const PairedRows& rows, std::byte* tiles, float* gains) {
 
 const float* Weights::vector(const sdk::Tensor& tensor) {
   if (const auto found = vectors_.find(&tensor); found != vectors_.end()) return found->second;
-  auto* device = memory_.allocate<float>(stride_of(tensor.value_count()));
+  auto* device = allocate<float>(stride_of(tensor.value_count()));
   if (Stream* stream = memory_.stream()) {
     const std::vector<float> values = tensor.decode();
     stream->upload(device, values.data(), values.size() * sizeof(float));

@@ -17,12 +17,19 @@ class Weights {
   Matrix matrix(const PairedRows& rows);
   // Padded like a row of a value.
   const float* vector(const sdk::Tensor& tensor);
+  uint64_t bytes() const { return bytes_; }
 
  private:
+  template <class Item>
+  Item* allocate(size_t count) {
+    bytes_ += count * sizeof(Item);
+    return memory_.allocate<Item>(count);
+  }
   void upload(const PairedRows& rows, std::byte* tiles, float* gains);
 
   Memory& memory_;
   unsigned thread_count_;
+  uint64_t bytes_ = 0;
   std::map<std::tuple<const sdk::Tensor*, const sdk::Tensor*, uint32_t>, Matrix> matrices_;
   std::map<const sdk::Tensor*, const float*> vectors_;
   std::vector<std::byte> staged_tiles_;

@@ -1,4 +1,5 @@
 // The SDK's interpreter as a backend.
+#include "aprhost/sdk/cost.hpp"
 #include "aprhost/sdk/interpreter.hpp"
 #include "aprhost/sdk/plugin.hpp"
 
@@ -16,9 +17,14 @@ class Reference {
   std::unique_ptr<sdk::Program> compile(sdk::Graph graph, const aprh_limits& limits) const {
     return std::make_unique<sdk::Interpreter>(std::move(graph), limits);
   }
+
+  aprh_cost cost(const sdk::Graph& graph, const aprh_limits& limits) const {
+    return sdk::interpreter_cost(graph, limits);
+  }
 };
 
 }  // namespace
 }  // namespace aprhost
 
-APRH_PLUGIN(APRH_BACKEND_ID, aprhost::sdk::backend_api<aprhost::Reference>())
+APRH_PLUGIN(APRH_BACKEND_ID, aprhost::sdk::backend_api<aprhost::Reference>(), APRH_COST_ID,
+            aprhost::sdk::cost_api<aprhost::Reference>())

@@ -70,8 +70,7 @@ class Heads {
         cache_(workshop.cache),
         layer_(cache_.layer(*stage.node)),
         norm_scale_(norm_scale(stage.head_norms[0], workshop)),
-        pair_count_(stage.inputs[1] != kNoValue ? workshop.widths[stage.inputs[1]] / 2 : 0),
-        table_offset_(stage.node->window != 0 ? workshop.window_offset : 0) {}
+        pair_count_(stage.inputs[1] != kNoValue ? workshop.widths[stage.inputs[1]] / 2 : 0) {}
 
   // Those of shaders/turn.glsl, the batch, and the banks.
   std::vector<Binding> bindings(const Pass& pass, uint32_t first, uint32_t count) const {
@@ -92,7 +91,7 @@ class Heads {
             .angles_stride = static_cast<uint32_t>(stride_of(2 * pair_count_)),
             .pair_count = pair_count_,
             .bank_pages = layer_.bank_places,
-            .table_offset = table_offset_,
+            .table_offset = stage_.node->window != 0 ? pass.context_pages : 0,
             .has_norm = norm != nullptr,
             .epsilon = norm != nullptr ? norm->epsilon : 0};
   }
@@ -103,7 +102,6 @@ class Heads {
   const Cache::Layer& layer_;
   Region norm_scale_;
   uint32_t pair_count_;
-  uint32_t table_offset_;
 };
 
 class Attend {

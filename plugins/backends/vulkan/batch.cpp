@@ -16,20 +16,29 @@ BatchBuffer::BatchBuffer(const aprh_limits& limits, bool has_windows, uint32_t t
     : limits_(limits),
       tile_rows_(tile_rows),
       table_pages_(divide_up(limits.max_positions, sdk::kPageTokens)),
-      sequence_words_(table_pages_ * (has_windows ? 2 : 1)),
+      table_count_(has_windows ? 2 : 1),
       wanted_at_(words_for(limits.max_rows)),
       tables_at_(wanted_at_ + words_for(limits.max_outputs)) {
-  const uint64_t bytes = (tables_at_ + uint64_t{limits.max_sequences} * sequence_words_) * sizeof(uint32_t);
+  const uint64_t bytes = table_at(limits.max_sequences, table_pages_) * sizeof(uint32_t);
   host_ = host.reserve(bytes, "the page tables");
   device_ = device.reserve(bytes, "the page tables");
 }
 
-Shape BatchBuffer::largest_shape() const {
+std::array<Shape, 2> BatchBuffer::extreme_shapes() const {
   const uint32_t outputs = std::min(limits_.max_outputs, limits_.max_rows);
-  return {.all = {limits_.max_rows}, .wanted = {outputs}, .context_pages = table_pages_};
+  return {Shape{.all = {limits_.max_rows}, .wanted = {outputs}, .context_pages = 1},
+          Shape{.all = {std::min(limits_.max_rows, 1U)},
+                .wanted = {std::min(outputs, 1U)},
+                .context_pages = table_pages_}};
 }
 
-RowSet BatchBuffer::write_rows(const aprh_batch& batch, const uint32_t* picked, uint32_t count, uint32_t at) {
+void BatchBuffer::record_upload(Commands& commands, const Shape& shape) const {
+  const uint64_t bytes = table_at(limits_.max_sequences, shape.context_pages) * sizeof(uint32_t);
+  commands.copy(host_.part(0, bytes), device_.part(0, bytes));
+}
+
+RowSet BatchBuffer::write_rows(const aprh_batch& batch, const uint32_t* picked, uint32_t count, uint32_t at,
+                               uint32_t context_pages) {
   uint32_t* const words = host_.as<uint32_t>();
   RowSet set = {count, at, at + count * kRowWords};
   const bool may_tile = tile_rows_ != 0 && count > kMostUntiledRows;
@@ -37,7 +46,7 @@ RowSet BatchBuffer::write_rows(const aprh_batch& batch, const uint32_t* picked, 
     const uint32_t row = picked != nullptr ? picked[i] : i;
     words[at] = batch.tokens[row];
     words[at + 1] = batch.positions[row];
-    words[at + 2] = tables_at_ + batch.sequences[row] * sequence_words_;
+    words[at + 2] = table_at(batch.sequences[row], context_pages);
     if (may_tile && (i == 0 || i - set.tiles.back() == tile_rows_ || row != previous + 1 ||
                      batch.sequences[row] != batch.sequences[previous])) {
       set.tiles.push_back(i);
@@ -69,23 +78,24 @@ void BatchBuffer::write_states(const aprh_batch& batch) {
 }
 
 Shape BatchBuffer::write(const aprh_batch& batch) {
+  // Rounded up, so that a reply needs new commands only when its length has doubled.
+  const uint32_t last = *std::max_element(batch.positions, batch.positions + batch.row_count);
+  const uint32_t pages = std::min(std::bit_ceil(last / sdk::kPageTokens + 1), table_pages_);
   for (uint32_t i = 0; i < batch.sequence_count; ++i) {
     const auto copy = [&](const aprh_page_table& table, uint32_t offset) {
-      std::copy_n(table.pages, std::min<uint64_t>(table.page_count, table_pages_),
-                  host_.as<uint32_t>() + tables_at_ + i * sequence_words_ + offset);
+      std::copy_n(table.pages, std::min<uint64_t>(table.page_count, pages),
+                  host_.as<uint32_t>() + table_at(i, pages) + offset);
     };
     copy(batch.page_tables[i], 0);
-    if (batch.window_tables != nullptr) copy(batch.window_tables[i], window_offset());
+    if (batch.window_tables != nullptr) copy(batch.window_tables[i], pages);
   }
   if (batch.end_states != nullptr) write_states(batch);
-  Shape shape = {.all = write_rows(batch, nullptr, batch.row_count, 0),
-                 .wanted = write_rows(batch, batch.output_rows, batch.output_count, wanted_at_)};
+  Shape shape = {.all = write_rows(batch, nullptr, batch.row_count, 0, pages),
+                 .wanted = write_rows(batch, batch.output_rows, batch.output_count, wanted_at_, pages),
+                 .context_pages = pages};
   if (batch.output_count != batch.row_count) {
     shape.output_rows.assign(batch.output_rows, batch.output_rows + batch.output_count);
   }
-  // Rounded up, so that a reply needs new commands only when its length has doubled.
-  const uint32_t last = *std::max_element(batch.positions, batch.positions + batch.row_count);
-  shape.context_pages = std::min(std::bit_ceil(last / sdk::kPageTokens + 1), table_pages_);
   return shape;
 }
 

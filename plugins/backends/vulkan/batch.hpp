@@ -1,7 +1,10 @@
 // A step as the device sees it. What the commands depend on is its Shape; all the rest is data, which one
 // copy brings to the device: for each row its token, its position, the start of its page table, and its start
-// and end state; the first row of each tile; and for each sequence its pages, then its window pages.
+// and end state; the first row of each tile; and for each sequence its pages, then its window pages, each
+// with room for the shape's `context_pages`.
 #pragma once
+
+#include <array>
 
 #include "plugins/backends/vulkan/commands.hpp"
 
@@ -45,24 +48,27 @@ class BatchBuffer {
   BatchBuffer(const aprh_limits& limits, bool has_windows, uint32_t tile_rows, Arena& device, Arena& host);
 
   const Region& region() const { return device_; }
-  // From a sequence's pages to its window pages.
-  uint32_t window_offset() const { return table_pages_; }
-  // The shape of the most work that the limits allow.
-  Shape largest_shape() const;
+  // The most rows, and the longest context. No limit of a device depends on both, and both at once would take
+  // many commands.
+  std::array<Shape, 2> extreme_shapes() const;
 
   // Describes the batch in host memory.
   Shape write(const aprh_batch& batch);
-  void record_upload(Commands& commands) const { commands.copy(host_, device_); }
+  void record_upload(Commands& commands, const Shape& shape) const;
 
  private:
+  uint64_t table_at(uint32_t sequence, uint32_t context_pages) const {
+    return tables_at_ + uint64_t{sequence} * table_count_ * context_pages;
+  }
   // `picked` is null for all rows.
-  RowSet write_rows(const aprh_batch& batch, const uint32_t* picked, uint32_t count, uint32_t at);
+  RowSet write_rows(const aprh_batch& batch, const uint32_t* picked, uint32_t count, uint32_t at,
+                    uint32_t context_pages);
   void write_states(const aprh_batch& batch);
 
   aprh_limits limits_;
   uint32_t tile_rows_;
   uint32_t table_pages_;
-  uint32_t sequence_words_;
+  uint32_t table_count_;  // Of a sequence.
   uint32_t wanted_at_;
   uint32_t tables_at_;
   Region host_;

@@ -78,6 +78,11 @@ void decode(const std::byte* page, const Vector& vector, std::span<float> values
   }
 }
 
+// That one binding can cover.
+uint64_t most_bank_places(const Cache::Layer& layer, const Adapter& adapter) {
+  return std::max<uint64_t>(adapter.range_bytes / layer.place_bytes, 1);
+}
+
 }  // namespace
 
 Cache::Cache(const sdk::Graph& graph, const aprh_limits& limits, const Adapter& adapter, Arena& arena)
@@ -101,7 +106,7 @@ Cache::Cache(const sdk::Graph& graph, const aprh_limits& limits, const Adapter& 
 }
 
 void Cache::reserve(Layer& layer, uint32_t place_count, const Adapter& adapter, Arena& arena) {
-  layer.bank_places = std::clamp<uint64_t>(adapter.range_bytes / layer.place_bytes, 1, place_count);
+  layer.bank_places = std::min<uint64_t>(most_bank_places(layer, adapter), place_count);
   if (const uint64_t most = uint64_t{adapter.bank_limit} * layer.bank_places; place_count > most) {
     const bool is_state = layer.kind == CacheKind::kState;
     const uint64_t unit = is_state ? 1 : kPageTokens;
@@ -115,6 +120,16 @@ void Cache::reserve(Layer& layer, uint32_t place_count, const Adapter& adapter, 
   }
   bank_count_ = std::max<uint32_t>(bank_count_, layer.banks.size());
   bytes_ += place_count * layer.place_bytes;
+}
+
+void Cache::describe(const Adapter& adapter, aprh_cost& cost) const {
+  for (const Layer& layer : layers_) {
+    const auto kind = static_cast<size_t>(layer.kind);
+    cost.place_bytes[kind] += round_up(layer.place_bytes, kAlignment);  // At worst, each place is a bank.
+    const uint64_t most = adapter.bank_limit * most_bank_places(layer, adapter) -
+                          (layer.kind == CacheKind::kState ? kSpareStates : 0);
+    if (cost.max_places[kind] == 0 || most < cost.max_places[kind]) cost.max_places[kind] = most;
+  }
 }
 
 const Cache::Layer& Cache::layer(const sdk::Node& node) const {

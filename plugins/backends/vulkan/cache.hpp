@@ -11,6 +11,7 @@
 // spread over *banks*, each small enough to bind.
 #pragma once
 
+#include "aprhost/abi/draft/cost.h"
 #include "plugins/backends/vulkan/transfer.hpp"
 
 namespace aprhost::vulkan {
@@ -47,6 +48,8 @@ class Cache {
   // Adds as many banks as a shader declares.
   void bind(const Layer& layer, bool is_written, std::vector<Binding>& bindings) const;
   uint64_t bytes() const { return bytes_; }
+  // Fills in the bytes of a place of each kind, and the most places.
+  void describe(const Adapter& adapter, aprh_cost& cost) const;
   // Of all layers of one kind, for the kind where that is more.
   uint64_t page_bytes() const;
 

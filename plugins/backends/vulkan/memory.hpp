@@ -43,7 +43,7 @@ struct Value {
 
 class Arena {
  public:
-  Arena(Device& device, Location location) : device_(device), location_(location) {}
+  Arena(const Adapter& adapter, Location location) : adapter_(adapter), location_(location) {}
 
   // `what` is for the message if no allocation can be that large.
   Region reserve(uint64_t bytes, std::string_view what);
@@ -51,7 +51,7 @@ class Arena {
   uint64_t bytes() const { return bytes_; }
 
   // Returns each buffer, whole.
-  std::vector<Region> allocate();
+  std::vector<Region> allocate(Device& device);
 
  private:
   struct Block {
@@ -59,7 +59,7 @@ class Arena {
     uint64_t bytes = 0;
   };
 
-  Device& device_;
+  const Adapter& adapter_;
   Location location_;
   std::deque<Block> blocks_;
   uint64_t bytes_ = 0;

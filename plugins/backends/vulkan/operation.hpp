@@ -71,9 +71,8 @@ struct Workshop {
   Weights& weights;
   Pipelines& pipelines;
   const Cache& cache;
-  uint32_t tile_rows;      // Of attention.
-  Region partials;         // Scratch for attention.
-  uint32_t window_offset;  // As in BatchBuffer.
+  uint32_t tile_rows;  // Of attention.
+  Region partials;     // Scratch for attention.
   std::map<std::tuple<Scratch, uint32_t, uint32_t>, Value> scratch_values;
 };
 

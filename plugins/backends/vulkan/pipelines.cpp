@@ -74,10 +74,10 @@ constexpr std::span<const uint32_t> kCode[] = {
 
 }  // namespace
 
-Pipelines::Pipelines(Device& device, uint32_t bank_count) : device_(device), bank_count_(bank_count) {
+void Pipelines::create_layouts(Device& device) {
   VkDescriptorSetLayoutBinding bindings[kPlainBindings + 1];
   for (uint32_t i = 0; i <= kPlainBindings; ++i) {
-    bindings[i] = {i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, i < kPlainBindings ? 1 : bank_count,
+    bindings[i] = {i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, i < kPlainBindings ? 1 : bank_count_,
                    VK_SHADER_STAGE_COMPUTE_BIT};
   }
   set_layout_ = device.make(vk().CreateDescriptorSetLayout, vk().DestroyDescriptorSetLayout,
@@ -102,24 +102,25 @@ const Pipeline* Pipelines::request(Shader shader, std::vector<uint32_t> constant
   return &pipeline;
 }
 
-void Pipelines::create() {
+void Pipelines::create(Device& device) {
+  if (layout_ == nullptr) create_layouts(device);
   std::optional<PipelineCache> cache;
   for (auto& [key, pipeline] : pipelines_) {
     if (pipeline.handle != nullptr) continue;
-    if (!cache) cache.emplace(device_);
-    pipeline.handle = compile(key.first, key.second, cache->handle());
+    if (!cache) cache.emplace(device);
+    pipeline.handle = compile(device, key.first, key.second, cache->handle());
   }
   if (cache) cache->save();
 }
 
-Owned<VkPipeline> Pipelines::compile(Shader shader, const std::vector<uint32_t>& constants,
+Owned<VkPipeline> Pipelines::compile(Device& device, Shader shader, const std::vector<uint32_t>& constants,
                                      VkPipelineCache cache) {
   const std::span<const uint32_t> code = kCode[static_cast<size_t>(shader)];
-  const Owned<VkShaderModule> module = device_.make(vk().CreateShaderModule, vk().DestroyShaderModule,
-                                                    {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                                     .codeSize = code.size_bytes(),
-                                                     .pCode = code.data()},
-                                                    "load a shader");
+  const Owned<VkShaderModule> module = device.make(vk().CreateShaderModule, vk().DestroyShaderModule,
+                                                   {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                                    .codeSize = code.size_bytes(),
+                                                    .pCode = code.data()},
+                                                   "load a shader");
   std::vector<VkSpecializationMapEntry> entries(constants.size());
   for (uint32_t i = 0; i < entries.size(); ++i) entries[i] = {i, i * 4, sizeof(uint32_t)};
   const VkSpecializationInfo specialization = {static_cast<uint32_t>(entries.size()), entries.data(),
@@ -133,15 +134,15 @@ Owned<VkPipeline> Pipelines::compile(Shader shader, const std::vector<uint32_t>&
                                       .layout = layout()};
   VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT subgroups = {
       VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT};
-  if (const auto& matrices = device_.adapter().matrices; matrices && shader == Shader::kMultiplyHalves) {
+  if (const auto& matrices = device.adapter().matrices; matrices && shader == Shader::kMultiplyHalves) {
     subgroups.requiredSubgroupSize = matrices->subgroup_size;
     info.stage.pNext = &subgroups;
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
   }
   VkPipeline pipeline = VK_NULL_HANDLE;
-  check(vk().CreateComputePipelines(device_.handle(), cache, 1, &info, nullptr, &pipeline),
+  check(vk().CreateComputePipelines(device.handle(), cache, 1, &info, nullptr, &pipeline),
         "compile a shader");
-  return device_.own(pipeline, vk().DestroyPipeline);
+  return device.own(pipeline, vk().DestroyPipeline);
 }
 
 }  // namespace aprhost::vulkan

@@ -42,20 +42,22 @@ struct Pipeline {
 // All pipelines have one layout: kPlainBindings buffers, an array of the cache's banks, and push constants.
 class Pipelines {
  public:
-  Pipelines(Device& device, uint32_t bank_count);
+  explicit Pipelines(uint32_t bank_count) : bank_count_(bank_count) {}
 
   // The result lives as long as this object, and can be used after `create`. Constant i has the id i.
   const Pipeline* request(Shader shader, std::vector<uint32_t> constants = {});
-  void create();
+  // Always with the same device.
+  void create(Device& device);
 
   uint32_t bank_count() const { return bank_count_; }
   VkDescriptorSetLayout set_layout() const { return set_layout_.get(); }
   VkPipelineLayout layout() const { return layout_.get(); }
 
  private:
-  Owned<VkPipeline> compile(Shader shader, const std::vector<uint32_t>& constants, VkPipelineCache cache);
+  void create_layouts(Device& device);
+  Owned<VkPipeline> compile(Device& device, Shader shader, const std::vector<uint32_t>& constants,
+                            VkPipelineCache cache);
 
-  Device& device_;
   uint32_t bank_count_;
   Owned<VkDescriptorSetLayout> set_layout_;
   Owned<VkPipelineLayout> layout_;

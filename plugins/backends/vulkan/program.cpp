@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "aprhost/sdk/free_memory.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/threads.hpp"
 
@@ -10,6 +11,8 @@ namespace {
 
 constexpr size_t kMostRecordings = 32;
 constexpr uint64_t kStagingBytes = uint64_t{16} << 20;
+// For what the driver takes itself: shaders, recorded commands and the rounding of allocations.
+constexpr uint64_t kSpareBytes = uint64_t{8} << 20;
 
 // The host never asks for more rows of logits than a batch has rows.
 aprh_limits tightened(aprh_limits limits) {
@@ -33,26 +36,50 @@ void gather(Commands& commands, const Value& from, std::span<const uint32_t> pic
 
 }  // namespace
 
-Program::Program(std::shared_ptr<Context> context, sdk::Graph graph, const aprh_limits& limits)
-    : context_(std::move(context)),
-      device_(context_->device),
+Program::Program(const Adapter& adapter, PipelineSets& pipelines, sdk::Graph graph, const aprh_limits& limits)
+    : adapter_(adapter),
       graph_(std::move(graph)),
       limits_(tightened(limits)),
       plan_(graph_, stride_of, {.head_norms = true, .norm_addends = true}),
-      tile_rows_(attention_tile_rows(graph_, limits_, device_.adapter())),
-      device_memory_(device_, Location::kDevice),
-      host_memory_(device_, Location::kHost),
-      weights_(device_.adapter(), device_memory_),
-      cache_(graph_, limits_, device_.adapter(), device_memory_),
-      pipelines_(
-          context_->pipelines.try_emplace(cache_.bank_count(), device_, cache_.bank_count()).first->second),
+      tile_rows_(attention_tile_rows(graph_, limits_, adapter_)),
+      device_memory_(adapter_, Location::kDevice),
+      host_memory_(adapter_, Location::kHost),
+      weights_(adapter_, device_memory_),
+      cache_(graph_, limits_, adapter_, device_memory_),
+      pipelines_(pipelines.try_emplace(cache_.bank_count(), cache_.bank_count()).first->second),
       batch_(limits_, graph_.largest_window() != 0, tile_rows_, device_memory_, host_memory_),
       results_(graph_.vocabulary_size(), limits_.max_outputs, pipelines_, device_memory_, host_memory_) {
   reserve_values();
   make_operations();
+  staging_ = host_memory_.reserve(std::max({std::min(kStagingBytes, weights_.bytes()),
+                                            weights_.largest_unit_bytes(), cache_.page_bytes()}),
+                                  "staging");
+}
+
+uint64_t Program::needed_bytes() const {
+  return device_memory_.bytes() + (shares_host_memory() ? host_memory_.bytes() : 0);
+}
+
+aprh_cost Program::cost() const {
+  aprh_cost cost = {.weight_bytes = weights_.bytes(),
+                    .working_bytes = needed_bytes() - weights_.bytes() + kSpareBytes,
+                    .free_bytes = adapter_.available_bytes()};
+  cache_.describe(adapter_, cost);
+  if (shares_host_memory())
+    cost.free_bytes = std::min(cost.free_bytes, sdk::FreeMemory::for_planning().bytes);
+  return cost;
+}
+
+void Program::load(std::shared_ptr<Context> context) {
+  context_ = std::move(context);
   allocate();
-  pipelines_.create();
-  record(batch_.largest_shape());  // What passes a limit of the device shows now, and not in some step.
+  pipelines_.create(context_->device);
+  // What passes a limit of the device shows now, and not in some step.
+  for (const Shape& shape : batch_.extreme_shapes()) record(shape);
+  for (Angles& angles : angles_) {
+    for (const uint32_t weight : angles.rope->weights)
+      angles.frequencies.push_back(graph_.weights[weight].decode());
+  }
   weights_.upload(*transfer_, limits_.thread_count != 0 ? limits_.thread_count : sdk::available_threads());
 }
 
@@ -75,11 +102,10 @@ void Program::reserve_values() {
 }
 
 void Program::make_operations() {
-  const Adapter& adapter = device_.adapter();
   const Region partials =
-      device_memory_.reserve(attention_scratch_bytes(graph_, limits_, adapter), "attention");
-  Workshop workshop = {graph_,     plan_.widths, limits_,    adapter,  device_memory_,        weights_,
-                       pipelines_, cache_,       tile_rows_, partials, batch_.window_offset()};
+      device_memory_.reserve(attention_scratch_bytes(graph_, limits_, adapter_), "attention");
+  Workshop workshop = {graph_,   plan_.widths, limits_, adapter_,   device_memory_,
+                       weights_, pipelines_,   cache_,  tile_rows_, partials};
   for (size_t index = 0; index < plan_.stages.size(); ++index)
     operations_.push_back(make_operation(index, workshop));
 }
@@ -107,22 +133,14 @@ Operation Program::make_angles(size_t index) {
   const Value host =
       host_memory_.reserve_value(limits_.max_rows, plan_.widths[stage.outputs[0]], "RoPE angles");
   angles_.push_back({index >= plan_.first_output_stage, stage.node, {}, host});
-  for (const uint32_t weight : stage.node->weights)
-    angles_.back().frequencies.push_back(graph_.weights[weight].decode());
   return [host, id = stage.outputs[0]](const Pass& pass) {
     pass.commands.copy(host.rows(0, pass.rows.count), pass.values[id].rows(0, pass.rows.count));
   };
 }
 
 void Program::allocate() {
-  const uint64_t staging_bytes = std::max(
-      {std::min(kStagingBytes, weights_.bytes()), weights_.largest_unit_bytes(), cache_.page_bytes()});
-  transfer_ = std::make_unique<Transfer>(device_, host_memory_.reserve(staging_bytes, "staging"));
-
-  const Adapter& adapter = device_.adapter();
-  const uint64_t needed =
-      device_memory_.bytes() + (adapter.memory.memoryHeapCount == 1 ? host_memory_.bytes() : 0);
-  const uint64_t available = adapter.available_bytes();
+  const uint64_t needed = needed_bytes();
+  const uint64_t available = adapter_.available_bytes();
   const std::string summary =
       sdk::concat("the model needs ", needed, " bytes of device memory (weights ", weights_.bytes(),
                   ", cache ", cache_.bytes(), "), and ", available, " are available");
@@ -131,11 +149,13 @@ void Program::allocate() {
 
   // The padding of values must be zeros, and no shader writes anything else there.
   sdk::with_subject(summary, [&] {
-    Commands commands(device_);
-    for (const Region& buffer : device_memory_.allocate()) commands.clear(buffer);
-    for (const Region& buffer : host_memory_.allocate()) std::memset(buffer.as<std::byte>(), 0, buffer.bytes);
+    Commands commands(context_->device);
+    for (const Region& buffer : device_memory_.allocate(context_->device)) commands.clear(buffer);
+    for (const Region& buffer : host_memory_.allocate(context_->device))
+      std::memset(buffer.as<std::byte>(), 0, buffer.bytes);
     commands.run();
   });
+  transfer_ = std::make_unique<Transfer>(context_->device, staging_);
 }
 
 void Program::write_angles(const aprh_batch& batch) const {
@@ -158,9 +178,9 @@ void Program::write_angles(const aprh_batch& batch) const {
 
 Commands Program::record(const Shape& shape) {
   constexpr uint32_t kMostRowsAtOnce = 32;
-  Commands commands(device_);
-  batch_.record_upload(commands);
-  const Pass all = {commands, device_.adapter(), shape.all, shape.context_pages, batch_.region(), values_};
+  Commands commands(context_->device);
+  batch_.record_upload(commands, shape);
+  const Pass all = {commands, adapter_, shape.all, shape.context_pages, batch_.region(), values_};
   for (size_t index = 0; index < plan_.first_output_stage; ++index) {
     operations_[index](all);
     // A driver may reset a device whose submission takes 2 s, as a whole prompt would on a small GPU.
@@ -168,7 +188,7 @@ Commands Program::record(const Shape& shape) {
   }
   if (shape.wanted.count == 0) return commands;
 
-  Pass wanted = {commands, device_.adapter(), shape.wanted, shape.context_pages, batch_.region(), values_};
+  Pass wanted = {commands, adapter_, shape.wanted, shape.context_pages, batch_.region(), values_};
   for (size_t i = 0; !shape.output_rows.empty() && i < gathered_.size(); ++i) {
     gather(commands, values_[plan_.carried[i]], shape.output_rows, gathered_[i]);
     wanted.values[plan_.carried[i]] = gathered_[i];
@@ -198,9 +218,9 @@ Commands& Program::commands_for(const Shape& shape) {
 void Program::observe(const Shape& shape, const aprh_value_sink& sink) {
   std::vector<float> floats;
   for (size_t index = 0; index < operations_.size(); ++index) {
-    Commands commands(device_);
-    if (index == 0) batch_.record_upload(commands);
-    const Pass pass = {commands, device_.adapter(), shape.all, shape.context_pages, batch_.region(), values_};
+    Commands commands(context_->device);
+    if (index == 0) batch_.record_upload(commands, shape);
+    const Pass pass = {commands, adapter_, shape.all, shape.context_pages, batch_.region(), values_};
     operations_[index](pass);
     if (index + 1 == operations_.size()) results_.record(pass, shape.top_count);
     commands.run();

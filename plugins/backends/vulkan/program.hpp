@@ -7,18 +7,24 @@
 
 namespace aprhost::vulkan {
 
+using PipelineSets = std::map<uint32_t, Pipelines>;  // By the number of banks.
+
 // What the programs on one device share. It goes with the last of them.
 struct Context {
   explicit Context(const Adapter& adapter) : device(adapter) {}
 
   Device device;
-  std::mutex compiling;                     // Held while a program is made.
-  std::map<uint32_t, Pipelines> pipelines;  // By the number of banks.
+  std::mutex compiling;  // Held while a program is made.
+  PipelineSets pipelines;
 };
 
 class Program : public sdk::Program {
  public:
-  Program(std::shared_ptr<Context> context, sdk::Graph graph, const aprh_limits& limits);
+  // Only lays the memory out and asks for the shaders, which needs no open device. Borrows the first two.
+  Program(const Adapter& adapter, PipelineSets& pipelines, sdk::Graph graph, const aprh_limits& limits);
+  aprh_cost cost() const;
+  // `context` holds the adapter and the pipelines.
+  void load(std::shared_ptr<Context> context);
 
   void step(const aprh_batch& batch, const aprh_output& output) override;
   void read_cache(sdk::CacheKind kind, uint32_t page, uint32_t token_count, float* out) override;
@@ -42,6 +48,8 @@ class Program : public sdk::Program {
   void make_operations();
   Operation make_operation(size_t index, Workshop& workshop);
   Operation make_angles(size_t index);
+  bool shares_host_memory() const { return adapter_.memory.memoryHeapCount == 1; }
+  uint64_t needed_bytes() const;
   void allocate();
   void write_angles(const aprh_batch& batch) const;
   Commands record(const Shape& shape);
@@ -49,7 +57,7 @@ class Program : public sdk::Program {
   void observe(const Shape& shape, const aprh_value_sink& sink);
 
   std::shared_ptr<Context> context_;
-  Device& device_;
+  const Adapter& adapter_;
   sdk::Graph graph_;
   aprh_limits limits_;
   backends::Plan plan_;
@@ -65,6 +73,7 @@ class Program : public sdk::Program {
   std::vector<Value> gathered_;  // The wanted rows of each value that the plan carries.
   std::vector<Angles> angles_;
   std::vector<Operation> operations_;
+  Region staging_;
   std::unique_ptr<Transfer> transfer_;
   std::list<Recording> recordings_;  // The most recently used first.
 };

@@ -1,4 +1,5 @@
 // The plugin's entry point.
+#include "aprhost/sdk/cost.hpp"
 #include "aprhost/sdk/plugin.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "plugins/backends/vulkan/program.hpp"
@@ -44,7 +45,15 @@ class Backend {
   std::unique_ptr<sdk::Program> compile(sdk::Graph graph, const aprh_limits& limits) const {
     const std::shared_ptr<Context> context = context_for(adapter_);
     const std::scoped_lock lock(context->compiling);
-    return std::make_unique<Program>(context, std::move(graph), limits);
+    auto program =
+        std::make_unique<Program>(context->device.adapter(), context->pipelines, std::move(graph), limits);
+    program->load(context);
+    return program;
+  }
+
+  aprh_cost cost(sdk::Graph graph, const aprh_limits& limits) const {
+    PipelineSets never_created;
+    return Program(adapter_, never_created, std::move(graph), limits).cost();
   }
 
  private:
@@ -54,4 +63,5 @@ class Backend {
 }  // namespace
 }  // namespace aprhost::vulkan
 
-APRH_PLUGIN(APRH_BACKEND_ID, aprhost::sdk::backend_api<aprhost::vulkan::Backend>())
+APRH_PLUGIN(APRH_BACKEND_ID, aprhost::sdk::backend_api<aprhost::vulkan::Backend>(), APRH_COST_ID,
+            aprhost::sdk::cost_api<aprhost::vulkan::Backend>())

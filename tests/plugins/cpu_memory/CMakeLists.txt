@@ -1,1 +1,1 @@
-aprhost_add_test(cpu_memory_test PLUGINS SOURCES memory_test.cpp LIBRARIES aprhost_cpu_kernels)
+aprhost_add_test(cpu_memory_test PLUGINS SOURCES memory_test.cpp)

@@ -1,8 +1,7 @@
 // Free memory, from files laid out as the kernel's documentation of /proc and of both cgroup versions has
 // them.
-#include "plugins/backends/cpu/memory.hpp"
-
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include "aprhost/sdk/free_memory.hpp"
 #include "tests/support/support.hpp"
@@ -59,6 +58,35 @@ TEST_F(Free, IsWhatTheTightestVersion2GroupLeaves) {
   set("pod/memory.swap.max", "500\n");
   set("pod/memory.swap.current", "200\n");
   EXPECT_EQ(bytes(), 7200 + 300);
+}
+
+TEST_F(Free, ForPlanningLeavesOutSwapAndWhatWouldBeThrottledOrRefused) {
+  const auto planned = [&] { return FreeMemory::for_planning(root_.path()).bytes; };
+  set_swap(100);
+  EXPECT_EQ(planned(), 800 << 10);
+  root_.write("proc/meminfo",
+              "MemAvailable: 800 kB\nSwapFree: 100 kB\nCommitLimit: 500 kB\nCommitted_AS: 200 kB\n");
+  EXPECT_EQ(planned(), 800 << 10);
+  root_.write("proc/sys/vm/overcommit_memory", "2\n");
+  EXPECT_EQ(planned(), 300 << 10);
+  root_.write("proc/self/cgroup", "0::/job\n");
+  set("job/memory.max", "10000\n");
+  set("job/memory.current", "1000\n");
+  EXPECT_EQ(planned(), 9000);
+  set("job/memory.high", "8000\n");
+  EXPECT_EQ(planned(), 7000);
+  EXPECT_EQ(bytes(), 9000 + (100 << 10));
+}
+
+TEST_F(Free, ForPlanningObeysALimitOnTheAddressSpace) {
+  constexpr uint64_t kLimit = uint64_t{1} << 50;
+  root_.write("proc/self/status", sdk::concat("Name:\ta\nVmSize:\t", (kLimit >> 10) - 5, " kB\n"));
+  rlimit before;
+  ASSERT_EQ(::getrlimit(RLIMIT_AS, &before), 0);
+  const rlimit limit = {kLimit, before.rlim_max};
+  ASSERT_EQ(::setrlimit(RLIMIT_AS, &limit), 0);
+  EXPECT_EQ(FreeMemory::for_planning(root_.path()).bytes, 5 << 10);
+  ::setrlimit(RLIMIT_AS, &before);
 }
 
 TEST_F(Free, IsWhatAVersion1GroupLeavesEvenIfAContainerSeesItAsTheRoot) {
