@@ -4,7 +4,9 @@
 #include <sched.h>
 
 #include <cmath>
+#include <filesystem>
 #include <latch>
+#include <list>
 #include <numeric>
 #include <thread>
 
@@ -173,6 +175,30 @@ sdk::Graph small_decoder() {
   const core::Value mixed = g.add(x, g.attention(turned, turned, h, 64, 0.125F));
   g.matmul(g.mul(g.silu(g.matmul(mixed, quantized)), mixed), table);
   return std::move(g).finish();
+}
+
+TEST(Threads, MoreProgramsStartNoMoreThreads) {
+  const auto thread_count = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
+  };
+  const sdk::Graph graph = small_decoder();
+  std::list<core::Program> programs;
+  std::vector<int64_t> counts;
+  for (int i = 0; i < 3; ++i) {
+    core::Program& program = programs.emplace_back(test::registry(), "cpu", graph,
+                                                   aprh_limits{.max_rows = 1,
+                                                               .max_sequences = 1,
+                                                               .max_positions = 1,
+                                                               .page_count = 1,
+                                                               .thread_count = kThreads});
+    const std::vector<uint32_t> pages = {0};
+    core::Batch batch;
+    batch.add(std::vector{1}, 0, {pages}, 0);
+    program.step(batch, std::span<float>());
+    counts.push_back(thread_count());
+  }
+  EXPECT_GE(counts[0], kThreads);
+  EXPECT_THAT(counts, testing::Each(testing::Le(counts[0])));
 }
 
 TEST(Threads, BackendsRunSideBySideWithAnyThreadCount) {
