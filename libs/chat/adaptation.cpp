@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "libs/chat/calls/syntax.hpp"
 #include "libs/chat/messages.hpp"
 #include "libs/jinja/printing.hpp"
 
@@ -135,27 +136,20 @@ void begin_with_user(Values& messages) {
 }
 
 Value with_calls_as_text(const Value& message, const ToolTraits& traits) {
-  if (traits.syntax != CallSyntax::kHermes && traits.syntax != CallSyntax::kGranite) {
+  if (traits.syntax == nullptr || traits.syntax->write == nullptr) {
     sdk::fail(sdk::Status::kBadArgument, "the chat template leaves out the tool calls of earlier messages");
   }
-  const bool is_list = traits.syntax == CallSyntax::kGranite;
+  std::vector<Text> objects;
+  for (const Value& call : calls_of(message)) {
+    Text& object = objects.emplace_back("{\"name\": ");
+    object.append(json_text(member(function_of(call), "name")).text());
+    object.append(", \"arguments\": ");
+    object.append(json_text(member(function_of(call), "arguments")).text());
+    object.append("}");
+  }
   Text text;
   append_content(text, message);
-  const Value calls = member(message, "tool_calls");
-  for (const Value& call : calls.items()) {
-    if (is_list) {
-      text.append(&call == calls.items().data() ? sdk::concat(opening_marker(CallSyntax::kGranite), '[')
-                                                : ", ");
-    } else {
-      text.append(sdk::concat(text.size() == 0 ? "" : "\n", kCallStart, '\n'));
-    }
-    text.append("{\"name\": ");
-    text.append(json_text(member(function_of(call), "name")).text());
-    text.append(", \"arguments\": ");
-    text.append(json_text(member(function_of(call), "arguments")).text());
-    text.append(is_list ? "}" : sdk::concat("}\n", kCallEnd));
-  }
-  if (is_list) text.append("]");
+  traits.syntax->write(objects, text);
   return with_member(without_member(message, "tool_calls"), "content", Value::of_text(std::move(text)));
 }
 
@@ -209,6 +203,15 @@ void describe_tools(Values& messages, const Value& tools, bool takes_system) {
   } else {
     messages.insert(messages.begin(), message_of(takes_system ? "system" : "user", std::move(text)));
   }
+}
+
+void put_tools_into_system(Values& messages, const Value& tools) {
+  if (messages.empty() || !has_role(messages[0], "system"))
+    messages.insert(messages.begin(),
+                    message_of("system", Text("You are a helpful assistant with some tools.")));
+  Values functions;
+  for (const Value& tool : tools.items()) functions.push_back(function_of(tool));
+  messages[0] = with_member(messages[0], "tools", json_text(Value::of_items(std::move(functions))));
 }
 
 // Where such a template put it while that message was the last.
@@ -272,8 +275,11 @@ void adapt_tools(Conversation& conversation, const ToolTraits& traits) {
   if (writes.content_after_results) move_content_away_from_calls(messages);
   if (has_tools && traits.gives_first_message_to_user) begin_with_user(messages);
   if (traits.loses_system_before_a_result) move_system_into_last_question(messages);
-  if (traits.syntax && is_mistral(*traits.syntax)) shorten_ids(messages);
-  if (has_tools && !traits.describes_tools) {
+  if (traits.syntax != nullptr && traits.syntax->needs_short_ids) shorten_ids(messages);
+  if (has_tools && traits.takes_tools_from_system) {
+    put_tools_into_system(messages, conversation.tools());
+    conversation.drop_tools();
+  } else if (has_tools && !traits.describes_tools) {
     describe_tools(messages, conversation.tools(), traits.takes_system);
     conversation.drop_tools();
   }

@@ -1,7 +1,7 @@
 // From a request to all that its reply needs: the prompt, a constraint on sampling, and a parser.
 //
 //   const Assistant assistant(vocabulary);  // Once for a model.
-//   Turn turn = assistant.prepare(Conversation::from_json(request), ReplyRules::from_json(request));
+//   Turn turn = assistant.prepare(conversation, rules);
 #pragma once
 
 #include <functional>
@@ -26,6 +26,11 @@ struct ReplyRules {
   // as absent. Throws kMalformed, naming the member.
   static ReplyRules from_json(const nlohmann::ordered_json& request);
 
+  bool forces_call() const {
+    return tool_choice == ToolChoice::kRequired || tool_choice == ToolChoice::kNamed;
+  }
+  bool allows_several_calls() const { return parallel_calls && tool_choice != ToolChoice::kNamed; }
+
   ToolChoice tool_choice = ToolChoice::kAuto;
   std::string function;                                       // With kNamed.
   std::optional<std::vector<std::string>> allowed_functions;  // If set, the other tools may not be called.
@@ -36,6 +41,8 @@ struct ReplyRules {
 
 // Gives a constraint for one reply. All of them share one compiled grammar.
 using ConstraintMaker = std::function<std::unique_ptr<engine::Constraint>()>;
+// Says why a reply is invalid, if it is.
+using FaultFinder = std::function<std::optional<std::string>(const Reply& reply)>;
 
 // For any number of replies to one prompt. It does not borrow from the Assistant.
 struct Turn {
@@ -44,9 +51,8 @@ struct Turn {
   // complete, and then perhaps nothing else, so the request must end at them.
   ConstraintMaker make_constraint;
   ReplySyntax syntax;  // For a ReplyParser.
-  // Null if the constraint enforces all that was asked. Otherwise it is given each reply that a stop token
-  // ended, and says why that is invalid, if it is. Thread-safe.
-  std::function<std::optional<std::string>(const Reply& reply)> find_fault;
+  // For each reply that a stop token ended. Null if any reply will do. Thread-safe.
+  FaultFinder find_fault;
 };
 
 // Thread-safe. The first constraint builds an index of the vocabulary, which later ones share.

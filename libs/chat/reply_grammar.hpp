@@ -2,11 +2,10 @@
 #pragma once
 
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <span>
-#include <string>
 
 #include "libs/chat/assistant.hpp"
+#include "libs/chat/calls/functions.hpp"
 #include "libs/chat/reply_syntax.hpp"
 
 namespace aprhost::grammar {
@@ -15,14 +14,8 @@ class TokenIndex;
 
 namespace aprhost::chat {
 
-struct Function {
-  std::string name;
-  const nlohmann::ordered_json* parameters;  // Borrowed, and never null.
-  bool is_strict;
-};
-
 // `functions` are those that may be called. What the constraint lets through, a ReplyParser with the same
-// syntax reads as valid content, or as calls whose arguments are valid if the call is forced or strict.
+// syntax reads as content or calls. They follow their schemas as far as a mask can make them.
 ConstraintMaker constrain_reply(std::shared_ptr<const grammar::TokenIndex> index, const ReplySyntax& syntax,
                                 std::span<const Function> functions, const ReplyRules& rules);
 

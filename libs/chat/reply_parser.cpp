@@ -1,49 +1,18 @@
 #include "libs/chat/reply_parser.hpp"
 
-#include <deque>
-#include <random>
+#include <optional>
 
-#include "libs/chat/call_reader.hpp"
+#include "libs/chat/calls/block.hpp"
 
 namespace aprhost::chat {
-namespace {
-
-using Kind = Delta::Kind;
-
-// Not from the request's seed: clients tell the calls of a whole conversation apart by it.
-std::string new_call_id() {
-  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-  thread_local std::mt19937_64 random(uint64_t{std::random_device()()} << 32 | std::random_device()());
-  std::string id = "call_";
-  for (int i = 0; i < 24; ++i) id += kLetters[random() % kLetters.size()];
-  return id;
-}
-
-}  // namespace
 
 void Reply::add(const Delta& delta) {
   switch (delta.kind) {
-    case Kind::kContent: content += delta.text; break;
-    case Kind::kReasoning: reasoning += delta.text; break;
-    case Kind::kCall: calls.push_back({delta.id, delta.text}); break;
-    case Kind::kArguments: calls[delta.index].arguments += delta.text; break;
+    case Delta::Kind::kContent: content += delta.text; break;
+    case Delta::Kind::kReasoning: reasoning += delta.text; break;
+    case Delta::Kind::kCall: calls.push_back({delta.id, delta.text}); break;
+    case Delta::Kind::kArguments: calls[delta.index].arguments += delta.text; break;
   }
-}
-
-void DeltaSink::add(Kind kind, std::string_view text) {
-  if (text.empty()) return;
-  const bool is_arguments = kind == Kind::kArguments;
-  (is_arguments ? reply_.calls.back().arguments
-                : (kind == Kind::kContent ? reply_.content : reply_.reasoning)) += text;
-  if (deltas_.empty() || deltas_.back().kind != kind) {
-    deltas_.push_back({.kind = kind, .index = is_arguments ? reply_.calls.size() - 1 : 0});
-  }
-  deltas_.back().text += text;
-}
-
-void DeltaSink::begin_call(std::string_view name) {
-  deltas_.push_back({Kind::kCall, std::string(name), reply_.calls.size(), new_call_id()});
-  reply_.calls.push_back({.id = deltas_.back().id, .name = std::string(name)});
 }
 
 // Whitespace is dropped around the reasoning, and at the ends of the content where it borders on reasoning,
@@ -52,162 +21,190 @@ class ReplyParser::State {
  public:
   explicit State(ReplySyntax syntax)
       : syntax_(std::move(syntax)),
-        phase_(syntax_.reasoning.start.empty() ? Phase::kContent : Phase::kStart),
+        phase_(first_phase(syntax_.reasoning)),
         trims_(syntax_.is_json || syntax_.reasoning.started),
         needs_end_token_(syntax_.reasoning_ends_with_token) {}
 
-  void note_token(std::string_view text) {
-    noted_bytes_ += text.size();
-    if (!text.empty()) tokens_.push_back({noted_bytes_, text.size()});
+  // As far as the text allows.
+  void read() {
+    try {
+      while (!at_.is_waiting() && (attempt_ || !at_.at_end())) step();
+    } catch (const NeedsMoreText&) {
+      return;
+    }
+    if (!text.has_ended || !sink.reply().calls.empty()) return;
+    if (phase_ == Phase::kContent || (phase_ == Phase::kStart && !syntax_.reasoning.started))
+      release_space(Kind::kContent);
   }
 
-  void push(char byte) {
-    ++pushed_bytes_;
-    token_bytes_ = 0;
-    if (!tokens_.empty() && tokens_.front().end == pushed_bytes_) {
-      token_bytes_ = tokens_.front().byte_count;
-      tokens_.pop_front();
-    }
-    read(byte);
+  size_t held_bytes() const {
+    const Cursor& done = !attempt_ ? at_ : (attempt_->is_sure ? attempt_->block.rest() : attempt_->start);
+    return space_.size() + text.bytes.size() - done.offset();
   }
 
-  void finish() {
-    if (phase_ == Phase::kStart) leave_start();
-    if (call_ != nullptr) {
-      call_->finish();
-      pending_ = std::move(call_->held);
-      call_.reset();
-    }
-    for (const char byte : std::exchange(pending_, {})) {
-      write(phase_ == Phase::kReasoning ? Kind::kReasoning : Kind::kContent, byte);
-    }
-    if (phase_ == Phase::kContent && sink.reply().calls.empty()) release_space(Kind::kContent);
-  }
-
-  size_t held_bytes() const { return space_.size() + pending_.size() + (call_ ? call_->held.size() : 0); }
-
+  ReplyText text;
   DeltaSink sink;
 
  private:
+  using Kind = Delta::Kind;
   enum class Phase : uint8_t { kStart, kReasoning, kContent };
 
-  struct NotedToken {
-    size_t end;  // In the reply.
-    size_t byte_count;
+  // Text that turns out to be no call is read again, but no more often than this on average.
+  static constexpr size_t kMaxRereads = 8;
+
+  // To read calls. Unless it is sure, they are held back until what follows shows that the model means them.
+  struct Attempt {
+    Attempt(const ReplySyntax& syntax, DeltaSink& sink, const Cursor& at, bool sure, bool on_new_line)
+        : start(at), is_sure(sure), starts_line(on_new_line), block(syntax, sure ? sink : held, at) {}
+
+    const Cursor start;
+    const bool is_sure;
+    const bool starts_line;
+    DeltaSink held;
+    CallBlock block;
+    bool is_over = false;
   };
 
-  // Whether the marker, which ends with the last byte, lies within one token.
-  bool is_one_token(std::string_view marker) const { return token_bytes_ >= marker.size(); }
+  static Phase first_phase(const ReasoningMarkers& markers) {
+    if (markers.start.empty()) return Phase::kContent;
+    return markers.continued ? Phase::kReasoning : Phase::kStart;
+  }
 
-  void read(char byte) {
-    if (call_ != nullptr) return read_call(byte);
-    if (phase_ == Phase::kStart) return read_start(byte);
-    if (phase_ == Phase::kContent) return read_content(byte);
-    if (!completes(syntax_.reasoning.end, byte, Kind::kReasoning)) return;
-    if (needs_end_token_ && !is_one_token(syntax_.reasoning.end)) {
-      for (const char spelled : syntax_.reasoning.end) write(Kind::kReasoning, spelled);
+  void step() {
+    if (attempt_) return attempt_->is_over ? settle() : read_calls();
+    if (phase_ == Phase::kStart) return read_start();
+    if (skip_reasoning_end(at_)) {
+      space_.clear();
+      is_fenced_ = is_quoting_ = false;
+      phase_ = Phase::kContent;
+    } else if (!may_call() || is_space(at_.peek())) {
+      write(at_.take());
+    } else if (!begin_attempt()) {
+      read_text();
+    }
+  }
+
+  void read_start() {
+    if (is_space(at_.peek())) {
+      space_ += at_.take();
       return;
     }
-    space_.clear();
-    phase_ = Phase::kContent;
+    const ReasoningMarkers& markers = syntax_.reasoning;
+    const bool is_token = Cursor(at_).skip_marker(token_part(markers.start), true);
+    const bool starts = at_.skip(markers.start);
+    if (starts && syntax_.reasoning_starts_with_token && !markers.started && !is_token)
+      needs_end_token_ = false;
+    trims_ |= starts;
+    phase_ = starts || markers.started ? Phase::kReasoning : Phase::kContent;
   }
+
+  bool skip_reasoning_end(Cursor& at) const {
+    return phase_ == Phase::kReasoning && at.skip_marker(syntax_.reasoning.end, needs_end_token_);
+  }
+
+  Kind kind() const { return phase_ == Phase::kReasoning ? Kind::kReasoning : Kind::kContent; }
 
   bool has_begun(Kind kind) const {
     return !(kind == Kind::kContent ? sink.reply().content : sink.reply().reasoning).empty();
   }
 
   bool may_call() const {
-    return !syntax_.functions.empty() && !(syntax_.is_json && has_begun(Kind::kContent));
+    return syntax_.calls != nullptr && !(syntax_.is_json && has_begun(Kind::kContent));
   }
 
+  bool starts_line() const { return !has_begun(kind()) || space_.ends_with('\n'); }
+
   void release_space(Kind kind) {
-    if (has_begun(kind) || !(trims_ || !sink.reply().calls.empty())) sink.add(kind, space_);
+    const bool is_continued = kind == Kind::kReasoning && syntax_.reasoning.continued;
+    if (has_begun(kind) || is_continued || (!trims_ && sink.reply().calls.empty())) sink.add(kind, space_);
     space_.clear();
   }
 
-  void write(Kind kind, char byte) {
+  void write(char byte) {
     if (is_space(byte)) {
       space_ += byte;
-      if (kind == Kind::kContent && !may_call()) release_space(kind);
+      if (kind() == Kind::kContent && !may_call()) release_space(kind());
       return;
     }
-    release_space(kind);
-    sink.add(kind, {&byte, 1});
+    release_space(kind());
+    sink.add(kind(), {&byte, 1});
   }
 
-  // Writes all that cannot be the start of the marker, and says whether the marker is whole.
-  bool completes(std::string_view marker, char byte, Kind kind) {
-    pending_ += byte;
-    while (!marker.starts_with(pending_)) {
-      write(kind, pending_[0]);
-      pending_.erase(0, 1);
+  // One byte that begins no call. It notes where the model only shows one.
+  void read_text() {
+    const CallMarkers& markers = syntax_.calls->markers;
+    const bool is_fence = starts_line() && at_.sees(kCodeFence);
+    const bool is_opener = at_.sees(markers.opener);
+    const bool is_closer = is_quoting_ && at_.sees(markers.closer);
+    is_fenced_ ^= is_fence;
+    is_quoting_ = (is_quoting_ || is_opener) && !is_closer;
+    write(at_.take());
+  }
+
+  bool begin_attempt() {
+    if (at_.offset() == rejected_offset_) return false;
+    const CallSyntax& calls = *syntax_.calls;
+    const bool is_content = phase_ == Phase::kContent;
+    const std::string_view before = at_.text_before();
+    const bool is_inline_code = before.ends_with('`') && !before.ends_with(kCodeFence);
+    bool is_sure = is_content;
+    if (Cursor(at_).skip_marker(calls.markers.opener, syntax_.opens_with_token)) {
+      if (is_inline_code && !syntax_.is_constrained) return false;
+    } else if (!is_content || !calls.opener_is_optional || has_begun(kind()) || !at_.sees("{")) {
+      if (syntax_.is_json || is_fenced_ || is_quoting_ || is_inline_code) return false;
+      // A fence after other text holds an example.
+      if (starts_line() ? has_begun(kind()) && at_.sees("`") : !at_.sees(calls.inner_opener)) return false;
+      is_sure = false;
     }
-    if (pending_ != marker) return false;
-    pending_.clear();
+    attempt_.emplace(syntax_, sink, at_, is_sure, starts_line());
     return true;
   }
 
-  void read_start(char byte) {
-    (pending_.empty() && is_space(byte) ? space_ : pending_) += byte;
-    if (!syntax_.reasoning.start.starts_with(pending_)) return leave_start();
-    if (syntax_.reasoning_starts_with_token && !syntax_.reasoning.started &&
-        pending_ == token_part(syntax_.reasoning.start) && !is_one_token(pending_)) {
-      needs_end_token_ = false;
-    }
-    if (pending_ != syntax_.reasoning.start) return;
-    pending_.clear();
-    trims_ = true;
-    phase_ = Phase::kReasoning;
+  void read_calls() {
+    Cursor next = at_;
+    attempt_->is_over = skip_reasoning_end(next) || !attempt_->block.step(at_);
   }
 
-  void leave_start() {
-    phase_ = syntax_.reasoning.started ? Phase::kReasoning : Phase::kContent;
-    for (const char byte : std::exchange(pending_, {})) read(byte);
+  // Calls without their opener count if they have their closer. Those in reasoning, and those with neither,
+  // count only if the reply has nothing after them.
+  bool are_calls_meant() const {
+    const CallBlock& block = attempt_->block;
+    if (attempt_->held.reply().calls.empty() || block.is_within_call()) return false;
+    if (phase_ == Phase::kContent && block.is_closed() && attempt_->starts_line) return true;
+    Cursor after = block.rest().after_space();
+    skip_reasoning_end(after);
+    return after.after_space().at_stop();
   }
 
-  void read_content(char byte) {
-    if (!may_call() && pending_.empty()) return write(Kind::kContent, byte);
-    if (syntax_.calls == CallSyntax::kLlama && byte == '{' && pending_.empty() &&
-        !has_begun(Kind::kContent)) {
-      call_ = call_reader(syntax_, sink);
-      return read_call(byte);
+  void settle() {
+    const bool counts = attempt_->is_sure || are_calls_meant();
+    Cursor rest = counts ? attempt_->block.rest() : attempt_->start;
+    if (counts) {
+      for (const ToolCall& call : attempt_->held.reply().calls) {
+        sink.begin_call(call.name);
+        sink.add(Kind::kArguments, call.arguments);
+      }
     }
-    if (!completes(opening_marker(syntax_.calls), byte, Kind::kContent)) return;
-    if (syntax_.opens_with_token && !is_one_token(opening_marker(syntax_.calls))) {
-      for (const char spelled : opening_marker(syntax_.calls)) write(Kind::kContent, spelled);
-      return;
+    if (rest.offset() == attempt_->start.offset()) rejected_offset_ = rest.offset();
+    attempt_.reset();
+    reread_bytes_ += at_.offset() - rest.offset();
+    if (reread_bytes_ > kMaxRereads * at_.offset() + kMaxLookaheadBytes) {
+      while (rest.offset() < at_.offset()) write(rest.take());
     }
-    call_ = call_reader(syntax_, sink);
-    call_->held = opening_marker(syntax_.calls);
-  }
-
-  void read_call(char byte) {
-    call_->held += byte;
-    call_->ends_token = is_one_token(kGemmaQuote);
-    if (call_->read(byte) == CallReader::Step::kMore) return;
-    const std::string held = std::move(call_->held);
-    call_.reset();
-    // What is left is content, but another call may start in its last bytes.
-    const std::string_view marker = opening_marker(syntax_.calls);
-    size_t kept = std::min(held.size(), marker.size());
-    while (!held.ends_with(marker.substr(0, kept))) --kept;
-    for (size_t i = 0; i < held.size(); ++i) {
-      if (i + kept < held.size()) write(Kind::kContent, held[i]);
-      if (i + kept >= held.size()) read(held[i]);
-    }
+    at_ = rest;
   }
 
   const ReplySyntax syntax_;
+  Cursor at_{text};
   Phase phase_;
   bool trims_;
   bool needs_end_token_;
-  std::string space_;    // Whitespace that may turn out to be at an end.
-  std::string pending_;  // After that, what may be the start of a marker.
-  std::unique_ptr<CallReader> call_;
-  size_t noted_bytes_ = 0;
-  size_t pushed_bytes_ = 0;
-  std::deque<NotedToken> tokens_;  // Those whose last byte is yet to be pushed.
-  size_t token_bytes_ = 0;         // Of the token that the last byte ended, or zero.
+  std::string space_;        // Whitespace that may turn out to be at an end.
+  bool is_fenced_ = false;   // Within a block of code.
+  bool is_quoting_ = false;  // After an opener that opened nothing.
+  std::optional<Attempt> attempt_;
+  size_t rejected_offset_ = SIZE_MAX;  // Where the last attempt that found nothing began.
+  size_t reread_bytes_ = 0;
 };
 
 ReplyParser::ReplyParser() : ReplyParser(ReplySyntax()) {}
@@ -216,15 +213,21 @@ ReplyParser::ReplyParser(ReplyParser&&) noexcept = default;
 ReplyParser& ReplyParser::operator=(ReplyParser&&) noexcept = default;
 ReplyParser::~ReplyParser() = default;
 
-void ReplyParser::note_token(std::string_view text) { state_->note_token(text); }
+void ReplyParser::note_token(std::string_view text) {
+  std::vector<size_t>& ends = state_->text.token_ends;
+  if (!text.empty()) ends.push_back((ends.empty() ? 0 : ends.back()) + text.size());
+}
 
 std::vector<Delta> ReplyParser::push(std::string_view text) {
-  for (const char byte : text) state_->push(byte);
+  state_->text.bytes += text;
+  state_->read();
   return state_->sink.take();
 }
 
-std::vector<Delta> ReplyParser::finish() {
-  state_->finish();
+std::vector<Delta> ReplyParser::finish(Ending ending) {
+  state_->text.has_ended = true;
+  state_->text.was_cut = ending == Ending::kCut;
+  state_->read();
   return state_->sink.take();
 }
 

@@ -28,7 +28,7 @@ struct Delta {
 struct ToolCall {
   std::string id;
   std::string name;
-  std::string arguments;  // JSON text, unless the model wrote it wrongly or was cut off.
+  std::string arguments;  // A JSON object, unless the reply was cut.
 };
 
 // The sum of a reply's deltas.
@@ -44,6 +44,8 @@ struct Reply {
 // back, and comes out as content if it is neither. One thread at a time.
 class ReplyParser {
  public:
+  enum class Ending : uint8_t { kStopped, kCut };
+
   // All text is content.
   ReplyParser();
   explicit ReplyParser(ReplySyntax syntax);
@@ -56,8 +58,9 @@ class ReplyParser {
   void note_token(std::string_view text);
   // `text` is whole characters, with control tokens such as [TOOL_CALLS] spelled out, and no stop token.
   std::vector<Delta> push(std::string_view text);
-  // Gives what was held back. Call it once, however the reply ended.
-  std::vector<Delta> finish();
+  // Gives what was held back. Call it once. A call that the model left open is closed, but not one that a
+  // limit has cut, which might then pass for whole.
+  std::vector<Delta> finish(Ending ending = Ending::kStopped);
 
   // How much of the end of the text is held back.
   size_t held_bytes() const;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "aprhost/sdk/json.hpp"
+#include "libs/chat/calls/cursor.hpp"
+#include "libs/chat/calls/syntax.hpp"
 #include "libs/chat/chat_template.hpp"
 #include "libs/chat/reply_parser.hpp"
 
@@ -12,6 +14,8 @@ namespace {
 using sdk::Json;
 
 constexpr std::string_view kSystem = R"({"role": "system", "content": "probe_system"})";
+constexpr std::string_view kSystemWithTools =
+    R"({"role": "system", "content": "Hello", "tools": "probe_function"})";
 constexpr std::string_view kQuestion = R"({"role": "user", "content": "Hello"})";
 constexpr std::string_view kGreeting = R"({"role": "assistant", "content": "Hello"})";
 constexpr std::string_view kSecondCall = R"(, {"id": "f5g6h7i8j", "type": "function",
@@ -77,36 +81,36 @@ void probe_parameters(const tokenizer::Vocabulary& vocabulary, ToolTraits& trait
   }
 }
 
-bool reads_back(CallSyntax syntax, std::string_view text) {
-  ReplyParser parser({.calls = syntax, .functions = {{"probe_function", {}}}});
+bool reads_back(const CallSyntax& syntax, std::string_view text) {
+  ReplyParser parser({.calls = &syntax, .functions = {{"probe_function", {}}}});
   parser.push(text);
+  parser.finish(ReplyParser::Ending::kCut);
   const std::vector<ToolCall>& calls = parser.reply().calls;
   return !calls.empty() && contains_text(calls[0].arguments, "\"probe_argument\"");
 }
 
 // `history` has a call, and `prompt` is what came before it.
-std::optional<CallSyntax> syntax_of_call(std::string_view prompt, std::string_view history) {
-  const size_t argument = history.find("probe_argument");
-  for (const CallSyntax syntax : {CallSyntax::kHermes, CallSyntax::kTagged, CallSyntax::kGranite,
-                                  CallSyntax::kGemma, CallSyntax::kMistral}) {
-    const size_t start = history.rfind(opening_marker(syntax), argument);
-    if (start == std::string_view::npos || !reads_back(syntax, history.substr(start))) continue;
-    if (syntax != CallSyntax::kMistral) return syntax;
-    const std::string_view call = history.substr(start, argument - start);
-    if (contains_text(call, kMistralId)) return CallSyntax::kMistralWithId;
-    return contains_text(call, kMistralArguments) ? CallSyntax::kMistral : CallSyntax::kMistralList;
+const CallSyntax* syntax_of_call(std::string_view prompt, std::string_view history) {
+  for (const CallSyntax* syntax : call_syntaxes()) {
+    const std::string_view opener = syntax->opener_is_optional ? "" : syntax->markers.opener;
+    const size_t start = opener.empty()
+                             ? (history.starts_with(prompt) ? prompt.size() : std::string_view::npos)
+                             : history.rfind(opener, history.find("probe_argument"));
+    if (syntax->is_shown_by == nullptr || start == std::string_view::npos) continue;
+    std::string_view call = history.substr(start + opener.size());
+    while (!call.empty() && is_space(call.front())) call.remove_prefix(1);
+    call = call.substr(0, call.find("probe_argument"));
+    if (syntax->is_shown_by({prompt, call}) && reads_back(*syntax, history.substr(start))) return syntax;
   }
-  if (history.starts_with(prompt) && reads_back(CallSyntax::kLlama, history.substr(prompt.size()))) {
-    return CallSyntax::kLlama;
-  }
-  return std::nullopt;
+  return nullptr;
 }
 
 // For a template that tells the model how to call, and expects earlier calls as an assistant's content.
-std::optional<CallSyntax> syntax_of_instructions(std::string_view prompt) {
-  if (contains_text(prompt, kCallStart) && contains_text(prompt, "\"arguments\"")) return CallSyntax::kHermes;
-  if (contains_text(prompt, opening_marker(CallSyntax::kGranite))) return CallSyntax::kGranite;
-  return std::nullopt;
+const CallSyntax* syntax_of_instructions(std::string_view prompt) {
+  for (const CallSyntax* syntax : call_syntaxes()) {
+    if (syntax->is_taught_by != nullptr && syntax->is_taught_by({prompt})) return syntax;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -119,7 +123,14 @@ ToolTraits ToolTraits::of(const tokenizer::Vocabulary& vocabulary) {
   const std::string prompt = render(vocabulary, kQuestion, tools);
   traits.describes_tools = contains_text(prompt, "probe_function");
   if (!traits.describes_tools) {
-    traits.syntax = CallSyntax::kHermes;
+    const std::string offer = render(vocabulary, sdk::concat(kSystemWithTools, ',', kQuestion), "null");
+    if (contains_text(offer, "probe_function")) traits.syntax = syntax_of_instructions(offer);
+    traits.takes_tools_from_system = traits.describes_tools = traits.syntax != nullptr;
+    if (traits.syntax == nullptr) {
+      traits.syntax = &generic_syntax();
+    } else {
+      traits.with_tools = traits.without_tools = history_of(vocabulary, "null");
+    }
     return traits;
   }
   const std::string guided = render(vocabulary, sdk::concat(kSystem, ',', dialogue_with()), tools);

@@ -1,8 +1,6 @@
 // What a chat template does with tools and reasoning. No template is known by name.
 #pragma once
 
-#include <optional>
-
 #include "libs/chat/prompt.hpp"
 #include "libs/chat/reply_syntax.hpp"
 
@@ -22,6 +20,7 @@ struct ToolTraits {
   };
 
   bool describes_tools = false;
+  bool takes_tools_from_system = false;  // As JSON text in that message's `tools`, and not as a variable.
   bool takes_system = false;
   bool loses_system_before_a_result = false;  // It writes that only into a last message that is the user's.
   bool gives_first_message_to_user = false;   // With tools, whatever its role.
@@ -29,8 +28,8 @@ struct ToolTraits {
   std::vector<std::string_view> lost_parameter_names;  // It takes them for keywords.
   History with_tools;
   History without_tools;  // A model may have another template for that.
-  // Empty if the template has a syntax of its own that is not implemented.
-  std::optional<CallSyntax> syntax;
+  // Null if the template has a syntax of its own that is not implemented.
+  const CallSyntax* syntax = nullptr;
 };
 
 // Whether the source of any of the model's templates holds the text.

@@ -130,16 +130,21 @@ def test_unusual_and_broken_calls_lose_no_text(answer):
             "Done",
             json.dumps({"a b": "é", "c": []}, ensure_ascii=False),
         ),
-        (f'{{a:{QUOTE}é<|"', "", '{"a": "é<|\\"'),
+        (f'{{a:{QUOTE}é<|"✂', "", '{"a": "é<|\\"'),
         ('{"a": "b, {c}: \\"\\u00e9\n"}', "", '{"a": "b, {c}: \\"\\u00e9\\n"}'),
         ("""{a:['b, "c\\'s"', it's]}""", "", json.dumps({"a": ['b, "c\'s"', "it's"]})),
         (f'{{a:{QUOTE}x<¦|"|>,b:<¦|"|>{QUOTE}}}', "", json.dumps({"a": f"x{QUOTE},b:{QUOTE}"})),
+        (f"{{a:Paris, France{QUOTE},b:5}}", "", '{"a": "Paris, France", "b": 5}'),
+        (f"{{a:{QUOTE}x{QUOTE}b:5}}", "", '{"a": "x", "b": 5}'),
+        (f"{{a:{QUOTE}x}}<tool_call|>", "", '{"a": "x"}'),
+        (f"{{a:{QUOTE}}}<tool_call|>x{QUOTE}}}", "", '{"a": "}<tool_call|>x"}'),
+        (f"(a:{QUOTE}x{QUOTE}, b='y')<tool_call|>", "", '{"a": "x", "b": "y"}'),
         ('{a:<¦|"|>x<¦|"|>}', "", '{"a": "x"}'),
-        ("{a:1<tool_call|>", "", '{"a": 1'),
+        ("{a:1<tool_call|>", "", '{"a": 1}'),
         ("{}<tool_c", "", "{}"),
         ("{}élan", "élan", "{}"),
     ]
-    strangers = ["<|tool_call>call:other{}<tool_call|>", "<|tool_call>now{}", "<|tool_call>call:no"]
+    strangers = ["<|tool_call>call:other{}<tool_call|>", "<|tool_call>call:no"]
     parses = answer(ask(), parses=[f"<|tool_call>call:now{case[0]}" for case in cases] + strangers)["parses"]
     expected = [(content, [["now", arguments]]) for _, content, arguments in cases]
     assert [(reply["content"], reply["calls"]) for reply in parses] == expected + [

@@ -165,7 +165,10 @@ def test_a_free_choice_is_constrained_only_where_the_request_says_so(answer):
 
 def test_a_required_call_is_single_where_the_model_does_not_know_tools(answer):
     texts = [hermes(), f"{hermes()}\n{hermes()}"]
-    assert answer(None, ask(tool_choice="required"), accepts=texts)["accepts"] == [True, False]
+    lists = [
+        f"<tool_call>{json.dumps([{'name': 'now', 'arguments': {}}] * count)}</tool_call>" for count in (1, 2)
+    ]
+    assert answer(None, ask(tool_choice="required"), accepts=lists)["accepts"] == [True, False]
     assert answer(QWEN, ask(tool_choice="required"), accepts=texts)["accepts"] == [True, True]
 
 
@@ -195,8 +198,8 @@ REPLIES = {
         ("<think>\n a </thin\n</think>\n\nb </think> <think>\n", "b </think> <think>\n", "a </thin", []),
         ("<think>cut </thi", "", "cut </thi", []),
         ("\n<thin", SAME, "", []),
-        (f"<think>{hermes()}</think>", "", hermes(), []),
-        (f"A\n{hermes()}\n{hermes()}\nB", "A\n\n\nB", "", NOW * 2),
+        (f"<think>{hermes()}</think>No", "No", hermes(), []),
+        (f"A\n{hermes()}\n{hermes()}\nB", "A\n\nB", "", NOW * 2),
         ('<tool_call>{"arguments": {"a": "}"}, "name": "now"}</tool_call>', "", "", [["now", '{"a": "}"}']]),
         ('<tool_call>{"name": "now", "arguments": "{\\"a\\": 1}"}</tool_call>',
          "", "", [["now", '{"a": 1}']]),
@@ -204,9 +207,9 @@ REPLIES = {
         ('<tool_call>{"name": "now", "arguments": {}\n</tool_call>', "", "", NOW),
         (hermes().removesuffix("</tool_call>") + hermes(), "", "", NOW * 2),
         (hermes()[:-4], "", "", NOW),
-        ("<tool_call>" + hermes(), "<tool_call>", "", NOW),
-        ('<tool_call>{"name": "now", "arguments": {"a": "é', "", "", [["now", '{"a": "é']]),
-        ('<tool_call>{"name": "now", "arguments": {"a": [</tool_call>', "", "", [["now", '{"a": [']]),
+        ("<tool_call>" + hermes(), "", "", NOW),
+        ('<tool_call>{"name": "now", "arguments": {"a": "é✂', "", "", [["now", '{"a": "é']]),
+        ('<tool_call>{"name": "now", "arguments": {"a": [</tool_call>', "", "", [["now", '{"a": []}']]),
         ('<tool_call>{"name": "now", "arguments": {}, "é": 1}', ', "é": 1}', "", NOW),
         ('So <tool_call>\n{"name": "no', SAME, "", []),
         ("<tool_call>élan</tool_call>", SAME, "", []),
@@ -226,9 +229,9 @@ REPLIES = {
         (tagged(area="{oops"), "", "", [["weather", '{"area": "{oops"}']]),
         ("<tool_call><function=weather><parameter=days>11</parameter></tool_call>",
          "", "", [["weather", '{"days": 11}']]),
-        ("<tool_call>\n<function=weather>\n<parameter=city>\nZü\n</par",
+        ("<tool_call>\n<function=weather>\n<parameter=city>\nZü\n</par✂",
          "", "", [["weather", '{"city": "Zü\\n</par']]),
-        ("<tool_call>\n<function=now>\nwhat", "what", "", [["now", "{"]]),
+        ("<tool_call>\n<function=now>\nwhat", "what", "", [["now", "{}"]]),
         ("<tool_call>\n<function=other>\n</function>\n</tool_call>", SAME, "", []),
         ("<think>a</think>", SAME, "", []),
     ],
@@ -267,7 +270,7 @@ def test_a_damaged_reply_without_a_call_comes_out_whole(answer, name):
     rng = random.Random(4)
     texts = []
     for _ in range(60):
-        text = rng.choice(REPLIES[QWEN3 if name == QWEN else name])[0]
+        text = rng.choice(REPLIES[QWEN3 if name == QWEN else name])[0].removesuffix("✂")
         start = rng.randrange(len(text))
         texts.append(
             text[:start] + rng.choice(["", "é", "<", '"', "{", text]) + text[start + rng.randint(0, 9) :]
@@ -391,7 +394,7 @@ def test_the_generic_form(answer):
         "Its result will come between <tool_response> and </tool_response>. "
         "If you need no function, just answer."
         "<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
-        '<tool_call>\n{"name": "weather", "arguments": {"city": "Zürich"}}\n</tool_call><|im_end|>\n'
+        '<tool_call>[{"name": "weather", "arguments": {"city": "Zürich"}}]</tool_call><|im_end|>\n'
         "<|im_start|>user\n<tool_response>\n21 degrees\n</tool_response>\n"
         "<tool_response>\nnoon\n</tool_response>"
         "\n\nHi<|im_end|>\n<|im_start|>assistant\n"

@@ -1,10 +1,12 @@
 // simulate_replies MODEL answers one case per line of stdin. A case has an OpenAI-style "request", perhaps a
 // "template" in place of the model's, and any of these, which the answer has too:
 //
-//   "walks": a count of replies to draw at random under the constraint, leaning to the "favoured" texts
+//   "walks": a count of replies to draw at random under the constraint, leaning to the "favoured" texts. A
+//     finished one has the "fault" that the check of a reply finds, or null
 //   "accepts": texts, for each of which it says whether the constraint lets it through and end
 //   "parses": texts to read whole, cut in two at every character, and cut at all of them. No token
-//     reaches across a "¦", which is not part of the text
+//     reaches across a "¦", which is not part of the text. A "✂" at the end stands for the token limit.
+//     "cuts": false leaves out the cuts in two, and "random_cuts" is a count of other ways to cut
 //   "masks": a count of steps at which to compare the mask of the request's schema with a test of each token
 //
 // The answer also has the "prompt", or else "status" and "error".
@@ -37,12 +39,13 @@ void check(bool holds, std::string_view what) {
 
 // Adds up the deltas as a client would.
 Json parse(const ReplySyntax& syntax, const std::vector<std::string>& tokens,
-           const std::vector<std::string_view>& pieces) {
+           const std::vector<std::string_view>& pieces, bool is_cut) {
   ReplyParser parser(syntax);
   for (const std::string& token : tokens) parser.note_token(token);
+  const auto ending = is_cut ? ReplyParser::Ending::kCut : ReplyParser::Ending::kStopped;
   Reply sum;
   for (size_t i = 0; i <= pieces.size(); ++i) {
-    for (const Delta& delta : i < pieces.size() ? parser.push(pieces[i]) : parser.finish()) {
+    for (const Delta& delta : i < pieces.size() ? parser.push(pieces[i]) : parser.finish(ending)) {
       check(!delta.text.empty() && sdk::valid_utf8_bytes(delta.text) == delta.text.size(), "a broken delta");
       if (delta.kind == Delta::Kind::kContent) sum.content += delta.text;
       if (delta.kind == Delta::Kind::kReasoning) sum.reasoning += delta.text;
@@ -136,9 +139,18 @@ class Case {
       tokens.push_back(token);
     }
     const std::string text = vocabulary_.tokenizer.decode(tokens);
-    Json result = parse(turn_.syntax, texts_of(tokens), {text});
+    Json result = parse(turn_.syntax, texts_of(tokens), {text}, tokens.size() == kMaxSteps);
+    if (tokens.size() < kMaxSteps) result["fault"] = fault_of(result);
     result.update({{"text", text}, {"tokens", tokens}, {"finished", tokens.size() < kMaxSteps}});
     return result;
+  }
+
+  Json fault_of(const Json& described) const {
+    Reply reply{.content = described["content"]};
+    for (const Json& call : described["calls"])
+      reply.calls.push_back({.name = call[0], .arguments = call[1]});
+    const std::optional<std::string> fault = turn_.find_fault ? turn_.find_fault(reply) : std::nullopt;
+    return fault ? Json(*fault) : Json();
   }
 
   bool accepts(const std::string& text) {
@@ -152,8 +164,11 @@ class Case {
     return logits_[vocabulary_.stop_tokens.at(0)] == 0;
   }
 
-  Json parse_at_every_cut(std::string_view given) const {
+  Json parse_at_every_cut(std::string_view given) {
     constexpr std::string_view kBorder = "¦";
+    constexpr std::string_view kLimit = "✂";
+    const bool is_cut = given.ends_with(kLimit);
+    if (is_cut) given.remove_suffix(kLimit.size());
     std::string joined;
     std::vector<Token> ids;
     for (size_t start = 0, end = 0; start < given.size(); start = end + kBorder.size()) {
@@ -163,15 +178,23 @@ class Case {
     }
     const std::string_view text = joined;
     const std::vector<std::string> tokens = texts_of(ids);
-    Json whole = parse(turn_.syntax, tokens, {text});
+    Json whole = parse(turn_.syntax, tokens, {text}, is_cut);
     std::vector<std::string_view> characters;
     for (size_t cut = 0; cut < text.size(); cut += characters.back().size()) {
       characters.push_back(text.substr(cut, sdk::character_at(text, cut).bytes));
       if (!given_.value("cuts", true)) continue;
-      check(parse(turn_.syntax, tokens, {text.substr(0, cut), text.substr(cut)}) == whole,
+      check(parse(turn_.syntax, tokens, {text.substr(0, cut), text.substr(cut)}, is_cut) == whole,
             "a cut changes the reply");
     }
-    check(parse(turn_.syntax, tokens, characters) == whole, "cutting everywhere changes the reply");
+    check(parse(turn_.syntax, tokens, characters, is_cut) == whole, "cutting everywhere changes the reply");
+    for (int i = 0; i < given_.value("random_cuts", 0); ++i) {
+      std::vector<std::string_view> pieces;
+      for (const std::string_view character : characters) {
+        if (pieces.empty() || random_() % 6 == 0) pieces.emplace_back(character.data(), 0);
+        pieces.back() = {pieces.back().data(), pieces.back().size() + character.size()};
+      }
+      check(parse(turn_.syntax, tokens, pieces, is_cut) == whole, "random cuts change the reply");
+    }
     return whole;
   }
 

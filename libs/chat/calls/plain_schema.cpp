@@ -1,4 +1,4 @@
-#include "libs/chat/plain_schema.hpp"
+#include "libs/chat/calls/plain_schema.hpp"
 
 #include <algorithm>
 
