@@ -34,7 +34,7 @@ Value function_of(const Value& item) {
 
 // The results from `first` to `end` answer the calls of the message before them. Most templates write no ids,
 // so only the order says which. A result without an id takes the first place that is left.
-void order_results(Values& messages, size_t first, size_t end) {
+void order_results(Values& messages, size_t first, size_t end, bool writes_ids) {
   const Values calls = first == 0 ? Values() : calls_of(messages[first - 1]);
   std::multimap<std::string, size_t> unanswered;
   for (size_t i = 0; i < calls.size(); ++i) {
@@ -61,15 +61,16 @@ void order_results(Values& messages, size_t first, size_t end) {
     ordered[call->second] = messages[i];
     unanswered.erase(call);
   }
+  if (writes_ids && unnamed.empty()) return;
   auto next = unnamed.begin();
   for (const Value& result : ordered) messages[first++] = result.truthy() ? result : *next++;
 }
 
-void order_results(Values& messages) {
+void order_results(Values& messages, bool writes_ids) {
   for (size_t first = 0, end = 0; first < messages.size(); first = end + 1) {
     end = first;
     while (end < messages.size() && is_result(messages[end])) ++end;
-    if (end != first) order_results(messages, first, end);
+    if (end != first) order_results(messages, first, end, writes_ids);
   }
 }
 
@@ -259,7 +260,7 @@ void adapt_tools(Conversation& conversation, const ToolTraits& traits) {
   const bool has_tools = conversation.tools().truthy();
   const ToolTraits::History writes = has_tools ? traits.with_tools : traits.without_tools;
   Values messages = conversation.messages();
-  order_results(messages);
+  order_results(messages, writes.result_ids);
   for (Value& message : messages) {
     if (!member(message, "content").truthy()) message = with_member(message, "content", Value::of_text(""));
     if (!member(message, "tool_calls").truthy()) {

@@ -20,6 +20,10 @@ using sdk::Json;
 using sdk::Status;
 using ToolChoice = ReplyRules::ToolChoice;
 
+Json tools_of(const Conversation& conversation) {
+  return sdk::parse_json(json_text(conversation.tools()).bytes());
+}
+
 bool needs_constraint(std::span<const Function> functions, const ReplyRules& rules) {
   if (rules.schema != nullptr) return true;
   if (functions.empty()) return false;
@@ -35,9 +39,14 @@ class Assistant::State {
   explicit State(const tokenizer::Vocabulary& vocabulary) : vocabulary_(vocabulary) {}
 
   Turn prepare(Conversation conversation, ReplyRules rules) const {
-    const Json tools = sdk::parse_json(json_text(conversation.tools()).bytes());
+    const Json tools = tools_of(conversation);
     const Functions functions = Functions::of(tools, rules);
-    const bool offers_tools = !functions.callable.empty();
+    // A model that never learnt to call does not stop calling either.
+    if (rules.forces_call() && !traits().describes_tools) rules.parallel_calls = false;
+    return prepare(render(std::move(conversation), !functions.callable.empty()), functions, rules);
+  }
+
+  Prompt render(Conversation conversation, bool offers_tools) const {
     if (!offers_tools) {
       conversation.drop_tools();
     } else if (traits().loses_references || !traits().lost_parameter_names.empty()) {
@@ -47,9 +56,7 @@ class Assistant::State {
     const auto adapt = [&](Conversation& arranged) {
       if (offers_tools || has_tool_history(arranged)) adapt_tools(arranged, traits());
     };
-    // A model that never learnt to call does not stop calling either.
-    if (rules.forces_call() && !traits().describes_tools) rules.parallel_calls = false;
-    return prepare(whole_prompt(vocabulary_, std::move(conversation), adapt), functions, rules);
+    return whole_prompt(vocabulary_, std::move(conversation), adapt);
   }
 
   Turn prepare(Prompt prompt, const Functions& functions, const ReplyRules& rules) const {
@@ -123,6 +130,10 @@ Assistant::~Assistant() = default;
 
 Turn Assistant::prepare(const Conversation& conversation, const ReplyRules& rules) const {
   return state_->prepare(conversation, rules);
+}
+
+Prompt Assistant::render(const Conversation& conversation, const ReplyRules& rules) const {
+  return state_->render(conversation, !Functions::of(tools_of(conversation), rules).callable.empty());
 }
 
 Turn Assistant::prepare(Prompt prompt, const ReplyRules& rules) const {

@@ -68,6 +68,8 @@ class Assistant {
   // kMalformed or kBadArgument for what is the request's fault, such as a schema that cannot be enforced, and
   // otherwise as whole_prompt does.
   Turn prepare(const Conversation& conversation, const ReplyRules& rules = {}) const;
+  // Only its prompt. Nothing is compiled, and the template may have any syntax of calls.
+  Prompt render(const Conversation& conversation, const ReplyRules& rules = {}) const;
   // For a prompt that is already made, and so without tools.
   Turn prepare(Prompt prompt, const ReplyRules& rules) const;
 

@@ -61,6 +61,7 @@ ToolTraits::History history_of(const tokenizer::Vocabulary& vocabulary, std::str
   const std::string text = text_of(dialogue_with());
   ToolTraits::History history{contains_text(text, "probe_argument"), contains_text(text, "probe_result")};
   if (!history.calls || !history.results) return history;
+  history.result_ids = text.find("a1b2c3d4e") != text.rfind("a1b2c3d4e");
   history.one_call_a_message = !contains_text(text_of(dialogue_with("", kSecondCall)), "probe_second");
   const std::string spoken = text_of(dialogue_with("probe_content"));
   history.content_after_results =
@@ -160,7 +161,8 @@ ReasoningMarkers reasoning_markers(const tokenizer::Vocabulary& vocabulary, cons
   for (const ReasoningMarkers& markers : kKnown) {
     if (!templates_mention(vocabulary, markers.start) && !templates_mention(vocabulary, markers.end))
       continue;
-    if (end.ends_with(markers.end)) break;
+    if (prompt.continues == Continues::kReasoning) return {markers.start, markers.end, true, true};
+    if (prompt.continues == Continues::kContent || end.ends_with(markers.end)) break;
     return {markers.start, markers.end, end.ends_with(markers.start)};
   }
   return {};

@@ -14,6 +14,7 @@ struct ToolTraits {
   struct History {
     bool calls = false;
     bool results = false;
+    bool result_ids = false;  // So their order does not matter.
     bool one_call_a_message = false;
     bool content_after_results = false;   // That of the message with the calls, and then it ends the turn.
     bool needs_reply_to_results = false;  // Before the user may speak again.

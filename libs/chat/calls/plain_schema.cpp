@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "aprhost/sdk/json.hpp"
-#include "libs/chat/request_json.hpp"
+#include "libs/jinja/printing.hpp"
 
 namespace aprhost::chat {
 namespace {
@@ -34,8 +34,11 @@ void merge(Json& schema, const Json& part) {
 void add_to_description(Json& owner, const Json& keywords) {
   if (keywords.empty()) return;
   Json& description = owner["description"];
+  const jinja::Value text =
+      jinja::to_json(to_value(keywords, core::Origin::kMessage),
+                     {.item_separator = jinja::Text(","), .key_separator = jinja::Text(":")});
   description =
-      (description.is_string() ? description.get<std::string>() + ' ' : "") + dump_request(keywords, false);
+      sdk::concat(description.is_string() ? description.get<std::string>() + ' ' : "", text.bytes());
 }
 
 class Simplifier {

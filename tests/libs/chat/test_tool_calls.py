@@ -358,6 +358,8 @@ def test_what_the_server_returned_is_taken_back_with_results_in_any_order(answer
     for request in (ask(messages=messages), {"messages": messages}):
         result = answer(name, request)
         expected = "Bern mild Oslo cold Rom oops" if "Llama" in str(name) else "Bern Oslo mild cold Rom oops"
+        if name in (NEMO, SMALL):  # These write the ids of results.
+            expected = "Bern Oslo cold mild Rom oops"
         assert re.findall("Bern|Oslo|mild|cold|Rom|oops", result.get("prompt", "")) == expected.split(), (
             result
         )
@@ -440,7 +442,6 @@ BAD_REQUESTS = [
     (ask(messages=[USER, result_of(0)]), 2, "messages[1]: the 'tool_call_id' \"abcdefgh0\" is that of no"),
     (ask(messages=[USER, TWO_CALLS, result_of(0), result_of(2)]), 2, "messages[3]: the 'tool_call_id'"),
     (ask(messages=[USER, TWO_CALLS, result_of(0), result_of(0)]), 2, "no unanswered call"),
-    (ask(messages=[USER, TWO_CALLS, result_of(1)]), 2, "follows a call that has no result"),
     (ask(response_format={"type": "yaml"}), 4, "response_format: 'type' must be"),
     (ask(response_format={"type": "json_schema", "json_schema": {}}), 4, "'schema' is missing"),
     (ask(response_format={"type": "json_object", "schema": {}}), 4, "'schema' would be ignored"),

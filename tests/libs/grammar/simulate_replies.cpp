@@ -246,6 +246,7 @@ void serve(const std::string& path) {
     try {
       const Json given = sdk::parse_json(line);
       if (given.contains("template") && given["template"] != vocabulary.chat_templates["default"]) {
+        vocabulary = tokenizer::Vocabulary::load(test::registry(), file, {}, {});  // It keeps what it parsed.
         vocabulary.chat_templates = {{"default", given["template"]}};
         assistant = Assistant(vocabulary);
       }
