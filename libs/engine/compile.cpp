@@ -3,28 +3,35 @@
 #include <algorithm>
 
 #include "aprhost/sdk/log.hpp"
-#include "libs/engine/drafter.hpp"
+#include "core/format_bytes.hpp"
 
 namespace aprhost::engine {
 namespace {
 
 using sdk::Status;
 
-// Enough rows to reuse each weight many times, and few enough for a step's values to stay in the cache.
-constexpr uint64_t kChunkRows = 512;
+std::unique_ptr<core::Program> compile_on(const core::Registry& registry, const std::string& name,
+                                          const sdk::Graph& graph, const BackendChoice& choice,
+                                          const Workload& workload) {
+  aprh_limits limits = batch_limits(workload);
+  limits.thread_count = choice.thread_count;
+  limits.reproducible = choice.reproducible;
+  const core::MemoryCost cost = core::memory_cost(registry, name, graph, limits);
+  return std::make_unique<core::Program>(registry, name, graph, fit_cache(graph, cost, workload, limits),
+                                         cost);
+}
 
-aprh_limits limits_for(const sdk::Graph& graph, const BackendChoice& choice, const Workload& workload) {
-  const uint32_t sequences = workload.sequence_count;
-  const uint32_t outputs = sequences * workload.outputs_per_sequence;
-  const uint32_t rows = std::min(kChunkRows, uint64_t{workload.context_tokens} * sequences);
-  aprh_limits limits{.max_rows = std::max(rows, outputs + workload.spare_outputs),
-                     .max_outputs = outputs + workload.spare_outputs,
-                     .max_sequences = sequences,
-                     .max_positions = workload.context_tokens,
-                     .thread_count = choice.thread_count,
-                     .reproducible = choice.reproducible};
-  size_cache(graph, outputs > sequences ? std::min(outputs - 1, kMaxDraftTokens) : 0, limits);
-  return limits;
+void log_cache(const core::Program& program, const Workload& workload) {
+  const uint32_t context = program.limits().max_positions;
+  const std::string size =
+      sdk::concat(workload.is_draft ? "the draft model's " : "",
+                  "KV cache: ", core::format_bytes(cache_bytes(program)), " for a context of ", context);
+  if (workload.context_may_shrink && context < workload.context_tokens && !workload.is_draft) {
+    sdk::inform(size, " tokens; the model's ", workload.context_tokens, " need a larger --cache-size");
+  } else {
+    const bool matters = workload.sequence_count > 1 || workload.cache_bytes != 0;
+    sdk::log(matters ? APRH_LOG_INFO : APRH_LOG_DEBUG, size + " tokens");
+  }
 }
 
 // The devices to try, in order. Adds to `reasons` why others are left out.
@@ -65,11 +72,11 @@ std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk
   const std::vector<std::string> names = candidates(registry, choice, reasons);
   for (auto name = names.begin();; ++name) {
     try {
-      auto program =
-          std::make_unique<core::Program>(registry, *name, graph, limits_for(graph, choice, workload));
+      auto program = compile_on(registry, *name, graph, choice, workload);
       if (choice.silent) return program;
       sdk::inform("backend: ", *name, " (", program->device_description(), ")",
                   reasons.empty() ? "" : "; passed over: ", sdk::join(reasons, "; "));
+      log_cache(*program, workload);
       return program;
     } catch (const sdk::Error& error) {
       // No other device can mend a damaged or overwritten file.
@@ -84,7 +91,22 @@ std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk
 
 std::unique_ptr<core::Program> compile_like(const core::Registry& registry, const core::Program& current,
                                             std::string_view backend) {
-  return std::make_unique<core::Program>(registry, backend, current.graph(), current.limits());
+  return std::make_unique<core::Program>(
+      registry, backend, current.graph(), current.limits(),
+      core::memory_cost(registry, backend, current.graph(), current.limits()));
+}
+
+std::unique_ptr<core::Program> compile_like(const core::Registry& registry, const core::Program& current,
+                                            std::string_view backend, const Workload& workload) {
+  aprh_limits longest = current.limits();
+  longest.max_positions = workload.context_tokens;
+  const core::MemoryCost cost = core::memory_cost(registry, backend, current.graph(), longest);
+  auto program = std::make_unique<core::Program>(registry, backend, current.graph(),
+                                                 refit_cache(current, cost, workload), cost);
+  log_cache(*program, workload);
+  if (workload.cache_bytes != 0 && cache_bytes(*program) > workload.cache_bytes)
+    sdk::warn("on ", backend, " the KV cache needs more than --cache-size to keep the context");
+  return program;
 }
 
 void log_swap(std::string_view backend, const core::Program& next, const SwapReport& report) {

@@ -289,7 +289,7 @@ TEST_P(EngineOn, ASwapCarriesEverySequenceOn) {
   }
 }
 
-TEST_P(EngineOn, ASwapThatFailsHalfwayLeavesTheOldBackendRunning) {
+TEST_P(EngineOn, ASwapThatFailsLeavesTheOldBackendRunning) {
   const Request request{.prompt = random_tokens(130, 1), .max_tokens = 12};
   Engine engine(program({200}));
   Reply reply;

@@ -1,0 +1,38 @@
+// How much memory the cache gets, and how that is divided into pages, window pages and state slots.
+#pragma once
+
+#include "core/backend.hpp"
+#include "core/memory_cost.hpp"
+
+namespace aprhost::engine {
+
+struct Workload {
+  uint32_t context_tokens;  // Of each sequence.
+  uint32_t sequence_count = 1;
+  uint32_t outputs_per_sequence = 1;  // Rows of logits in one step.
+  uint32_t spare_outputs = 0;         // More of them, for the prompts that are scored.
+  uint64_t cache_bytes = 0;           // The cache's budget. Zero for one that fits the memory that is there.
+  // If the budget cannot hold one whole context, the program gets a shorter one. Otherwise that is an error.
+  bool context_may_shrink = false;
+  bool is_draft = false;  // It drafts for another model, and leaves most of the budget to that.
+};
+
+// All but the numbers of places, the threads and reproducibility.
+aprh_limits batch_limits(const Workload& workload);
+
+// Adds the numbers of places to `limits`: as many as the budget holds, but no more than the sequences can
+// fill. Any one sequence can then reach `max_positions`, which may have shrunk. Throws, with the sizes, if
+// the budget cannot hold the context or the memory cannot hold the budget.
+aprh_limits fit_cache(const sdk::Graph& graph, const core::MemoryCost& cost, const Workload& workload,
+                      aprh_limits limits);
+
+// The same for the program that takes over from `current`. Replies are under way, so it keeps the context if
+// the memory holds it, even if its pages are larger and pass the budget.
+aprh_limits refit_cache(const core::Program& current, const core::MemoryCost& cost, const Workload& workload);
+
+// What the program's cache takes when it is full.
+inline uint64_t cache_bytes(const core::Program& program) {
+  return program.cost().cache_bytes(program.limits());
+}
+
+}  // namespace aprhost::engine
