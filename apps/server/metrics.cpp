@@ -77,21 +77,26 @@ void Metrics::time_request(double seconds) {
   request_.add(seconds);
 }
 
-std::string Metrics::render(const Scheduler::Status& status, size_t requests_in_progress) const {
+std::string Metrics::render(const runtime::Runner& runner, size_t requests_in_progress) const {
+  const runtime::Scheduler::Status status = runner.status();
   const engine::Load& load = status.load;
-  std::string text =
-      concat(family("aprhost_backend_info", "gauge", "The backend in use."),
-             "aprhost_backend_info{backend=\"", status.backend, "\"} 1\n",
-             single("aprhost_requests_in_progress", requests_in_progress,
-                    "Accepted requests for text, queued or running."),
-             single("aprhost_sequences_running", load.running_requests, "Replies in the batch."),
-             single("aprhost_sequences_waiting", load.waiting_requests,
-                    "Replies that wait for a place in the batch."),
-             single("aprhost_cache_pages", load.page_count, "Pages of the key/value cache."),
-             single("aprhost_cache_pages_in_use", load.running_pages,
-                    "Pages of running replies, once for each holder."),
-             single("aprhost_cache_pages_held", load.held_pages, "Pages in use, or kept for later prompts."),
-             single("process_resident_memory_bytes", resident_bytes(), "Resident memory."));
+  std::string text = concat(
+      family("aprhost_backend_info", "gauge", "The backend in use."), "aprhost_backend_info{backend=\"",
+      status.backend, "\"} 1\n",
+      single("aprhost_requests_in_progress", requests_in_progress,
+             "Accepted requests for text, queued or running."),
+      single("aprhost_sequences_running", load.running_requests, "Replies in the batch."),
+      single("aprhost_sequences_waiting", load.waiting_requests,
+             "Replies that wait for a place in the batch."),
+      single("aprhost_context_tokens", runner.context_tokens(), "The longest prompt and reply together."),
+      single("aprhost_cache_bytes", load.cache_bytes, "The budget of the key/value cache."),
+      single("aprhost_cache_bytes_held", load.held_bytes, "Bytes of it in use, or kept for later prompts."),
+      single("aprhost_preemptions_total", load.preemption_count, "Replies that were paused to make room."),
+      single("aprhost_cache_pages", load.page_count, "Pages of the key/value cache."),
+      single("aprhost_cache_pages_in_use", load.running_pages,
+             "Pages of running replies, once for each holder."),
+      single("aprhost_cache_pages_held", load.held_pages, "Pages in use, or kept for later prompts."),
+      single("process_resident_memory_bytes", resident_bytes(), "Resident memory."));
 
   const std::lock_guard lock(mutex_);
   text += family("aprhost_responses_total", "counter", "HTTP responses.");

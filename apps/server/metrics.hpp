@@ -9,11 +9,9 @@
 #include <string_view>
 #include <utility>
 
-#include "libs/runtime/scheduler.hpp"
+#include "libs/runtime/runner.hpp"
 
 namespace aprhost::server {
-
-using runtime::Scheduler;
 
 // Thread-safe.
 class Metrics {
@@ -28,7 +26,7 @@ class Metrics {
   void time_first_token(double seconds);
   void time_request(double seconds);
 
-  std::string render(const Scheduler::Status& status, size_t requests_in_progress) const;
+  std::string render(const runtime::Runner& runner, size_t requests_in_progress) const;
 
  private:
   struct Histogram {

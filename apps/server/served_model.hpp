@@ -1,23 +1,19 @@
-// What requests need to know of the model.
+// The model, and the name by which clients know it.
 #pragma once
 
 #include <ctime>
 #include <string>
 
-#include "libs/chat/assistant.hpp"
-#include "libs/tokenizer/vocabulary.hpp"
+#include "libs/runtime/runner.hpp"
 
 namespace aprhost::server {
 
-// Immutable and thread-safe. It must not move, since `assistant` borrows `vocabulary`.
+// Thread-safe.
 struct ServedModel {
-  std::string name;
-  bool answers_to_any_name;
-  uint32_t context_tokens;
-  uint32_t id_count;  // Of the network, whose embedding may be padded.
-  tokenizer::Vocabulary vocabulary;
-  chat::Assistant assistant{vocabulary};
-  std::time_t loaded = std::time(nullptr);
+  const std::string name;
+  const bool answers_to_any_name;
+  runtime::Runner runner;
+  const std::time_t loaded = std::time(nullptr);
 };
 
 }  // namespace aprhost::server

@@ -2,22 +2,27 @@
 
 #include <charconv>
 
-#include "apps/server/openai/turn.hpp"
+#include "apps/server/openai/errors.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/text.hpp"
-#include "libs/chat/request_json.hpp"
-#include "libs/engine/compile.hpp"
+#include "libs/openai/reader.hpp"
+#include "libs/openai/request_json.hpp"
 #include "libs/tokenizer/loss.hpp"
 
 namespace aprhost::server {
 namespace {
 
+using openai::Fields;
 using sdk::Json;
 
 // Enough that a few long prompts or large schemas do not hold up the other requests.
 constexpr unsigned kReaderThreads = 4;
+constexpr unsigned kReadersOfLargeBodies = 2;
 constexpr size_t kMaxOtherCalls = 128;
+// For responses that are not streamed, while they are generated.
+constexpr size_t kMaxHeldLogprobBytes = 512 << 20;
+constexpr size_t kFewLogprobBytes = 2 << 20;
 constexpr std::string_view kModelPrefix = "/v1/models/";
 
 constexpr std::string_view kPage =
@@ -42,9 +47,11 @@ std::string percent_decoded(std::string_view text) {
   return decoded;
 }
 
-Json describe_backend(const Scheduler::Status& status, const core::Registry& registry) {
+Json describe_backend(const runtime::Runner& runner) {
+  const runtime::Scheduler::Status status = runner.status();
   Json installed = Json::array();
-  for (const core::PluginManifest* plugin : registry.of_kind("backend")) installed.push_back(plugin->id);
+  for (const core::PluginManifest* plugin : runner.model().registry().of_kind("backend"))
+    installed.push_back(plugin->id);
   return {{"backend", status.backend}, {"device", status.device}, {"backends", std::move(installed)}};
 }
 
@@ -84,16 +91,16 @@ const Service::Route* Service::find_route(std::string_view method, std::string_v
   return nullptr;
 }
 
-Service::Service(Access access, const core::Registry& registry, size_t max_generations)
+Service::Service(Access access, size_t max_generations, uint64_t max_body_bytes)
     : access_(std::move(access)),
-      registry_(registry),
-      generations_(max_generations),
-      other_calls_(kMaxOtherCalls),
-      readers_(kReaderThreads) {}
+      generations_(max_generations, "requests in progress"),
+      other_calls_(kMaxOtherCalls, "requests in progress"),
+      waiting_bodies_(kHeldBodies * max_body_bytes, "bytes of large requests that wait to be read"),
+      held_logprobs_(kMaxHeldLogprobBytes, "bytes for log-probabilities that are not streamed"),
+      readers_(kReaderThreads, kReadersOfLargeBodies) {}
 
-void Service::start(std::unique_ptr<const ServedModel> model, std::unique_ptr<Scheduler> scheduler) {
+void Service::start(std::unique_ptr<ServedModel> model) {
   model_ = std::move(model);
-  scheduler_ = std::move(scheduler);
   is_loaded_ = true;
 }
 
@@ -120,15 +127,22 @@ void Service::handle(const HttpRequest& request, std::string body, std::shared_p
   require_ready();
   if (route->gate == &Service::generations_) require_working_backend(true);
   Call call{std::move(exchange), (this->*route->gate).enter(), access_.identify(request)};
-  (this->*route->threads).post([this, route, body = std::move(body), call = std::move(call)]() mutable {
+  Gate::Pass room = body.size() > kSmallBodyBytes ? waiting_bodies_.enter(body.size()) : nullptr;
+  const WorkQueue::Origin origin{call.client, body.size()};
+  auto work = [this, route, body = std::move(body), room = std::move(room),
+               call = std::move(call)]() mutable {
     const std::shared_ptr<Exchange> way_back = call.exchange;
     try {
-      (this->*route->post)(chat::parse_request(body), call);
+      const Json parsed = openai::parse_request(std::exchange(body, {}));
+      room.reset();
+      (this->*route->post)(parsed, call);
     } catch (const std::exception& error) {
-      call.pass.reset();
-      way_back->respond(error_response(error));
+      call.leave_gates();
+      way_back->respond(
+          error_response(refusal_of(error, route->post == &Service::complete ? "prompt" : "messages")));
     }
-  });
+  };
+  (this->*route->threads).post(origin, std::move(work));
 }
 
 void Service::amend(const HttpRequest& request, HttpResponse& response) {
@@ -141,6 +155,10 @@ void Service::amend(const HttpRequest& request, HttpResponse& response) {
   access_.add_cors_headers(request, response);
   metrics_.count_response(route != nullptr ? route->path : "other", response.status);
   sdk::debug(request.method, ' ', request.path, ": ", response.status);
+}
+
+void Service::note_end(const HttpRequest& request) {
+  if (request.method == "POST") trimmer_.note_work();
 }
 
 void Service::start_draining() {
@@ -159,7 +177,7 @@ void Service::require_ready() const {
 }
 
 void Service::require_working_backend(bool gives_cause) const {
-  const Scheduler::Status status = scheduler_->status();
+  const runtime::Scheduler::Status status = model_->runner.status();
   if (!status.backend_is_failing()) return;
   throw Refusal(503,
                 sdk::concat("the backend fails every step", gives_cause ? " (" + status.last_error + ")" : "",
@@ -183,7 +201,7 @@ HttpResponse Service::metrics(const HttpRequest&) const {
   require_loaded();
   return {200,
           {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
-          metrics_.render(scheduler_->status(), generations_.count())};
+          metrics_.render(model_->runner, generations_.count())};
 }
 
 HttpResponse Service::models(const HttpRequest& request) const {
@@ -192,7 +210,7 @@ HttpResponse Service::models(const HttpRequest& request) const {
                       {"object", "model"},
                       {"created", model_->loaded},
                       {"owned_by", "aprhost"},
-                      {"max_model_len", model_->context_tokens}};
+                      {"max_model_len", model_->runner.context_tokens()}};
   if (request.path.size() <= kModelPrefix.size()) {
     return json_response({{"object", "list"}, {"data", Json::array({model})}});
   }
@@ -202,19 +220,19 @@ HttpResponse Service::models(const HttpRequest& request) const {
 
 HttpResponse Service::backend(const HttpRequest& request) const {
   require_loaded();
-  Json answer = describe_backend(scheduler_->status(), registry_);
+  Json answer = describe_backend(model_->runner);
   answer["may_swap"] = access_.is_admin(request);
   return json_response(answer);
 }
 
-void Service::chat(const Json& request, Call& call) {
-  Task task = read_task(Api::kChat, request, call.client, *model_);
-  generate(std::move(task), std::move(call), *model_, *scheduler_, metrics_);
-}
+void Service::chat(const Json& request, Call& call) { generate_text(Api::kChat, request, call); }
 
-void Service::complete(const Json& request, Call& call) {
-  Task task = read_task(Api::kCompletions, request, call.client, *model_);
-  generate(std::move(task), std::move(call), *model_, *scheduler_, metrics_);
+void Service::complete(const Json& request, Call& call) { generate_text(Api::kCompletions, request, call); }
+
+void Service::generate_text(Api api, const Json& request, Call& call) {
+  Task task = read_task(api, request, call.client, *model_);
+  if (task.held_logprob_bytes > kFewLogprobBytes) call.room = held_logprobs_.enter(task.held_logprob_bytes);
+  generate(std::move(task), std::move(call), *model_, metrics_);
 }
 
 void Service::tokenize(const Json& request, Call& call) {
@@ -223,18 +241,19 @@ void Service::tokenize(const Json& request, Call& call) {
   std::vector<core::Token> tokens;
   std::string warning;
   if (fields.find("messages") != nullptr) {
-    chat::Prompt prompt = read_turn(fields, *model_).prompt;
+    chat::Prompt prompt = runtime::render(model_->runner.model(), openai::read_request(fields));
     tokens = std::move(prompt.tokens);
     warning = std::move(prompt.warning);
   } else {
     // llama.cpp's name, or vLLM's.
     const std::optional<std::string> text = fields.text(request.contains("prompt") ? "prompt" : "content");
-    if (!text) refuse_field("content", "or 'messages' is needed");
+    if (!text) openai::refuse_field("content", "or 'messages' is needed");
     const bool parses = fields.flag("parse_special").value_or(true);
     const core::TextSpan whole{0, text->size(), parses ? core::Origin::kTemplate : core::Origin::kAssistant};
+    const bool adds = fields.flag("add_special").value_or(fields.flag("add_special_tokens").value_or(false));
+    fields.allow_only("with_pieces", "false");
     std::string lost;
-    tokens = model_->vocabulary.tokenizer.encode(
-        *text, {fields.flag("add_special").value_or(false), {&whole, 1}, &lost});
+    tokens = model_->runner.model().vocabulary().tokenizer.encode(*text, {adds, {&whole, 1}, &lost});
     warning = tokenizer::describe_loss(lost);
   }
   fields.refuse_the_rest();
@@ -246,26 +265,27 @@ void Service::tokenize(const Json& request, Call& call) {
 void Service::detokenize(const Json& request, Call& call) {
   Fields fields(request);
   read_model_name(fields, *model_);
-  const std::vector<core::Token> tokens = read_tokens(fields.require("tokens"), "tokens", model_->id_count);
+  const uint32_t id_count = model_->runner.model().network().settings.vocabulary_size;
+  const std::vector<core::Token> tokens = openai::read_tokens(fields.require("tokens"), "tokens", id_count);
   fields.refuse_the_rest();
-  call.respond(json_response({{"content", model_->vocabulary.tokenizer.decode(tokens)}}));
+  call.respond(json_response({{"content", model_->runner.model().vocabulary().tokenizer.decode(tokens)}}));
 }
 
 void Service::swap_backend(const Json& request, Call& call) {
   Fields fields(request);
   fields.require("backend");
-  const std::string name = sdk::lower_case(fields.text("backend").value_or(""));
+  const std::string name = fields.text("backend").value_or("");
   fields.refuse_the_rest();
   engine::SwapReport report;
   try {
-    report = scheduler_->swap(
-        name, [&](const core::Program& current) { return engine::compile_like(registry_, current, name); });
+    report = model_->runner.swap(name);
   } catch (const sdk::Error& error) {
-    throw Refusal(400, sdk::concat("the server stays on ", scheduler_->status().backend, ": ", error.what()),
+    throw Refusal(400,
+                  sdk::concat("the server stays on ", model_->runner.status().backend, ": ", error.what()),
                   "backend", "swap_failed");
   }
   metrics_.count_swap();
-  Json answer = describe_backend(scheduler_->status(), registry_);
+  Json answer = describe_backend(model_->runner);
   answer["moved_tokens"] = report.moved_tokens;
   answer["replayed_tokens"] = report.replayed_tokens;
   call.respond(json_response(answer));

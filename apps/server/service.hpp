@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 
+#include "apps/server/heap_trimmer.hpp"
 #include "apps/server/http/access.hpp"
 #include "apps/server/http/work_queue.hpp"
 #include "apps/server/openai/generation.hpp"
@@ -12,20 +13,21 @@ namespace aprhost::server {
 
 class Service final : public HttpHandler {
  public:
-  // Borrows the registry. `max_generations` counts those that run and those that wait.
-  Service(Access access, const core::Registry& registry, size_t max_generations);
+  // `max_generations` counts those that run and those that wait.
+  Service(Access access, size_t max_generations, uint64_t max_body_bytes);
 
   // Until this is called, once, all that needs the model gets a 503.
-  void start(std::unique_ptr<const ServedModel> model, std::unique_ptr<Scheduler> scheduler);
+  void start(std::unique_ptr<ServedModel> model);
 
   void screen(const HttpRequest& request) override;
   void handle(const HttpRequest& request, std::string body, std::shared_ptr<Exchange> exchange) override;
   void amend(const HttpRequest& request, HttpResponse& response) override;
+  void note_end(const HttpRequest& request) override;
   void start_draining() override;
 
  private:
   struct Route;
-  using Json = Fields::Json;
+  using Json = openai::Json;
 
   static const Route* find_route(std::string_view method, std::string_view path);
   void require_loaded() const;
@@ -42,22 +44,24 @@ class Service final : public HttpHandler {
   // On a worker. What they throw becomes the response.
   void chat(const Json& request, Call& call);
   void complete(const Json& request, Call& call);
+  void generate_text(Api api, const Json& request, Call& call);
   void tokenize(const Json& request, Call& call);
   void detokenize(const Json& request, Call& call);
   void swap_backend(const Json& request, Call& call);
 
   // Each may be used by those below it, which end first.
   const Access access_;
-  const core::Registry& registry_;
   Gate generations_;
   Gate other_calls_;
+  Gate waiting_bodies_;  // In bytes, as is the next.
+  Gate held_logprobs_;
   Metrics metrics_;
-  std::atomic<bool> is_loaded_ = false;  // Publishes the next two.
-  std::unique_ptr<const ServedModel> model_;
-  std::unique_ptr<Scheduler> scheduler_;
+  HeapTrimmer trimmer_;
+  std::atomic<bool> is_loaded_ = false;  // Publishes the next.
+  std::unique_ptr<ServedModel> model_;
   bool is_draining_ = false;
   WorkQueue readers_;
-  WorkQueue swapper_{1};
+  WorkQueue swapper_{1, 1};
 };
 
 }  // namespace aprhost::server

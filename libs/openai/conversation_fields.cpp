@@ -44,19 +44,6 @@ void hint(Fields& fields, runtime::Request& request, const std::string& name, co
   request.hints.push_back(name);
 }
 
-void update(chat::Conversation& conversation, Json request) {
-  const bool keeps_messages = request["messages"].is_null();
-  if (keeps_messages) request["messages"] = Json::array({{{"role", "user"}, {"content", ""}}});
-  const auto given = chat::Conversation::from_json(request);
-  if (!keeps_messages) conversation.replace_messages(given.messages());
-  if (!request["tools"].is_null()) conversation.replace_tools(given.tools());
-  for (const char* name : {"documents", "add_generation_prompt"}) {
-    if (!request[name].is_null()) conversation.set_variable(name, request[name]);
-  }
-  for (const auto& [name, value] : request["chat_template_kwargs"].items())
-    conversation.set_variable(name, value);
-}
-
 // The API that `tools` replaced.
 void refuse_functions(Fields& fields) {
   const Json* functions = fields.find("functions");
@@ -80,7 +67,7 @@ void read_conversation_fields(Fields& fields, runtime::Request& request) {
   fields.allow(
       {"tools", "documents", "add_generation_prompt", "continue_final_message", "chat_template_kwargs"});
   fields.allow_only("add_special_tokens", "false");
-  update(conversation, fields.object());
+  conversation.update(fields.object());
 
   const ReasoningWish wish = read_reasoning_wish(fields);
   if (wish.is_on) hint(fields, request, "enable_thinking", *wish.is_on);

@@ -45,10 +45,10 @@ class Answer:
 
     def events(self):
         """Those of a stream that was complete."""
-        assert (self.status, self.headers["Content-Type"]) == (200, "text/event-stream"), self.body
+        assert (self.status, self.headers.get_content_type()) == (200, "text/event-stream"), self.body
         *blocks, done, rest = self.body.decode().split("\n\n")
         assert (done, rest) == ("data: [DONE]", "")
-        return [json.loads(block.removeprefix("data: ")) for block in blocks]
+        return [json.loads(block.removeprefix("data: ")) for block in blocks if not block.startswith(":")]
 
     def error(self, status):
         """Checks OpenAI's shape."""

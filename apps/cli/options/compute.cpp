@@ -66,17 +66,4 @@ runtime::Model load_weights(const Invocation& invocation) {
   return {invocation.registry(), open_weights(invocation), std::move(options)};
 }
 
-LoadOptions load_options(const Invocation& invocation) {
-  const engine::BackendChoice choice = backend_choice(invocation);
-  const runtime::ModelOptions assembly = assembly_options(invocation);
-  return {.manifest = assembly.manifest,
-          .backend = choice.name,
-          .thread_count = choice.thread_count,
-          .context_tokens = assembly.context_tokens,
-          .gpu_only = choice.gpu_only,
-          .reproducible = choice.reproducible,
-          .quantize = assembly.quantize,
-          .draft = invocation.text("draft").value_or("")};
-}
-
 }  // namespace aprhost::app

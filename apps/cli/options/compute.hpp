@@ -5,7 +5,6 @@
 
 #include "apps/cli/command.hpp"
 #include "apps/cli/options/model_argument.hpp"
-#include "libs/api/parts.hpp"
 #include "libs/runtime/runner.hpp"
 
 namespace aprhost::app {
@@ -24,7 +23,5 @@ runtime::ModelOptions assembly_options(const Invocation& invocation);
 runtime::Model load_model(const Invocation& invocation, Need need = Need::kRunnable);
 // The same, for a command that needs no tokenizer.
 runtime::Model load_weights(const Invocation& invocation);
-
-LoadOptions load_options(const Invocation& invocation);
 
 }  // namespace aprhost::app

@@ -34,6 +34,23 @@ struct HttpResponse {
   std::string body;
 };
 
+// A part of a response's body. Its text is made on the server's thread, and only as the client takes it.
+struct BodyPart {
+  // A writer returns once its output is this long, so that other connections get their turn.
+  static constexpr size_t kSliceBytes = 64 << 10;
+  // Appends to `out`, and says whether that was the end.
+  using Writer = std::function<bool(std::string& out)>;
+
+  size_t held_bytes;  // The memory that it takes until it has been written.
+  Writer write;
+};
+
+// What the server may put between two parts of a stream.
+struct StreamTexts {
+  std::string ping;        // After a time of silence.
+  std::string last_words;  // If the server stops before the stream has ended.
+};
+
 // The way back to one client. Any thread may call it, and no call waits. Once the client has gone, what is
 // sent is dropped. Destroying it before the response is complete closes the connection.
 class Exchange {
@@ -41,11 +58,12 @@ class Exchange {
   virtual ~Exchange() = default;
 
   virtual void respond(HttpResponse response) = 0;
+  // The same for a body that may be large.
+  virtual void respond(HttpResponse head, BodyPart body) = 0;
 
-  // A response in pieces, in place of `respond`. A client that falls far behind is dropped; `burst_bytes` is
-  // how much further it may lag, for what is written all at once.
-  virtual void start_stream(HttpResponse head, size_t burst_bytes) = 0;
-  virtual void write(std::string bytes) = 0;
+  // A response in parts, in place of `respond`.
+  virtual void start_stream(HttpResponse head, StreamTexts texts) = 0;
+  virtual void write(BodyPart part) = 0;
   virtual void end_stream() = 0;
 
   // `notify` runs on the server's thread if the connection ends, or has ended, before the response is
@@ -63,9 +81,17 @@ class HttpHandler {
   virtual void handle(const HttpRequest& request, std::string body, std::shared_ptr<Exchange> exchange) = 0;
   // Sees each response before it leaves. `request` is empty if it could not be parsed.
   virtual void amend(const HttpRequest& request, HttpResponse& response) = 0;
+  // The response has been written, or never will be.
+  virtual void note_end(const HttpRequest& request) = 0;
   // From here on it should refuse new work.
   virtual void start_draining() = 0;
 };
+
+// So many bytes are too few to count against a limit that all clients share, which others may have used up.
+constexpr size_t kSmallBodyBytes = 64 << 10;
+// The bodies that are still arriving may together be as large as this many of the largest. So may those that
+// wait for the handler's threads.
+constexpr uint64_t kHeldBodies = 32;
 
 struct HttpSettings {
   std::string host;
@@ -74,6 +100,10 @@ struct HttpSettings {
   // For a request's head, again for its body, and for each bit of progress in reading the response.
   std::chrono::seconds idle_time;
   size_t max_connections;
+  // Of all responses together. Past it, the clients that have kept most waiting for longest are dropped.
+  uint64_t max_unsent_bytes;
+  std::chrono::milliseconds ping_interval;  // Zero for no pings.
+  std::chrono::milliseconds drain_time;
 };
 
 class HttpServer {
@@ -92,8 +122,8 @@ class HttpServer {
   void drain_on_signal();
   // A function for any thread that starts to drain. It may outlive the server.
   std::function<void()> drainer() const;
-  // Returns when it has drained: when no response is under way any more. Gives the signal that started that,
-  // or zero.
+  // Returns when it has drained: when no response is under way any more, or `drain_time` has passed. Gives
+  // the signal that started that, or zero.
   int wait();
 
   struct Loop;

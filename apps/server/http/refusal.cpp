@@ -13,6 +13,7 @@ constexpr size_t kMaxMessageBytes = 2000;
 std::string_view type_of(unsigned status) {
   if (status == 401) return "authentication_error";
   if (status == 403) return "permission_error";
+  if (status == 422) return "invalid_reply_error";
   if (status == 429) return "rate_limit_error";
   return status >= 500 ? "server_error" : "invalid_request_error";
 }
@@ -23,12 +24,7 @@ Json text_or_null(const std::string& text) {
 
 HttpResponse response_to(const Refusal& refusal) {
   const unsigned status = refusal.http_status();
-  HttpResponse response = json_response({{"error",
-                                          {{"message", text_or_null(refusal.what())},
-                                           {"type", type_of(status)},
-                                           {"param", text_or_null(refusal.field())},
-                                           {"code", text_or_null(refusal.code())}}}},
-                                        status);
+  HttpResponse response = json_response(error_json(refusal), status);
   if (status == 401) response.headers["WWW-Authenticate"] = "Bearer";
   if (status == 429 || status == 503) response.headers["Retry-After"] = "1";
   return response;
@@ -36,17 +32,27 @@ HttpResponse response_to(const Refusal& refusal) {
 
 }  // namespace
 
-std::string json_text(const Json& document) {
-  return document.dump(-1, ' ', false, Json::error_handler_t::replace);
+Refusal stopped_too_soon() { return {503, "the server stopped before the reply had ended", "", "draining"}; }
+
+Json error_json(const Refusal& refusal) {
+  return {{"error",
+           {{"message", text_or_null(refusal.what())},
+            {"type", type_of(refusal.http_status())},
+            {"param", text_or_null(refusal.field())},
+            {"code", text_or_null(refusal.code())}}}};
 }
 
 HttpResponse json_response(const Json& document, unsigned status) {
-  return {status, {{"Content-Type", "application/json"}}, json_text(document)};
+  return {status,
+          {{"Content-Type", "application/json"}},
+          document.dump(-1, ' ', false, Json::error_handler_t::replace)};
 }
 
-HttpResponse error_response(const std::exception& error) {
-  if (const auto* refusal = dynamic_cast<const Refusal*>(&error)) return response_to(*refusal);
-  return response_to(Refusal(dynamic_cast<const sdk::Error*>(&error) != nullptr ? 400 : 500, error.what()));
+Refusal plain_refusal(const std::exception& error) {
+  if (const auto* refusal = dynamic_cast<const Refusal*>(&error)) return *refusal;
+  return {dynamic_cast<const sdk::Error*>(&error) != nullptr ? 400U : 500U, error.what()};
 }
+
+HttpResponse error_response(const std::exception& error) { return response_to(plain_refusal(error)); }
 
 }  // namespace aprhost::server

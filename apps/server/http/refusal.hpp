@@ -28,18 +28,17 @@ class Refusal : public sdk::Error {
   std::string code_;
 };
 
-// Throws a 400: "'`field`' " and the joined parts.
-template <class... Parts>
-[[noreturn]] void refuse_field(std::string_view field, const Parts&... parts) {
-  throw Refusal(400, sdk::concat("'", field, "' ", parts...), std::string(field));
-}
+// For a request that was still under way when the time for draining ran out.
+Refusal stopped_too_soon();
 
-// On one line. Bytes that are not UTF-8, which an error may quote, become U+FFFD.
-std::string json_text(const nlohmann::ordered_json& document);
+// {"error": {"message", "type", "param", "code"}}
+nlohmann::ordered_json error_json(const Refusal& refusal);
+// Bytes that are not UTF-8, which an error may quote, become U+FFFD.
 HttpResponse json_response(const nlohmann::ordered_json& document, unsigned status = 200);
 
 // Any other Error is a 400: what can fail before a request reaches the engine is the request. Other
 // exceptions are a 500.
+Refusal plain_refusal(const std::exception& error);
 HttpResponse error_response(const std::exception& error);
 
 }  // namespace aprhost::server

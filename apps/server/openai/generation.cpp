@@ -1,192 +1,206 @@
 #include "apps/server/openai/generation.hpp"
 
-#include <random>
+#include <algorithm>
+#include <mutex>
 
-#include "apps/server/openai/choice_writer.hpp"
-#include "aprhost/sdk/json.hpp"
+#include "apps/server/http/outbox.hpp"
+#include "apps/server/openai/documents.hpp"
+#include "apps/server/openai/errors.hpp"
 #include "aprhost/sdk/log.hpp"
+#include "libs/openai/writer.hpp"
 
 namespace aprhost::server {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using sdk::Json;
 
-double seconds(Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
+// So that the scores of a long prompt do not make one huge event.
+constexpr size_t kPromptTokensPerEvent = 256;
 
-// The members that all of a response's documents share, as an object that is not closed yet.
-std::string make_envelope(const Task& task, const ServedModel& model) {
-  const bool is_chat = task.api == Api::kChat;
-  std::random_device random;
-  const char* chat_object = task.streams ? "chat.completion.chunk" : "chat.completion";
-  Json envelope = {{"id", sdk::concat(is_chat ? "chatcmpl-" : "cmpl-", uint64_t{random()} << 32 | random())},
-                   {"object", is_chat ? chat_object : "text_completion"},
-                   {"created", std::time(nullptr)},
-                   {"model", model.name}};
-  if (!task.warnings.empty()) envelope["warnings"] = task.warnings;
-  std::string text = json_text(envelope);
-  text.pop_back();
-  return text;
+double seconds_after(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-// The prompts of all choices go out at once, faster than any client reads. In JSON a byte takes up to six.
-size_t echo_bytes(const Task& task) {
-  size_t bytes = 0;
-  for (const Choice& choice : task.choices) bytes += task.echoes ? 6 * choice.prompt_text.size() : 0;
-  return bytes;
-}
-
-// Once its requests are submitted, only the scheduler's thread touches it.
-class Generation {
+// Thread-safe. One plan may fail before the next has been submitted.
+class Tickets {
  public:
-  Generation(const Task& task, Call call, const ServedModel& model, const Scheduler& scheduler,
-             Metrics& metrics)
-      : call_(std::move(call)),
-        scheduler_(scheduler),
-        metrics_(metrics),
-        envelope_(make_envelope(task, model)),
-        streams_(task.streams),
-        streams_usage_(task.streams_usage),
-        choices_per_prompt_(task.choices_per_prompt),
-        unfinished_count_(task.choices.size()) {
-    for (size_t i = 0; i < task.choices.size(); ++i) {
-      writers_.emplace_back(task, i, model.vocabulary.tokenizer);
-      if (i % choices_per_prompt_ == 0) prompt_tokens_ += task.choices[i].request.prompt.size();
-    }
-    if (!streams_) return;
-    // The last header keeps nginx from holding the events back.
-    call_.exchange->start_stream(
-        {200,
-         {{"Content-Type", "text/event-stream"}, {"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}},
-        echo_bytes(task));
-    for (ChoiceWriter& writer : writers_) stream(writer);
+  explicit Tickets(runtime::Runner& runner) : runner_(runner) {}
+
+  void add(runtime::Runner::Ticket ticket) {
+    const std::lock_guard lock(mutex_);
+    tickets_.push_back(ticket);
+    if (is_cancelled_) runner_.cancel(ticket);
   }
 
-  void on_logprobs(size_t index, const engine::Logprobs& logprobs) {
-    if (has_failed_) return;
-    writers_[index].score(logprobs);
-    stream(writers_[index]);
-  }
-
-  bool on_token(size_t index, core::Token token) {
-    if (has_failed_) return false;
-    last_token_ = Clock::now();
-    if (completion_tokens_++ == 0) {
-      first_token_ = last_token_;
-      metrics_.time_first_token(seconds(first_token_ - call_.arrived));
-    }
-    metrics_.count_token();
-    const bool goes_on = writers_[index].push(token);
-    stream(writers_[index]);
-    return goes_on;
-  }
-
-  void on_finish(size_t index, const engine::Outcome& outcome) {
-    if (has_failed_) return metrics_.count_reply("error");
-    if (outcome.finish == engine::Finish::kCancelled) return metrics_.count_reply("cancelled");
-    if (index % choices_per_prompt_ == 0) cached_tokens_ += outcome.cached_prompt_tokens;
-    try {
-      metrics_.count_reply(writers_[index].finish(outcome.finish));
-    } catch (const sdk::Error& error) {
-      return on_error(error);
-    }
-    stream(writers_[index]);
-    if (--unfinished_count_ == 0) complete();
-  }
-
-  void on_error(const sdk::Error& error) {
-    metrics_.count_reply("error");
-    if (std::exchange(has_failed_, true)) return;
-    sdk::warn("a request failed: ", error.what());
-    HttpResponse response = error_response(Refusal(500, error.what()));
-    streams_ ? end_stream(response.body) : call_.respond(std::move(response));
+  void cancel_all() {
+    const std::lock_guard lock(mutex_);
+    is_cancelled_ = true;
+    for (const runtime::Runner::Ticket ticket : tickets_) runner_.cancel(ticket);
   }
 
  private:
-  std::string document(std::string_view choices, std::string_view rest) const {
-    return sdk::concat(envelope_, R"(,"choices":[)", choices, ']', rest);
+  runtime::Runner& runner_;
+  std::mutex mutex_;
+  std::vector<runtime::Runner::Ticket> tickets_;
+  bool is_cancelled_ = false;
+};
+
+// Once its first plan is submitted, only the engine's thread touches it.
+class Generation {
+ public:
+  Generation(const Task& task, Call call, const ServedModel& model, Metrics& metrics,
+             std::shared_ptr<Tickets> tickets)
+      : call_(std::move(call)),
+        runner_(model.runner),
+        metrics_(metrics),
+        tickets_(std::move(tickets)),
+        documents_(std::make_shared<Documents>(task, model)),
+        is_chat_(task.api == Api::kChat),
+        streams_(task.request().streams),
+        streams_usage_(task.streams_usage),
+        choices_per_prompt_(task.request().choice_count),
+        replies_(task.plans.size() * choices_per_prompt_),
+        unfinished_count_(replies_.size()) {
+    for (const runtime::Plan& plan : task.plans) usage_.prompt_tokens += plan.turn.prompt.tokens.size();
+    if (!streams_) return;
+    // The last header keeps nginx from holding the events back.
+    call_.exchange->start_stream({200,
+                                  {{"Content-Type", "text/event-stream; charset=utf-8"},
+                                   {"Cache-Control", "no-cache"},
+                                   {"X-Accel-Buffering", "no"}}},
+                                 {": ping\n\n", error_event(stopped_too_soon())});
+    if (!is_chat_ && !task.echoes) return;
+    for (size_t choice = 0; choice < replies_.size(); ++choice) send({choice, Chunk::Kind::kOpening});
   }
 
-  void send_event(std::string_view data) { call_.exchange->write(sdk::concat("data: ", data, "\n\n")); }
+  void take(size_t prompt, runtime::Event event) {
+    if (has_failed_) {
+      if (event.is_last()) metrics_.count_reply("error");
+      return;
+    }
+    const size_t choice = prompt * choices_per_prompt_ + event.choice;
+    std::visit([&](auto& what) { on(choice, std::move(what)); }, event.what);
+  }
 
-  void stream(ChoiceWriter& writer) {
-    if (!streams_) return;
-    for (const std::string& item : writer.take_items()) {
-      send_event(document(item, streams_usage_ ? R"(,"usage":null})" : "}"));
+ private:
+  void on(size_t, runtime::Progress) {}
+
+  void on(size_t choice, runtime::Logprob logprob) {
+    std::vector<runtime::Logprob>& held = replies_[choice].logprobs;
+    const runtime::Logprob& added = held.emplace_back(std::move(logprob));
+    if (streams_) {
+      if (added.is_of_prompt && held.size() == kPromptTokensPerEvent) send({choice, Chunk::Kind::kEmpty});
+      return;
+    }
+    try {
+      require_few_logprobs(++logprob_count_, added.best.size());
+    } catch (const runtime::BadField& error) {
+      fail(refusal_of(error, {}));
     }
   }
 
-  void end_stream(std::string_view last_data) {
-    call_.pass.reset();
-    send_event(last_data);
+  void on(size_t choice, chat::Delta delta) {
+    if (!streams_) return replies_[choice].chat::Reply::add(delta);
+    if (is_chat_ || delta.kind == chat::Delta::Kind::kContent)
+      send({choice, Chunk::Kind::kDelta, std::move(delta)});
+  }
+
+  void on(size_t, runtime::Drawn) {
+    if (usage_.reply_tokens++ == 0) metrics_.time_first_token(seconds_after(call_.arrived));
+    metrics_.count_token();
+  }
+
+  void on(size_t choice, const runtime::End& end) {
+    metrics_.count_reply(openai::finish_reason(end.finish));
+    if (end.finish == runtime::Finish::kCancelled) return;
+    replies_[choice].end = end;
+    if (choice % choices_per_prompt_ == 0) usage_.cached_tokens += end.usage.cached_tokens;
+    if (streams_) send({.choice = choice, .kind = Chunk::Kind::kEmpty, .finish = end.finish});
+    if (--unfinished_count_ == 0) complete();
+  }
+
+  void on(size_t, const runtime::Failure& failure) {
+    metrics_.count_reply("error");
+    // The fault of an invalid reply may quote it, and the log never holds a conversation.
+    if (!failure.is_invalid_reply) sdk::warn("a request failed: ", failure.error.what());
+    fail(refusal_of(failure));
+  }
+
+  // With the log-probabilities that have come since the choice's last event.
+  void send(Chunk chunk) {
+    chunk.logprobs = std::exchange(replies_[chunk.choice].logprobs, {});
+    chunk.usage = usage_;
+    call_.exchange->write(documents_->event(std::move(chunk)));
+  }
+
+  void end_stream(std::string last_event) {
+    call_.leave_gates();
+    call_.exchange->write(text_part(std::move(last_event)));
     call_.exchange->end_stream();
   }
 
+  void fail(const Refusal& refusal) {
+    has_failed_ = true;
+    tickets_->cancel_all();
+    if (streams_) return end_stream(error_event(refusal));
+    call_.respond(error_response(refusal));
+  }
+
   // The last members of the last document.
-  std::string summary() const {
-    std::string text = json_text({{"usage",
-                                   {{"prompt_tokens", prompt_tokens_},
-                                    {"completion_tokens", completion_tokens_},
-                                    {"total_tokens", prompt_tokens_ + completion_tokens_},
-                                    {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}}},
-                                  {"backend", scheduler_.status().backend},
-                                  {"timings",
-                                   {{"first_token_seconds", seconds(first_token_ - call_.arrived)},
-                                    {"reply_seconds", seconds(last_token_ - first_token_)}}}});
-    text.front() = ',';
-    return text;
+  Json summary() const {
+    double first = replies_.front().end.usage.prompt_seconds;
+    double last = first;
+    for (const runtime::Reply& reply : replies_) {
+      first = std::min(first, reply.end.usage.prompt_seconds);
+      last = std::max(last, reply.end.usage.prompt_seconds + reply.end.usage.reply_seconds);
+    }
+    return {
+        {"usage", openai::usage_json(usage_)},
+        {"backend", runner_.status().backend},
+        {"timings", {{"first_token_seconds", reading_seconds_ + first}, {"reply_seconds", last - first}}}};
   }
 
   void complete() {
-    if (completion_tokens_ == 0) first_token_ = last_token_ = Clock::now();
-    metrics_.count_prompt(prompt_tokens_, cached_tokens_);
-    metrics_.time_request(seconds(Clock::now() - call_.arrived));
+    metrics_.count_prompt(usage_.prompt_tokens, usage_.cached_tokens);
+    metrics_.time_request(seconds_after(call_.arrived));
     if (streams_) {
-      if (streams_usage_) send_event(document("", summary()));
-      return end_stream("[DONE]");
+      if (streams_usage_) call_.exchange->write(documents_->summary_event(summary()));
+      return end_stream(event_text("[DONE]"));
     }
-    std::vector<std::string> choices;
-    choices.reserve(writers_.size());
-    for (ChoiceWriter& writer : writers_) choices.push_back(std::move(writer.take_items().front()));
-    call_.respond(
-        {200, {{"Content-Type", "application/json"}}, document(sdk::join(choices, ","), summary())});
+    const Json last_members = summary();
+    call_.leave_gates();
+    call_.exchange->respond({200, {{"Content-Type", "application/json"}}},
+                            documents_->whole(std::move(replies_), last_members));
   }
 
   Call call_;
-  const Scheduler& scheduler_;
+  const runtime::Runner& runner_;
   Metrics& metrics_;
-  const std::string envelope_;
+  const std::shared_ptr<Tickets> tickets_;
+  const std::shared_ptr<const Documents> documents_;
+  const bool is_chat_;
   const bool streams_;
   const bool streams_usage_;
   const size_t choices_per_prompt_;
+  const double reading_seconds_ = seconds_after(call_.arrived);
 
-  std::deque<ChoiceWriter> writers_;
+  std::vector<runtime::Reply> replies_;  // [prompts, choices_per_prompt]. A stream keeps only what is unsent.
   size_t unfinished_count_;
   bool has_failed_ = false;
-  size_t prompt_tokens_ = 0;  // Each prompt counts once, as do its cached tokens.
-  size_t cached_tokens_ = 0;
-  size_t completion_tokens_ = 0;
-  Clock::time_point first_token_;
-  Clock::time_point last_token_;
+  size_t logprob_count_ = 0;
+  runtime::Usage usage_;  // Each prompt counts once, as do its cached tokens.
 };
 
 }  // namespace
 
-void generate(Task task, Call call, const ServedModel& model, Scheduler& scheduler, Metrics& metrics) {
+void generate(Task task, Call call, ServedModel& model, Metrics& metrics) {
   const std::shared_ptr<Exchange> exchange = call.exchange;
-  const auto generation = std::make_shared<Generation>(task, std::move(call), model, scheduler, metrics);
-  std::vector<engine::Request> requests;
-  for (size_t i = 0; i < task.choices.size(); ++i) {
-    engine::Request& request = requests.emplace_back(std::move(task.choices[i].request));
-    if (task.top_logprob_count)
-      request.on_logprobs = std::bind_front(&Generation::on_logprobs, generation, i);
-    request.on_token = std::bind_front(&Generation::on_token, generation, i);
-    request.on_finish = std::bind_front(&Generation::on_finish, generation, i);
-    request.on_error = std::bind_front(&Generation::on_error, generation);
-  }
-  const Scheduler::GroupId group = scheduler.new_group();
-  scheduler.submit(group, std::move(requests));
-  exchange->on_abandoned([&scheduler, group] { scheduler.cancel(group); });
+  const auto tickets = std::make_shared<Tickets>(model.runner);
+  const auto generation = std::make_shared<Generation>(task, std::move(call), model, metrics, tickets);
+  for (size_t i = 0; i < task.plans.size(); ++i)
+    tickets->add(
+        model.runner.submit(std::move(task.plans[i]), std::bind_front(&Generation::take, generation, i)));
+  exchange->on_abandoned([tickets] { tickets->cancel_all(); });
 }
 
 }  // namespace aprhost::server

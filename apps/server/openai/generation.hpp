@@ -8,7 +8,6 @@
 #include "apps/server/http/http.hpp"
 #include "apps/server/metrics.hpp"
 #include "apps/server/openai/task.hpp"
-#include "libs/runtime/scheduler.hpp"
 
 namespace aprhost::server {
 
@@ -18,15 +17,17 @@ struct Call {
   Gate::Pass pass;
   std::string client;  // From Access::identify.
   std::chrono::steady_clock::time_point arrived = std::chrono::steady_clock::now();
+  Gate::Pass room;  // For the memory of its response, if that is large.
 
+  void leave_gates() { pass = room = nullptr; }
   void respond(HttpResponse response) {
-    pass.reset();
+    leave_gates();
     exchange->respond(std::move(response));
   }
 };
 
-// Returns at once; the rest happens on the scheduler's thread, which `model` and `metrics` outlive. If the
+// Returns at once; the rest happens on the engine's thread, which `model` and `metrics` outlive. If the
 // client leaves, the task is cancelled.
-void generate(Task task, Call call, const ServedModel& model, Scheduler& scheduler, Metrics& metrics);
+void generate(Task task, Call call, ServedModel& model, Metrics& metrics);
 
 }  // namespace aprhost::server

@@ -1,40 +1,36 @@
-// From the JSON of a request to what the engine is to generate. Every field is obeyed, harmless or refused.
+// From the JSON of a request to the plans that answer it, within the server's limits.
 #pragma once
 
-#include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "apps/server/openai/fields.hpp"
 #include "apps/server/served_model.hpp"
-#include "libs/engine/engine.hpp"
+#include "libs/openai/fields.hpp"
 
 namespace aprhost::server {
 
-enum class Api { kChat, kCompletions };
-
-struct Choice {
-  engine::Request request;  // Without callbacks.
-  chat::ReplySyntax syntax;
-  std::string prompt_text;  // Of a completion.
-};
+enum class Api : uint8_t { kChat, kCompletions };
 
 struct Task {
+  // What all plans have in common.
+  const runtime::Request& request() const { return plans.front().request; }
+
   Api api;
-  std::vector<Choice> choices;  // [prompts, choices_per_prompt]
-  uint32_t choices_per_prompt = 1;
-  std::vector<std::string> stops;
-  std::optional<uint32_t> top_logprob_count;  // Empty if no log-probabilities are wanted.
-  std::set<std::string> warnings;             // Each is one line of ASCII, about a prompt.
+  std::vector<runtime::Plan> plans;  // One for each prompt.
   bool echoes = false;
-  bool streams = false;
   bool streams_usage = false;
+  bool streams_running_usage = false;  // In every event.
+  size_t held_logprob_bytes = 0;       // An estimate, for a response that is not streamed.
 };
 
 // Each throws an Error if the request cannot be obeyed. `client` is from Access::identify.
-Task read_task(Api api, const Fields::Json& request, const std::string& client, const ServedModel& model);
-void read_model_name(Fields& fields, const ServedModel& model);
+Task read_task(Api api, const openai::Json& request, const std::string& client, const ServedModel& model);
+void read_model_name(openai::Fields& fields, const ServedModel& model);
 void require_model_name(std::string_view name, const ServedModel& model);
+// For a response that is not streamed. It stays in memory until it is complete.
+void require_few_logprobs(uint64_t token_count, uint32_t top_count);
+
+// The memory of one token's log-probabilities.
+size_t logprob_bytes(size_t top_count);
 
 }  // namespace aprhost::server

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <latch>
 #include <mutex>
 #include <optional>
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "apps/server/http/gate.hpp"
+#include "apps/server/http/outbox.hpp"
 #include "apps/server/http/work_queue.hpp"
 
 namespace aprhost::server {
@@ -22,7 +24,7 @@ namespace {
 
 constexpr size_t kClients = 8;
 constexpr size_t kPieceBytes = 100;
-constexpr size_t kBurstBytes = 32 << 20;  // Far more than the backlog's limit and the sockets' buffers.
+constexpr size_t kBurstBytes = 32 << 20;  // Far more than the sockets' buffers.
 
 // "/echo" answers with the body, "/stream" with the body in pieces, and "/burst" with kBurstBytes at once.
 // "/held" streams the body and then, like a long reply, goes on only after `release`. "/drop" never answers.
@@ -35,14 +37,16 @@ class Handler final : public HttpHandler {
   }
 
   void handle(const HttpRequest& request, std::string body, std::shared_ptr<Exchange> exchange) override {
-    workers_.post([this, path = request.path, body = std::move(body), exchange, pass = gate_.enter()] {
+    workers_.post({}, [this, path = request.path, body = std::move(body), exchange, pass = gate_.enter()] {
       if (path == "/echo") exchange->respond({200, {}, body});
       if (path == "/echo" || path == "/drop") return;
-      exchange->start_stream({}, path == "/burst" ? kBurstBytes : 0);
-      for (size_t at = 0; at < body.size(); at += kPieceBytes) exchange->write(body.substr(at, kPieceBytes));
+      exchange->start_stream({}, {.last_words = "cut"});
+      for (size_t at = 0; at < body.size(); at += kPieceBytes)
+        exchange->write(text_part(body.substr(at, kPieceBytes)));
       if (path == "/held") return hold(exchange);
-      if (path.starts_with("/burst")) {
-        for (size_t at = 0; at < kBurstBytes; at += 1 << 20) exchange->write(std::string(1 << 20, 'x'));
+      if (path == "/burst") {
+        for (size_t at = 0; at < kBurstBytes; at += 1 << 20)
+          exchange->write(text_part(std::string(1 << 20, 'x')));
         burst_posted.count_down();
       }
       exchange->end_stream();
@@ -50,6 +54,11 @@ class Handler final : public HttpHandler {
   }
 
   void amend(const HttpRequest&, HttpResponse&) override {}
+
+  void note_end(const HttpRequest&) override {
+    first_end = true;
+    first_end.notify_all();
+  }
 
   void start_draining() override {
     is_draining_ = true;
@@ -60,7 +69,7 @@ class Handler final : public HttpHandler {
   void release() {
     const std::lock_guard lock(mutex_);
     for (const std::shared_ptr<Exchange>& exchange : std::exchange(held_, {})) {
-      exchange->write("end");
+      exchange->write(text_part("end"));
       exchange->end_stream();
     }
   }
@@ -69,6 +78,7 @@ class Handler final : public HttpHandler {
   std::latch all_abandoned{kClients};
   std::latch burst_posted{1};
   std::latch draining{1};
+  std::atomic<bool> first_end = false;
 
  private:
   void hold(const std::shared_ptr<Exchange>& exchange) {
@@ -81,8 +91,8 @@ class Handler final : public HttpHandler {
   bool is_draining_ = false;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Exchange>> held_;
-  Gate gate_{10'000};
-  WorkQueue workers_{3};
+  Gate gate_{10'000, "requests"};
+  WorkQueue workers_{3, 3};
 };
 
 class Client {
@@ -159,6 +169,16 @@ std::string random_text(std::mt19937& random) {
 
 class Http : public testing::Test {
  protected:
+  Http() { serve_with({.max_unsent_bytes = 1 << 30, .drain_time = std::chrono::hours(1)}); }
+
+  void serve_with(HttpSettings settings) {
+    settings.host = "127.0.0.1";
+    settings.max_body_bytes = 1 << 20;
+    settings.idle_time = std::chrono::hours(1);
+    settings.max_connections = 1000;
+    server_.emplace(settings, handler_);
+  }
+
   // One response of "/held" is under way for each.
   std::vector<std::unique_ptr<Client>> held_clients() {
     std::vector<std::unique_ptr<Client>> clients;
@@ -171,8 +191,7 @@ class Http : public testing::Test {
   }
 
   Handler handler_;
-  std::optional<HttpServer> server_{
-      std::in_place, HttpSettings{"127.0.0.1", 0, 1 << 20, std::chrono::hours(1), 1000}, handler_};
+  std::optional<HttpServer> server_;
 };
 
 TEST_F(Http, EachClientGetsItsOwnResponsesWhileOthersLeave) {
@@ -236,21 +255,74 @@ TEST_F(Http, OtherThreadsMayStillWriteWhileTheServerIsDestroyed) {
   }
 }
 
-TEST_F(Http, AClientMayLagByTheBurstThatWasAnnounced) {
+TEST_F(Http, AClientMayLagFarWhileTheTotalIsWithinTheBudget) {
   Client client(*server_);
   client.post("/burst", "");
   handler_.burst_posted.wait();
   EXPECT_EQ(client.response().size(), kBurstBytes + 4);
 }
 
-TEST_F(Http, AClientThatLagsFurtherIsDropped) {
-  Client client(*server_);
-  client.post("/burst-unannounced", "");
-  handler_.burst_posted.wait();
-  Client after(*server_);  // Its answer follows all that was posted before.
-  after.post("/echo", "");
-  EXPECT_EQ(after.response(), "200 ");
-  EXPECT_EQ(client.response(), "closed");
+TEST_F(Http, PastTheBudgetAClientThatReadsNothingIsDropped) {
+  serve_with({.max_unsent_bytes = 1 << 20, .drain_time = std::chrono::hours(1)});
+  Client stalled(*server_);
+  stalled.post("/burst", "");
+  handler_.first_end.wait(false);
+  EXPECT_EQ(stalled.response(), "closed");
+}
+
+TEST_F(Http, WhenTheTimeForDrainingIsOverEachStreamGetsItsLastWords) {
+  serve_with({.max_unsent_bytes = 1 << 30, .drain_time = {}});
+  const auto clients = held_clients();
+  server_->drainer()();
+  server_->wait();
+  for (size_t i = 0; i < kClients; ++i) EXPECT_EQ(clients[i]->response(), sdk::concat("200 ", i, "cut"));
+}
+
+// The order in which one thread, which is busy while they come, starts the jobs.
+std::string order_of(const std::vector<WorkQueue::Origin>& origins, unsigned thread_count) {
+  std::string order;
+  std::latch all_busy(thread_count);
+  std::latch all_posted(1);
+  std::latch all_done(static_cast<std::ptrdiff_t>(origins.size()));
+  WorkQueue queue(thread_count, 1);
+  for (unsigned i = 0; i < thread_count; ++i) {
+    queue.post({"busy", 0}, [&, i] {
+      all_busy.count_down();
+      (i == 0 ? all_posted : all_done).wait();
+    });
+  }
+  all_busy.wait();
+  for (size_t i = 0; i < origins.size(); ++i) {
+    queue.post(origins[i], [&, i] {
+      order += std::to_string(i);
+      all_done.count_down();
+    });
+  }
+  all_posted.count_down();
+  all_done.wait();
+  return order;
+}
+
+TEST(WorkQueue, ShortBodiesGoFirstAndEqualOnesInOrder) {
+  EXPECT_EQ(order_of({{"a", 9000}, {"a", 9000}, {"a", 50}, {"b", 50}}, 1), "2301");
+}
+
+TEST(WorkQueue, AClientThatOccupiesAThreadWaitsForOneThatDoesNot) {
+  EXPECT_EQ(order_of({{"busy", 50}, {"busy", 50}, {"other", 9000}}, 2), "201");
+}
+
+TEST(WorkQueue, LargeBodiesLeaveAThreadForSmallOnes) {
+  std::latch large_started(1);
+  std::latch small_done(1);
+  WorkQueue queue(2, 1);
+  queue.post({"a", 1 << 20}, [&] {
+    large_started.count_down();
+    small_done.wait();
+  });
+  large_started.wait();
+  queue.post({"b", 1 << 20}, [&] { EXPECT_TRUE(small_done.try_wait()); });
+  queue.post({"a", 50}, [&] { small_done.count_down(); });
+  small_done.wait();
 }
 
 }  // namespace

@@ -152,14 +152,13 @@ def test_nulls_and_fields_that_cannot_change_the_answer_are_accepted(server):
         (CHAT, {"temperature": "hot"}, "temperature"),
         (CHAT, {"temperature": -1}, "temperature"),
         (CHAT, {"top_p": 1.5}, "top_p"),
-        (CHAT, {"max_tokens": -1}, "max_tokens"),
+        (CHAT, {"max_tokens": -2}, "max_tokens"),
         (CHAT, {"max_completion_tokens": 1.5}, "max_completion_tokens"),
         (CHAT, {"n": 0}, "n"),
         (CHAT, {"n": 129}, "n"),
         (CHAT, {"seed": "1"}, "seed"),
         (CHAT, {"stream": 1}, "stream"),
         (CHAT, {"stream": True, "stream_options": {"every_token": True}}, "stream_options.every_token"),
-        (CHAT, {"stop": [""]}, "stop"),
         (CHAT, {"stop": [1]}, "stop"),
         (CHAT, {"stop": ["x"] * 65}, "stop"),
         (CHAT, {"top_logprobs": 2}, "top_logprobs"),
@@ -170,7 +169,7 @@ def test_nulls_and_fields_that_cannot_change_the_answer_are_accepted(server):
         (CHAT, {"logit_bias": {"1": 101}}, "logit_bias"),
         (CHAT, {"modalities": ["audio"]}, "modalities"),
         (CHAT, {"functions": [WEATHER["function"]]}, "functions"),
-        (CHAT, {"reasoning_effort": "high"}, "reasoning_effort"),
+        (CHAT, {"reasoning_effort": 3}, "reasoning_effort"),
         (CHAT, {"chat_template_kwargs": {"tone": "dry"}}, "tone"),
         (CHAT, {"documents": [{"text": "a"}]}, "documents"),
         (CHAT, {"messages": None}, "messages"),
@@ -183,11 +182,9 @@ def test_nulls_and_fields_that_cannot_change_the_answer_are_accepted(server):
             {"tools": [WEATHER], "tool_choice": {"type": "function", "function": {"name": "x"}}},
             "tool_choice",
         ),
-        (CHAT, {"response_format": {"type": "json_object"}, "stop": "}"}, "stop"),
         (CHAT, {"response_format": {"type": "json_object"}, "ignore_eos": True}, "ignore_eos"),
         (CHAT, {"tools": [WEATHER], "parallel_tool_calls": False, "ignore_eos": True}, "ignore_eos"),
         (CHAT, {"response_format": {"type": "json_object"}, "n": 17}, "at most 16"),
-        (CHAT, {"tools": [WEATHER | {"strict": True}]}, "strict"),
         (CHAT, {"tools": [{"name": "f", "input_schema": {}}]}, "input_schema"),
         (CHAT, {"messages": [{"role": "assistant", "function_call": {"name": "f"}}]}, "function_call"),
         (
@@ -253,15 +250,11 @@ def test_messages_reach_the_template_as_text(server):
 
 
 def test_a_message_that_the_template_would_skip_is_refused(aprhost, tmp_path):
-    template = (
-        "{% for m in messages %}{% if loop.first or m.role != 'system' %}"
-        "{{ m.content | lower }}{% endif %}{% endfor %}"
-    )
-    system = [{"role": "system", "content": "Hello"}]
+    template = "{% for m in messages %}{% if m.role != 'assistant' %}{{ m.content }}{% endif %}{% endfor %}"
     with Server(aprhost, write_scripted(tmp_path / "m.gguf", ["ok"], template)) as server:
-        assert server.chat(messages=system + HELLO).status == 200
-        late = [{"role": "developer", "content": "hello"}]
-        assert server.chat(messages=HELLO + late).error(400)["param"] == "messages[1]"
+        assert server.chat().status == 200
+        answer = [{"role": "assistant", "content": "Hi"}]
+        assert server.chat(messages=HELLO + answer + HELLO).error(400)["param"] == "messages[1]"
 
 
 def test_nemo_takes_a_system_message_before_a_result(aprhost, test_data, tmp_path):

@@ -98,10 +98,10 @@ def test_echoed_prompts_are_scored_as_by_transformers(exact, seeded, max_tokens)
         assert best == pytest.approx(rows.max(axis=1)[: len(following)], abs=1e-3)
 
 
-def test_a_seed_repeats_a_reply_and_the_default_temperature_is_1(exact):
+def test_a_seed_repeats_a_reply(exact):
     first, second = chosen_logprobs(exact, seed=-7, n=2)
     assert first != second
-    assert chosen_logprobs(exact, seed=-7, temperature=1) == [first]
+    assert chosen_logprobs(exact, seed=-7) == [first]
     assert chosen_logprobs(exact, seed=8) != [first]
     assert chosen_logprobs(exact) != chosen_logprobs(exact)
 

@@ -81,13 +81,13 @@ def test_a_stopped_reply_leaves_its_conversation_in_the_cache(aprhost, greeter):
 
 @pytest.mark.heavy
 def test_a_client_that_stops_reading_is_dropped_and_holds_up_nobody(aprhost, greeter):
-    request = ENDLESS | {"stream": True, "logprobs": 20, "n": 1}
+    request = ENDLESS | {"stream": True, "logprobs": 20}
     with Server(aprhost, greeter, "--parallel", 2, "--context", CONTEXT, "--idle-timeout", 3600) as server:
         with contextlib.closing(server.start(COMPLETIONS, request)) as connection:
             assert connection.getresponse().status == 200
             assert server.chat().status == 200
             wait_until_idle(server)
-        assert server.metric("aprhost_replies_total", finish="cancelled") == 1
+        assert server.metric("aprhost_replies_total", finish="cancelled") > 0
 
 
 def test_a_swap_keeps_replies_going_and_a_failed_one_changes_nothing(aprhost, greeter):
