@@ -1,9 +1,11 @@
 """Runs `aprhost serve` on a free port of the loopback interface, and talks to it."""
 
+import contextlib
 import http.client
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -142,3 +144,22 @@ class Server(Client):
                     assert self.process.stdout.read() == b""
             finally:
                 self.process.kill()
+
+
+@contextlib.contextmanager
+def nginx(folder, site):
+    """Runs nginx with `site` as its `http` block."""
+    paths = "".join(
+        f"{kind}_temp_path {kind};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    )
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths}\n{site} }}"
+    )
+    program = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
+    with subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "errors"]) as process:
+        try:
+            eventually(lambda: (folder / "pid").exists() or process.poll() is not None)
+            assert process.returncode is None, (folder / "errors").read_text()
+            yield
+        finally:
+            process.terminate()

@@ -20,7 +20,7 @@ namespace {
 
 // Beside those of accepted requests: for idle clients, health checks and refusals.
 constexpr size_t kSpareConnections = 512;
-constexpr uint32_t kUsualParallel = 4;
+constexpr uint32_t kUsualParallel = 16;
 constexpr size_t kLeastListedKeyBytes = 16;
 
 // A variable that is set but blank gives an empty key, which is refused rather than taken for no key.
@@ -122,7 +122,7 @@ const Registration kServe([] {
       Options{
           {"host", "ADDRESS", "listen here (127.0.0.1)"},
           {"port", "N", "0 picks a free one (8080)"},
-          {"parallel", "N", "replies that are generated at once, as far as the cache has room (4)"},
+          {"parallel", "N", "replies that are generated at once, as far as the cache has room (16)"},
           {"queue", "N", "further requests that may wait; the rest get 429 (128)"},
           {"api-key", "KEY",
            "require this bearer token (APRHOST_API_KEY, which other users cannot see); repeatable", true},

@@ -341,6 +341,7 @@ void HttpConnection::send_head(HttpResponse& response, bool has_length) {
 }
 
 void HttpConnection::respond(HttpResponse response) {
+  if (stream_) return close();  // An error that comes too late for a status.
   send_head(response, true);
   end_response();
 }

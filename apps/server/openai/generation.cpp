@@ -89,7 +89,8 @@ class Generation {
     std::vector<runtime::Logprob>& held = replies_[choice].logprobs;
     const runtime::Logprob& added = held.emplace_back(std::move(logprob));
     if (streams_) {
-      if (added.is_of_prompt && held.size() == kPromptTokensPerEvent) send({choice, Chunk::Kind::kEmpty});
+      if (added.is_of_prompt && held.size() == kPromptTokensPerEvent)
+        send({choice, Chunk::Kind::kEmpty, {}, take_logprobs(choice)});
       return;
     }
     try {
@@ -102,20 +103,22 @@ class Generation {
   void on(size_t choice, chat::Delta delta) {
     if (!streams_) return replies_[choice].chat::Reply::add(delta);
     if (is_chat_ || delta.kind == chat::Delta::Kind::kContent)
-      send({choice, Chunk::Kind::kDelta, std::move(delta)});
+      deltas_.push_back({choice, Chunk::Kind::kDelta, std::move(delta), take_logprobs(choice)});
   }
 
   void on(size_t, runtime::Drawn) {
     if (usage_.reply_tokens++ == 0) metrics_.time_first_token(seconds_after(call_.arrived));
     metrics_.count_token();
+    send_deltas();
   }
 
   void on(size_t choice, const runtime::End& end) {
     metrics_.count_reply(openai::finish_reason(end.finish));
+    send_deltas();
     if (end.finish == runtime::Finish::kCancelled) return;
     replies_[choice].end = end;
     if (choice % choices_per_prompt_ == 0) usage_.cached_tokens += end.usage.cached_tokens;
-    if (streams_) send({.choice = choice, .kind = Chunk::Kind::kEmpty, .finish = end.finish});
+    if (streams_) send({choice, Chunk::Kind::kEmpty, {}, take_logprobs(choice), end.finish});
     if (--unfinished_count_ == 0) complete();
   }
 
@@ -126,9 +129,17 @@ class Generation {
     fail(refusal_of(failure));
   }
 
-  // With the log-probabilities that have come since the choice's last event.
+  // Those that have come since the choice's last event.
+  std::vector<runtime::Logprob> take_logprobs(size_t choice) {
+    return std::exchange(replies_[choice].logprobs, {});
+  }
+
+  void send_deltas() {
+    for (Chunk& chunk : deltas_) send(std::move(chunk));
+    deltas_.clear();
+  }
+
   void send(Chunk chunk) {
-    chunk.logprobs = std::exchange(replies_[chunk.choice].logprobs, {});
     chunk.usage = usage_;
     call_.exchange->write(documents_->event(std::move(chunk)));
   }
@@ -185,6 +196,7 @@ class Generation {
   const double reading_seconds_ = seconds_after(call_.arrived);
 
   std::vector<runtime::Reply> replies_;  // [prompts, choices_per_prompt]. A stream keeps only what is unsent.
+  std::vector<Chunk> deltas_;            // Until their token, which follows at once, has been counted.
   size_t unfinished_count_;
   bool has_failed_ = false;
   size_t logprob_count_ = 0;

@@ -6,17 +6,14 @@ import itertools
 import os
 import random
 import re
-import shutil
-import socket
 import statistics
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from support.seeded import make_tokenizer
-from support.server import CHAT, PATIENCE, Client, Server, eventually
+from support.server import CHAT, PATIENCE, Client, Server, eventually, nginx
 
 pytestmark = pytest.mark.heavy
 
@@ -83,17 +80,8 @@ def test_64_clients_lose_no_accepted_request_and_memory_stays_flat(aprhost, seed
     assert statistics.median(after - before for before, after in itertools.pairwise(memory)) < 1
 
 
-@pytest.fixture
-def reserved_port():
-    """Bound but not listening: nginx can take it, and the system gives it to no other test."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
-
-
 @contextlib.contextmanager
-def nginx(folder, proxy_port, replicas):
+def documented_proxy(folder, proxy_port, replicas):
     manual = (Path(__file__).parents[3] / "docs/server.md").read_text()
     (site,) = re.findall(r"```nginx\n(.*?)```", manual, re.DOTALL)
     proxy = Client(proxy_port)
@@ -101,20 +89,8 @@ def nginx(folder, proxy_port, replicas):
     assert sorted(re.findall(r"(?:server|listen) (\S+:\d+)", site)) == [f"127.0.0.1:{port}" for port in ports]
     site = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda match: str(ports[match[0]]), site)
     site = site.replace("proxy_connect_timeout 2s", f"proxy_connect_timeout {PATIENCE}s")
-    paths = "".join(
-        f"{kind}_temp_path {kind};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-    )
-    (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths}\n{site} }}"
-    )
-    program = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
-    with subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "errors"]) as process:
-        try:
-            eventually(lambda: (folder / "pid").exists() or process.poll() is not None)
-            assert process.returncode is None, (folder / "errors").read_text()
-            yield proxy
-        finally:
-            process.terminate()
+    with nginx(folder, site):
+        yield proxy
 
 
 def test_replicas_keep_conversations_together_and_survive_the_loss_of_one(
@@ -138,7 +114,7 @@ def test_replicas_keep_conversations_together_and_survive_the_loss_of_one(
     with (
         Server(aprhost, model) as first,
         Server(aprhost, model) as second,
-        nginx(tmp_path, reserved_port, [first, second]) as proxy,
+        documented_proxy(tmp_path, reserved_port, [first, second]) as proxy,
     ):
         for conversation in range(24):
             before = served()

@@ -107,6 +107,25 @@ def test_earlier_turns_are_sent_and_an_error_gives_the_question_back(aprhost, br
         assert texts(browser, ".text") == ["two", "Hello there, world"]
 
 
+def test_the_page_sends_only_the_temperature_that_the_user_sets_and_skips_pings(aprhost, browser, greeter):
+    with Server(aprhost, greeter) as server:
+        open_page(browser, server)
+        browser.execute_script(
+            """const plain = fetch;
+            window.fetch = async (path, options) => {
+              window.sent = JSON.parse(options.body);
+              return new Response(": ping\\n\\n" + await (await plain(path, options)).text());
+            };"""
+        )
+        ask(browser, "one")
+        assert set(browser.execute_script("return sent")) == {"model", "messages", "stream", "stream_options"}
+        assert texts(browser, ".text") == ["one", "Hello there, world"]
+        find(browser, "#show-settings").click()
+        find(browser, "#temperature").send_keys("0")
+        ask(browser, "two")
+        assert browser.execute_script("return sent.temperature") == 0
+
+
 def test_stop_cancels_the_request(aprhost, browser, greeter):
     endless = {"prompt": "a", "ignore_eos": True, "max_tokens": CONTEXT, "n": 128}
     with Server(aprhost, greeter, "--parallel", 1, "--context", CONTEXT) as server:

@@ -253,8 +253,8 @@ def test_a_message_that_the_template_would_skip_is_refused(aprhost, tmp_path):
     template = "{% for m in messages %}{% if m.role != 'assistant' %}{{ m.content }}{% endif %}{% endfor %}"
     with Server(aprhost, write_scripted(tmp_path / "m.gguf", ["ok"], template)) as server:
         assert server.chat().status == 200
-        answer = [{"role": "assistant", "content": "Hi"}]
-        assert server.chat(messages=HELLO + answer + HELLO).error(400)["param"] == "messages[1]"
+        system, answer = ([{"role": role, "content": "Hi"}] for role in ["system", "assistant"])
+        assert server.chat(messages=system + HELLO + answer + HELLO).error(400)["param"] == "messages[2]"
 
 
 def test_nemo_takes_a_system_message_before_a_result(aprhost, test_data, tmp_path):
