@@ -74,11 +74,11 @@ class Divider {
         context_pages += step;
     }
 
-    aprh_limits limits = all_pages(places(context_pages, holders));
-    if (const uint64_t page_bytes = cost_.bytes_of(CacheKind::kPage); page_bytes != 0) {
-      limits.page_count = std::min<uint64_t>({limits.page_count, cost_.most_of(CacheKind::kPage),
-                                              minus(budget, unpaged_bytes(limits)) / page_bytes});
-    }
+    // The rest goes to pages, and what they cannot use to windows.
+    aprh_limits limits = places(context_pages, holders);
+    const aprh_limits most = all_pages(places(context_pages, recent_count(limits_)));
+    limits.page_count += affordable(CacheKind::kPage, limits, most, budget);
+    limits.window_page_count += affordable(CacheKind::kWindowPage, limits, most, budget);
     return limits;
   }
 
@@ -101,6 +101,16 @@ class Divider {
   static aprh_limits all_pages(aprh_limits limits) {
     limits.page_count = std::min<uint64_t>(uint64_t{limits.page_count} * limits.max_sequences, UINT32_MAX);
     return limits;
+  }
+
+  // How many more places of a kind the budget holds, up to those of `most`.
+  uint32_t affordable(CacheKind kind, const aprh_limits& limits, const aprh_limits& most,
+                      uint64_t budget) const {
+    const uint64_t wanted =
+        minus(std::min(sdk::place_count(most, kind), cost_.most_of(kind)), sdk::place_count(limits, kind));
+    const uint64_t place_bytes = cost_.bytes_of(kind);
+    return place_bytes == 0 ? wanted
+                            : std::min(wanted, minus(budget, cost_.cache_bytes(limits)) / place_bytes);
   }
 
   uint64_t unpaged_bytes(aprh_limits limits) const {

@@ -127,9 +127,10 @@ void PreemptionOn::expect_no_mix_to_change_a_reply(uint32_t seed, size_t request
 }
 
 TEST_P(PreemptionOn, NoMixOfRequestsAndBudgetsChangesAReplyOrLosesAPlace) {
-  for (uint32_t seed = 0; seed < 4; ++seed) {
-    has_long_rope_ = seed >= 2;
-    expect_no_mix_to_change_a_reply(seed, 40);
+  // --gtest_random_seed=N tries other mixes.
+  for (uint32_t trial = 0; trial < 4; ++trial) {
+    has_long_rope_ = trial >= 2;
+    expect_no_mix_to_change_a_reply(4 * GTEST_FLAG_GET(random_seed) + trial, 40);
   }
 }
 
@@ -145,10 +146,11 @@ TEST_P(PreemptionOn, AScoredPromptThatLosesItsCacheReportsEachTokenOnce) {
   submit(engine, {.prompt = {1}, .max_tokens = 40}, replies[0]);
   submit(engine, request, replies[1]);
   while (seen.size() < 200) engine.step();
-  submit(engine, {.prompt = random_tokens(380, 2), .max_tokens = 1, .client = "other"}, replies[2]);
+  submit(engine, {.prompt = random_tokens(300, 2), .max_tokens = 1, .client = "other"}, replies[2]);
   drain(engine);
   std::vector<float> expected;
   alone(scored.with_callbacks(expected));
+  EXPECT_EQ(engine.load().preemption_count, 1);
   EXPECT_EQ(seen, expected);
   EXPECT_TRUE(std::ranges::is_sorted(progress));
 }

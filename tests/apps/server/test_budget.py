@@ -1,0 +1,92 @@
+"""The KV cache is a budget: it fits the memory, any one request may use all of it, and the others wait."""
+
+import contextlib
+import random
+import re
+from pathlib import Path
+
+import pytest
+from support.large_cache import CONTEXT, TOKEN_BYTES, write_large_cache
+from support.server import COMPLETIONS, Answer, Server
+
+MIB = 1 << 20
+# Beside the cache: a step's activations, 64 connections and their requests, and the last huge page.
+OVERHEAD_BYTES = 24 * MIB
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_large_cache(tmp_path_factory.mktemp("budget") / "model.gguf")
+
+
+def bytes_in(path, field):
+    return int(re.search(rf"^{field}:\s+(\d+) kB", Path(path).read_text(), re.MULTILINE)[1]) << 10
+
+
+def mixed_requests(count):
+    seeded = random.Random(1)
+    for _ in range(count):
+        prompt = [seeded.randrange(256) for _ in range(seeded.choice([5, 30, 100, 200, 500]))]
+        yield {
+            "prompt": prompt,
+            "max_tokens": seeded.choice([1, 20, 100, 250]),
+            "temperature": 0,
+            "ignore_eos": True,
+        }
+
+
+def text_of(answer):
+    reply = answer.json()
+    return reply["choices"][0]["text"], reply["usage"]["completion_tokens"]
+
+
+def test_the_cache_fits_the_memory_however_many_slots_there_are(aprhost, model):
+    with Server(aprhost, model, "--parallel", 256, "--context", CONTEXT) as server:
+        cache_bytes = server.metric("aprhost_cache_pages") * 64 * TOKEN_BYTES
+        assert CONTEXT * TOKEN_BYTES <= cache_bytes < bytes_in("/proc/meminfo", "MemTotal")
+        assert server.complete(max_tokens=3, ignore_eos=True).json()["usage"]["completion_tokens"] == 3
+
+
+def test_a_request_may_use_the_models_whole_context(aprhost, greeter):
+    with Server(aprhost, greeter) as server:
+        assert server.complete("a" * 12858).json()["usage"]["prompt_tokens"] == 12858
+
+
+def test_a_budget_that_cuts_the_context_is_named_in_the_log_and_in_the_refusal(aprhost, model):
+    with Server(aprhost, model, "--cache-size", "8MiB") as server:
+        context = server("/v1/models").json()["data"][0]["max_model_len"]
+        assert 8 * MIB // TOKEN_BYTES - 64 <= context <= 8 * MIB // TOKEN_BYTES
+        assert re.search(rf"context of {context} .*--cache-size", server.log())
+        assert server.complete("a" * (context - 1)).json()["usage"]["total_tokens"] == context
+        assert "--cache-size" in server.complete("a" * context).error(400)["message"]
+
+
+def test_a_named_context_that_the_budget_cannot_hold_is_refused_with_the_sizes(aprhost, model):
+    arguments = ["--port", 0, "--backend", "cpu", "--context", 4096, "--cache-size", "8MiB"]
+    message = aprhost("serve", model, *arguments, status=2).stderr
+    assert re.search(r"4096 tokens needs .* 3\d\.\d MiB.* 8\.0 MiB.*--cache-size.*--context", message)
+
+
+@pytest.mark.heavy
+def test_clients_that_ask_for_four_times_the_budget_get_their_solo_replies_within_it(aprhost, model):
+    requests = list(mixed_requests(64))
+    budget = sum(len(request["prompt"]) + request["max_tokens"] for request in requests) * TOKEN_BYTES // 4
+    assert budget > OVERHEAD_BYTES
+    with Server(aprhost, model, "--parallel", 1, "--reproducible") as server:
+        expected = [text_of(server(COMPLETIONS, request)) for request in requests]
+    assert [count for _, count in expected] == [request["max_tokens"] for request in requests]
+    assert len(set(expected)) > 48
+
+    options = ["--parallel", 64, "--cache-size", budget, "--reproducible"]
+    with Server(aprhost, model, *options) as server, contextlib.ExitStack() as stack:
+        status = f"/proc/{server.process.pid}/status"
+        idle_bytes = bytes_in(status, "VmRSS")
+        connections = [
+            stack.enter_context(
+                contextlib.closing(server.start(COMPLETIONS, request, {"X-Forwarded-For": f"192.0.2.{i}"}))
+            )
+            for i, request in enumerate(requests)
+        ]
+        assert [text_of(Answer.of(connection.getresponse())) for connection in connections] == expected
+        assert server.metric("aprhost_cache_bytes") <= budget
+        assert budget / 2 < bytes_in(status, "VmHWM") - idle_bytes < budget + OVERHEAD_BYTES
