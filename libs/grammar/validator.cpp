@@ -196,12 +196,15 @@ class Check {
   }
 
   bool compiles(std::string_view source) {
-    budget_.spend(20'000 + 64 * source.size());
+    budget_.spend(1000 + 64 * source.size());
+    size_t code_bytes = 0;
     try {
-      return Regex(source).code_bytes() > 0;
+      code_bytes = Regex(source).code_bytes();
     } catch (const sdk::Error&) {
       return false;
     }
+    budget_.spend(code_bytes);
+    return true;
   }
 
   Verdict array(Visit& visit) {

@@ -1,16 +1,22 @@
 #include "libs/grammar/validator/regex.hpp"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
+// With narrower units a compiled pattern may have 64 KiB, which ^(\S+\s+){0,499}\S+$ already passes.
+#define PCRE2_CODE_UNIT_WIDTH 32
 #include <pcre2.h>
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 #include <new>
 #include <string>
+#include <vector>
+
+#include "aprhost/sdk/utf8.hpp"
 
 namespace aprhost::grammar::validation {
 namespace {
 
+constexpr size_t kMaxCodeBytes = size_t{16} << 20;
 constexpr uint32_t kMaxSearchKib = 64 << 10;
 
 // ECMAScript's \s and \S, as the inside of a class.
@@ -147,9 +153,24 @@ std::unique_ptr<Type, void (*)(Type*)> owned(Type* pointer, void (*release)(Type
 
 std::string pcre_message(int code) {
   PCRE2_UCHAR message[160];
-  pcre2_get_error_message(code, message, std::size(message));
-  return reinterpret_cast<const char*>(message);
+  return {message, message + std::max(pcre2_get_error_message(code, message, std::size(message)), 0)};
 }
+
+// With a zero after them, so that there is always a pointer.
+std::vector<PCRE2_UCHAR> code_points(std::string_view text) {
+  std::vector<PCRE2_UCHAR> codes;
+  for (size_t offset = 0; offset < text.size();) {
+    const sdk::Character character = sdk::character_at(text, offset);
+    codes.push_back(character.code);
+    offset += character.bytes;
+  }
+  codes.push_back(0);
+  return codes;
+}
+
+// Counted groups are written out, so a short pattern can ask for gigabytes.
+void* allocate_code(size_t bytes, void*) { return bytes > kMaxCodeBytes ? nullptr : std::malloc(bytes); }
+void free_code(void* block, void*) { std::free(block); }
 
 // PCRE2's own limit starts anew at each offset and does not count the characters of a run, so a search can
 // take quadratic time within it. This is called before each item of the pattern.
@@ -176,15 +197,18 @@ struct SearchMeter {
 
 Regex::Regex(std::string_view source) {
   const Respelling pattern(source);
-  const auto context = owned(pcre2_compile_context_create(nullptr), pcre2_compile_context_free);
+  const std::vector<PCRE2_UCHAR> codes = code_points(pattern.text);
+  const auto memory =
+      owned(pcre2_general_context_create(allocate_code, free_code, nullptr), pcre2_general_context_free);
+  const auto context = owned(pcre2_compile_context_create(memory.get()), pcre2_compile_context_free);
   pcre2_set_compile_extra_options(context.get(), PCRE2_EXTRA_ALT_BSUX | PCRE2_EXTRA_ALLOW_SURROGATE_ESCAPES);
   constexpr uint32_t kOptions = PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALLOW_EMPTY_CLASS |
                                 PCRE2_MATCH_UNSET_BACKREF | PCRE2_NEVER_BACKSLASH_C | PCRE2_AUTO_CALLOUT;
   int error = 0;
   PCRE2_SIZE offset = 0;
-  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.text.data()), pattern.text.size(), kOptions,
-                            &error, &offset, context.get()),
+  code_.reset(pcre2_compile(codes.data(), codes.size() - 1, kOptions, &error, &offset, context.get()),
               pcre2_code_free);
+  if (error == PCRE2_ERROR_HEAP_FAILED) error = PCRE2_ERROR_PATTERN_TOO_LARGE;
   if (!code_) sdk::fail(sdk::Status::kBadArgument, pcre_message(error));
   uint32_t back_references = 0;
   pcre2_pattern_info(code_.get(), PCRE2_INFO_BACKREFMAX, &back_references);
@@ -194,6 +218,7 @@ Regex::Regex(std::string_view source) {
 
 bool Regex::is_found_in(std::string_view text, Budget& budget) const {
   budget.spend(64 + text.size());
+  const std::vector<PCRE2_UCHAR> codes = code_points(text);
   size_t frame_bytes = 0;
   pcre2_pattern_info(code_.get(), PCRE2_INFO_FRAMESIZE, &frame_bytes);
   SearchMeter meter{budget, longest_item_, 4 + (frame_bytes + longest_class_bytes_) / 64,
@@ -202,8 +227,8 @@ bool Regex::is_found_in(std::string_view text, Budget& budget) const {
   const auto context = owned(pcre2_match_context_create(nullptr), pcre2_match_context_free);
   pcre2_set_callout(context.get(), SearchMeter::count, &meter);
   pcre2_set_heap_limit(context.get(), kMaxSearchKib);
-  const int result = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), 0, 0,
-                                 match.get(), context.get());
+  const int result =
+      pcre2_match(code_.get(), codes.data(), codes.size() - 1, 0, 0, match.get(), context.get());
   if (result >= 0 || result == PCRE2_ERROR_NOMATCH) return result >= 0;
   budget.spend(0);
   sdk::fail(sdk::Status::kBadArgument, "a pattern cannot be checked: ", pcre_message(result));

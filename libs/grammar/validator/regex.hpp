@@ -7,7 +7,7 @@
 
 #include "libs/grammar/validator/budget.hpp"
 
-struct pcre2_real_code_8;
+struct pcre2_real_code_32;
 
 namespace aprhost::grammar::validation {
 
@@ -22,7 +22,7 @@ class Regex {
   size_t code_bytes() const;
 
  private:
-  std::shared_ptr<pcre2_real_code_8> code_;
+  std::shared_ptr<pcre2_real_code_32> code_;
   uint64_t longest_item_ = 0;  // The most characters that one item can read and then fail.
   uint64_t longest_class_bytes_ = 0;
 };
