@@ -43,7 +43,7 @@ def is_allowed(source, header):
     if source.is_relative_to("sdk/include/aprhost/abi"):
         return target.is_relative_to("sdk/include/aprhost/abi")
     if target.is_relative_to("sdk/include") or (
-        source.is_relative_to("sdk/examples/embed") and target.name == "aprhost.hpp"
+        source.match("sdk/examples/embed*/*") and target.is_relative_to("libs/api/include")
     ):
         return True
     if part == "plugins":

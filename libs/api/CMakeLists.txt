@@ -1,15 +1,11 @@
-# The program links this code statically, and libaprhost exports its public part.
-aprhost_add_library(aprhost_api generate.cpp model.cpp parts.cpp)
-target_include_directories(aprhost_api PUBLIC include)
-target_compile_definitions(aprhost_api PRIVATE APRHOST_VERSION="${PROJECT_VERSION}")
-target_link_libraries(aprhost_api
-  PUBLIC aprhost_chat aprhost_engine aprhost_model aprhost_tokenizer
-  PRIVATE aprhost_convert aprhost_hub)
-
-add_library(aprhost_shared SHARED $<TARGET_OBJECTS:aprhost_api>)
+# libaprhost, for other programs. It exports only what its headers declare.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(aprhost_shared SHARED ${sources})
 add_library(aprhost::aprhost ALIAS aprhost_shared)
-target_link_libraries(aprhost_shared PRIVATE aprhost_api)
-target_include_directories(aprhost_shared INTERFACE
+target_compile_definitions(aprhost_shared PRIVATE APRHOST_VERSION="${PROJECT_VERSION}")
+target_link_libraries(aprhost_shared PRIVATE aprhost_convert aprhost_openai aprhost_runtime)
+aprhost_optimise_lightly(aprhost_shared)
+target_include_directories(aprhost_shared PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/sdk/include>
   $<INSTALL_INTERFACE:include>)
@@ -23,3 +19,4 @@ set_target_properties(aprhost_shared PROPERTIES
   SOVERSION 1
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/library.map
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+add_library(aprhost_api INTERFACE)

@@ -88,9 +88,15 @@ def test_a_fault_is_an_error_that_the_program_can_catch(seen, name, status, word
 def test_it_exports_only_its_interface(build):
     listing = subprocess.check_output(["nm", "-DC", "--defined-only", build / "lib/libaprhost.so"], text=True)
     names = {line.split(" ", 2)[2].split("(")[0].split("[")[0] for line in listing.splitlines()}
-    methods = "Model ~Model operator= tokenize lost_bytes detokenize chat_prompt"
-    methods += " generate cancel swap_backend backend"
-    assert names == {f"aprhost::Model::{name}" for name in methods.split()} | {
-        "aprhost::convert_model",
-        "aprhost::set_log",
+    members = {
+        "Model": "Model ~Model operator= tokenize lost_bytes detokenize chat_prompt generate chat cancel "
+        "swap_backend backend",
+        "Conversation": "Conversation ~Conversation operator= add add_result add_json add_tool messages_json",
+        "ChatReply": "text reasoning calls logprobs prompt tokens finish usage",
     }
+    expected = {f"aprhost::{kind}::{name}" for kind, listed in members.items() for name in listed.split()}
+    expected |= {"aprhost::convert_model", "aprhost::set_log"}
+    functions = "version free set_log convert stream_start stream_pull stream_reply stream_cancel stream_free"
+    expected |= {f"aprh_{name}" for name in functions.split()}
+    functions = "load free describe tokenize detokenize swap_backend answer cancel"
+    assert names == expected | {f"aprh_model_{name}" for name in functions.split()}

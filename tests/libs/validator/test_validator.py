@@ -200,6 +200,8 @@ def test_what_cannot_be_checked_is_refused(judge):
         (dynamic, 2, "'$dynamicRef'"),
         ({"pattern": "("}, 2, "'pattern' at #"),
         ({"pattern": "((ab){1000}){3000}"}, 2, "too large"),
+        ({"pattern": "(" * 50_000 + ")" * 50_000}, 2, "nested"),
+        ({"pattern": "^****[0-9]+$"}, 2, "'pattern' at #"),
         ({"minLength": -1}, 4, "'minLength'"),
         ({"multipleOf": 0}, 4, "'multipleOf'"),
         ({"not": [{}]}, 4, "#/not"),
