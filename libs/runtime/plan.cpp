@@ -19,25 +19,18 @@ bool holds_anyway(const std::string& name, const chat::Conversation& conversatio
 
 // The grammar starts at the start of the content, and knows nothing of what the prompt has written of it.
 void require_free_continuation(const chat::Prompt& prompt, const chat::ReplyRules& rules) {
-  using ToolChoice = chat::ReplyRules::ToolChoice;
-  const bool forces_call =
-      rules.tool_choice == ToolChoice::kRequired || rules.tool_choice == ToolChoice::kNamed;
-  if (prompt.continues != chat::Continues::kContent || !(rules.schema || forces_call)) return;
+  if (prompt.continues != chat::Continues::kContent || !(rules.schema || rules.forces_call())) return;
   throw BadField("continue_final_message",
                  "cannot go with a schema or a forced tool, since those decide how the content begins");
 }
 
-chat::Turn turn_of_conversation(const Model& model, chat::Conversation conversation, const Request& request,
-                                size_t max_tokens) {
-  conversation.limit_prompt(max_tokens);
-  chat::Turn turn = model.assistant().prepare(conversation, request.rules);
-  require_free_continuation(turn.prompt, request.rules);
-  std::erase_if(turn.prompt.unread, [&](const std::string& name) {
+// Leaves only the hints among the variables that the template does not read.
+void require_read_variables(const Model& model, const Request& request, chat::Prompt& prompt) {
+  std::erase_if(prompt.unread, [&](const std::string& name) {
     if (std::ranges::count(request.hints, name) != 0) return false;
-    if (holds_anyway(name, conversation, model.vocabulary())) return true;
+    if (holds_anyway(name, std::get<chat::Conversation>(request.input), model.vocabulary())) return true;
     throw BadField(name, "would have no effect, because this model's chat template never reads it");
   });
-  return turn;
 }
 
 bool is_known_token(const Model& model, core::Token token) {
@@ -51,18 +44,25 @@ void require_known_token(const Model& model, const char* field, core::Token toke
                  sdk::concat("has the token id ", token, ", which is outside the vocabulary of ", size));
 }
 
+chat::Prompt untemplated_prompt(const Model& model, const Request& request, size_t max_tokens) {
+  if (const auto* plain = std::get_if<PlainText>(&request.input))
+    return chat::plain_prompt(model.vocabulary(), plain->text, plain->origin, max_tokens);
+  const std::vector<core::Token>& tokens = std::get<TokenIds>(request.input).tokens;
+  if (tokens.size() > max_tokens) throw chat::PromptTooLong(tokens.size(), true);
+  for (const core::Token token : tokens) require_known_token(model, "prompt", token);
+  return {.text = model.vocabulary().tokenizer.decode(tokens), .tokens = tokens};
+}
+
 chat::Turn turn_of(const Model& model, const Request& request, size_t max_tokens) {
-  if (const auto* conversation = std::get_if<chat::Conversation>(&request.input))
-    return turn_of_conversation(model, *conversation, request, max_tokens);
-  chat::Prompt prompt;
-  if (const auto* plain = std::get_if<PlainText>(&request.input)) {
-    prompt = chat::plain_prompt(model.vocabulary(), plain->text, plain->origin, max_tokens);
-  } else {
-    prompt.tokens = std::get<TokenIds>(request.input).tokens;
-    if (prompt.tokens.size() > max_tokens) throw chat::PromptTooLong(prompt.tokens.size(), true);
-    for (const core::Token token : prompt.tokens) require_known_token(model, "prompt", token);
-    prompt.text = model.vocabulary().tokenizer.decode(prompt.tokens);
+  if (const auto* given = std::get_if<chat::Conversation>(&request.input)) {
+    chat::Conversation conversation = *given;
+    conversation.limit_prompt(max_tokens);
+    chat::Turn turn = model.assistant().prepare(conversation, request.rules);
+    require_free_continuation(turn.prompt, request.rules);
+    require_read_variables(model, request, turn.prompt);
+    return turn;
   }
+  chat::Prompt prompt = untemplated_prompt(model, request, max_tokens);
   // A plain completion is all text, also where it looks like reasoning.
   if (!request.rules.schema) return {.prompt = std::move(prompt)};
   return model.assistant().prepare(std::move(prompt), request.rules);
@@ -108,7 +108,11 @@ Plan prepare(const Model& model, Request request, uint32_t cache_tokens) {
 }
 
 chat::Prompt render(const Model& model, const Request& request) {
-  return turn_of(model, request, SIZE_MAX).prompt;
+  const auto* conversation = std::get_if<chat::Conversation>(&request.input);
+  if (conversation == nullptr) return untemplated_prompt(model, request, SIZE_MAX);
+  chat::Prompt prompt = model.assistant().render(*conversation, request.rules);
+  require_read_variables(model, request, prompt);
+  return prompt;
 }
 
 }  // namespace aprhost::runtime
