@@ -1,9 +1,9 @@
-// The text is encoded in chunks. A cut changes only the tokens next to it, and each chunk gives up an
-// allowance for that. All of it is taken as a template's text, where a special token counts as one and not as
-// its letters.
+// The text is encoded in chunks. A cut changes only the tokens near it, so those are not counted. All of the
+// text is taken as a template's, where a special token counts as one and not as its letters.
 #include "libs/tokenizer/length_gauge.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "aprhost/sdk/utf8.hpp"
 #include "libs/jinja/unicode.hpp"
@@ -13,7 +13,7 @@ namespace aprhost::tokenizer {
 namespace {
 
 constexpr size_t kChunkBytes = 32 << 10;
-constexpr size_t kTokensPerCut = 32;
+constexpr size_t kTokensPerCut = 32;  // For merges that a cut sets off further away.
 // Prose and code have about four, so a prompt that fits is rarely encoded twice.
 constexpr size_t kUsualBytesPerToken = 6;
 
@@ -21,6 +21,24 @@ bool has_token_that_takes_whitespace(const Vocabulary& vocabulary) {
   return std::ranges::any_of(vocabulary.definition->description.flags, [](uint8_t flags) {
     return (flags & (APRH_TOKEN_LSTRIP | APRH_TOKEN_RSTRIP)) != 0;
   });
+}
+
+// A cut can shatter the longest token, and a byte of it may decode to the three of U+FFFD.
+size_t bytes_near_cut(const Vocabulary& vocabulary) {
+  size_t longest = 0;
+  for (const std::string& piece : vocabulary.definition->description.pieces)
+    longest = std::max(longest, piece.size());
+  return sdk::kReplacementCharacter.size() * longest;
+}
+
+// How many tokens from the first on it takes to spell that many bytes.
+template <class Tokens>
+size_t count_covering(const core::Tokenizer& tokenizer, const Tokens& tokens, size_t byte_count) {
+  size_t count = 0;
+  size_t covered = 0;
+  for (auto token = tokens.begin(); token != tokens.end() && covered < byte_count; ++token, ++count)
+    covered += tokenizer.decode({&*token, 1}).size();
+  return count;
 }
 
 std::string_view without_outer_whitespace(std::string_view text) {
@@ -53,14 +71,18 @@ size_t LengthGauge::count_chunks(std::string_view text) {
   if (text.size() < kChunkBytes) return 0;
   // Such a token in one chunk can take any number of chunks of whitespace.
   const bool trims = has_token_that_takes_whitespace(vocabulary_);
+  const size_t edge_bytes = bytes_near_cut(vocabulary_);
+  const core::Tokenizer& tokenizer = vocabulary_.tokenizer;
   size_t done = 0;
   while (text.size() - done >= kChunkBytes && least_tokens_ <= enough_tokens_) {
     std::string_view chunk = text.substr(done, kChunkBytes);
     chunk = chunk.substr(0, sdk::valid_utf8_bytes(chunk));
     if (chunk.empty()) break;  // Encoding the whole text reports that.
     done += chunk.size();
-    const size_t count = vocabulary_.tokenizer.encode(trims ? without_outer_whitespace(chunk) : chunk).size();
-    least_tokens_ += count - std::min(count, kTokensPerCut);
+    const std::vector<core::Token> tokens = tokenizer.encode(trims ? without_outer_whitespace(chunk) : chunk);
+    const size_t doubtful = kTokensPerCut + count_covering(tokenizer, tokens, edge_bytes) +
+                            count_covering(tokenizer, std::views::reverse(tokens), edge_bytes);
+    least_tokens_ += tokens.size() - std::min(tokens.size(), doubtful);
   }
   return done;
 }
