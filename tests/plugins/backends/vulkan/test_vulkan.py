@@ -10,6 +10,7 @@ import pytest
 from support import logits
 from support.program import SANITIZERS
 from support.seeded import VOCABULARY, write_gguf
+from support.tiny import tiny_tensors, write_tiny
 
 IDS = np.random.default_rng(5).integers(VOCABULARY, size=140).tolist()
 
@@ -127,12 +128,22 @@ def test_a_cache_in_several_banks_moves_both_ways(aprhost, vulkan, llama, tmp_pa
     assert logits.mean_kl(exact[126:], np.load(out)[126:]) < logits.FLOAT_KL_BOUND
 
 
-@pytest.mark.parametrize(
-    ("range_bytes", "message"), [(1000, "the device allows 1000"), (20_000, "can reach only 1664")]
-)
-def test_what_cannot_be_split_is_refused_when_compiling(vulkan, llama, range_bytes, message):
-    command = ["bench", llama, "--backend", "vulkan", "--parallel", 1 if range_bytes == 1000 else 8]
-    assert message in vulkan(*command, status=9, mock="gpu", APRHOST_VULKAN_RANGE_BYTES=range_bytes).stderr
+def test_what_cannot_be_split_is_refused_when_compiling(vulkan, llama):
+    result = vulkan(
+        "bench", llama, "--backend", "vulkan", status=9, mock="gpu", APRHOST_VULKAN_RANGE_BYTES=1000
+    )
+    assert "the device allows 1000" in result.stderr
+
+
+def test_the_cache_is_no_larger_than_a_shader_can_reach(vulkan, tmp_path):
+    """A page has 9,216 bytes, so each of the 26 buffers that a shader can index holds one."""
+    model = write_tiny(tmp_path / "model", max_position_embeddings=4096)
+    # Reproducible attention cuts the context into few enough parts for the mock's limit on workgroups.
+    command = ["chat", model, "--backend", "vulkan", "--reproducible"]
+    settings = {"mock": "gpu", "APRHOST_VULKAN_RANGE_BYTES": 18_000}
+    assert f"for a context of {26 * 64} tokens" in vulkan(*command, **settings).stderr
+    refusal = vulkan(*command, "--context", 2048, status=9, **settings).stderr
+    assert f"can address only {26 * 64} tokens" in refusal
 
 
 @pytest.mark.parametrize(
@@ -174,9 +185,9 @@ def test_a_gpu_is_the_default_if_the_model_fits(vulkan, llama):
     assert re.search(r"backend: cpu .*needs \d+ bytes of device memory.* 100000 are available", errors)
 
 
-def test_too_little_memory_is_reported_before_any_is_taken(vulkan, seeded):
-    command = ["bench", seeded("qwen2").gguf, "--backend", "vulkan", "--parallel", 64]
-    result = vulkan(*command, mock="gpu", status=9)
+def test_too_little_memory_is_reported_before_any_is_taken(vulkan, tmp_path):
+    model = write_tiny(tmp_path / "model", tiny_tensors(rows=140_000))  # Two matrices of 17 MiB.
+    result = vulkan.run(model, "--backend", "vulkan", mock="gpu", status=9)
     needed, available = re.search(
         r"needs (\d+) bytes of device memory.* (\d+) are available", result.stderr
     ).groups()
