@@ -121,3 +121,14 @@ def test_a_small_request_passes_the_large_ones_that_wait_to_be_read(aprhost, gre
         assert server("/tokenize", {"content": "a"}).status == 200
         answered, _, _ = select.select(large, [], [], 0)
         assert len(answered) < 36  # In the order of arrival, all but those of the other threads would be.
+
+
+def test_the_bodies_that_wait_to_be_read_have_a_limit_together(aprhost, greeter):
+    body = json.dumps({"content": "a", "unknown": [0] * 30_000}).encode()
+    with Server(aprhost, greeter, "--max-body", len(body)) as server, contextlib.ExitStack() as stack:
+        sent = [stack.enter_context(contextlib.closing(server.start("/tokenize", body))) for _ in range(120)]
+        assert server.chat().status == 200
+        answers = [Answer.of(connection.getresponse()) for connection in sent]
+        assert {answer.status for answer in answers} == {400, 429}
+        assert any(b"wait to be read" in answer.body for answer in answers)
+        assert server("/tokenize", body).status == 400
