@@ -84,7 +84,7 @@ uint32_t device_kind(const core::Registry& registry, const core::Program& progra
 
 Reply generate(std::unique_ptr<core::Program>& program, const runtime::Model& model, const Tokens& prompt,
                const ReplyOptions& options) {
-  runtime::Runner runner(model, std::make_unique<engine::Engine>(std::move(program)));
+  runtime::Runner runner(model, std::move(program));
   const std::shared_ptr<void> give_back(nullptr, [&](void*) { program = std::move(runner).release(); });
   runtime::Plan plan = runner.prepare({.input = runtime::TokenIds{prompt, false},
                                        .defaults = runtime::SamplingDefaults::kGreedy,

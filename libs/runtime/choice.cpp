@@ -95,7 +95,8 @@ void Choice::finish(const engine::Outcome& outcome) {
   usage_.accepted_tokens = outcome.accepted_tokens;
   End end{.usage = usage_, .seed = plan_.sampling.seed + index_};
   try {
-    decoder_->finish();
+    using Ending = chat::ReplyParser::Ending;
+    decoder_->finish(outcome.finish == engine::Finish::kStopToken ? Ending::kStopped : Ending::kCut);
     end.finish = finish_of(outcome.finish, *decoder_);
     if (end.finish == Finish::kStop || end.finish == Finish::kCalls) {
       if (const std::optional<std::string> fault = find_fault()) return reject(*fault);

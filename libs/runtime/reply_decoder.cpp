@@ -62,12 +62,12 @@ void ReplyDecoder::push(core::Token token) {
   sink_({choice_, Drawn{token}});
 }
 
-void ReplyDecoder::finish() {
+void ReplyDecoder::finish(chat::ReplyParser::Ending ending) {
   yield_first_prompt_token();
   const std::string rest = decoder_.finish();
   decoded_bytes_ += rest.size();
   show(parser_.push(rest));
-  show(parser_.finish());
+  show(parser_.finish(ending));
   if (stopped()) return;
   release_logprobs_before(SIZE_MAX);
   send({Kind::kContent, stops_.finish()});

@@ -20,7 +20,7 @@ class ReplyDecoder {
   void score(const engine::Logprobs& logprobs);
   void push(core::Token token);
   // Yields what was held back. Call it once, however the reply ended.
-  void finish();
+  void finish(chat::ReplyParser::Ending ending);
 
   // Whether a stop string has ended the reply.
   bool stopped() const { return stops_.stopped(); }

@@ -30,16 +30,17 @@ class Runner {
 
   // Compiles the model.
   Runner(const Model& model, const RunOptions& options);
-  // On an engine whose program `model` has compiled.
-  Runner(Model model, std::unique_ptr<engine::Engine> engine);
+  // On a program that `model` has compiled.
+  Runner(Model model, std::unique_ptr<core::Program> program);
   // Gives the program back. No other thread may be using the runner.
   std::unique_ptr<core::Program> release() && { return std::move(scheduler_).release(); }
 
   const Model& model() const { return model_; }
-  // The longest sequence: the model's context limit, unless the budget or `most_tokens` holds less.
-  uint32_t context_tokens() const { return context_tokens_; }
+  // The longest sequence: the model's context limit, unless the budget or `most_tokens` holds less. A swap
+  // may change it.
+  uint32_t context_tokens() const { return status().load.context_tokens; }
   Plan prepare(Request request) const {
-    return runtime::prepare(model_, std::move(request), context_tokens_);
+    return runtime::prepare(model_, std::move(request), context_tokens());
   }
 
   // `sink` gets one event at a time, on whichever thread steps the engine. It must not throw or block, and
@@ -60,8 +61,16 @@ class Runner {
   Scheduler::Status status() const { return scheduler_.status(); }
 
  private:
+  struct Compiled {
+    std::unique_ptr<engine::Engine> engine;
+    std::optional<engine::Workload> workload;
+  };
+
+  static Compiled compile(const Model& model, const RunOptions& options);
+  Runner(Model model, Compiled compiled);
+
   const Model model_;
-  const uint32_t context_tokens_;
+  const std::optional<engine::Workload> workload_;  // Without it, a swap keeps the program's limits.
   Scheduler scheduler_;
 };
 
