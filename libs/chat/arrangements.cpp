@@ -49,6 +49,15 @@ std::string id_in(const Value& object, std::string_view name) {
   return std::string(id.is(jinja::Kind::kString) ? id.bytes() : "");
 }
 
+bool could_all_answer(Run results, const Value& message) {
+  const Values calls = calls_of(message);
+  std::set<std::string> ids = {""};
+  for (const Value& call : calls) ids.insert(id_in(call, "id"));
+  return results.size() <= calls.size() && std::ranges::all_of(results, [&](const Value& result) {
+           return ids.contains(id_in(result, "tool_call_id"));
+         });
+}
+
 Value with_answered_calls_first(const Value& message, Run results) {
   std::set<std::string> answered;
   for (const Value& result : results) answered.insert(id_in(result, "tool_call_id"));
@@ -101,11 +110,10 @@ Values with_calls_before_their_results(const Values& all) {
       continue;
     }
     i += callers.size();
-    if (const Run results = run_from(all, i, is_result); results.empty()) {
-      out.insert(out.end(), callers.begin(), callers.end());
-    } else {
-      out.push_back(with_answered_calls_first(joined(callers), results));
-    }
+    const Run results = run_from(all, i, is_result);
+    const size_t apart = could_all_answer(results, callers.back()) ? callers.size() - 1 : 0;
+    std::ranges::copy(callers.first(apart), std::back_inserter(out));
+    out.push_back(with_answered_calls_first(joined(callers.subspan(apart)), results));
   }
   return out;
 }
@@ -176,7 +184,7 @@ Values with_alternating_turns(const Values& all, bool continues) {
       out.push_back(joined(run));
     }
   }
-  return out;
+  return with_calls_before_their_results(out);
 }
 
 Values with_system_in_first_turn(const Values& all) {

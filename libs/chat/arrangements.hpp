@@ -11,8 +11,8 @@ bool has_speaker(const jinja::Value& message);
 // "Ada: Hello"
 jinja::Value with_speaker_in_text(const jinja::Value& message);
 
-// Most templates pair calls with results by their order alone. So the calls before a run of results go into
-// one message, and those that have no result go last.
+// Most templates pair calls with results by their order alone. So the calls that a run of results answers go
+// into one message, and those that have no result go last.
 jinja::Values with_calls_before_their_results(const jinja::Values& all);
 
 // Every call has OpenAI's wrapper and an id, and every result has the role "tool" and its call's id.

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <map>
 #include <set>
+#include <span>
 
 #include "libs/chat/adaptation.hpp"
 #include "libs/chat/arrangements.hpp"
@@ -110,11 +111,18 @@ class SkipFinder {
 };
 
 // Every template takes these as they are.
-bool is_plain_dialogue(const Values& all) {
+bool is_plain_dialogue(std::span<const Value> all) {
   for (size_t i = 0; i < all.size(); ++i) {
     if (!has_role(all[i], i % 2 == 0 ? "user" : "assistant") || !calls_of(all[i]).empty()) return false;
   }
   return true;
+}
+
+// After a system message, the first turns of a plain dialogue show what a template does with all of it.
+bool is_long_and_shown(const Values& all, const SkipFinder& finder) {
+  const size_t tried = 4 + all.size() % 2;
+  return all.size() > tried && is_instruction(all[0]) && is_plain_dialogue(std::span(all).subspan(1)) &&
+         finder.shows(Values(all.begin(), all.begin() + static_cast<ptrdiff_t>(tried)));
 }
 
 bool is_unchanged(const Values& before, const Values& after) {
@@ -147,7 +155,7 @@ std::optional<Values> rearranged(Values all, bool continues, const SkipFinder& f
 // no other will do, they stay, so that its own error reaches the user.
 Values arranged(const Values& all, bool continues, const SkipFinder& finder) {
   const Values paired = with_calls_before_their_results(all);
-  if (is_plain_dialogue(paired)) return paired;
+  if (is_plain_dialogue(paired) || is_long_and_shown(paired, finder)) return paired;
   const std::optional<std::set<size_t>> skipped = finder.skipped(paired);
   if (skipped && skipped->empty()) return paired;
   if (std::optional<Values> found = rearranged(paired, continues, finder)) return *std::move(found);

@@ -137,9 +137,15 @@ def test_messages_in_any_order_are_shown_and_as_transformers_shows_them(template
     model, chooser = templated(name), random.Random(name)
     dialogue = [says("system", "@0;"), says("user", "@1;"), says("assistant", "@2;"), says("user", "@3;")]
     assert model.prompt(dialogue[1:]) == model.expected(dialogue[1:], add_generation_prompt=True)
+    longer = dialogue + [says(role, f"@{4 + i};") for i, role in enumerate(["assistant", "user"] * 2)]
     texts = (f"@{number};" for number in itertools.count())
     roles = ["user", "user", "assistant", "assistant", "system"]
-    for messages in [dialogue, *(random_talk(chooser, texts, roles) for _ in range(count))]:
+    for messages in [
+        dialogue,
+        longer,
+        longer[:-1],
+        *(random_talk(chooser, texts, roles) for _ in range(count)),
+    ]:
         prompt = model.prompt(messages)
         if expected := model.expected(messages, add_generation_prompt=True):
             assert prompt == expected
@@ -190,6 +196,13 @@ def test_a_result_keeps_its_call_when_an_earlier_call_has_none(templated):
         says("tool", "@2;", tool_call_id="b"),
     ]
     assert texts_in(templated(QWEN3).prompt(messages, tools=[NOTE])) == ["@1;", "@0;", "@2;"]
+    turns = [
+        says("assistant", "", tool_calls=calls[:1]),
+        says("assistant", "So."),
+        says("assistant", "", tool_calls=calls[1:]),
+    ]
+    messages[1:2] = turns
+    assert texts_in(templated(GEMMA2).prompt(messages, tools=[NOTE]))[0::2] == ["@1;", "@2;"]
 
 
 def test_a_reasoning_effort_is_only_a_hint(templated):
