@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Compares `aprhost serve` with llama-server, and times a repeated prefix. docs/server.md gives the method.
+"""Compares `aprhost serve` with llama-server or another aprhost, and times a repeated prefix.
 
-Needs a machine on which nothing else runs.
+docs/server.md gives the method. Needs a machine on which nothing else runs.
 """
 
 import argparse
@@ -95,7 +95,9 @@ def first_token_seconds(port: int, prefix: list[int]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a GGUF file")
-    parser.add_argument("--llama-server", type=Path, required=True)
+    peer = parser.add_mutually_exclusive_group(required=True)
+    peer.add_argument("--llama-server", type=Path)
+    peer.add_argument("--baseline", type=Path, help="another build of aprhost")
     parser.add_argument("--aprhost", type=Path, default=ROOT / "build/bin/aprhost")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
@@ -109,12 +111,15 @@ def main() -> None:
     arguments = parser.parse_args()
 
     both = ("--threads", arguments.threads, "--parallel", CLIENTS)
-    ours = (arguments.aprhost, "serve", arguments.model, *both, "--backend", "cpu", "--context", CONTEXT)
+    ours = ("serve", arguments.model, *both, "--backend", "cpu", "--context", CONTEXT)
     theirs = (arguments.llama_server, "-m", arguments.model, *both, "-c", CLIENTS * CONTEXT)
     with contextlib.ExitStack() as stack:
-        ports = {"aprhost": stack.enter_context(serving(*ours))}
-        for setting in arguments.setting or ["-fa on", "-fa off"]:
-            ports[f"llama-server {setting}"] = stack.enter_context(serving(*theirs, *setting.split()))
+        ports = {"aprhost": stack.enter_context(serving(arguments.aprhost, *ours))}
+        if arguments.baseline:
+            ports["baseline"] = stack.enter_context(serving(arguments.baseline, *ours))
+        else:
+            for setting in arguments.setting or ["-fa on", "-fa off"]:
+                ports[f"llama-server {setting}"] = stack.enter_context(serving(*theirs, *setting.split()))
         rates: dict[str, list[float]] = {name: [] for name in ports}
         for _ in range(arguments.rounds):
             for name, port in ports.items():
@@ -131,9 +136,10 @@ def main() -> None:
         )
 
         prefix = random_tokens(PREFIX_TOKENS)
-        cold, *later = (first_token_seconds(ports["aprhost"], prefix) for _ in range(4))
-        warm = statistics.median(later)
-        print(f"first token: {cold:.3f} s, and {warm:.3f} s with the prefix cached: {cold / warm:.0f} times")
+        for name in ports if arguments.baseline else ["aprhost"]:
+            cold, *later = (first_token_seconds(ports[name], prefix) for _ in range(4))
+            warm = statistics.median(later)
+            print(f"{name}: first token in {cold:.3f} s, {warm:.3f} s if cached: {cold / warm:.0f} times")
 
 
 if __name__ == "__main__":
