@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <ctime>
+#include <functional>
 
 #include "aprhost/sdk/json.hpp"
 #include "core/registry.hpp"
@@ -13,8 +14,8 @@ namespace {
 
 struct Case {
   const char* name;
-  const char* schema;
-  const char* reply;
+  std::string schema;
+  std::string reply;
 };
 
 constexpr const char* kRecord =
@@ -24,21 +25,70 @@ constexpr const char* kProse =
     R"("The committee met on Tuesday to discuss the plans for the new library. After a long debate about the )"
     R"(cost of the roof, it agreed to ask three builders for offers and to meet again in the spring.")";
 
-constexpr Case kCases[] = {
-    {"any object", R"({"type": "object"})", kRecord},
-    {"record",
-     R"({"type": "object", "required": ["name", "born"], "properties": {"name": {"type": "string", "maxLength": 40},
+std::vector<Case> small_cases() {
+  return {
+      {"any object", R"({"type": "object"})", kRecord},
+      {"record",
+       R"({"type": "object", "required": ["name", "born"], "properties": {"name": {"type": "string", "maxLength": 40},
      "born": {"type": "string", "format": "date"}, "height": {"type": "number", "minimum": 0, "maximum": 3},
      "tags": {"type": "array", "items": {"enum": ["chess", "hiking", "music"]}, "maxItems": 5},
      "address": {"type": "object", "additionalProperties": {"type": "string"}}, "note": {"type": "string"}}})",
-     kRecord},
-    {"string", R"({"type": "string"})", kProse},
-    {"string with maxLength", R"({"type": "string", "maxLength": 500})", kProse},
-    {"pattern", R"({"type": "string", "pattern": "^[A-Za-z ,.]+$"})", kProse},
-    {"pattern with maxLength", R"({"type": "string", "pattern": "^[A-Za-z ,.]+$", "maxLength": 500})",
-     kProse},
-    {"pattern with a count", R"({"type": "string", "pattern": "^[A-Za-z ,.]{1,500}$"})", kProse},
-};
+       kRecord},
+      {"string", R"({"type": "string"})", kProse},
+      {"string with maxLength", R"({"type": "string", "maxLength": 500})", kProse},
+      {"pattern", R"({"type": "string", "pattern": "^[A-Za-z ,.]+$"})", kProse},
+      {"pattern with maxLength", R"({"type": "string", "pattern": "^[A-Za-z ,.]+$", "maxLength": 500})",
+       kProse},
+      {"pattern with a count", R"({"type": "string", "pattern": "^[A-Za-z ,.]{1,500}$"})", kProse},
+  };
+}
+
+std::string label(int i) { return sdk::concat("\"label_", i * 7919 % 100003, '"'); }
+
+// The parts that `make` gives for `count` numbers, `step` apart.
+std::string listed(int count, int step, const std::function<std::string(int)>& make) {
+  std::vector<std::string> parts;
+  parts.reserve(count);
+  for (int i = 0; i < count; ++i) parts.push_back(make(i * step));
+  return sdk::join(parts);
+}
+
+// An array of 40 items, each from another branch.
+Case branches(const char* name, const char* keyword, int count, const std::function<std::string(int)>& branch,
+              const std::function<std::string(int)>& item) {
+  return {name, sdk::concat(R"({"items": {")", keyword, "\": [", listed(count, 1, branch), "]}}"),
+          sdk::concat('[', listed(40, 7, item), ']')};
+}
+
+std::vector<Case> large_cases() {
+  using sdk::concat;
+  const auto constant = [](int i) { return concat(R"({"title": "A", "const": )", label(i), '}'); };
+  const auto tagged = [&](int i) {
+    return concat(R"({"type": "object", "required": ["kind", "text"], "properties": {"kind": )", constant(i),
+                  R"(, "text": {"type": "string"}}})");
+  };
+  const auto untagged = [](int i) {
+    return concat(R"({"type": "object", "properties": {"text": {"type": "string", "maxLength": )", 100 + i,
+                  "}, ", label(i), R"(: {"type": "integer"}}})");
+  };
+  const auto pattern = [](int i) { return concat(R"({"type": "string", "pattern": "^[a-z ]+)", i, "$\"}"); };
+  return {
+      branches("`anyOf` of 1,000 constants", "anyOf", 1000, constant, label),
+      branches("`oneOf` of 600 labelled values", "oneOf", 600, constant, label),
+      branches("`oneOf` of 310 tagged objects", "oneOf", 310, tagged,
+               [](int i) {
+                 return concat(R"({"kind": )", label(i), R"(, "text": "They agreed to meet again."})");
+               }),
+      branches("`anyOf` of 500 objects with different `maxLength`s", "anyOf", 500, untagged,
+               [](int i) { return concat(R"({"text": "They agreed to meet again.", )", label(i), ": 1}"); }),
+      branches("`anyOf` of 500 patterns", "anyOf", 500, pattern,
+               [](int i) { return concat("\"room number ", i, '"'); }),
+      {"5,000 optional properties",
+       concat(R"({"properties": {)",
+              listed(5000, 1, [](int i) { return label(i) + R"(: {"type": "string"})"; }), "}}"),
+       concat('{', listed(100, 49, [](int i) { return label(i) + R"(: "some text")"; }), '}')},
+  };
+}
 
 double cpu_milliseconds() { return 1e3 * static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
@@ -52,7 +102,7 @@ void measure(const std::string& path) {
   const auto vocabulary =
       tokenizer::Vocabulary::load(registry, core::ModelFile::open(registry, path), {}, {});
   const chat::Assistant assistant(vocabulary);
-  const auto prepare = [&](const char* schema) {
+  const auto prepare = [&](const std::string& schema) {
     return assistant.prepare(chat::Prompt(),
                              {.schema = std::make_shared<sdk::Json>(sdk::parse_json(schema))});
   };
@@ -63,7 +113,9 @@ void measure(const std::string& path) {
       vocabulary.tokenizer.size(), cpu_milliseconds() - before_index);
 
   std::vector<float> logits(vocabulary.tokenizer.size());
-  for (const Case& one : kCases) {
+  std::vector<Case> cases = small_cases();
+  for (Case& one : large_cases()) cases.push_back(std::move(one));
+  for (const Case& one : cases) {
     const std::vector<core::Token> tokens = vocabulary.tokenizer.encode(one.reply);
     std::vector<double> compiling;
     std::vector<double> masking;

@@ -24,7 +24,7 @@ class Automaton {
     uint32_t target;
   };
   struct State {
-    std::vector<Edge> edges;  // Ascending and disjoint.
+    uint32_t edge_end = 0;  // Its edges follow those of the state before. They are ascending and disjoint.
     bool accepts = false;
     uint32_t shortest = kNever;  // Characters to the nearest state that accepts.
   };
@@ -39,22 +39,27 @@ class Automaton {
   static Automaton any();
   static Automaton words(std::vector<std::string_view> words, Effort& effort);
   // The texts that do not contain `marker`, which is ASCII and has its first character only once.
-  static Automaton without(std::string_view marker, Effort& effort);
+  // Nor do they complete it, if its first `written` characters stand before them.
+  static Automaton without(std::string_view marker, Effort& effort, uint32_t written = 0);
+  static Automaton either(std::vector<Automaton> automata, Effort& effort);
 
   Automaton both(const Automaton& other, Effort& effort) const { return combine(other, true, effort); }
   Automaton minus(const Automaton& other, Effort& effort) const { return combine(other, false, effort); }
 
   bool matches(std::string_view text) const;
   bool is_any() const;
+  // The steps that a copy takes.
+  uint64_t weight() const;
   const std::vector<State>& states() const { return states_; }
   // The edges of a state from the first that holds `code` or a later character.
-  std::span<const Edge> edges_from(uint32_t state, char32_t code) const;
+  std::span<const Edge> edges_from(uint32_t state, char32_t code = 0) const;
 
  private:
   Automaton combine(const Automaton& other, bool wanted, Effort& effort) const;
   void trim();
 
   std::vector<State> states_;
+  std::vector<Edge> edges_;
 };
 
 }  // namespace aprhost::grammar

@@ -43,12 +43,13 @@ GrammarConstraint::GrammarConstraint(std::shared_ptr<const TokenIndex> index,
       cache_bytes_(cache_bytes) {}
 
 void GrammarConstraint::mask(std::span<float> logits) {
+  matcher_.renew_allowance();
   auto known = masks_.find(state_);
-  if (known == masks_.end()) {
-    matcher_.renew_allowance();
+  if (known == masks_.end())
     known = masks_.emplace(state_, index_->allowed(matcher_, state_, outlooks_)).first;
-  }
-  if (!keep_only(known->second, logits)) {
+  TokenSet allowed = known->second;
+  repeats_.forbid(*index_, matcher_, state_, allowed);
+  if (!keep_only(allowed, logits)) {
     sdk::fail(sdk::Status::kInferenceFailed, "the model has no token that goes on as the schema demands");
   }
 }
@@ -57,17 +58,22 @@ void GrammarConstraint::accept(int32_t token) {
   matcher_.renew_allowance();
   const std::string_view bytes = index_->bytes(token);
   Matcher::State next = bytes.empty() ? matcher_.after_token(state_, token) : state_;
-  for (const char byte : bytes) next = matcher_.after_byte(next, static_cast<uint8_t>(byte));
+  for (const char byte : bytes) {
+    const Matcher::Focus before = matcher_.focus(next);
+    next = matcher_.after_byte(next, static_cast<uint8_t>(byte));
+    repeats_.follow(before, byte, matcher_.focus(next));
+  }
   if (next == Matcher::kDead) {
     sdk::fail(sdk::Status::kInferenceFailed, "the token ", token, " does not go on as the schema demands");
   }
   state_ = next;
   size_t kept_bytes = matcher_.memory_bytes() + (masks_.size() + outlooks_.size()) * index_->size() / 8;
   for (const auto& outlook : outlooks_) kept_bytes += outlook.first.size() * sizeof(char16_t);
-  if (kept_bytes <= cache_bytes_) return;
+  if (kept_bytes <= state_bytes_ + cache_bytes_) return;
   Matcher fresh(*grammar_);
   state_ = fresh.adopt(matcher_, state_);
   matcher_ = std::move(fresh);
+  state_bytes_ = matcher_.memory_bytes();
   masks_.clear();
   outlooks_.clear();
 }

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "libs/engine/constraint.hpp"
+#include "libs/grammar/repeats.hpp"
 #include "libs/grammar/token_index.hpp"
 
 namespace aprhost::grammar {
@@ -23,6 +24,8 @@ class GrammarConstraint final : public engine::Constraint {
 
   void mask(std::span<float> logits) override;
   void accept(int32_t token) override;
+  // Of the matcher, in the last call of either.
+  size_t steps() const { return matcher_.steps(); }
 
  private:
   std::shared_ptr<const TokenIndex> index_;
@@ -31,7 +34,9 @@ class GrammarConstraint final : public engine::Constraint {
   Matcher::State state_;
   std::unordered_map<Matcher::State, TokenSet> masks_;
   Outlooks outlooks_;
+  Repeats repeats_;
   size_t cache_bytes_;
+  size_t state_bytes_ = 0;  // What the state alone took when the rest was last dropped.
 };
 
 }  // namespace aprhost::grammar

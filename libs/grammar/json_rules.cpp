@@ -1,14 +1,12 @@
 #include "libs/grammar/json_rules.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <set>
-#include <tuple>
 
 #include "aprhost/sdk/json.hpp"
-#include "aprhost/sdk/text.hpp"
-#include "libs/grammar/alternatives.hpp"
-#include "libs/grammar/pattern.hpp"
+#include "libs/grammar/schema/scalar_rules.hpp"
 
 namespace aprhost::grammar {
 namespace {
@@ -21,7 +19,11 @@ using Spelling = TextRule::Spelling;
 // After a bracket or comma and before a closing bracket. With more freedom, a small model gets lost in it.
 constexpr std::string_view kSpace = "^( ?|\\n[ \\t]{0,40})$";
 
-uint32_t clamped(uint64_t count) { return static_cast<uint32_t>(std::min<uint64_t>(count, kUnbounded)); }
+// The items that `contains` asks for come among the first so many more.
+constexpr uint64_t kMaxItemsBetween = 16;
+constexpr uint64_t kMaxContained = 16;
+// Of the integers in a range, when they are listed to keep items unique.
+constexpr int kMaxListedIntegers = 256;
 
 // What is left of a greatest count.
 uint32_t remaining(uint64_t most, uint64_t used) {
@@ -31,19 +33,19 @@ uint32_t remaining(uint64_t most, uint64_t used) {
 class Compiler {
  public:
   // With a quote, it writes the notation of terse_object.
-  Compiler(Grammar& grammar, const Json& json, const Quote* quote = nullptr)
+  Compiler(Grammar& grammar, const Json& json, bool keeps_order, const Quote* quote = nullptr)
       : g_(grammar),
         effort_(grammar.effort()),
-        schema_(json, effort_),
-        alternatives_(schema_, effort_),
+        schema_(json, grammar.patterns(), effort_),
+        alternatives_(schema_, grammar.patterns(), effort_),
+        keeps_order_(keeps_order),
         terse_(terse_of(quote)) {
     if (const std::optional<sdk::Error>& fault = schema_.fault()) sdk::fail(fault->status(), fault->what());
-    alternatives_.require_disjoint_branches();
   }
 
   Id root(Types types) {
     const Id id = g_.choice();
-    for (const Shape& shape : alternatives_.of({0})) add_options(id, shape, types);
+    fill(id, {0}, types);
     return finish(id);
   }
 
@@ -52,35 +54,35 @@ class Compiler {
     const Id open = g_.literal(std::string(tags.before_name));
     const Id between = g_.literal(">\n");
     const Id close = g_.literal(sdk::concat('\n', tags.end, '\n'));
-    const Automaton names = compile_pattern("^[^<>\\n]{1,128}$", effort_);
+    const Automaton& names = g_.patterns().own("^[^<>\\n]+$");
+    const auto listed = [&](std::string_view name, const Conjunction& value) {
+      const Id after = g_.sequence({between, bare_value(value, types[name], tags.end), close});
+      return Member{open, std::string(name), names.matches(name) ? after : never_};
+    };
+    const auto other = [&](const Shape& shape, const Automaton& free, const Conjunction& value) {
+      std::vector<std::string_view> typed;
+      for (const auto& member : types.listed) typed.emplace_back(member.first);
+      const Automaton untyped = free.both(names, effort_).minus(Automaton::words(typed, effort_), effort_);
+      return g_.sequence({open, strings(shape.names, {Spelling::kPlain, &untyped}), between,
+                          bare_value(value, types.others, tags.end), close});
+    };
+    const auto spell = [&](std::string_view part) { return g_.literal(std::string(part)); };
     const Id id = g_.choice();
     for (const Shape& shape : alternatives_.of({0})) {
       if ((shape.types & kObject) == 0) continue;
-      if (shape.values)
-        refuse(shape, "enum", "is not enforced on all arguments at once in this model's syntax");
-      const auto listed = [&](std::string_view name) {
-        if (!names.matches(name))
-          refuse(shape, "properties", "has a name that this model's syntax cannot hold");
-        return g_.sequence({open, g_.literal(std::string(name)), between,
-                            bare_value(shape.member(name), types[name], tags.end), close});
-      };
-      const auto other = [&](const Automaton& taken) {
-        std::vector<std::string_view> typed;
-        for (const auto& member : types.listed) typed.emplace_back(member.first);
-        const Automaton free = names.minus(taken, effort_).minus(Automaton::words(typed, effort_), effort_);
-        return g_.sequence({open, strings(shape.names, free, Spelling::kPlain), between,
-                            bare_value(shape.other_members, types.others, tags.end), close});
-      };
-      g_.add_option(id, g_.nested({members(shape, {listed, other, nothing_, nothing_, nothing_})}));
+      g_.add_option(id, g_.nested({members(shape, {listed, other, spell, nothing_, nothing_, nothing_})}));
     }
     return finish(id);
   }
 
  private:
+  using Member = MemberSet::Member;
+
   // How the members of an object are written.
-  struct Layout {
-    std::function<Id(std::string_view name)> listed;
-    std::function<Id(const Automaton& taken_names)> other;
+  struct Notation {
+    std::function<Member(std::string_view name, const Conjunction& value)> listed;
+    std::function<Id(const Shape& shape, const Automaton& names, const Conjunction& value)> other;
+    MemberSet::Spell spell;
     Id separator;
     Id close;
     Id close_empty;
@@ -88,18 +90,15 @@ class Compiler {
 
   struct Terse {
     Id quote;
-    Automaton texts;  // That may stand between quotes.
-    Automaton bare_names;
+    StringForm strings;
+    const Automaton* bare_names;
   };
 
   std::optional<Terse> terse_of(const Quote* quote) {
     if (quote == nullptr) return std::nullopt;
-    return Terse{quote->rule, Automaton::without(quote->text, effort_),
-                 compile_pattern("^[A-Za-z0-9_$.@-]+$", effort_)};
-  }
-
-  [[noreturn]] void refuse(const Shape& shape, std::string_view keyword, std::string_view reason) const {
-    sdk::fail(Status::kBadArgument, schema_.place(keyword, shape.subschema), ' ', reason);
+    const std::string name = sdk::concat("without ", quote->text);
+    const Automaton& texts = g_.shared_texts(name, [&] { return Automaton::without(quote->text, effort_); });
+    return Terse{quote->rule, {Spelling::kPlain, &texts, name}, &g_.patterns().own("^[A-Za-z0-9_$.@-]+$")};
   }
 
   // Rules for values are made empty and filled here, so that a schema may refer to itself.
@@ -107,9 +106,9 @@ class Compiler {
     while (!unfilled_.empty()) {
       const auto entry = unfilled_.back();
       unfilled_.pop_back();
-      for (const Shape& shape : alternatives_.of(entry->first)) add_options(entry->second, shape, kAnyType);
+      fill(entry->second, entry->first.first, kAnyType, entry->first.second);
     }
-    g_.settle();
+    g_.find_depths();
     if (g_[root].depth == kUnbounded) {
       sdk::fail(Status::kBadArgument, "no value satisfies the schema at ", schema_.place(culprit(root)));
     }
@@ -124,7 +123,9 @@ class Compiler {
   uint32_t culprit(Id id) const {
     std::map<Id, uint32_t> subschemas;
     for (const auto& value : values_) {
-      if (!value.first.empty()) subschemas[value.second] = value.first[0];
+      const auto is_written = [](uint32_t number) { return number != Schema::kNothing && number < kNegated; };
+      const auto first = std::ranges::find_if(value.first.first, is_written);
+      if (first != value.first.first.end()) subschemas[value.second] = *first;
     }
     uint32_t found = 0;
     for (std::set<Id> seen; seen.insert(id).second;) {
@@ -137,8 +138,8 @@ class Compiler {
     return found;
   }
 
-  Id value(const Conjunction& conjunction) {
-    const auto [entry, is_new] = values_.try_emplace(conjunction);
+  Id value(const Conjunction& conjunction, bool is_distinct = false) {
+    const auto [entry, is_new] = values_.try_emplace({conjunction, is_distinct && !terse_});
     if (is_new) {
       entry->second = g_.choice();
       unfilled_.push_back(entry);
@@ -146,176 +147,209 @@ class Compiler {
     return entry->second;
   }
 
-  // A schema that lists members or items and forgets its `type` means an object or an array.
-  static Types written_types(const Shape& shape) {
-    return shape.types == kAnyType && shape.implied != 0 && !shape.values ? shape.implied : shape.types;
-  }
-
-  void add_options(Id choice, const Shape& shape, Types wanted) {
-    const Types types = written_types(shape) & wanted;
+  void fill(Id choice, const Conjunction& conjunction, Types wanted, bool is_distinct = false) {
+    const Alternatives::Shapes& shapes = alternatives_.of(conjunction);
     const auto add = [&](Id option) { g_.add_option(choice, option); };
-    if ((types & kString) != 0)
-      add(quoted(terse_ ? strings(shape, &terse_->texts, Spelling::kPlain)
-                        : strings(shape, nullptr, Spelling::kJson)));
-    if (shape.values) {
+    Types types = 0;
+    for (const Shape& shape : shapes) {
+      const Types own = shape.written_types() & wanted;
+      types |= own;
+      if (!shape.values) {
+        if ((own & kArray) != 0) add(array(shape));
+        if ((own & kObject) != 0) add(object(shape));
+        continue;
+      }
       for (const Json* listed : *shape.values) {
-        if ((type_of(*listed) & types & ~kString) != 0 && alternatives_.admits(shape, *listed))
+        if (listed->is_structured() && (type_of(*listed) & own) != 0 && alternatives_.admits(shape, *listed))
           add(exactly(*listed));
       }
-      return;
     }
-    if ((types & kNull) != 0) add(null_);
-    if ((types & kBoolean) != 0) add(g_.choice({g_.literal("true"), g_.literal("false")}));
-    if ((types & kNumber) != 0) add(number(shape));
-    if ((types & kArray) != 0) add(array(shape));
-    if ((types & kObject) != 0) add(object(shape));
+    const auto marked = [&](Id texts) { return is_distinct ? g_.distinct(texts) : texts; };
+    if ((types & kString) != 0) {
+      add(quoted(marked(
+          strings(conjunction, terse_ ? terse_->strings : StringForm{Spelling::kJson, nullptr, "json"}))));
+    }
+    if ((types & kNumber) != 0) add(marked(number_rule(g_, alternatives_, shapes)));
+    for (const Json& word : {Json(), Json(true), Json(false)}) {
+      if ((types & type_of(word)) != 0 && alternatives_.admits(conjunction, word)) add(exactly(word));
+    }
+  }
+
+  Id strings(const Conjunction& conjunction, const StringForm& form) {
+    return string_rule(g_, alternatives_, alternatives_.of(conjunction), form);
   }
 
   Id quoted(Id text) { return g_.sequence({quote_, text, quote_}); }
 
-  // Outside ASCII, a character may also be written as an escape.
-  Id exact_string(std::string_view text) {
-    if (terse_) return quoted(g_.text(Automaton::words({text}, effort_).both(terse_->texts, effort_)));
+  // A part of a string. Outside ASCII, a character may also be written as an escape.
+  Id spell(std::string_view text) {
     const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
-    if (std::all_of(text.begin(), text.end(), is_plain)) return g_.literal(sdk::concat('"', text, '"'));
-    return quoted(g_.text(Automaton::words({text}, effort_), Spelling::kJson));
+    if (terse_ || std::ranges::all_of(text, is_plain)) return g_.literal(std::string(text));
+    return g_.shared(sdk::concat("spelled ", text),
+                     [&] { return g_.text(Automaton::words({text}, effort_), Spelling::kJson); });
   }
 
-  Id exact_name(std::string_view name) {
-    return terse_ && terse_->bare_names.matches(name) ? g_.literal(std::string(name)) : exact_string(name);
+  Member string_then(std::string_view text, Id rest) {
+    const bool can_be_written = !terse_ || terse_->strings.within->matches(text);
+    return {quote_, std::string(text), can_be_written ? g_.sequence({quote_, rest}) : never_};
   }
+
+  Member name_then(std::string_view name, Id value) {
+    const Id rest = g_.sequence({colon_, value});
+    if (terse_ && terse_->bare_names->matches(name)) return {nothing_, std::string(name), rest};
+    return string_then(name, rest);
+  }
+
+  Id whole(const Member& member) { return g_.sequence({member.before, spell(member.key), member.after}); }
 
   Id exactly(const Json& json) {
     if (json.is_null()) return null_;
-    if (json.is_string()) return exact_string(json.get_ref<const std::string&>());
+    if (json.is_string()) return whole(string_then(json.get_ref<const std::string&>(), nothing_));
     if (!json.is_structured()) return g_.literal(json.dump());
     std::vector<Id> parts = {json.is_array() ? open_array_ : open_object_};
     for (auto item = json.begin(); item != json.end(); ++item) {
       if (item != json.begin()) parts.push_back(comma_);
-      if (json.is_object()) parts.insert(parts.end(), {exact_name(item.key()), colon_});
-      parts.push_back(exactly(*item));
+      parts.push_back(json.is_object() ? whole(name_then(item.key(), exactly(*item))) : exactly(*item));
     }
     if (!json.empty()) parts.push_back(space_);
     parts.push_back(json.is_array() ? end_array_ : end_object_);
     return g_.nested(std::move(parts));
   }
 
-  Id strings(const Shape& shape, const Automaton* within, Spelling spelling) {
-    Count length = shape.length;
-    for (const Format* format : shape.formats) length.narrow({0, format->max_length});
-    Automaton texts;
-    if (shape.values) {
-      std::vector<std::string_view> words;
-      for (const Json* listed : *shape.values) {
-        if (listed->is_string() && alternatives_.admits(shape, *listed)) {
-          words.emplace_back(listed->get_ref<const std::string&>());
-        }
-      }
-      texts = Automaton::words(std::move(words), effort_);
-      length = {};
-    } else {
-      texts = alternatives_.strings(shape);
-    }
-    if (within != nullptr) texts = texts.both(*within, effort_);
-    return g_.text(std::move(texts), spelling, clamped(length.least), clamped(length.most));
-  }
-
-  Id strings(const Conjunction& conjunction, const Automaton& within, Spelling spelling) {
-    const Id id = g_.choice();
+  // All the values, if they are few enough to list.
+  std::optional<std::vector<Json>> list_values(const Conjunction& conjunction) {
+    std::vector<Json> candidates = {Json(), Json(true), Json(false)};
     for (const Shape& shape : alternatives_.of(conjunction)) {
-      if ((written_types(shape) & kString) != 0) g_.add_option(id, strings(shape, &within, spelling));
+      if (shape.values) {
+        for (const Json* value : *shape.values) candidates.push_back(*value);
+        continue;
+      }
+      if ((shape.types & ~(kNull | kBoolean | kInteger)) != 0) return std::nullopt;
+      if ((shape.types & kInteger) == 0) continue;
+      const NumberRange& range = shape.range;
+      if (range.most - range.least > kMaxListedIntegers || std::fabs(range.least) > 0x1p53L)
+        return std::nullopt;
+      effort_.spend(4 * kMaxListedIntegers);
+      for (auto number = static_cast<int64_t>(range.least); number <= range.most; ++number)
+        candidates.emplace_back(number);
     }
-    return id;
+    std::set<std::string> seen;
+    std::erase_if(candidates, [&](const Json& value) {
+      return !seen.insert(value_key(value, effort_)).second || !alternatives_.admits(conjunction, value);
+    });
+    return candidates;
   }
 
-  Id number(const Shape& shape) {
-    NumberRange range = shape.range;
-    for (const Format* format : shape.formats) range.narrow(format->range);
-    const bool integers_only = (shape.types & kFraction) == 0;
-    const auto [entry, is_new] =
-        numbers_.try_emplace({range.least, range.most, range.multiple, integers_only});
-    if (is_new) entry->second = g_.text(number_texts(range, integers_only, effort_));
-    return entry->second;
+  Id unique_items(const std::vector<Json>& values, Count count) {
+    std::vector<Member> items;
+    for (const Json& value : values) {
+      if (value.is_string()) {
+        items.push_back(string_then(value.get_ref<const std::string&>(), nothing_));
+      } else {
+        items.push_back(value.is_number() ? Member{nothing_, value.dump(), nothing_}
+                                          : Member{nothing_, "", exactly(value)});
+      }
+    }
+    const MemberSet::Layout layout{
+        never_, comma_, close_array_, end_array_, clamped(count.least), clamped(count.most)};
+    return g_.members({g_, std::move(items), layout, [&](std::string_view part) { return spell(part); }});
   }
 
   Id array(const Shape& shape) {
     const Count count = shape.item_count;
-    if (shape.unique_items && count.most > 1) refuse(shape, "uniqueItems", "is not enforced");
-    const Id close = g_.sequence({space_, end_array_});
-    const size_t listed = std::min<uint64_t>(shape.prefix.size(), count.most);
-    // From the back: `rest` is all from one item on.
-    Id rest = g_.choice();
+    const Conjunction& items =
+        shape.items.empty() && shape.contained.empty() ? shape.unevaluated_items : shape.items;
+    if (shape.unique_items && shape.prefix.empty() && shape.contained.empty()) {
+      if (const auto values = list_values(items))
+        return g_.nested({open_array_, unique_items(*values, count)});
+    }
+    // Only the first `contains` is enforced.
+    const size_t wanted =
+        shape.contained.empty() || shape.contained[0].least > kMaxContained ? 0 : shape.contained[0].least;
+    const size_t listed =
+        std::min<uint64_t>(shape.prefix.size() + (wanted == 0 ? 0 : wanted + kMaxItemsBetween), count.most);
+    // From the back: rest[n] is all from one item on, when n of those that are wanted have come before it.
+    std::vector<Id> rest(wanted + 1, never_);
     if (listed < count.most) {
-      const Id item = value(shape.items);
+      const Id item = value(items, shape.unique_items);
       const uint32_t least = count.least > listed ? clamped(count.least - listed - 1) : 0;
       const Id more = g_.repeat(g_.sequence({comma_, item}), least, remaining(count.most, listed + 1));
-      rest = g_.sequence({item, more, close});
+      rest[wanted] = g_.sequence({item, more, close_array_});
     }
     for (size_t i = listed; i-- > 0;) {
-      const Id after = g_.choice({g_.sequence({comma_, rest})});
-      if (i + 1 >= count.least) g_.add_option(after, close);
-      rest = g_.sequence({value(shape.prefix[i]), after});
+      const Conjunction& item = i < shape.prefix.size() ? shape.prefix[i] : items;
+      std::vector<Id> after;
+      for (const Id next : rest) after.push_back(g_.sequence({comma_, next}));
+      if (i + 1 >= count.least) after[wanted] = g_.choice({after[wanted], close_array_});
+      for (size_t found = 0; found <= wanted; ++found) {
+        rest[found] = g_.sequence({value(item, shape.unique_items), after[found]});
+        if (found == wanted) continue;
+        Conjunction both = item;
+        conjoin(both, {shape.contained[0].subschema}, effort_);
+        rest[found] =
+            g_.choice({rest[found], g_.sequence({value(both, shape.unique_items), after[found + 1]})});
+      }
     }
-    return g_.nested({open_array_, count.least == 0 ? g_.choice({rest, end_array_}) : rest});
+    return g_.nested({open_array_, count.least + wanted == 0 ? g_.choice({rest[0], end_array_}) : rest[0]});
   }
 
   Id object(const Shape& shape) {
-    const auto listed = [&](std::string_view name) {
-      return g_.sequence({exact_name(name), colon_, value(shape.member(name))});
+    const auto listed = [&](std::string_view name, const Conjunction& member) {
+      return name_then(name, value(member));
     };
-    const auto other = [&](const Automaton& taken) {
-      const Id name =
-          terse_ ? strings(shape.names, terse_->bare_names.minus(taken, effort_), Spelling::kPlain)
-                 : quoted(strings(shape.names, Automaton::any().minus(taken, effort_), Spelling::kJson));
-      return g_.sequence({name, colon_, value(shape.other_members)});
+    const auto other = [&](const Shape& /*shape*/, const Automaton& free, const Conjunction& member) {
+      const Automaton names = terse_ ? free.both(*terse_->bare_names, effort_) : free;
+      const Id name = terse_ ? strings(shape.names, {Spelling::kPlain, &names})
+                             : quoted(g_.distinct(strings(
+                                   shape.names, {Spelling::kJson, &names, names.is_any() ? "json" : ""})));
+      return g_.sequence({name, colon_, value(member)});
     };
-    const Id close = g_.sequence({space_, end_object_});
-    return g_.nested({open_object_, members(shape, {listed, other, comma_, close, end_object_})});
+    const auto spelled = [&](std::string_view part) { return spell(part); };
+    return g_.nested(
+        {open_object_, members(shape, {listed, other, spelled, comma_, close_object_, end_object_})});
   }
 
-  // The listed members in their order, and then others if the schema invites them or lists none.
-  Id members(const Shape& shape, const Layout& layout) {
-    effort_.spend(shape.weight());
-    std::vector<std::string_view> names = shape.order;
-    std::set<std::string_view> required;
-    for (const std::vector<std::string_view>* list : {&shape.required, &shape.discriminators}) {
-      for (const std::string_view name : *list) {
-        if (required.insert(name).second && !shape.properties.contains(name)) names.push_back(name);
-      }
+  // The members that the shape does not name, if it invites them or names none.
+  Id other_members(const Shape& shape, const std::vector<std::string_view>& names, const Notation& notation) {
+    if (!shape.is_open()) return never_;
+    std::vector<Id> options;
+    std::optional<Automaton> taken;
+    const std::vector<Alternatives::OtherMembers>& groups = alternatives_.other_members(shape);
+    for (const Alternatives::OtherMembers& group : groups) {
+      // Beside patterns, as beside `properties`, names that nothing describes are not written.
+      if (group.value.empty() && groups.size() > 1 && shape.invites_others) continue;
+      if (alternatives_.of(group.value).empty()) continue;
+      if (!taken) taken = Automaton::words(names, effort_);
+      options.push_back(notation.other(
+          shape, names.empty() ? group.names : group.names.minus(*taken, effort_), group.value));
     }
-    if (terse_)
-      std::ranges::stable_sort(names, {}, [](std::string_view name) { return sdk::lower_case(name); });
-    const Count count = shape.member_count;
-    if (count.most < std::max<uint64_t>(required.size(), count.least)) return g_.choice();
-    if (count.least > std::max<size_t>(required.size(), 1)) {
-      refuse(shape, "minProperties", "is enforced only up to 1 or the number of required members");
-    }
-    if (count.most < names.size() && count.most > required.size()) {
-      refuse(shape, "maxProperties", "is not enforced where it limits the choice of listed members");
-    }
+    return g_.choice(std::move(options));
+  }
 
-    // From the back: `rest` is at least one member from some place on, and the end.
-    Id rest = g_.choice();
-    const bool open =
-        shape.invites_others || (shape.implied & kObject) == 0 || (names.empty() && count.least > 0);
-    if (open && count.most > names.size()) {
-      const Id other = layout.other(Automaton::words(names, effort_));
-      const Id more =
-          g_.repeat(g_.sequence({layout.separator, other}), 0, remaining(count.most, names.size() + 1));
-      rest = g_.sequence({other, more, layout.close});
+  Id members(const Shape& shape, const Notation& notation) {
+    effort_.spend(shape.weight());
+    const std::vector<std::string_view> names = shape.named_members();
+    std::vector<Member> all;
+    std::map<std::string_view, uint32_t> places;
+    for (const std::string_view name : names) {
+      places.emplace(name, all.size());
+      all.push_back(notation.listed(name, alternatives_.member(shape, name)));
+      if (!shape.names.empty() && !alternatives_.admits(shape.names, name)) all.back().after = never_;
     }
-    bool may_end = true;
-    for (size_t i = names.size(); i-- > 0;) {
-      const bool is_required = required.contains(names[i]);
-      if (!is_required && count.most == required.size()) continue;
-      const Id after = g_.choice({g_.sequence({layout.separator, rest})});
-      if (may_end) g_.add_option(after, layout.close);
-      const bool is_allowed = shape.names.empty() || alternatives_.admits(shape.names, names[i]);
-      const Id here = g_.sequence({is_allowed ? layout.listed(names[i]) : g_.choice(), after});
-      rest = is_required ? here : g_.choice({here, rest});
-      may_end = may_end && !is_required;
+    for (const std::vector<std::string_view>* list : {&shape.required, &shape.discriminators}) {
+      for (const std::string_view name : *list) all[places.at(name)].is_required = true;
     }
-    return may_end && count.least == 0 ? g_.choice({rest, layout.close_empty}) : rest;
+    for (const Shape::Need& need : shape.needs) {
+      if (places.contains(need.name)) all[places[need.name]].needs.push_back(places.at(need.needed));
+    }
+    const MemberSet::Layout layout{other_members(shape, names, notation),
+                                   notation.separator,
+                                   notation.close,
+                                   notation.close_empty,
+                                   clamped(shape.member_count.least),
+                                   clamped(shape.member_count.most),
+                                   keeps_order_};
+    return g_.members({g_, std::move(all), layout, notation.spell});
   }
 
   // `types` are those that the reader of the reply will consider.
@@ -326,16 +360,16 @@ class Compiler {
         {kNumber, "^-?(0|[1-9]\\d*)(\\.\\d+)?([eE][+-]?\\d+)?$"},
         {kArray, "^\\["},
         {kObject, "^\\{"}};
-    const auto [texts, is_new] = bare_texts_.try_emplace(types);
-    if (is_new) {
-      texts->second = Automaton::without(end, effort_);
+    const std::string name = sdk::concat("bare ", types, ' ', end);
+    const auto make = [&] {
+      Automaton texts = Automaton::without(sdk::concat('\n', end), effort_, 1);
       for (const auto& [type, pattern] : kLookalikes) {
-        if ((types & type) != 0)
-          texts->second = texts->second.minus(compile_pattern(pattern, effort_), effort_);
+        if ((types & type) != 0) texts = texts.minus(g_.patterns().own(pattern), effort_);
       }
-    }
-    const Id id = g_.choice({strings(conjunction, texts->second, Spelling::kPlain)});
-    for (const Shape& shape : alternatives_.of(conjunction)) add_options(id, shape, kAnyType & ~kString);
+      return texts;
+    };
+    const Id id = g_.choice({strings(conjunction, {Spelling::kPlain, &g_.shared_texts(name, make), name})});
+    fill(id, conjunction, kAnyType & ~kString);
     if (alternatives_.admits(conjunction, nullptr)) g_.add_option(id, g_.literal("None"));
     if (alternatives_.admits(conjunction, true)) g_.add_option(id, g_.literal("True"));
     if (alternatives_.admits(conjunction, false)) g_.add_option(id, g_.literal("False"));
@@ -346,13 +380,14 @@ class Compiler {
   Effort& effort_;
   const Schema schema_;
   Alternatives alternatives_;
+  const bool keeps_order_;  // Of required members.
   const std::optional<Terse> terse_;
-  std::map<Conjunction, Id> values_;
-  std::vector<std::map<Conjunction, Id>::const_iterator> unfilled_;
-  std::map<std::tuple<long double, long double, uint64_t, bool>, Id> numbers_;
-  std::map<Types, Automaton> bare_texts_;
+  using Values = std::map<std::pair<Conjunction, bool>, Id>;  // And whether its texts are distinct.
+  Values values_;
+  std::vector<Values::const_iterator> unfilled_;
 
   const Id nothing_ = g_.sequence({});
+  const Id never_ = g_.choice();
   const Id space_ = terse_ ? nothing_ : g_.pattern(kSpace);
   const Id quote_ = terse_ ? terse_->quote : g_.literal("\"");
   const Id colon_ = g_.pattern(terse_ ? "^:$" : "^: ?$");
@@ -362,20 +397,24 @@ class Compiler {
   const Id end_array_ = g_.literal("]");
   const Id open_object_ = g_.sequence({g_.literal("{"), space_});
   const Id end_object_ = g_.literal("}");
+  const Id close_array_ = g_.sequence({space_, end_array_});
+  const Id close_object_ = g_.sequence({space_, end_object_});
 };
 
 }  // namespace
 
-Id json_value(Grammar& grammar, const Json& schema) { return Compiler(grammar, schema).root(kAnyType); }
+Id json_value(Grammar& grammar, const Json& schema) { return Compiler(grammar, schema, true).root(kAnyType); }
 
-Id json_object(Grammar& grammar, const Json& schema) { return Compiler(grammar, schema).root(kObject); }
+Id json_object(Grammar& grammar, const Json& schema) {
+  return Compiler(grammar, schema, false).root(kObject);
+}
 
 Id terse_object(Grammar& grammar, const Json& schema, const Quote& quote) {
-  return Compiler(grammar, schema, &quote).root(kObject);
+  return Compiler(grammar, schema, false, &quote).root(kObject);
 }
 
 Id tagged_members(Grammar& grammar, const Json& schema, const MemberTags& tags) {
-  return Compiler(grammar, schema).tagged_root(tags);
+  return Compiler(grammar, schema, false).tagged_root(tags);
 }
 
 }  // namespace aprhost::grammar

@@ -1,5 +1,6 @@
-// From a JSON schema to the rules of a grammar. All that they match is valid; docs/structured-output.md says
-// which valid texts they leave out.
+// From a JSON schema to the rules of a grammar. What a grammar cannot express is left out, so a finished
+// reply must still be checked. docs/structured-output.md says what that is, and which valid texts are never
+// written.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -9,20 +10,20 @@
 
 namespace aprhost::grammar {
 
-// Each throws kMalformed for a keyword of the wrong form, and kBadArgument for one that is not enforced, for
-// a schema that nothing satisfies and past a limit. They settle the grammar.
+// Each throws kMalformed for a keyword of the wrong form, and kBadArgument for a reference to another
+// document, for a schema that nothing satisfies and past a limit. A Matcher can run the rule that they give.
 
-// A value, with no whitespace around it.
+// A value, with no whitespace around it. The required members of an object keep their order.
 Grammar::Id json_value(Grammar& grammar, const nlohmann::ordered_json& schema);
-// The same, if it is an object.
+// The arguments of a call: the same, if it is an object. Here and below, all members may come in any order.
 Grammar::Id json_object(Grammar& grammar, const nlohmann::ordered_json& schema);
 
 struct Quote {
   std::string_view text;
   Grammar::Id rule;  // That writes it.
 };
-// An object without whitespace or escapes. A string lies between quotes, and never holds one. Members come in
-// the order of the alphabet, a plain name is bare, and null may be None.
+// An object without whitespace or escapes. A string lies between quotes, and never holds one. A plain name
+// is bare, and null may be None.
 Grammar::Id terse_object(Grammar& grammar, const nlohmann::ordered_json& schema, const Quote& quote);
 
 // An object as a run of members, each `before_name` NAME ">\n" VALUE "\n" `end` "\n".
@@ -30,8 +31,8 @@ struct MemberTags {
   std::string_view before_name;
   std::string_view end;
 };
-// A string is written bare, and never holds `end`. Other values are JSON, or True, False and None. Where
-// MemberTypes allows a member other types too, a string never looks like a value of those.
+// A string is written bare, and has no line that starts with `end`. Other values are JSON, or True, False and
+// None. Where MemberTypes allows a member other types too, a string never looks like a value of those.
 Grammar::Id tagged_members(Grammar& grammar, const nlohmann::ordered_json& schema, const MemberTags& tags);
 
 }  // namespace aprhost::grammar

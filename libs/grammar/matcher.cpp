@@ -14,6 +14,8 @@ using State = Matcher::State;
 // The rule at the bottom of every stack. It is on top when the text is complete.
 constexpr Grammar::Id kEnd = UINT32_MAX;
 constexpr size_t kMaxSteps = 8'000'000;
+// Up to so many, it is quicker to try each byte than to find the bytes that they read alike.
+constexpr size_t kFewStacks = 2;
 // What the tables spend on one item, beside its own bytes.
 constexpr size_t kOverheadBytes = 96;
 
@@ -33,14 +35,34 @@ bool Matcher::ByBytes::operator()(const Entry& a, const Entry& b) const {
   return bytes_of(&a, 1) == bytes_of(&b, 1);
 }
 
-Matcher::Matcher(const Grammar& grammar) : grammar_(&grammar), sets_(1), rows_(1), blocks_(1) {}
+Matcher::Matcher(const Grammar& grammar) : grammar_(&grammar), sets_(1), foci_(1), rows_(1), blocks_(1) {
+  intern_written({});
+}
 
 State Matcher::start(Grammar::Id root) {
   enter(root, 0, intern({{kEnd, 0, {}, kDead}}));
   return close();
 }
 
-State Matcher::learn(State state, uint8_t byte) {
+// The lowest byte that every stack of the state reads as it reads `byte`.
+uint8_t Matcher::first_alike(State state, uint8_t byte) {
+  const auto [known, is_new] = cuts_.try_emplace(state);
+  ByteCuts& cuts = known->second;
+  for (size_t i = 0; is_new && i < sets_[state].size(); ++i) {
+    const Entry& entry = sets_[state][i];
+    if (entry.rule == kEnd) continue;
+    const Grammar::Rule& rule = (*grammar_)[entry.rule];
+    if (rule.kind == Kind::kText) grammar_->text_of(rule).add_cuts(entry.at, cuts);
+    if (rule.kind != Kind::kLiteral) continue;
+    const auto next = static_cast<uint8_t>(rule.bytes[entry.at.count]);
+    cuts.set(next).set(next + 1);
+  }
+  if (is_new) set_bytes_ += kOverheadBytes;
+  while (byte > 0 && !cuts[byte]) --byte;
+  return byte;
+}
+
+State Matcher::advance(State state, uint8_t byte) {
   spend(sets_[state].size());
   for (Entry entry : sets_[state]) {
     if (entry.rule == kEnd) continue;
@@ -51,7 +73,12 @@ State Matcher::learn(State state, uint8_t byte) {
       work_.push_back(entry);
     }
   }
-  const State next = close();
+  return close();
+}
+
+State Matcher::learn(State state, uint8_t byte) {
+  const uint8_t first = sets_[state].size() > kFewStacks ? first_alike(state, byte) : byte;
+  const State next = first == byte ? advance(state, byte) : after_byte(state, first);
   if (rows_[state] == 0) {
     rows_[state] = blocks_.size();
     blocks_.emplace_back();
@@ -122,8 +149,50 @@ void Matcher::expand(const Entry& entry, Entries& tops) {
       if (done == rule.most) break;
       enter(rule.parts[0], entry.depth, resumed(rule.most == kUnbounded && ends ? done : done + 1));
       break;
+    case Kind::kMembers: expand_members(entry, grammar_->members_of(rule)); break;
   }
   if (ends) work_.insert(work_.end(), sets_[entry.below].begin(), sets_[entry.below].end());
+}
+
+void Matcher::expand_members(const Entry& entry, const MemberSet& members) {
+  const MemberSet::Layout& layout = members.layout();
+  const std::vector<MemberSet::Node>& nodes = members.nodes();
+  const TextRule::Position& at = entry.at;
+  spend(nodes.size() / 16);
+  const MemberSet::Progress progress(*grammar_, members, *written_[at.state], at.count,
+                                     kMaxNesting - entry.depth);
+  const auto read = [&](Grammar::Id rule, const TextRule::Position& then) {
+    enter(rule, entry.depth, intern({{entry.rule, entry.depth, then, entry.below}}));
+  };
+  if (at.code < kNode && progress.may_close()) {
+    enter(at.code == kBeforeFirst ? layout.close_empty : layout.close, entry.depth, entry.below);
+  }
+  if (at.code == kAfterMember) {
+    if (progress.allows_other() || progress.allows_any(nodes[0]))
+      read(layout.separator, {at.state, at.count, kNode});
+    return;
+  }
+  const uint32_t node = at.code == kBeforeFirst ? 0 : at.code - kNode;
+  const uint32_t more = members.one_more(at.count);
+  if (node == 0 && progress.allows_other()) read(layout.others, {at.state, more, kAfterMember});
+  for (uint32_t child = node + 1; child < nodes[node].after; child = nodes[child].after) {
+    if (!progress.allows_any(nodes[child])) continue;
+    if (nodes[child].after > child + 1) {
+      read(nodes[child].rule, {at.state, at.count, kNode + child});
+    } else {
+      read(nodes[child].rule,
+           {intern_written(members.with(*written_[at.state], nodes[child].first)), more, kAfterMember});
+    }
+  }
+}
+
+uint32_t Matcher::intern_written(MemberSet::Written written) {
+  const auto [found, is_new] = written_numbers_.try_emplace(std::move(written), written_.size());
+  if (is_new) {
+    set_bytes_ += kOverheadBytes + found->first.size();
+    written_.push_back(&found->first);
+  }
+  return found->second;
 }
 
 // Only a rule that can be finished within the limit on nesting is begun.
@@ -137,25 +206,29 @@ State Matcher::merge(Entries entries) {
   spend(entries.size());
   std::sort(entries.begin(), entries.end(), [&](const Entry& a, const Entry& b) { return top(a) < top(b); });
   size_t kept = 0;
-  for (const Entry& entry : entries) {
-    if (kept == 0 || top(entries[kept - 1]) != top(entry)) {
-      entries[kept++] = entry;
-      continue;
-    }
-    State& below = entries[kept - 1].below;
-    if (below == entry.below) continue;
-    const uint64_t pair = uint64_t{std::min(below, entry.below)} << 32 | std::max(below, entry.below);
-    if (!unions_.contains(pair)) {
-      Entries both = sets_[below];
-      both.insert(both.end(), sets_[entry.below].begin(), sets_[entry.below].end());
-      const State joined = merge(std::move(both));
-      unions_.emplace(pair, joined);
-      set_bytes_ += kOverheadBytes;
-    }
-    below = unions_.at(pair);
+  for (size_t first = 0, last = 0; first < entries.size(); first = last) {
+    std::u32string belows;
+    for (; last < entries.size() && top(entries[last]) == top(entries[first]); ++last)
+      belows += entries[last].below;
+    entries[kept] = entries[first];
+    if (belows.size() > 1) entries[kept].below = unite(std::move(belows));
+    ++kept;
   }
   entries.resize(kept);
+  entries.shrink_to_fit();
   return intern(std::move(entries));
+}
+
+State Matcher::unite(std::u32string states) {
+  std::sort(states.begin(), states.end());
+  states.erase(std::unique(states.begin(), states.end()), states.end());
+  if (states.size() == 1) return states[0];
+  if (const auto found = unions_.find(states); found != unions_.end()) return found->second;
+  Entries all;
+  for (const State state : states) all.insert(all.end(), sets_[state].begin(), sets_[state].end());
+  const State joined = merge(std::move(all));
+  set_bytes_ += kOverheadBytes + states.size() * sizeof(State);
+  return unions_[std::move(states)] = joined;
 }
 
 State Matcher::intern(Entries entries) {
@@ -164,10 +237,24 @@ State Matcher::intern(Entries entries) {
   const auto [found, is_new] = numbers_.try_emplace(bytes_of(entries.data(), entries.size()), sets_.size());
   if (is_new) {
     set_bytes_ += kOverheadBytes + entries.capacity() * sizeof(Entry);
+    foci_.push_back(focus_of(entries));
     sets_.push_back(std::move(entries));
     rows_.push_back(0);
   }
   return found->second;
+}
+
+Matcher::Focus Matcher::focus_of(const Entries& entries) const {
+  Focus focus;
+  for (const Entry& entry : entries) {
+    focus.depth = std::max(focus.depth, static_cast<uint8_t>(entry.depth));
+    if (entry.rule == kEnd) continue;
+    const Grammar::Rule& rule = (*grammar_)[entry.rule];
+    // A string has begun with its quote, and a number with its first character.
+    if (rule.kind != Kind::kText || (!grammar_->text_of(rule).is_json() && entry.at.state == 0)) continue;
+    (rule.is_distinct ? focus.is_distinct : focus.is_contested) = true;
+  }
+  return focus;
 }
 
 bool Matcher::is_complete(State state) const {
@@ -210,7 +297,12 @@ State Matcher::adopt(const Matcher& other, State state) {
 State Matcher::copy(const Matcher& other, State state, std::unordered_map<State, State>& copies) {
   if (const auto found = copies.find(state); found != copies.end()) return found->second;
   Entries entries = other.sets_[state];
-  for (Entry& entry : entries) entry.below = copy(other, entry.below, copies);
+  for (Entry& entry : entries) {
+    entry.below = copy(other, entry.below, copies);
+    if (entry.rule != kEnd && (*grammar_)[entry.rule].kind == Kind::kMembers) {
+      entry.at.state = intern_written(*other.written_[entry.at.state]);
+    }
+  }
   return copies[state] = intern(std::move(entries));
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -20,8 +21,18 @@ class Matcher {
   using State = uint32_t;
   static constexpr State kDead = 0;
 
+  // What a state is in the middle of.
+  struct Focus {
+    uint8_t depth = 0;
+    bool is_distinct = false;   // A string or number that is marked so.
+    bool is_contested = false;  // One that is not.
+  };
+
   // Borrows the grammar, which is settled.
   explicit Matcher(const Grammar& grammar);
+  // Its tables point into one another.
+  Matcher(Matcher&&) = default;
+  Matcher& operator=(Matcher&&) = default;
 
   State start(Grammar::Id root);
   State after_byte(State state, uint8_t byte) {
@@ -31,6 +42,7 @@ class Matcher {
   }
   State after_token(State state, int32_t token);
 
+  Focus focus(State state) const { return foci_[state]; }
   bool is_complete(State state) const;
   // The control tokens that may come next.
   std::vector<int32_t> tokens(State state) const;
@@ -43,15 +55,18 @@ class Matcher {
   size_t memory_bytes() const { return set_bytes_ + blocks_.size() * sizeof(Block); }
   // Work past a limit since the last call throws kInferenceFailed.
   void renew_allowance() { steps_ = 0; }
+  size_t steps() const { return steps_; }
 
  private:
   // The top of some stacks. For rules other than texts, `at.count` is the number of parts or bytes done.
+  // For members, `at.state` is the number of the set of those written, and `at.code` is a Place.
   struct Entry {
     Grammar::Id rule;
     uint32_t depth;
     TextRule::Position at;
     State below;
   };
+  enum Place : char32_t { kBeforeFirst, kAfterMember, kNode };  // Plus the number of the node.
   using Entries = std::vector<Entry>;
   struct ByBytes {
     size_t operator()(const Entry& entry) const;
@@ -60,18 +75,28 @@ class Matcher {
   using Block = std::array<uint32_t, 16>;
 
   State learn(State state, uint8_t byte);
+  State advance(State state, uint8_t byte);
+  uint8_t first_alike(State state, uint8_t byte);
   State close();
   void expand(const Entry& entry, Entries& tops);
+  void expand_members(const Entry& entry, const MemberSet& members);
+  uint32_t intern_written(MemberSet::Written written);
   void enter(Grammar::Id rule, uint32_t depth, State below);
   State merge(Entries entries);
+  State unite(std::u32string states);
   State intern(Entries entries);
+  Focus focus_of(const Entries& entries) const;
   State copy(const Matcher& other, State state, std::unordered_map<State, State>& copies);
   void spend(size_t steps);
 
   const Grammar* grammar_;
   std::vector<Entries> sets_;
+  std::vector<Focus> foci_;
   std::unordered_map<std::string_view, State> numbers_;  // By the bytes of the entries in sets_.
-  std::unordered_map<uint64_t, State> unions_;
+  std::unordered_map<std::u32string, State> unions_;
+  std::unordered_map<State, ByteCuts> cuts_;
+  std::unordered_map<MemberSet::Written, uint32_t> written_numbers_;
+  std::vector<const MemberSet::Written*> written_;
   // Transitions, in two levels as most states see few bytes. A state's row lists a block for each high half
   // of a byte, and that holds one more than the next state, or zero if it is not known. Block 0 is all zero.
   std::vector<uint32_t> rows_;

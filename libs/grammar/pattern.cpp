@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 
 #include "libs/grammar/pattern_syntax.hpp"
 
@@ -25,13 +26,20 @@ class Search {
   }
 
   Automaton automaton() {
-    // The first state stands apart, as ^ holds only there.
-    const Key first = {static_cast<char32_t>(nodes_.size())};
+    // The first state stands apart, as ^ holds only there. The others end with the side of the last
+    // character.
+    const Key first;
     const auto expand = [&](const Key& state, const Automaton::Link& link) {
-      const bool at_start = state == first;
-      const Key nodes = at_start ? closure({start_}, true, false) : state;
-      link_successors(nodes, link);
-      return closure(nodes, at_start, true) == Key{kFound};
+      const bool at_start = state.empty();
+      const Key nodes = at_start ? closure({start_}, true, false) : state.substr(0, state.size() - 1);
+      const auto before = at_start ? kOutside : static_cast<Side>(state.back());
+      if (has_boundaries_) {
+        link_across_boundaries(nodes, at_start, before, link);
+      } else {
+        link_successors(
+            nodes, [&](CharRange range, const Key& target) { link(range, target + char32_t{kOutside}); });
+      }
+      return closure(nodes, at_start, true, boundary(before, kOutside)) == Key{kFound};
     };
     return Automaton::explore(first, expand, effort_);
   }
@@ -39,14 +47,45 @@ class Search {
  private:
   static constexpr char32_t kFound = 0;
 
+  // Of a word. Validators disagree on where characters outside ASCII are.
+  enum Side : char32_t { kOutside, kInside, kDisputed };
+  using Boundary = std::optional<ExpressionKind>;
+
+  // The assertion that holds between the two. It is kChoice if neither does.
+  static Boundary boundary(Side before, Side after) {
+    if (before == kDisputed || after == kDisputed) return ExpressionKind::kChoice;
+    return before == after ? ExpressionKind::kNoBoundary : ExpressionKind::kBoundary;
+  }
+
+  void link_across_boundaries(const Key& nodes, bool at_start, Side before, const Automaton::Link& link) {
+    constexpr std::pair<CharRange, Side> kRuns[] = {
+        {{0, '/'}, kOutside},    {{'0', '9'}, kInside},
+        {{':', '@'}, kOutside},  {{'A', 'Z'}, kInside},
+        {{'[', '^'}, kOutside},  {{'_', '_'}, kInside},
+        {{'`', '`'}, kOutside},  {{'a', 'z'}, kInside},
+        {{'{', 0x7F}, kOutside}, {{0x80, kLastCharacter}, kDisputed}};
+    for (const auto& run : kRuns) {
+      link_successors(closure(nodes, at_start, false, boundary(before, run.second)), [&](CharRange range,
+                                                                                         const Key& target) {
+        range = {std::max(range.first, run.first.first), std::min(range.last, run.first.last)};
+        if (range.first <= range.last) link(range, target + char32_t{run.second});
+      });
+    }
+  }
+
   struct Node {
-    ExpressionKind kind;  // kCharacter, kStart, kEnd, or kChoice for one that reads nothing.
+    ExpressionKind kind;  // kCharacter, an assertion, or kChoice for one that reads nothing.
     const CharSet* characters = nullptr;
     Key next;
   };
 
+  static bool is_boundary(ExpressionKind kind) {
+    return kind == ExpressionKind::kBoundary || kind == ExpressionKind::kNoBoundary;
+  }
+
   char32_t add(Node node) {
     effort_.spend(24);
+    has_boundaries_ = has_boundaries_ || is_boundary(node.kind);
     nodes_.push_back(std::move(node));
     return nodes_.size() - 1;
   }
@@ -83,7 +122,7 @@ class Search {
   }
 
   // The nodes that wait for a character or the end. Once there is a match, the others no longer matter.
-  Key closure(Key work, bool at_start, bool at_end) {
+  Key closure(Key work, bool at_start, bool at_end, Boundary here = std::nullopt) {
     ++round_;
     Key result;
     while (!work.empty()) {
@@ -94,9 +133,10 @@ class Search {
       if (seen_[id] == round_) continue;
       seen_[id] = round_;
       const ExpressionKind kind = nodes_[id].kind;
-      if (kind == ExpressionKind::kCharacter || (kind == ExpressionKind::kEnd && !at_end)) {
+      if (kind == ExpressionKind::kCharacter || (kind == ExpressionKind::kEnd && !at_end) ||
+          (is_boundary(kind) && !here)) {
         result += id;
-      } else if (kind != ExpressionKind::kStart || at_start) {
+      } else if (is_boundary(kind) ? kind == here : kind != ExpressionKind::kStart || at_start) {
         work += nodes_[id].next;
       }
     }
@@ -144,18 +184,49 @@ class Search {
   char32_t start_;
   std::vector<uint32_t> seen_;  // For each node, the last round that reached it.
   uint32_t round_ = 0;
+  bool has_boundaries_ = false;
 };
 
-}  // namespace
-
-Automaton compile_pattern(std::string_view source, Effort& effort) {
-  const PatternSyntax syntax = parse_pattern(source, effort);
+Automaton search_all(const PatternSyntax& syntax, Effort& effort) {
   Automaton result = Search(syntax.body, effort).automaton();
   for (const Expression& part : syntax.required)
     result = result.both(Search(part, effort).automaton(), effort);
   for (const Expression& part : syntax.forbidden)
     result = result.minus(Search(part, effort).automaton(), effort);
   return result;
+}
+
+}  // namespace
+
+Automaton compile_pattern(std::string_view source, Effort& effort) {
+  return search_all(parse_pattern(source, effort), effort);
+}
+
+void Patterns::check(std::string_view source) {
+  if (!checked_.emplace(source).second) return;
+  sdk::with_subject("is not a regular expression", [&] { parse_pattern(source, effort_); });
+}
+
+const Patterns::Compiled& Patterns::operator[](std::string_view source) {
+  effort_.spend(8 + source.size() / 8);
+  if (const auto found = compiled_.find(source); found != compiled_.end()) return found->second;
+  const PatternSyntax syntax = parse_pattern(source, effort_);
+  std::optional<Automaton> texts;
+  if (!syntax.is_unreadable)
+    texts = effort_.attempt(10'000'000, [&](Effort& own) { return search_all(syntax, own); });
+  const bool is_exact = texts && syntax.is_exact;
+  return compiled_[std::string(source)] = {texts ? std::move(*texts) : Automaton::any(), is_exact};
+}
+
+const Automaton& Patterns::own(std::string_view source) {
+  if (const auto found = own_.find(source); found != own_.end()) return found->second;
+  return own_[std::string(source)] = compile_pattern(source, effort_);
+}
+
+void Patterns::clear() {
+  own_.clear();
+  checked_.clear();
+  compiled_.clear();
 }
 
 }  // namespace aprhost::grammar

@@ -1,7 +1,9 @@
 #include "libs/grammar/pattern_syntax.hpp"
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <exception>
 #include <optional>
 
 #include "aprhost/sdk/utf8.hpp"
@@ -24,42 +26,56 @@ CharSet categories(std::initializer_list<std::string_view> names) {
 // What every validator takes for the class, or with `widest` what any of them does. A later Unicode may
 // put an unassigned character into it.
 CharSet shorthand(char letter, bool widest) {
-  if (letter == 'd') return widest ? categories({"Nd", "Cn"}) : CharSet({{'0', '9'}});
-  if (letter == 'w') {
-    return widest ? categories({"L", "M", "N", "Pc", "Cn"})
-                  : CharSet({{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}});
-  }
   const CharSet spaces({{'\t', '\r'}, {' ', ' '}});
-  return widest ? spaces | categories({"Z"}) | CharSet({{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}})
-                : spaces;
+  if (!widest) {
+    if (letter == 's') return CharSet(spaces.ranges());
+    return letter == 'd' ? CharSet({{'0', '9'}}) : CharSet({{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}});
+  }
+  static const CharSet wide[] = {
+      categories({"Nd", "Cn"}), categories({"L", "M", "N", "Pc", "Cn"}),
+      spaces | categories({"Z"}) | CharSet({{0x1C, 0x1F}, {0x85, 0x85}, {0xFEFF, 0xFEFF}})};
+  return wide[std::string_view("dws").find(letter)];
 }
 
 class Parser {
  public:
   Parser(std::string_view source, Effort& effort) : rest_(source), effort_(effort) {}
 
+  // Thrown at syntax that some dialect has, and this reader does not.
+  struct Unreadable : std::exception {};
+
   PatternSyntax parse() {
     PatternSyntax syntax;
+    const std::string_view source = rest_;
     const bool looks_ahead = rest_.starts_with("^(?=") || rest_.starts_with("^(?!");
     if (looks_ahead) take("^");
     while (looks_ahead && (rest_.starts_with("(?=") || rest_.starts_with("(?!"))) {
       widest_ = rest_[2] == '!';
       rest_.remove_prefix(3);
-      (widest_ ? syntax.forbidden : syntax.required).push_back(anchored(group(1)));
+      const size_t guesses = guesses_;
+      Expression part = anchored(group(1));
+      // To forbid more than it says would lose texts.
+      if (!widest_ || guesses == guesses_)
+        (widest_ ? syntax.forbidden : syntax.required).push_back(std::move(part));
     }
     widest_ = false;
     syntax.body = choice(0);
     if (!rest_.empty()) refuse("a ')' closes nothing");
-    if (!looks_ahead) return syntax;
-    if (syntax.body.parts.size() > 1) refuse("a lookahead in one of several alternatives is not supported");
-    syntax.body = anchored(std::move(syntax.body));
+    if (looks_ahead && syntax.body.parts.size() > 1) {
+      // They bind only the first alternative.
+      rest_ = source;
+      syntax = {.body = choice(0)};
+    } else if (looks_ahead) {
+      syntax.body = anchored(std::move(syntax.body));
+    }
+    syntax.is_exact = guesses_ == 0;
     return syntax;
   }
 
  private:
   template <class... Parts>
   [[noreturn]] static void refuse(const Parts&... parts) {
-    sdk::fail(sdk::Status::kBadArgument, parts...);
+    sdk::fail(sdk::Status::kMalformed, parts...);
   }
 
   static Expression anchored(Expression expression) {
@@ -84,7 +100,7 @@ class Parser {
 
   std::string_view take_until(char end) {
     const size_t size = rest_.find(end);
-    if (size == std::string_view::npos) refuse("a '", end, "' is missing");
+    if (size == std::string_view::npos) throw Unreadable();
     const std::string_view text = rest_.substr(0, size);
     rest_.remove_prefix(size + 1);
     return text;
@@ -94,13 +110,13 @@ class Parser {
     uint32_t value = 0;
     const auto read = std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
     if (read.ec != std::errc() || read.ptr != digits.data() + digits.size()) {
-      refuse("'", digits.substr(0, 20), "' is not a number that fits here");
+      throw Unreadable();
     }
     return value;
   }
 
   char32_t hex(size_t digit_count) {
-    if (rest_.size() < digit_count) refuse("it ends too early");
+    if (rest_.size() < digit_count) throw Unreadable();
     const uint32_t code = number(rest_.substr(0, digit_count), 16);
     rest_.remove_prefix(digit_count);
     return code;
@@ -137,7 +153,6 @@ class Parser {
     } else if (at_count()) {
       const std::string_view counts = take_until('}').substr(1);
       const size_t comma = counts.find(',');
-      if (comma == 0) refuse("validators disagree on {,n}; write {0,n}");
       result.least = number(counts.substr(0, comma), 10);
       if (comma == std::string_view::npos) {
         result.most = result.least;
@@ -148,7 +163,8 @@ class Parser {
     } else if (!take("*")) {
       return part;
     }
-    take("?");  // A lazy repeat matches the same texts.
+    // A lazy repeat matches the same texts, and a possessive one fewer.
+    if (!take("?") && take("+")) ++guesses_;
     result.parts.push_back(std::move(part));
     return result;
   }
@@ -157,14 +173,26 @@ class Parser {
     effort_.spend(32);
     if (take("^") || take("\\A")) return {.kind = ExpressionKind::kStart};
     if (take("$") || take("\\Z") || take("\\z")) return {.kind = ExpressionKind::kEnd};
-    if (take("(?=") || take("(?!")) refuse("a lookahead is supported only right after a leading ^");
-    if (take("(?<=") || take("(?<!")) refuse("a lookbehind is not supported");
+    if (take("\\b")) return {.kind = ExpressionKind::kBoundary};
+    if (take("\\B")) return {.kind = ExpressionKind::kNoBoundary};
+    if (take("(?=") || take("(?!") || take("(?<=") || take("(?<!")) {
+      ++guesses_;
+      group(depth + 1);
+      return {};
+    }
+    if (rest_.size() > 1 && rest_[0] == '\\' && rest_[1] >= '1' && rest_[1] <= '9') {
+      ++guesses_;
+      rest_.remove_prefix(std::min(rest_.find_first_not_of("0123456789", 1), rest_.size()));
+      Expression any{.kind = ExpressionKind::kRepeat, .most = Expression::kUnbounded};
+      any.parts.push_back({.kind = ExpressionKind::kCharacter, .characters = CharSet::all()});
+      return any;
+    }
     if (take("(?<") || take("(?P<")) {
       take_until('>');
       return group(depth + 1);
     }
     if (take("(?:")) return group(depth + 1);
-    if (rest_.starts_with("(?")) refuse("flags and groups that start with '(?' are not supported");
+    if (rest_.starts_with("(?")) throw Unreadable();
     if (take("(")) return group(depth + 1);
     if (rest_[0] == '*' || rest_[0] == '+' || rest_[0] == '?' || at_count()) {
       refuse("a '", rest_[0], "' has nothing to repeat");
@@ -183,7 +211,7 @@ class Parser {
   }
 
   CharSet bracket(bool widest) {
-    if (rest_.starts_with(']')) refuse("validators disagree on a ']' at the start of a class; write \\]");
+    if (rest_.starts_with(']')) throw Unreadable();
     std::vector<CharRange> ranges;
     while (!take("]")) {
       effort_.spend(8);
@@ -192,6 +220,10 @@ class Parser {
         continue;
       }
       const char32_t first = character();
+      if (rest_.starts_with('-') && is_named_class(rest_.substr(1))) {
+        ranges.push_back({first, first});
+        continue;
+      }
       const char32_t last = !rest_.starts_with("-]") && take("-") ? character() : first;
       if (last < first) refuse("a range of characters is out of order");
       ranges.push_back({first, last});
@@ -199,23 +231,25 @@ class Parser {
     return CharSet(std::move(ranges));
   }
 
+  static bool is_named_class(std::string_view text) {
+    return text.size() > 1 && text[0] == '\\' && std::string_view("dDwWsSpP").find(text[1]) != text.npos;
+  }
+
   std::optional<CharSet> named_class(bool widest) {
-    if (rest_.size() < 2 || rest_[0] != '\\' || std::string_view("dDwWsSpP").find(rest_[1]) == rest_.npos) {
-      return std::nullopt;
-    }
+    if (!is_named_class(rest_)) return std::nullopt;
     const bool negated = rest_[1] < 'a';
     const auto letter = static_cast<char>(rest_[1] | 0x20);
     rest_.remove_prefix(2);
-    if (letter == 'p' || widest != negated) effort_.spend(20'000);  // It reads the table of categories.
     const CharSet set = letter == 'p' ? property() : shorthand(letter, widest != negated);
+    effort_.spend(4 * set.ranges().size() + (letter == 'p' ? 10'000 : 0));  // That reads a table.
     return negated ? set.complement() : set;
   }
 
   CharSet property() {
-    if (!take("{")) refuse("\\p needs a name in braces");
+    if (!take("{")) throw Unreadable();
     const std::string_view name = take_until('}');
     std::optional<CharSet> set = CharSet::category(name);
-    if (!set) refuse("\\p{", name.substr(0, 40), "} is not supported, only categories such as L and Nd");
+    if (!set) throw Unreadable();
     return std::move(*set);
   }
 
@@ -234,7 +268,7 @@ class Parser {
     }
     if (code == '0' && (rest_.empty() || rest_[0] < '0' || rest_[0] > '9')) return 0;
     if (code < 0x80 && std::isalnum(static_cast<int>(code)) != 0) {
-      refuse("\\", static_cast<char>(code), " is not supported");
+      throw Unreadable();
     }
     return code;
   }
@@ -243,19 +277,22 @@ class Parser {
     const char32_t high = hex(4);
     if (high < 0xD800 || high > 0xDBFF || !take("\\u")) return high;
     const char32_t low = hex(4);
-    if (low < 0xDC00 || low > 0xDFFF) refuse("a surrogate lacks its other half");
+    if (low < 0xDC00 || low > 0xDFFF) throw Unreadable();
     return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00);
   }
 
   std::string_view rest_;
   Effort& effort_;
+  size_t guesses_ = 0;   // The parts that were read as matching more than they do.
   bool widest_ = false;  // Inside a negative lookahead, where matching more is the safe side.
 };
 
 }  // namespace
 
-PatternSyntax parse_pattern(std::string_view source, Effort& effort) {
+PatternSyntax parse_pattern(std::string_view source, Effort& effort) try {
   return Parser(source, effort).parse();
+} catch (const Parser::Unreadable&) {
+  return {.is_unreadable = true};
 }
 
 }  // namespace aprhost::grammar

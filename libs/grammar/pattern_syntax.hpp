@@ -11,7 +11,7 @@
 namespace aprhost::grammar {
 
 struct Expression {
-  enum class Kind : uint8_t { kSequence, kChoice, kRepeat, kCharacter, kStart, kEnd };
+  enum class Kind : uint8_t { kSequence, kChoice, kRepeat, kCharacter, kStart, kEnd, kBoundary, kNoBoundary };
   static constexpr uint32_t kUnbounded = UINT32_MAX;
 
   Kind kind = Kind::kSequence;
@@ -27,10 +27,12 @@ struct PatternSyntax {
   Expression body;
   std::vector<Expression> required;
   std::vector<Expression> forbidden;
+  bool is_exact = true;        // If not, other lookarounds were left out, or back references match anything.
+  bool is_unreadable = false;  // It has flags or other syntax of some dialect, and the above mean nothing.
 };
 
 // Validators disagree on \d, \w, \s and the dot outside ASCII. What matches the result matches in all of
-// them. Throws kBadArgument, naming what is wrong or not regular.
+// them. Throws kMalformed, naming what is wrong.
 PatternSyntax parse_pattern(std::string_view source, Effort& effort);
 
 }  // namespace aprhost::grammar

@@ -37,9 +37,13 @@ TextRule::TextRule(Automaton automaton, Spelling spelling, uint32_t min_length, 
       is_any_(automaton_.is_any()) {
   const std::vector<Automaton::State>& states = automaton_.states();
   if (is_any_ || states.empty() || min_length > max_length) return;
-  uint64_t size = 0;
-  for (const Automaton::State& state : states) size += 1 + state.edges.size();
-  effort.spend(size * (uint64_t{min_length} + 4));
+  // Past what the table may cost, a least length is left to the check of the reply.
+  const uint64_t steps = automaton_.weight() / 3 * min_length;
+  if (steps > effort.spare(Effort::kMaxSteps)) {
+    min_length_ = 0;
+    return;
+  }
+  effort.spend(steps);
   finishes_.resize(min_length * states.size());
   for (uint32_t count = min_length; count-- > 0;) {
     for (uint32_t state = 0; state < states.size(); ++state) {
@@ -97,6 +101,31 @@ bool TextRule::advance(Position& at, uint8_t byte) const {
   at.code = at.code << 4 | digit;
   ++at.digits;
   return settle_hex(at);
+}
+
+void TextRule::add_cuts(const Position& at, ByteCuts& cuts) const {
+  const auto cut_each = [&](size_t first, size_t last) {
+    cuts |= ~ByteCuts() >> (256 - (last + 1 - first)) << first;
+  };
+  if (at.phase == Position::kAnyTail) {
+    cuts.set(0x80).set(0xC0);
+  } else if (at.phase == Position::kUtf8) {
+    cut_each(0x80, 0xBF);
+  } else if (at.phase != Position::kBetween) {
+    cut_each('"', 'u');
+  } else {
+    if (is_json()) cuts.set(0x20).set('"').set('"' + 1).set('\\').set('\\' + 1);
+    for (const Automaton::Edge& edge : automaton_.edges_from(at.state)) {
+      if (edge.first < 0x80) cuts.set(edge.first).set(std::min<size_t>(edge.last + 1, 0x80));
+      if (edge.last < 0x80) continue;
+      if (is_any_) {
+        cuts.set(0xC2).set(0xE0).set(0xE1).set(0xED).set(0xEE).set(0xF0).set(0xF1).set(0xF4).set(0xF5);
+      } else {
+        cut_each(0xC2, 0xF4);
+      }
+      break;
+    }
+  }
 }
 
 bool TextRule::begin_character(Position& at, uint8_t byte) const {

@@ -1,6 +1,7 @@
 // Reads the texts of an automaton byte by byte: as UTF-8, or as the inside of a JSON string.
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <vector>
 
@@ -9,6 +10,9 @@
 namespace aprhost::grammar {
 
 constexpr uint32_t kUnbounded = UINT32_MAX;
+
+// The bytes that may be read differently from the byte before them.
+using ByteCuts = std::bitset<257>;
 
 // Immutable. It takes a byte only if the text can still be finished after it.
 class TextRule {
@@ -36,6 +40,7 @@ class TextRule {
   bool is_json() const { return spelling_ == Spelling::kJson; }
   // If it gives false, `at` is spoilt.
   bool advance(Position& at, uint8_t byte) const;
+  void add_cuts(const Position& at, ByteCuts& cuts) const;
   bool can_end(const Position& at) const;
   // Whether any character that JSON need not escape may come next, and as many of them as room() says.
   bool is_free(const Position& at) const { return is_any_ && at.phase == Position::kBetween; }

@@ -69,9 +69,11 @@ TokenIndex::TokenIndex(const tokenizer::Vocabulary& vocabulary) : stop_tokens_(v
   std::vector<int32_t> plain;
   std::vector<int32_t> others;
   plain_up_to_.assign(kMaxPlainBytes + 1, TokenSet((size() + 63) / 64));
+  quoted_ = plain_up_to_[0];
   for (int32_t token = 0; token < static_cast<int32_t>(size()); ++token) {
     if (bytes_[token].empty()) continue;
     longest_ = std::max(longest_, bytes_[token].size());
+    if (bytes_[token].find('"') != std::string::npos) insert(quoted_, token);
     const uint32_t count = plain_characters(bytes_[token]);
     (count == 0 ? others : plain).push_back(token);
     if (count != 0) insert(plain_up_to_[count], token);

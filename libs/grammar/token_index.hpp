@@ -35,6 +35,8 @@ class TokenIndex {
   // The special or markup token that is spelled so.
   std::optional<int32_t> control_token(std::string_view text) const;
 
+  // Those that hold a quote.
+  const TokenSet& quoted() const { return quoted_; }
   TokenSet allowed(Matcher& matcher, Matcher::State state, Outlooks& outlooks) const;
 
  private:
@@ -57,6 +59,7 @@ class TokenIndex {
   size_t longest_ = 0;
   std::map<std::string, int32_t, std::less<>> control_tokens_;
   std::vector<int32_t> stop_tokens_;
+  TokenSet quoted_;
   // Nearly all tokens are plain: a few whole characters that JSON need not escape. Inside a string, only
   // their length matters, and so only the others are walked.
   Trie plain_;

@@ -53,8 +53,8 @@ def test_reasoning_is_kept_out_of_the_text(aprhost, ask, seeded, tmp_path):
 def test_refusals_come_before_the_model_is_opened(aprhost, ask, schema):
     ask[1] = "missing.gguf"
     assert "--ignore-eos cannot go with" in aprhost.refusal(*ask, "--ignore-eos", status=2)
-    schema.write_text(json.dumps(record(tags={"type": "array", "uniqueItems": True})))
-    assert f"{schema}: 'uniqueItems' at #/properties/tags is not enforced" in aprhost.refusal(*ask, status=2)
+    schema.write_text(json.dumps(record(tags={"$ref": "tags.json"})))
+    assert f"{schema}: '$ref' at #/properties/tags names 'tags.json'" in aprhost.refusal(*ask, status=2)
     schema.write_text("{")
     assert f"{schema}: not valid JSON" in aprhost.refusal(*ask, status=4)
     schema.unlink()

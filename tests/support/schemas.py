@@ -3,8 +3,10 @@
 import datetime
 import enum
 import uuid
+from fractions import Fraction
 from typing import Annotated, Literal
 
+import jsonschema
 import pydantic
 
 
@@ -51,6 +53,17 @@ ZOD_EMAIL = (
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
+
+
+def exact_multiple_of(judge, step, value, _):
+    if judge.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")
+
+
+def validator(schema):
+    """jsonschema for the schema's draft, but without dividing floats."""
+    draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    return jsonschema.validators.extend(draft, {"multipleOf": exact_multiple_of})(schema)
 
 
 def record(**properties):
@@ -164,6 +177,187 @@ EXAMPLES = {
 }
 
 
+NUMBER = {"type": "number"}
+
+
+def optional(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def array(items, **more):
+    return {"type": "array", "items": items, **more}
+
+
+# Each is (schema, values that the mask lets through, values that it does not).
+WRITTEN_BY_PEOPLE = {
+    "set of strings": (array(STRING, uniqueItems=True), [["a", "ab", ""]], [["a", "b", "a"], ["", ""]]),
+    "set of numbers": (array(NUMBER, uniqueItems=True), [[1, 10, 1.5]], [[1, 1], [10, 2, 10, 3]]),
+    "sets in a list": (array(array(STRING, uniqueItems=True)), [[["a"], ["a", "b"]]], [[["a"], ["b", "b"]]]),
+    "set of choices": (
+        array({"enum": ["a", "ab", "é", 1, 10, None, [1]]}, uniqueItems=True, minItems=2, maxItems=4),
+        [["ab", "a"], [[1], 10, 1, "é"]],
+        [["a"], [None, None], [[1], [1]], ["a", "ab", 1, 10, None]],
+    ),
+    "set of digits": (
+        array(INTEGER | {"minimum": 1, "maximum": 3}, uniqueItems=True, minItems=3),
+        [[3, 1, 2]],
+        [[1, 2, 2], [1, 2, 4]],
+    ),
+    "price": (NUMBER | {"multipleOf": 0.01}, [19.99, -0.07, 3, 2.5], [0.001, 19.995]),
+    "half stars": (NUMBER | {"minimum": 0, "maximum": 5, "multipleOf": 0.5}, [0, 4.5, 5.0], [4.25, 0.2, 5.5]),
+    "round sums": (INTEGER | {"multipleOf": 250000, "minimum": 1}, [750000, 10**9], [25000, 250001, 260000]),
+    "two steps": ({"type": "number", "multipleOf": 0.75, "allOf": [{"multipleOf": 2}]}, [6, -12], [1.5, 4]),
+    "odd": (INTEGER | {"not": {"multipleOf": 2}}, [1, -33], [0, 10]),
+    "own keyword": (NUMBER | {"unit": "kg", "minLenght": 3}, [1.5], ["a"]),
+    "unknown format": (STRING | {"format": "file-path"}, ["a b"], [1]),
+    "patterned keys": (
+        {"type": "object", "patternProperties": {"^[a-z]+$": INTEGER}},
+        [{}, {"ab": 1, "a": 2}],
+        [{"a": "x"}],
+    ),
+    "overlapping patterns": (
+        optional(xa={"maximum": 8})
+        | {"patternProperties": {"^x": INTEGER, "a$": {"minimum": 5}}, "additionalProperties": STRING},
+        [{"xb": 1, "xa": 6, "y": "", "xxa": 9}],
+        [{"xa": 4}, {"xa": 9}, {"xa": "s"}, {"xxa": 1}, {"y": 1}],
+    ),
+    "two members": (
+        {"type": "object", "additionalProperties": INTEGER, "minProperties": 2},
+        [{"a": 1, "b": 1}],
+        [{}, {"a": 1}],
+    ),
+    "two of three": (
+        optional(a=INTEGER, b=INTEGER, c=INTEGER)
+        | {"required": ["c"], "minProperties": 2, "maxProperties": 2},
+        [{"b": 1, "c": 1}, {"c": 1, "a": 1}],
+        [{"c": 1}, {"a": 1, "b": 1}, {"a": 1, "b": 1, "c": 1}],
+    ),
+    "any order": (
+        optional(a=INTEGER, ab=STRING, é=INTEGER, z=INTEGER)
+        | {"required": ["ab"], "additionalProperties": True},
+        [{"z": 1, "é": 2, "ab": "", "other": [], "a": 1}],
+        [{"z": 1, "a": 1}, {"ab": "", "a": "x"}],
+    ),
+    "overlapping oneOf": (
+        {"oneOf": [INTEGER | {"minimum": 0}, INTEGER | {"maximum": 9}]},
+        [-1, 10],
+        [0, 9],
+    ),
+    "integer or number": ({"oneOf": [INTEGER, NUMBER, STRING]}, [1.5, "a"], [1, 2.0]),
+    "either member": (
+        optional(radius=NUMBER, width=NUMBER, height=NUMBER)
+        | {"oneOf": [{"required": ["radius"]}, {"required": ["width", "height"]}]},
+        [{"radius": 1}, {"radius": 1, "width": 1}, {"width": 1, "height": 2}],
+        [{}, {"width": 1}, {"radius": 1, "width": 1, "height": 2}],
+    ),
+    "either list": ({"oneOf": [array(STRING), array(INTEGER)]}, [["a"], [1, 2]], [[], ["a", 1]]),
+    "word or any other": ({"oneOf": [{"enum": ["auto", 1]}, STRING]}, [1, "aut", "autos"], ["auto"]),
+    "dependent member": (
+        optional(card=STRING, expiry=STRING) | {"dependentRequired": {"card": ["expiry"]}},
+        [{}, {"expiry": ""}, {"card": "", "expiry": ""}, {"expiry": "", "card": ""}],
+        [{"card": ""}],
+    ),
+    "old dependencies": (
+        {"$schema": DRAFT_4, "dependencies": {"a": ["b"], "b": {"properties": {"c": {"minimum": 5}}}}}
+        | optional(a=INTEGER, b=INTEGER, c=INTEGER),
+        [{"c": 1}, {"a": 1, "b": 1, "c": 5}],
+        [{"a": 1}, {"c": 1, "b": 1}],
+    ),
+    "condition": (
+        record(land={"enum": ["US", "NL"]}, code=STRING)
+        | {"if": {"properties": {"land": {"const": "US"}}}}
+        | {"then": optional(code={"pattern": "^\\d{5}$"}), "else": optional(code={"maxLength": 2})},
+        [{"land": "US", "code": "12345"}, {"land": "NL", "code": "ab"}],
+        [{"land": "US", "code": "ab"}, {"land": "NL", "code": "12345"}],
+    ),
+    "many conditions": (
+        record(kind={"enum": [*range(30)]}, size=INTEGER)
+        | {
+            "allOf": [
+                {"if": optional(kind={"const": i}), "then": optional(size={"const": -i})} for i in range(29)
+            ]
+        },
+        [{"kind": 28, "size": -28}, {"kind": 29, "size": 7}],
+        [{"kind": 28, "size": 7}, {"kind": 1, "size": 7}],
+    ),
+    "not": (
+        STRING | {"not": {"anyOf": [{"enum": ["root"]}, {"pattern": "^_"}]}},
+        ["roo", "a_"],
+        ["root", "_a"],
+    ),
+    "not both": (
+        optional(a=INTEGER, b=INTEGER) | {"not": {"required": ["a", "b"]}},
+        [{}, {"a": 1}, {"b": 1}],
+        [{"a": 1, "b": 1}],
+    ),
+    "contains": (array(INTEGER, contains={"const": 7}, maxItems=3), [[7], [1, 2, 7]], [[], [1, 2, 3]]),
+    "unevaluated": (
+        {"allOf": [optional(a=INTEGER)], "unevaluatedProperties": STRING},
+        [{"b": "", "a": 1}],
+        [{"b": 1}],
+    ),
+    "word boundary": (
+        STRING | {"pattern": "\\boats\\b|\\Bx", "maxLength": 9},
+        ["oats", "a oats!", "ax"],
+        ["goats", "oats_", "éoats", "x"],
+    ),
+    "ids and anchors": (
+        {"$id": "https://example.com/a/root.json"}
+        | record(a={"$ref": "../b/item.json"}, b={"$ref": "#word"}, c={"$ref": "root.json#/$defs/n"})
+        | {
+            "$defs": {
+                "item": {"$id": "/b/item.json", "$ref": "#/$defs/n", "$defs": {"n": {"type": "null"}}},
+                "word": STRING | {"$anchor": "word"},
+                "n": INTEGER,
+            }
+        },
+        [{"a": None, "b": "", "c": 1}],
+        [{"a": 1, "b": "", "c": 1}, {"a": None, "b": 1, "c": 1}],
+    ),
+    "old ids": (
+        {"$schema": DRAFT_4, "definitions": {"n": INTEGER | {"id": "#count"}}}
+        | record(a={"$ref": "#count", "type": "string"}),
+        [{"a": 1}],
+        [{"a": ""}],
+    ),
+}
+
+
+def many(items, values):
+    return array(items), values
+
+
+def label(i):
+    return f"{i * 7919 % 100003:x}-label"
+
+
+# From a count to a schema of that size, and a value.
+LARGE = {
+    "constants": lambda n: many({"anyOf": [{"const": label(i)} for i in range(n)]}, [label(n - 1), label(7)]),
+    "labelled values": lambda n: many(
+        {"oneOf": [{"const": i, "title": label(i)} for i in range(n)]}, [n - 1, 7]
+    ),
+    "optional properties": lambda n: many(
+        optional(**{label(i): STRING | {"title": "T"} for i in range(n)}),
+        [{label(n - 1): "a", label(7): "b"}],
+    ),
+    "tagged objects": lambda n: many(
+        {"oneOf": [record(text=STRING, kind={"const": label(i)}, **{f"n{i}": INTEGER}) for i in range(n)]},
+        [{"text": "a", "kind": label(7), "n7": 1}],
+    ),
+    "untagged objects": lambda n: many(
+        {"anyOf": [record(text=STRING | {"maxLength": 50 + i}, **{label(i): INTEGER}) for i in range(n)]},
+        [{"text": "a", label(7): 1}],
+    ),
+    "patterns": lambda n: many(
+        {"anyOf": [STRING | {"pattern": f"^{label(i)} [a-z]{{1,3}}$"} for i in range(n)]}, [label(7) + " ab"]
+    ),
+    "ranges": lambda n: many(
+        {"oneOf": [INTEGER | {"minimum": 10 * i, "maximum": 10 * i + 5} for i in range(n)]}, [71, 10 * n - 6]
+    ),
+}
+
+
 def random_pattern(rng, depth=2):
     atoms = ["a", "b", "[a-c]", "[^a]", ".", "\\d", "\\W", "é", '"', "\\\\", "\\n"]
     parts = []
@@ -190,9 +384,11 @@ def random_schema(rng, depth=3):
         "type": lambda: rng.sample(types, rng.randint(1, 3)),
         "enum": lambda: rng.sample([0, 1, 2.5, "a", "bb", "", None, True, [], [1], {"a": 1}], 5),
         "pattern": lambda: rng.choice(["^(%s)$", "%s"]) % random_pattern(rng, 1),
-        "multipleOf": lambda: rng.randint(1, 7),
+        "multipleOf": lambda: rng.choice([rng.randint(1, 7), 0.25, 0.3, 200]),
         "required": names,
-        "minProperties": lambda: rng.randint(0, 1),
+        "dependentRequired": lambda: {name: names() for name in names()},
+        "uniqueItems": lambda: True,
+        **dict.fromkeys(["minProperties", "maxProperties"], lambda: rng.randint(0, 3)),
         **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], bound),
         **dict.fromkeys(["minLength", "maxLength", "minItems", "maxItems"], lambda: rng.randint(0, 4)),
     }
@@ -202,8 +398,12 @@ def random_schema(rng, depth=3):
             "properties": lambda: {name: inner() for name in names()},
             "additionalProperties": lambda: rng.choice([False, True, inner()]),
             "items": lambda: rng.choice([inner(), {"$ref": "#"}]),
+            "patternProperties": lambda: {rng.choice(["^a", "e$"]): inner()},
+            "dependentSchemas": lambda: {"a": inner()},
+            **dict.fromkeys(["not", "contains", "if", "then", "else"], inner),
             **dict.fromkeys(["prefixItems", "anyOf", "oneOf", "allOf"], lambda: [inner(), inner()]),
         }
         keywords |= nested
         chosen += rng.sample(list(nested), rng.randint(0, 2))
+        chosen += ["then", "else"] * ("if" in chosen)
     return {keyword: keywords[keyword]() for keyword in chosen}

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "libs/grammar/formats.hpp"
+#include "libs/grammar/schema/formats.hpp"
 #include "libs/grammar/json_types.hpp"
 #include "libs/grammar/validator/decimal.hpp"
 #include "libs/grammar/validator/regex.hpp"

@@ -1,7 +1,7 @@
 // A JSON schema, compiled and then followed along one of its texts.
 // clang-format off
 // Links: aprhost_grammar aprhost::sdk_json
-// Words: libs/grammar/schema.cpp libs/grammar/formats.cpp libs/grammar/pattern_syntax.cpp
+// Words: libs/grammar/schema/schema.cpp libs/grammar/schema/formats.cpp libs/grammar/pattern_syntax.cpp
 // Seed: {"type":"object","properties":{"a":{"enum":[1,"é",null]},"b":{"$ref":"#"}},"required":["a"],"additionalProperties":false}
 // Seed: {"type":"array","prefixItems":[{"const":{"a":[]}}],"items":{"type":"boolean"},"minItems":2,"maxItems":4}
 // Seed: {"anyOf":[{"type":"integer","minimum":-12,"exclusiveMaximum":300},{"type":"number","maximum":1.5e3}]}

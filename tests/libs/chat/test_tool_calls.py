@@ -430,9 +430,9 @@ BAD_REQUESTS = [
     (ask(tools=function(name='a"b')), 4, "tools[0]: 'name' must be"),
     (ask(tools=[{"type": "web_search"}]), 2, "tools[0]: only tools whose 'type' is"),
     (
-        ask(tools=function(parameters={"if": {}}, strict=True)),
+        ask(tools=function(parameters={"$ref": "other.json"}, strict=True)),
         2,
-        "'f': 'if' at # is not enforced",
+        "'f': '$ref' at # names 'other.json'",
     ),
     (
         ask(tools=function(parameters=STRING), tool_choice="required"),

@@ -8,6 +8,7 @@
 //     reaches across a "¦", which is not part of the text. A "✂" at the end stands for the token limit.
 //     "cuts": false leaves out the cuts in two, and "random_cuts" is a count of other ways to cut
 //   "masks": a count of steps at which to compare the mask of the request's schema with a test of each token
+//   "work": a text, for which it counts the steps of "compiling" the request's schema and of "masking"
 //
 // The answer also has the "prompt", or else "status" and "error".
 #include <algorithm>
@@ -86,6 +87,7 @@ class Case {
     for (const std::string& text : texts("accepts")) result["accepts"].push_back(accepts(text));
     for (const std::string& text : texts("parses")) result["parses"].push_back(parse_at_every_cut(text));
     if (given_.contains("masks")) result["masks"] = compare_masks(given_["masks"]);
+    if (given_.contains("work")) result["work"] = count_work(given_["work"]);
     return result;
   }
 
@@ -212,11 +214,21 @@ class Case {
       for (const char byte : index->bytes(token)) next = matcher.after_byte(next, static_cast<uint8_t>(byte));
       return next;
     };
+    // Such a token is also forbidden if the text is a repeat.
+    const auto ends_distinct_text = [&](Token token) {
+      grammar::Matcher::State next = state;
+      return std::ranges::any_of(index->bytes(token), [&](char byte) {
+        const bool was_inside = matcher.focus(next).is_distinct;
+        next = matcher.after_byte(next, static_cast<uint8_t>(byte));
+        return was_inside && !matcher.focus(next).is_distinct;
+      });
+    };
     for (size_t step = 0; step < step_count; ++step) {
       mask(constraint);
       for (Token token = 0; token < static_cast<Token>(logits_.size()); ++token) {
         const bool allowed =
             is_stop(token) ? matcher.is_complete(state) : after(token) != grammar::Matcher::kDead;
+        if (allowed && logits_[token] != 0 && ends_distinct_text(token)) continue;
         check(logits_[token] == (allowed ? 0 : -INFINITY), "a mask is wrong");
       }
       const Token token = draw();
@@ -225,6 +237,19 @@ class Case {
       state = after(token);
     }
     return step_count;
+  }
+
+  Json count_work(const std::string& text) {
+    const auto rules = std::make_shared<grammar::Grammar>();
+    const grammar::Grammar::Id root = grammar::json_value(*rules, *rules_.schema);
+    grammar::GrammarConstraint constraint(std::make_shared<grammar::TokenIndex>(vocabulary_), rules, root);
+    size_t steps = 0;
+    for (const Token token : vocabulary_.tokenizer.encode(text)) {
+      mask(constraint);
+      steps += constraint.steps();
+      constraint.accept(token);
+    }
+    return {{"compiling", rules->effort().spent()}, {"masking", steps}};
   }
 
   const tokenizer::Vocabulary& vocabulary_;

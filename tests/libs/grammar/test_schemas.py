@@ -12,12 +12,22 @@ import uuid
 from decimal import Decimal
 
 import idna
-import jsonschema
 import pydantic
 import pytest
 from support import replies
 from support.replies import CHATML, USER, simulate, strict_loads, with_schema
-from support.schemas import EXAMPLES, INTEGER, STRING, deep_sum, random_pattern, random_schema, record
+from support.schemas import (
+    EXAMPLES,
+    INTEGER,
+    LARGE,
+    STRING,
+    WRITTEN_BY_PEOPLE,
+    deep_sum,
+    random_pattern,
+    random_schema,
+    record,
+    validator,
+)
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +41,6 @@ def small(request, tmp_path_factory):
     if request.param == "sentencepiece":
         return replies.sentencepiece_tokenizer(folder)
     return replies.byte_level_tokenizer(folder, missing=b"\x00\t\x9d\xf0" * (request.param == "few bytes"))
-
-
-def validator(schema):
-    return jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)(schema)
 
 
 def check_walks(schema, answer):
@@ -110,20 +116,79 @@ def test_real_vocabularies(build, tokenizer_source, name, first_control):
 
 
 def test_random_schemas(build, byte_level):
+    """Few invalid replies pass the mask, the check finds exactly those, and no simple value is lost."""
     rng = random.Random(5)
-    schemas = [random_schema(rng) for _ in range(300)]
-    answers = simulate(build, byte_level, [{"request": with_schema(each), "walks": 3} for each in schemas])
-    samples = [None, True, *range(-3, 4), 0.5, "", "a", "ab", [], [1], [None] * 2, {}, {"a": 1}]
-    finished = 0
-    for schema, answer in zip(schemas, answers, strict=True):
-        error = answer.get("error", "")
-        if "no value satisfies" in error:
-            # Without a type, only the one whose members or items are listed is written.
-            if not re.search("properties|[iI]tems", json.dumps(schema)):
-                assert not any(map(validator(schema).is_valid, samples)), schema
-        elif "a value may fit both" not in error:
-            finished += check_walks(schema, answer)
-    assert finished > 400
+    schemas = [random_schema(rng) for _ in range(400)]
+    samples = [None, True, False, *range(-3, 4), 0.5, "", "a", "ab", [], [1], [None] * 2, {}, {"a": 1}]
+    texts = [json.dumps(sample) for sample in samples]
+    cases = [{"request": with_schema(each), "walks": 3, "accepts": texts} for each in schemas]
+    verdicts = []
+    for schema, answer in zip(schemas, simulate(build, byte_level, cases), strict=True):
+        assert "error" not in answer or "no value satisfies" in answer["error"], (schema, answer)
+        judge = validator(schema)
+        # Without a type, only the one whose members or items are listed is written.
+        if not re.search("[pP]roperties|items|prefixItems|dependentSchemas", json.dumps(schema)):
+            accepted = answer.get("accepts", [False] * len(samples))
+            assert [
+                s for s, ok in zip(samples, accepted, strict=True) if judge.is_valid(s) and not ok
+            ] == [], schema
+        for walk in answer.get("walks", []):
+            if walk["finished"]:
+                verdicts.append(judge.is_valid(strict_loads(walk["content"])))
+                assert verdicts[-1] == (walk["fault"] is None), (schema, walk["text"], walk["fault"])
+    assert sum(verdicts) > max(600, 0.98 * len(verdicts))
+
+
+def test_the_mask_enforces_the_keywords_that_people_write(build, byte_level):
+    cases = []
+    for schema, valid, invalid in WRITTEN_BY_PEOPLE.values():
+        assert [validator(schema).is_valid(value) for value in valid + invalid] == [True] * len(valid) + [
+            False
+        ] * len(invalid), schema
+        texts = [json.dumps(value, indent=indent) for value in valid + invalid for indent in (None, 1)]
+        cases.append(
+            (schema, texts, lambda text, schema=schema: validator(schema).is_valid(json.loads(text)))
+        )
+    compare(build, byte_level, cases)
+
+
+def test_only_required_members_keep_their_order_and_none_comes_twice(build, byte_level):
+    schema = {
+        "properties": dict.fromkeys("wxyz", INTEGER),
+        "required": ["z", "x"],
+        "additionalProperties": True,
+    }
+    orders = ["xz", "yxwz", "xzyw", "xzqwr", "zx", "xqz", "xzx", "yxyz", "xzqq"]
+    texts = ["{" + ", ".join(f'"{name}": 1' for name in order) + "}" for order in orders]
+    compare(build, byte_level, [(schema, texts, lambda text: text in texts[:4])])
+
+
+def test_a_pattern_that_no_automaton_can_hold_is_left_to_the_check(build, byte_level):
+    matches = {
+        r"^(a|b)\1$": "bb",
+        "^a(?=b).$": "ab",
+        r"^\w+(?<!x)$": "ab",
+        "(?i)^ab$": "AB",
+        r"^(?!(.)\1)..$": "ab",
+        "^(?=a).$|b": "cb",
+        r"^\p{Script=Greek}$": "λ",
+        "^.*a.{40}$": "a" * 41,
+    }
+    cases = [({"pattern": pattern}, [json.dumps(text)], lambda _: True) for pattern, text in matches.items()]
+    compare(build, byte_level, [*cases, ({"pattern": "^a(?=b).$"}, ['"bb"', '"abc"'], lambda _: False)])
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_work_grows_no_faster_than_the_schema(build, byte_level, name):
+    cases = [
+        {"request": with_schema(schema), "work": json.dumps(value)}
+        for schema, value in map(LARGE[name], (250, 1000))
+    ]
+    small, large = [answer["work"] for answer in simulate(build, byte_level, cases)]
+    assert large["compiling"] < 5 * small["compiling"]
+    assert large["masking"] < 5 * small["masking"]
+    if name in ("constants", "labelled values", "optional properties", "patterns"):
+        assert large["masking"] < 2 * small["masking"]
 
 
 def compare(build, model, cases):
@@ -235,6 +300,8 @@ FORMATS = {
     "ipv4": (ipaddress.IPv4Address, "192.0.2.255"),
     "ipv6": (ipaddress.IPv6Address, "2001:db8::ff00:42"),
     "uri": (pydantic.AnyUrl, "https://example.org:8080/a/b%20c?x=1&y#z"),
+    "iri": (pydantic.AnyUrl, "https://example.org/a"),
+    "ipvanyinterface": (ipaddress.ip_interface, "2001:db8::1/64"),
     "uuid": (uuid.UUID, "123e4567-e89b-12d3-a456-426614174000"),
     "uuid4": (pydantic.TypeAdapter(pydantic.UUID4).validate_python, "123e4567-e89b-42d3-a456-426614174000"),
     "byte": (lambda text: base64.b64decode(text, validate=True), "YWI="),
@@ -274,39 +341,23 @@ def chain(length, link):
     return {"$ref": "#/$defs/d0", "$defs": definitions | {f"d{length}": INTEGER}}
 
 
-UNENFORCED = [
-    "not",
-    "if",
-    "contains",
-    "patternProperties",
-    "dependentRequired",
-    "unevaluatedItems",
-    "minLenght",
-]
 REFUSALS = [
-    *[(record(a={name: STRING}), 2, f"'{name}' at #/properties/a is not enforced") for name in UNENFORCED],
-    ({"items": {"uniqueItems": True}}, 2, "'uniqueItems' at #/items is not enforced"),
-    ({"anyOf": [{"format": "iri"}]}, 2, "'format' at #/anyOf/0 is not enforced for 'iri'"),
-    ({"multipleOf": 0.01}, 2, "'multipleOf' at # is enforced only for whole numbers"),
-    ({"multipleOf": 3599, "allOf": [{"multipleOf": 7}]}, 2, "common multiple"),
-    ({"minProperties": 2}, 2, "'minProperties' at #"),
-    ({"properties": {"a": {}, "b": {}}, "maxProperties": 1}, 2, "'maxProperties' at #"),
-    ({"oneOf": [STRING, INTEGER, {"type": "number"}]}, 2,
-     "'oneOf' at # is not enforced, as a value may fit both branch 1 and branch 2"),
-    ({"oneOf": [{"const": {"a": 1, "b": 2}}, {"const": {"b": 2.0, "a": 1}}]}, 2, "may fit both"),
-    ({"type": "string", "oneOf": [{"format": "date"}, {"format": "uuid"}]}, 2, "may fit both"),
-    ({"$ref": "other.json"}, 2, "'$ref' at # is followed only within the schema"),
-    ({"items": {"$id": "x", "$ref": "#"}}, 2, "nested '$id'"),
+    ({"multipleOf": 0}, 4, "'multipleOf' at # must be above zero"),
+    ({"oneOf": [{"const": {"a": 1, "b": 2}}, {"const": {"b": 2.0, "a": 1}}]}, 2, "no value satisfies"),
+    (record(a=INTEGER, b=INTEGER) | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}, 2,
+     "no value satisfies"),
+    ({"type": "array", "items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3}, 2,
+     "no value satisfies"),
+    ({"$ref": "other.json"}, 2, "'$ref' at # names 'other.json', which is outside the schema"),
+    ({"items": {"$id": "x", "$ref": "#"}}, 4, "'$ref' runs in a circle"),
+    ({"not": {"$ref": "#"}}, 4, "'$ref' runs in a circle"),
     ({"$ref": "#/$defs/gone"}, 4, "names '#/$defs/gone', which is not there"),
     ({"anyOf": [STRING, {"$ref": "#"}]}, 4, "'$ref' runs in a circle"),
     ({"type": "str"}, 4, "'type' at # names the unknown type 'str'"),
     (record(a={"required": True}), 4, "'required' at #/properties/a must be a JSON array, not boolean"),
     (record(a="string"), 4, "the schema at #/properties/a must be an object or a boolean"),
     ({"maxLength": -1}, 4, "'maxLength' at # must be a whole number"),
-    ({"pattern": r"(a)\1"}, 2, r"'pattern' at #: \1 is not supported"),
-    ({"pattern": "a(?=b)"}, 2, "a lookahead is supported only"),
-    ({"pattern": "(?i)a"}, 2, "flags"),
-    ({"pattern": "[a"}, 2, "ends too early"),
+    ({"pattern": "[a"}, 4, "'pattern' at # is not a regular expression: it ends too early"),
     (record(a=record(b={"type": "integer", "minimum": 1.2, "maximum": 1.8})), 2,
      "no value satisfies the schema at #/properties/a/properties/b"),
     (record(next={"$ref": "#"}), 2, "no value satisfies"),
@@ -317,15 +368,11 @@ REFUSALS = [
     ({"minItems": 10**7}, 2, "only up to 1000000"),
     (chain(101, lambda inner: record(a=inner)), 2, "nested deeper than 100 levels"),
     (chain(200, lambda inner: inner), 4, "nested deeper than 100 levels"),
-    ({"pattern": "(" * 200 + ")" * 200}, 2, "nested deeper than 100 levels"),
+    ({"pattern": "(" * 200 + ")" * 200}, 4, "nested deeper than 100 levels"),
 ]  # fmt: skip
 TOO_LARGE = [
-    ({"anyOf": [{}] * 20_000}, 2, "more than 20000 subschemas"),
-    ({"pattern": "^.*a.{40}$"}, 2, "too complex"),
-    ({"pattern": "((a{1000}){1000}){1000}"}, 2, "too complex"),
-    ({"pattern": "(){4000000000}"}, 2, "too complex"),
-    ({"pattern": "^[a-z]{1,500}(ab)*$", "minLength": 10**6}, 2, "too complex"),
-    (chain(40, lambda inner: {"anyOf": [inner, {**inner, "minimum": 0}]}), 2, "too complex"),
+    ({"anyOf": [{}] * 50_000}, 2, "more than 50000 subschemas"),
+    ({"pattern": "a" * 2_000_000}, 2, "too complex"),
 ]
 
 
@@ -350,6 +397,8 @@ def test_schemas_larger_than_users_bring_compile(build, byte_level):
     examples = [
         ({"enum": words}, words[-1]),
         ({"properties": members}, {"member_7": "", "member_4999": "x"}),
+        (chain(40, lambda inner: {"anyOf": [inner, {**inner, "minimum": 0}]}), 1),
+        ({"pattern": "^[a-z]{1,500}(ab)*$", "minLength": 10**6}, 1),
         ({"oneOf": branches}, {"kind": 99, "x": "", "y": 1}),
         ({"properties": dates | numbers}, {"d3": "2024-02-29T00:00:00Z", "n3": 4.5}),
         (

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "libs/grammar/numbers.hpp"
+#include "libs/grammar/schema/numbers.hpp"
 
 namespace aprhost::grammar {
 

@@ -1,12 +1,11 @@
-#include "libs/grammar/schema.hpp"
+#include "libs/grammar/schema/schema.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <unordered_map>
 
 #include "aprhost/sdk/json.hpp"
-#include "aprhost/sdk/pieces.hpp"
-#include "aprhost/sdk/utf8.hpp"
+#include "libs/grammar/pattern.hpp"
+#include "libs/grammar/schema/references.hpp"
 
 namespace aprhost::grammar {
 namespace {
@@ -16,41 +15,12 @@ using sdk::Status;
 
 constexpr uint64_t kMaxLeastCount = 1'000'000;
 
-// They say nothing of which values are valid. Neither do keywords that start with "x-".
-constexpr std::string_view kAnnotations[] = {"$anchor",
-                                             "$comment",
-                                             "$defs",
-                                             "$id",
-                                             "$schema",
-                                             "contentEncoding",
-                                             "contentMediaType",
-                                             "contentSchema",
-                                             "default",
-                                             "definitions",
-                                             "deprecated",
-                                             "description",
-                                             "enumDescriptions",
-                                             "enumNames",
-                                             "example",
-                                             "examples",
-                                             "externalDocs",
-                                             "id",
-                                             "markdownDescription",
-                                             "nullable",
-                                             "propertyOrdering",
-                                             "readOnly",
-                                             "title",
-                                             "writeOnly"};
+// Of subschemas within one another, for one value.
+constexpr uint32_t kMaxCombinations = 100;
 
 constexpr std::pair<std::string_view, Types> kTypeNames[] = {
     {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kNumber},
     {"string", kString}, {"array", kArray},     {"object", kObject}};
-
-// Short enough for a message, and cut between characters.
-std::string brief(std::string_view text) {
-  if (text.size() <= 100) return std::string(text);
-  return sdk::concat(text.substr(0, sdk::valid_utf8_bytes(text.substr(0, 100))), "...");
-}
 
 const Json& require(const Json& value, Json::value_t type) {
   if (value.type() != type) {
@@ -93,32 +63,29 @@ Types types_of(const Json& value) {
   sdk::fail(Status::kMalformed, "names the unknown type '", brief(text_of(value)), "'");
 }
 
-std::string percent_decoded(std::string_view text) {
-  std::string out;
-  for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = 0;
-    const char* digits = text.data() + i + 1;
-    const bool escaped = text[i] == '%' && i + 2 < text.size() &&
-                         std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    out += escaped ? static_cast<char>(byte) : text[i];
-    if (escaped) i += 2;
-  }
-  return out;
-}
-
 }  // namespace
 
 class Schema::Reader {
  public:
-  Reader(Schema& schema, const Json& root, Effort& effort) : schema_(schema), root_(root), effort_(effort) {}
+  Reader(Schema& schema, const Json& root, Patterns& patterns, Effort& effort)
+      : schema_(schema),
+        root_(root),
+        patterns_(patterns),
+        effort_(effort),
+        references_(root, effort),
+        draft_(declared_draft(root)) {}
 
   // Breadth first, so neither nesting nor a chain of references recurses.
   void read() {
+    if (draft_ == 3) note(Status::kBadArgument, "draft 3 is not supported, only draft 4 and later");
     add(root_, std::nullopt, "#");
+    add(nothing_, std::nullopt, "#");
     for (; current_ < sources_.size(); ++current_) {
-      const Json& json = *sources_[current_].json;
+      const Json& json = *sources_[current_];
       if (json.is_boolean()) {
         shape().types = json.get<bool>() ? kAnyType : 0;
+      } else if (draft_ != 0 && draft_ <= 7 && json.contains("$ref")) {
+        try_keyword("$ref", json["$ref"]);  // These drafts ignore what stands beside it.
       } else if (json.is_object()) {
         for (const auto& member : json.get_ref<const Json::object_t&>())
           try_keyword(member.first, member.second);
@@ -130,16 +97,11 @@ class Schema::Reader {
   }
 
  private:
-  struct Source {
-    const Json* json;
-    bool rebased;  // At or below an `$id` other than the root's, where "#" means something else.
-  };
-
   Subschema& subschema() { return schema_.subschemas_[current_]; }
   Shape& shape() { return subschema().shape; }
 
   const Json* sibling(const char* keyword) const {
-    const Json& json = *sources_[current_].json;
+    const Json& json = *sources_[current_];
     const auto found = json.find(keyword);
     return found == json.end() ? nullptr : &*found;
   }
@@ -148,15 +110,14 @@ class Schema::Reader {
     if (!schema_.fault_) schema_.fault_.emplace(status, message);
   }
 
-  uint32_t add(const Json& json, std::optional<uint32_t> parent, std::string step, bool rebased = false) {
+  uint32_t add(const Json& json, std::optional<uint32_t> parent, std::string step) {
     const auto [found, is_new] = numbers_.try_emplace(&json, sources_.size());
     if (!is_new) return found->second;
     if (sources_.size() == kMaxSubschemas) too_large_ = true;
     if (too_large_) sdk::fail(Status::kBadArgument, "it has more than ", kMaxSubschemas, " subschemas");
-    rebased = rebased || (parent && sources_[*parent].rebased) || (&json != &root_ && json.contains("$id"));
-    sources_.push_back({&json, rebased});
-    schema_.subschemas_.push_back(
-        {.shape = {.subschema = found->second}, .parent = parent, .step = std::move(step)});
+    effort_.spend(128);
+    sources_.push_back(&json);
+    schema_.subschemas_.push_back({.parent = parent, .step = std::move(step)});
     return found->second;
   }
 
@@ -172,17 +133,17 @@ class Schema::Reader {
     return numbers;
   }
 
+  static const Json::object_t& members(const Json& value) {
+    return require(value, Json::value_t::object).get_ref<const Json::object_t&>();
+  }
+
   void try_keyword(const std::string& keyword, const Json& value) {
-    effort_.spend(64 + value.size());
-    if (keyword.starts_with("x-") ||
-        std::binary_search(std::begin(kAnnotations), std::end(kAnnotations), keyword)) {
-      return;
-    }
+    effort_.spend(16 + value.size());
     try {
-      if (!read_general(keyword, value) && !read_combination(keyword, value) &&
-          !read_number(keyword, value) && !read_string(keyword, value) && !read_array(keyword, value) &&
-          !read_object(keyword, value)) {
-        sdk::fail(Status::kBadArgument, "is not enforced");
+      for (const auto read :
+           {&Reader::read_general, &Reader::read_combination, &Reader::read_number, &Reader::read_string,
+            &Reader::read_array, &Reader::read_object, &Reader::read_other_members}) {
+        if ((this->*read)(keyword, value)) break;
       }
     } catch (const sdk::Error& error) {
       if (too_large_) throw;
@@ -195,20 +156,22 @@ class Schema::Reader {
   bool read_general(std::string_view keyword, const Json& value) {
     if (keyword == "type") {
       shape().types &= types_of(value);
+      shape().is_typed = true;
     } else if (keyword == "enum" || keyword == "const") {
-      std::vector<const Json*> values;
+      Shape::Values values;
       if (keyword == "const") values.push_back(&value);
       if (keyword == "enum") {
         for (const Json& item : require(value, Json::value_t::array)) values.push_back(&item);
       }
       shape().narrow({.values = std::move(values)}, effort_);
     } else if (keyword == "format") {
-      const Format* format = find_format(text_of(value));
-      if (format == nullptr)
-        sdk::fail(Status::kBadArgument, "is not enforced for '", brief(text_of(value)), "'");
-      shape().formats.push_back(format);
-    } else if (keyword == "not" && (value == true || (value.is_object() && value.empty()))) {
-      shape().types = 0;
+      const Format* format = value.is_string() ? find_format(text_of(value)) : nullptr;
+      if (format != nullptr) shape().formats.push_back(format);
+    } else if (keyword == "nullable") {
+      shape().is_nullable = value == true;
+    } else if (keyword == "discriminator") {
+      if (value.contains("propertyName") && value["propertyName"].is_string())
+        shape().discriminators.emplace_back(text_of(value["propertyName"]));
     } else {
       return false;
     }
@@ -216,61 +179,27 @@ class Schema::Reader {
   }
 
   bool read_combination(std::string_view keyword, const Json& value) {
-    if (keyword == "$ref") {
-      const uint32_t target = resolve(text_of(value));
-      subschema().all_of.push_back(target);
+    Subschema& own = subschema();
+    if (keyword == "$ref" || keyword == "$dynamicRef" || keyword == "$recursiveRef") {
+      const Json& target = references_.resolve(*sources_[current_], text_of(value));
+      own.all_of.push_back(add(target, std::nullopt, brief(text_of(value))));
+    } else if (keyword == "not") {
+      own.all_of.push_back(child(value, keyword) | kNegated);
     } else if (keyword == "allOf" || keyword == "anyOf" || keyword == "oneOf") {
       const std::vector<uint32_t> numbers = children(value, keyword);
       if (numbers.empty()) sdk::fail(Status::kMalformed, "must not be empty");
-      Subschema& own = subschema();
       std::vector<uint32_t>& list =
-          keyword == "allOf" ? own.all_of : (keyword == "anyOf" ? own.any_of : own.one_of);
+          keyword == "anyOf" ? own.any_of : (keyword == "oneOf" ? own.one_of : own.all_of);
       list.insert(list.end(), numbers.begin(), numbers.end());
-    } else if (keyword == "discriminator") {
-      if (value.contains("propertyName")) shape().discriminators.emplace_back(text_of(value["propertyName"]));
+    } else if (keyword == "if" && (sibling("then") != nullptr || sibling("else") != nullptr)) {
+      const auto branch = [&](const char* name) {
+        return sibling(name) == nullptr ? Conjunction() : Conjunction{child(*sibling(name), name)};
+      };
+      own.condition = {child(value, keyword), branch("then"), branch("else")};
     } else {
       return false;
     }
     return true;
-  }
-
-  uint32_t resolve(const std::string& reference) {
-    if (sources_[current_].rebased) sdk::fail(Status::kBadArgument, "is not followed below a nested '$id'");
-    if (reference != "#" && !reference.starts_with("#/")) {
-      sdk::fail(Status::kBadArgument,
-                "is followed only within the schema, as in '#/$defs/name', and not to '", brief(reference),
-                "'");
-    }
-    const std::string path = percent_decoded(reference);
-    const Json* target = &root_;
-    bool rebased = false;
-    for (size_t slash = 1; slash < path.size() && target != nullptr;) {
-      const size_t end = std::min(path.find('/', slash + 1), path.size());
-      const std::string step = path.substr(slash + 1, end - slash - 1);
-      target = step_into(*target, sdk::replace_all(sdk::replace_all(step, "~1", "/"), "~0", "~"));
-      rebased = rebased || (target != nullptr && step_into(*target, "$id") != nullptr);
-      slash = end;
-    }
-    if (target == nullptr)
-      sdk::fail(Status::kMalformed, "names '", brief(reference), "', which is not there");
-    return add(*target, std::nullopt, brief(reference), rebased);
-  }
-
-  const Json* step_into(const Json& json, const std::string& name) {
-    if (json.is_array()) {
-      size_t index = json.size();
-      const char* end = std::from_chars(name.data(), name.data() + name.size(), index).ptr;
-      return end == name.data() + name.size() && index < json.size() ? &json[index] : nullptr;
-    }
-    if (!json.is_object()) return nullptr;
-    // An ordered object would be searched from its start for every reference.
-    const auto [index, is_new] = members_.try_emplace(&json);
-    if (is_new) {
-      for (const auto& member : json.get_ref<const Json::object_t&>())
-        index->second[member.first] = &member.second;
-    }
-    const auto found = index->second.find(name);
-    return found == index->second.end() ? nullptr : found->second;
   }
 
   bool read_number(std::string_view keyword, const Json& value) {
@@ -286,10 +215,8 @@ class Schema::Reader {
     } else if (keyword == "exclusiveMaximum") {
       if (!value.is_boolean()) range.most = just_past(bound_of(value), -1);
     } else if (keyword == "multipleOf") {
-      if (bound_of(value) < 1 || bound_of(value) > kMaxMultiple || type_of(value) != kInteger) {
-        sdk::fail(Status::kBadArgument, "is enforced only for whole numbers from 1 to ", kMaxMultiple);
-      }
-      range.multiple = count_of(value);
+      if (bound_of(value) <= 0) sdk::fail(Status::kMalformed, "must be above zero");
+      range.multiples.push_back({static_cast<double>(bound_of(value))});
     } else {
       return false;
     }
@@ -303,7 +230,8 @@ class Schema::Reader {
     } else if (keyword == "maxLength") {
       shape().length.most = count_of(value);
     } else if (keyword == "pattern") {
-      shape().patterns.push_back({text_of(value), current_});
+      patterns_.check(text_of(value));
+      shape().patterns.push_back({text_of(value)});
     } else {
       return false;
     }
@@ -320,6 +248,13 @@ class Schema::Reader {
       if (keyword != "items" && (sibling("items") == nullptr || !sibling("items")->is_array())) return true;
       shape().items = {child(value, keyword)};
       shape().implied |= kArray;
+    } else if (keyword == "unevaluatedItems") {
+      shape().unevaluated_items = {child(value, keyword)};
+      subschema().unread |= kArray;
+    } else if (keyword == "contains") {
+      const Json* least = sibling("minContains");
+      shape().contained.push_back({child(value, keyword), least == nullptr ? 1 : least_count_of(*least)});
+      if (least != nullptr || sibling("maxContains") != nullptr) subschema().unread |= kArray;
     } else if (keyword == "minItems") {
       shape().item_count.least = least_count_of(value);
     } else if (keyword == "maxItems") {
@@ -332,19 +267,51 @@ class Schema::Reader {
     return true;
   }
 
+  bool read_other_members(std::string_view keyword, const Json& value) {
+    if (keyword == "additionalProperties") {
+      subschema().other_members = child(value, keyword);
+      shape().member_rules = {current_};
+      shape().invites_others = shape().invites_others || value != false;
+    } else if (keyword == "patternProperties") {
+      for (const auto& [pattern, member] : members(value)) {
+        patterns_.check(pattern);
+        subschema().pattern_members.push_back(
+            {pattern, child(member, "patternProperties/" + brief(pattern))});
+        shape().invites_others = shape().invites_others || member != false;
+      }
+      shape().member_rules = {current_};
+      shape().implied |= value.empty() ? 0 : kObject;
+    } else if (keyword == "unevaluatedProperties") {
+      shape().unevaluated_members = {child(value, keyword)};
+      shape().invites_others = shape().invites_others || value != false;
+      subschema().unread |= kObject;
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  // Up to draft 7, `dependencies` has both kinds.
+  void read_dependency(const std::string& name, const Json& value, std::string_view keyword) {
+    if (value.is_array() || keyword == "dependentRequired") {
+      for (const Json& needed : require(value, Json::value_t::array))
+        shape().needs.push_back({name, text_of(needed)});
+    } else {
+      subschema().dependent_schemas.push_back({name, child(value, sdk::concat(keyword, '/', brief(name)))});
+    }
+  }
+
   bool read_object(std::string_view keyword, const Json& value) {
     if (keyword == "properties") {
-      for (const auto& member : require(value, Json::value_t::object).get_ref<const Json::object_t&>()) {
-        shape().properties[member.first] = {child(member.second, "properties/" + brief(member.first))};
-        shape().order.emplace_back(member.first);
+      for (const auto& [name, member] : members(value)) {
+        shape().add_property(name, {child(member, "properties/" + brief(name))}, effort_);
       }
       shape().implied |= kObject;
     } else if (keyword == "required") {
       for (const Json& name : require(value, Json::value_t::array))
         shape().required.emplace_back(text_of(name));
-    } else if (keyword == "additionalProperties") {
-      if (value != true) shape().other_members = {child(value, keyword)};
-      shape().invites_others = value != false;
+    } else if (keyword == "dependencies" || keyword == "dependentRequired" || keyword == "dependentSchemas") {
+      for (const auto& [name, dependency] : members(value)) read_dependency(name, dependency, keyword);
     } else if (keyword == "propertyNames") {
       shape().names = {child(value, keyword)};
     } else if (keyword == "minProperties") {
@@ -359,15 +326,45 @@ class Schema::Reader {
 
   Schema& schema_;
   const Json& root_;
+  Patterns& patterns_;
   Effort& effort_;
-  std::vector<Source> sources_;  // By the number of the subschema.
+  References references_;
+  const int draft_;
+  const Json nothing_ = false;
+  std::vector<const Json*> sources_;  // By the number of the subschema.
   std::unordered_map<const Json*, uint32_t> numbers_;
-  std::unordered_map<const Json*, std::unordered_map<std::string_view, const Json*>> members_;
   uint32_t current_ = 0;
   bool too_large_ = false;
 };
 
-Schema::Schema(const Json& json, Effort& effort) { Reader(*this, json, effort).read(); }
+Schema::Schema(const Json& json, Patterns& patterns, Effort& effort) {
+  Reader(*this, json, patterns, effort).read();
+  std::vector<uint32_t> heights(size());
+  for (uint32_t number = 0; number < size(); ++number) measure_nesting(number, 0, heights);
+}
+
+// Gives the levels of subschemas that apply to the same value, from this one down.
+uint32_t Schema::measure_nesting(uint32_t number, uint32_t depth, std::vector<uint32_t>& heights) const {
+  if (depth + heights[number] > kMaxCombinations) {
+    sdk::fail(Status::kMalformed, "'$ref' runs in a circle through ", place(number),
+              ", or subschemas for one value are nested deeper than ", kMaxCombinations, " levels");
+  }
+  if (heights[number] != 0) return heights[number];
+  uint32_t height = 0;
+  const auto visit = [&](const std::vector<uint32_t>& parts) {
+    for (const uint32_t part : parts)
+      height = std::max(height, measure_nesting(part & ~kNegated, depth + 1, heights));
+  };
+  const Subschema& own = subschemas_[number];
+  for (const std::vector<uint32_t>* parts : {&own.all_of, &own.any_of, &own.one_of}) visit(*parts);
+  if (own.condition) {
+    for (const Conjunction& parts :
+         {Conjunction{own.condition->test}, own.condition->then, own.condition->otherwise})
+      visit(parts);
+  }
+  for (const Keyed& dependent : own.dependent_schemas) visit({dependent.subschema});
+  return heights[number] = height + 1;
+}
 
 std::string Schema::place(uint32_t number) const {
   const Subschema& subschema = subschemas_[number];

@@ -1,4 +1,4 @@
-#include "libs/grammar/formats.hpp"
+#include "libs/grammar/schema/formats.hpp"
 
 #include <cmath>
 #include <vector>
@@ -55,6 +55,12 @@ std::vector<Format> list_formats() {
   const std::string uri =
       concat("[a-z][a-z0-9+.-]{0,15}://", host, "(:[1-9]\\d{0,3})?", path, "|(mailto|urn|tel):", letter, "+");
   const std::string base64 = whole("([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?");
+  const std::string ipv4 = concat(octet, "(\\.", octet, "){3}");
+  const std::string address = concat(ipv4, "|", ipv6());
+  const std::string interface4 = concat(ipv4, "(/(3[0-2]|[12]?\\d))?");
+  const std::string interface6 = concat("(", ipv6(), ")(/(12[0-8]|1[01]\\d|[1-9]?\\d))?");
+  const std::string variable = "\\w+(\\.\\w+)*(\\*|:[1-9]\\d{0,2})?";
+  const std::string pointer = "(/([^~/]|~[01])*)*";
   return {
       {"date", whole(date())},
       {"time", whole(time)},
@@ -62,13 +68,31 @@ std::vector<Format> list_formats() {
       {"duration", whole(concat("P(", days, "(", hours, ")?|", hours, "|\\d{1,4}W)"))},
       {"email", email, 254},
       {"hostname", whole(host), 253},
-      {"ipv4", whole(concat(octet, "(\\.", octet, "){3}"))},
+      {"ipv4", whole(ipv4)},
       {"ipv6", whole(ipv6())},
       {"uri", whole(uri)},
       {"uri-reference", whole(concat(uri, "|([\\w.~-]+)?", path))},
+      {"uri-template", whole(concat("([\\w.~!$&()*+,;=:@/?#-]|%[0-9a-fA-F]{2}|\\{[+#./;?&]?", variable, "(,", variable, ")*\\})*"))},
+      {"idn-email", email, 254},
+      {"idn-hostname", whole(host), 253},
+      {"iri", whole(uri)},
+      {"iri-reference", whole(concat(uri, "|([\\w.~-]+)?", path))},
       {"uuid", uuid("[0-9a-fA-F]", "[0-9a-fA-F]")},
       {"uuid4", uuid("4", "[89abAB]")},
-      {"json-pointer", whole("(/([^~/]|~[01])*)*")},
+      {"json-pointer", whole(pointer)},
+      {"relative-json-pointer", whole(concat("(0|[1-9]\\d{0,3})(#|", pointer, ")"))},
+      // These are pydantic's.
+      {"uuid1", uuid("1", "[89abAB]")},
+      {"uuid3", uuid("3", "[89abAB]")},
+      {"uuid5", uuid("5", "[89abAB]")},
+      {"uuid6", uuid("6", "[89abAB]")},
+      {"uuid7", uuid("7", "[89abAB]")},
+      {"uuid8", uuid("8", "[89abAB]")},
+      {"ipvanyaddress", whole(address)},
+      {"ipv4interface", whole(interface4)},
+      {"ipv6interface", whole(interface6)},
+      {"ipvanyinterface", whole(concat(interface4, "|", interface6))},
+      {"base64url", whole("([\\w-]{4})*([\\w-]{2}(==)?|[\\w-]{3}=?)?")},
       {"byte", base64},
       {"base64", base64},
       integers("int8", 8, true),
@@ -81,11 +105,6 @@ std::vector<Format> list_formats() {
       integers("uint64", 64, false),
       integers("uint", 64, false),
       {.name = "float", .range = {-3.4e38, 3.4e38}},
-      // These say how to show or store a value, and rule none out.
-      {"double"},
-      {"password"},
-      {"binary"},
-      {"path"},
   };
 }
 
