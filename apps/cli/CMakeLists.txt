@@ -3,6 +3,7 @@ add_executable(aprhost ${sources})
 # Each folder of libs/ makes one library, aprhost_<folder>.
 file(GLOB libraries CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/libs/*/CMakeLists.txt)
 list(TRANSFORM libraries REPLACE ".*/([^/]+)/CMakeLists.txt$" "aprhost_\\1")
+list(REMOVE_ITEM libraries aprhost_api)  # It is the shared library, for other programs.
 target_link_libraries(aprhost PRIVATE
   aprhost::sdk_json
   aprhost_core

@@ -29,7 +29,6 @@ void Answer::add(const runtime::Event& event) {
 }
 
 std::optional<sdk::Error> Answer::fault_of(const Choice& choice) const {
-  using ToolChoice = chat::ReplyRules::ToolChoice;
   if (choice.failure) return choice.failure->error;
   const runtime::Finish finish = choice.reply.end.finish;
   if (finish != runtime::Finish::kMaxTokens && finish != runtime::Finish::kContextFull) return std::nullopt;
@@ -37,9 +36,8 @@ std::optional<sdk::Error> Answer::fault_of(const Choice& choice) const {
     return sdk::Error(sdk::Status::kInferenceFailed,
                       sdk::concat("the reply is not finished, so ", consequence));
   };
-  const bool must_call =
-      rules_.tool_choice == ToolChoice::kRequired || rules_.tool_choice == ToolChoice::kNamed;
-  if (must_call || !choice.reply.calls.empty()) return unfinished("a call may be incomplete or missing");
+  if (rules_.forces_call() || !choice.reply.calls.empty())
+    return unfinished("a call may be incomplete or missing");
   if (rules_.schema) return unfinished("it may not be valid by the schema");
   return std::nullopt;
 }

@@ -67,15 +67,6 @@ std::string printable_json(const sdk::Json& document) {
 
 void print_json(const sdk::Json& document) { print(printable_json(document) + '\n'); }
 
-std::string format_bytes(uint64_t byte_count) {
-  if (byte_count < 1024) return sdk::concat(byte_count, " B");
-  constexpr std::string_view kPrefixes = "KMGTPE";
-  double amount = byte_count / 1024.0;
-  size_t prefix = 0;
-  for (; amount >= 1024; amount /= 1024) ++prefix;
-  return sdk::concat(format_fixed(amount, 1), ' ', kPrefixes[prefix], "iB");
-}
-
 std::string format_fixed(double value, int decimals) {
   char text[64];
   std::snprintf(text, sizeof text, "%.*f", decimals, value);

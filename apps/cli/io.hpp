@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/format_bytes.hpp"
+
 namespace aprhost::app {
 
 constexpr size_t kMaxJsonBytes = size_t{128} << 20;  // What parse_json takes.
@@ -46,8 +48,7 @@ bool is_terminal(Stream stream);
 // Faint on a terminal, unless NO_COLOR is set.
 std::string dimmed(const std::string& text, Stream stream);
 
-// "138.1 MiB"
-std::string format_bytes(uint64_t byte_count);
+using core::format_bytes;
 // "12.50"
 std::string format_fixed(double value, int decimals);
 

@@ -127,23 +127,24 @@ class Session {
     plan.sampling.seed += reply_count_++;
     plan.request.streams |= is_terminal(Stream::kOutput);
 
-    std::vector<core::Token> prompt = plan.turn.prompt.tokens;
+    const std::vector<core::Token> prompt = plan.turn.prompt.tokens;
     const size_t cached = std::ranges::mismatch(computed_, prompt).in1 - computed_.begin();
     // A Ctrl-C may have come just before the reply began.
     const auto goes_on = [&](size_t) { return !input.take_interrupt(); };
     const Answer answer =
         generate_answer(*runner_, std::move(plan), {.likely_cached_tokens = cached, .goes_on = goes_on});
     const runtime::Reply& reply = answer.reply();
-    if (!reply.tokens.empty()) computed_ = std::move(prompt);
+    if (!reply.tokens.empty()) computed_ = prompt;
     computed_.insert(computed_.end(), reply.tokens.begin(), reply.tokens.end());
-    answer.require_sound();
-    if (reply.end.finish == runtime::Finish::kCancelled && reply.content.empty() && reply.reasoning.empty())
+    if (reply.end.finish == runtime::Finish::kCancelled && reply.content.empty() && reply.reasoning.empty() &&
+        reply.calls.empty())
       return sdk::inform("stopped; the message was dropped");
     messages().push_back({{"role", "user"}, {"content", text}});
     messages().push_back(openai::message_json(reply));
     messages().back().erase("refusal");  // It is always null.
-    used_tokens_ = reply.end.usage.prompt_tokens + reply.tokens.size();
+    used_tokens_ = prompt.size() + reply.tokens.size();
     last_speed_ = describe_speed(reply.end.usage);
+    answer.require_sound();
   }
 
   runtime::Plan prepare(runtime::Request request) const {
