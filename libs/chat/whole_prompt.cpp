@@ -110,18 +110,21 @@ class SkipFinder {
   const Adapter& adapt_;
 };
 
-// Every template takes these as they are.
+// Whether the user and the assistant take turns without calls, perhaps after a system message.
 bool is_plain_dialogue(std::span<const Value> all) {
+  if (!all.empty() && is_instruction(all[0])) all = all.subspan(1);
   for (size_t i = 0; i < all.size(); ++i) {
     if (!has_role(all[i], i % 2 == 0 ? "user" : "assistant") || !calls_of(all[i]).empty()) return false;
   }
   return true;
 }
 
-// After a system message, the first turns of a plain dialogue show what a template does with all of it.
-bool is_long_and_shown(const Values& all, const SkipFinder& finder) {
+// The first turns of a plain dialogue show what a template does with all of it. chat_prompt checks a lone
+// question.
+bool is_evidently_shown(const Values& all, const SkipFinder& finder) {
+  if (all.size() == 1) return has_role(all[0], "user");
   const size_t tried = 4 + all.size() % 2;
-  return all.size() > tried && is_instruction(all[0]) && is_plain_dialogue(std::span(all).subspan(1)) &&
+  return all.size() > tried && is_plain_dialogue(all) &&
          finder.shows(Values(all.begin(), all.begin() + static_cast<ptrdiff_t>(tried)));
 }
 
@@ -155,7 +158,7 @@ std::optional<Values> rearranged(Values all, bool continues, const SkipFinder& f
 // no other will do, they stay, so that its own error reaches the user.
 Values arranged(const Values& all, bool continues, const SkipFinder& finder) {
   const Values paired = with_calls_before_their_results(all);
-  if (is_plain_dialogue(paired) || is_long_and_shown(paired, finder)) return paired;
+  if (is_evidently_shown(paired, finder)) return paired;
   const std::optional<std::set<size_t>> skipped = finder.skipped(paired);
   if (skipped && skipped->empty()) return paired;
   if (std::optional<Values> found = rearranged(paired, continues, finder)) return *std::move(found);

@@ -178,7 +178,9 @@ def test_a_system_message_opens_the_first_turn_of_gemma_2(templated):
     assert model.prompt([says("system", "Be brief."), says("user", "Hi")]) == expected
 
 
-@pytest.mark.parametrize("name", ["Qwen-Qwen2.5-7B-Instruct", "microsoft-Phi-4", TEMPLATES[10]])
+@pytest.mark.parametrize(
+    "name", ["Qwen-Qwen2.5-7B-Instruct", "microsoft-Phi-4", "ibm-granite-granite-3.3-2B-Instruct"]
+)
 def test_a_null_content_is_an_empty_one(templated, name):
     model, question = templated(name), says("user", "Hi")
     expected = model.expected([question, says("assistant", ""), question], add_generation_prompt=True)
@@ -203,6 +205,14 @@ def test_a_result_keeps_its_call_when_an_earlier_call_has_none(templated):
     ]
     messages[1:2] = turns
     assert texts_in(templated(GEMMA2).prompt(messages, tools=[NOTE]))[0::2] == ["@1;", "@2;"]
+
+
+def test_a_message_that_no_arrangement_shows_is_refused(aprhost, tmp_path):
+    template = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}"
+    model = write_scripted(tmp_path / "m.gguf", REPLY, template)
+    for messages, index in [(continuing("@2;"), 2), ([*continuing("@2;")[1:], says("user", "@3;")], 1)]:
+        refusal = aprhost.refusal("tokenize", model, "--messages", "-", stdin=json.dumps(messages), status=2)
+        assert f"'messages[{index}]' would be left out" in refusal
 
 
 def test_a_reasoning_effort_is_only_a_hint(templated):

@@ -67,9 +67,10 @@ def test_the_first_token_is_one_of_those_that_transformers_draws_from(aprhost, l
     chances = generate(llama, 1, **config).scores[0][0].softmax(-1).tolist()
     with serve(aprhost, advised(config)) as server:
         drawn = set(replies(server, 1, n=64))
-    assert drawn <= {text_of([token]) for token, chance in enumerate(chances) if chance > 0}
+    possible = {text_of([token]) for token, chance in enumerate(chances) if chance > 0}
+    assert drawn <= possible
     assert drawn >= {text_of([token]) for token, chance in enumerate(chances) if chance > 0.15}
-    assert len(drawn) > 1
+    assert len(drawn) > max(1, len(possible) / 2)
 
 
 def test_a_greedy_model_replies_as_in_transformers_and_run_takes_only_the_suppressed_tokens(
@@ -92,7 +93,7 @@ def test_a_greedy_model_replies_as_in_transformers_and_run_takes_only_the_suppre
 
 def test_a_request_overrides_the_model_field_by_field(aprhost, llama, advised):
     stated = {"temperature": 0.7, "top_k": 20, "top_p": 0.8, "repeat_penalty": 1.3, "repeat_last_n": -1}
-    changes = [{}, {"temperature": 3}, {"top_k": 2}, {"top_p": 1}, {"repeat_last_n": 1}]
+    changes = [{}, {"temperature": 2}, {"top_k": 2}, {"top_p": 1}, {"repeat_last_n": 1}]
     with serve(aprhost, llama.folder) as server:
         expected = [replies(server, **stated | change) for change in changes]
     assert len({texts[0] for texts in expected}) == len(changes)
@@ -105,7 +106,7 @@ def test_a_model_without_advice_gets_a_cut_off_unless_the_request_has_its_own_id
     with serve(aprhost, llama.folder) as server:
         assert replies(server) == replies(server, temperature=0.8, top_k=40, top_p=0.95, min_p=0.05)
         assert replies(server) != replies(server, temperature=0)
-        assert replies(server, temperature=3) == replies(server, temperature=3, top_k=0, top_p=1, min_p=0)
+        assert replies(server, temperature=2) == replies(server, temperature=2, top_k=0, top_p=1, min_p=0)
 
 
 def test_a_bad_or_unknown_setting_is_named_and_the_rest_is_obeyed(aprhost, llama, advised):
