@@ -17,4 +17,4 @@ aprhost_add_library(aprhost_convert
   tokenizer_step.cpp
   validate.cpp)
 target_link_libraries(aprhost_convert PUBLIC aprhost_core aprhost_model aprhost_tokenizer
-                                      PRIVATE aprhost_chat aprhost::sdk_entries aprhost::sdk_json PkgConfig::yaml)
+                                      PRIVATE aprhost_runtime aprhost::sdk_entries aprhost::sdk_json PkgConfig::yaml)

@@ -7,6 +7,7 @@
 #include "libs/chat/template_check.hpp"
 #include "libs/model/facts.hpp"
 #include "libs/model/sampling_advice.hpp"
+#include "libs/runtime/model.hpp"
 #include "libs/tokenizer/export.hpp"
 
 namespace aprhost::convert {
@@ -17,10 +18,9 @@ using sdk::Status;
 bool is_gguf_key(const sdk::Metadata::Entry& entry) { return entry.key.starts_with("tokenizer."); }
 
 tokenizer::Vocabulary load(const core::Registry& registry, const core::ModelFile& source,
-                           const tokenizer::NetworkFacts& facts,
                            const std::optional<std::string>& manifest_path) {
   try {
-    return tokenizer::Vocabulary::load(registry, source, facts, manifest_path);
+    return runtime::Model(registry, source, {manifest_path}).vocabulary();
   } catch (const sdk::Error& error) {
     if (error.status() != Status::kCannotLoad) throw;
     sdk::fail(error.status(), error.what(), "; --weights-only converts it without a tokenizer");
@@ -45,7 +45,7 @@ TokenizerStep::TokenizerStep(const core::Registry& registry, const core::ModelFi
                              const std::optional<std::string>& manifest_path)
     : registry_(registry),
       facts_(model::network_facts(source)),
-      vocabulary_(load(registry, source, facts_, manifest_path)) {
+      vocabulary_(load(registry, source, manifest_path)) {
   chat::require_sound_templates(vocabulary_);
 }
 
@@ -98,9 +98,9 @@ void TokenizerStep::complete(sdk::Container& container, bool gguf_keys,
 
 void TokenizerStep::verify(const core::ModelFile& written,
                            const std::optional<std::string>& manifest_path) const {
-  const auto loaded =
-      tokenizer::Vocabulary::load(registry_, written, model::network_facts(written), manifest_path);
-  if (const auto difference = tokenizer::first_difference(*vocabulary_.definition, *loaded.definition)) {
+  const runtime::Model loaded(registry_, written, {manifest_path});
+  if (const auto difference =
+          tokenizer::first_difference(*vocabulary_.definition, *loaded.vocabulary().definition)) {
     sdk::fail(Status::kCheckFailed, "its tokenizer is not the source's: ", *difference);
   }
 }

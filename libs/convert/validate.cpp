@@ -8,8 +8,8 @@
 #include "libs/convert/settings_entry.hpp"
 #include "libs/convert/statistics.hpp"
 #include "libs/convert/target.hpp"
-#include "libs/model/facts.hpp"
 #include "libs/model/network.hpp"
+#include "libs/runtime/model.hpp"
 #include "libs/tokenizer/export.hpp"
 
 namespace aprhost::convert {
@@ -121,8 +121,8 @@ std::vector<Check> validate(const core::Registry& registry, const core::ModelFil
   run("values", [&] { return check_values(container, progress); });
   run("tokenizer", [&] {
     if (weights_only) return skipped("not asked for");
-    const auto vocabulary =
-        tokenizer::Vocabulary::load(registry, unchecked, model::network_facts(unchecked), manifest_path);
+    const runtime::Model model(registry, unchecked, {manifest_path});
+    const tokenizer::Vocabulary& vocabulary = model.vocabulary();
     chat::require_sound_templates(vocabulary);
     if (tokenizer::has_stale_entry(container)) {
       fail(Status::kCheckFailed, "the tokenizer or chat template has changed since the file was written");

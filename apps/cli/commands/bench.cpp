@@ -31,7 +31,7 @@ class Bench {
   // Tokens per second, from when every sequence has its first.
   double decode(uint32_t new_tokens) {
     submit(1, new_tokens + 1);
-    while (started_count_ < prefixes_.size()) engine_.step();
+    while (started_count_ < prefixes_.size()) step();
     const uint64_t before = generated_count_;
     const double seconds = drain();
     return (generated_count_ - before) / seconds;
@@ -57,10 +57,18 @@ class Bench {
     }
   }
 
+  // Sequences that took turns would not give the rate of sequences side by side.
+  bool step() {
+    const bool has_stepped = engine_.step();
+    if (engine_.load().waiting_requests == 0) return has_stepped;
+    sdk::fail(sdk::Status::kCannotLoad, "not enough memory for the KV cache of ", prefixes_.size(),
+              " sequences at once; lower --parallel or --depth");
+  }
+
   // Returns the seconds that it took.
   double drain() {
     const auto start = std::chrono::steady_clock::now();
-    while (engine_.step()) {
+    while (step()) {
     }
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
