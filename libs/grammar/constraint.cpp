@@ -5,6 +5,8 @@
 #include <bit>
 #include <limits>
 
+#include "libs/grammar/completion.hpp"
+
 namespace aprhost::grammar {
 namespace {
 
@@ -49,6 +51,10 @@ void GrammarConstraint::mask(std::span<float> logits) {
     known = masks_.emplace(state_, index_->allowed(matcher_, state_, outlooks_)).first;
   TokenSet allowed = known->second;
   repeats_.forbid(*index_, matcher_, state_, allowed);
+  if (matcher_.focus(state_).distance > 0 && (is_completing_ || wants_to_close(*index_, allowed, logits))) {
+    is_completing_ = true;
+    keep_nearer(*index_, matcher_, state_, allowed);
+  }
   if (!keep_only(allowed, logits)) {
     sdk::fail(sdk::Status::kInferenceFailed, "the model has no token that goes on as the schema demands");
   }
@@ -62,6 +68,7 @@ void GrammarConstraint::accept(int32_t token) {
     const Matcher::Focus before = matcher_.focus(next);
     next = matcher_.after_byte(next, static_cast<uint8_t>(byte));
     repeats_.follow(before, byte, matcher_.focus(next));
+    if (matcher_.focus(next).distance == 0) is_completing_ = false;
   }
   if (next == Matcher::kDead) {
     sdk::fail(sdk::Status::kInferenceFailed, "the token ", token, " does not go on as the schema demands");

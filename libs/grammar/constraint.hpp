@@ -35,6 +35,7 @@ class GrammarConstraint final : public engine::Constraint {
   std::unordered_map<Matcher::State, TokenSet> masks_;
   Outlooks outlooks_;
   Repeats repeats_;
+  bool is_completing_ = false;  // See completion.hpp.
   size_t cache_bytes_;
   size_t state_bytes_ = 0;  // What the state alone took when the rest was last dropped.
 };

@@ -246,6 +246,7 @@ State Matcher::intern(Entries entries) {
 
 Matcher::Focus Matcher::focus_of(const Entries& entries) const {
   Focus focus;
+  uint32_t distance = kUnbounded;
   for (const Entry& entry : entries) {
     focus.depth = std::max(focus.depth, static_cast<uint8_t>(entry.depth));
     if (entry.rule == kEnd) continue;
@@ -253,7 +254,10 @@ Matcher::Focus Matcher::focus_of(const Entries& entries) const {
     // A string has begun with its quote, and a number with its first character.
     if (rule.kind != Kind::kText || (!grammar_->text_of(rule).is_json() && entry.at.state == 0)) continue;
     (rule.is_distinct ? focus.is_distinct : focus.is_contested) = true;
+    if (grammar_->text_of(rule).is_json())
+      distance = std::min(distance, grammar_->text_of(rule).distance(entry.at));
   }
+  if (distance != kUnbounded) focus.distance = std::min<uint32_t>(distance, UINT8_MAX);
   return focus;
 }
 

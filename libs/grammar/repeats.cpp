@@ -1,37 +1,21 @@
 #include "libs/grammar/repeats.hpp"
 
 #include <algorithm>
-#include <bit>
 
 namespace aprhost::grammar {
-namespace {
-
-// With more tokens allowed, the reply is inside a string, and only a quote can finish anything.
-constexpr int kFewTokens = 2000;
-
-}  // namespace
 
 void Repeats::forbid(const TokenIndex& index, Matcher& matcher, Matcher::State state,
                      TokenSet& allowed) const {
   if (seen_.empty()) return;
-  int count = 0;
-  for (const uint64_t word : allowed) count += std::popcount(word);
-  if (count > kFewTokens) {
+  const bool is_in_string = !is_few(allowed);
+  if (is_in_string) {
     const Matcher::Focus focus = matcher.focus(state);
     if (!focus.is_distinct || focus.depth >= seen_.size()) return;
     const auto next = seen_[focus.depth].lower_bound(current_);
     if (next == seen_[focus.depth].end() || !next->starts_with(current_)) return;
   }
-  TokenSet left = allowed;
-  for (size_t word = 0; word < allowed.size(); ++word) {
-    for (uint64_t rest = allowed[word] & (count > kFewTokens ? index.quoted()[word] : ~uint64_t{0});
-         rest != 0; rest &= rest - 1) {
-      const int bit = std::countr_zero(rest);
-      if (finishes_one(matcher, state, index.bytes(static_cast<int32_t>(word * 64 + bit))))
-        left[word] ^= uint64_t{1} << bit;
-    }
-  }
-  if (std::ranges::any_of(left, [](uint64_t word) { return word != 0; })) allowed = std::move(left);
+  take_out(allowed, is_in_string ? index.quoted() : allowed,
+           [&](int32_t token) { return finishes_one(matcher, state, index.bytes(token)); });
 }
 
 bool Repeats::finishes_one(Matcher& matcher, Matcher::State state, std::string_view bytes) const {

@@ -41,6 +41,8 @@ class TextRule {
   // If it gives false, `at` is spoilt.
   bool advance(Position& at, uint8_t byte) const;
   void add_cuts(const Position& at, ByteCuts& cuts) const;
+  // The fewest characters that take the automaton to a match.
+  uint32_t distance(const Position& at) const { return automaton_.states()[at.state].shortest; }
   bool can_end(const Position& at) const;
   // Whether any character that JSON need not escape may come next, and as many of them as room() says.
   bool is_free(const Position& at) const { return is_any_ && at.phase == Position::kBetween; }

@@ -1,6 +1,7 @@
 #include "libs/grammar/token_index.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <bitset>
 
 #include "aprhost/sdk/text.hpp"
@@ -58,6 +59,24 @@ std::u16string outlook(Matcher& matcher, Matcher::State start) {
 
 }  // namespace
 
+bool is_few(const TokenSet& tokens) {
+  size_t count = 0;
+  for (const uint64_t word : tokens) count += std::popcount(word);
+  return count <= std::clamp<size_t>(tokens.size() * 64 / 16, 64, 2000);
+}
+
+void take_out(TokenSet& allowed, const TokenSet& suspects,
+              const std::function<bool(int32_t token)>& is_unwanted) {
+  TokenSet left = allowed;
+  for (size_t word = 0; word < allowed.size(); ++word) {
+    for (uint64_t rest = allowed[word] & suspects[word]; rest != 0; rest &= rest - 1) {
+      const int bit = std::countr_zero(rest);
+      if (is_unwanted(static_cast<int32_t>(word * 64 + bit))) left[word] ^= uint64_t{1} << bit;
+    }
+  }
+  if (std::ranges::any_of(left, [](uint64_t word) { return word != 0; })) allowed = std::move(left);
+}
+
 TokenIndex::TokenIndex(const tokenizer::Vocabulary& vocabulary) : stop_tokens_(vocabulary.stop_tokens) {
   if (stop_tokens_.empty()) {
     sdk::fail(sdk::Status::kBadArgument,
@@ -70,10 +89,12 @@ TokenIndex::TokenIndex(const tokenizer::Vocabulary& vocabulary) : stop_tokens_(v
   std::vector<int32_t> others;
   plain_up_to_.assign(kMaxPlainBytes + 1, TokenSet((size() + 63) / 64));
   quoted_ = plain_up_to_[0];
+  closing_tokens_ = stop_tokens_;
   for (int32_t token = 0; token < static_cast<int32_t>(size()); ++token) {
     if (bytes_[token].empty()) continue;
     longest_ = std::max(longest_, bytes_[token].size());
     if (bytes_[token].find('"') != std::string::npos) insert(quoted_, token);
+    if (bytes_[token][0] == '"') closing_tokens_.push_back(token);
     const uint32_t count = plain_characters(bytes_[token]);
     (count == 0 ? others : plain).push_back(token);
     if (count != 0) insert(plain_up_to_[count], token);

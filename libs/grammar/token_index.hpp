@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -18,6 +19,12 @@ namespace aprhost::grammar {
 
 // One bit for each token, from the lowest bit of the first word.
 using TokenSet = std::vector<uint64_t>;
+
+// With more tokens allowed, the reply is inside a text that may be nearly anything.
+bool is_few(const TokenSet& tokens);
+// Takes the tokens among `suspects` that are unwanted out of `allowed`, unless that would leave none.
+void take_out(TokenSet& allowed, const TokenSet& suspects,
+              const std::function<bool(int32_t token)>& is_unwanted);
 
 // The plain tokens that states allow, by what the states make of the next few bytes. A pattern with a count
 // reaches a new state with every token, but nearly all of those look the same from close by.
@@ -37,6 +44,8 @@ class TokenIndex {
 
   // Those that hold a quote.
   const TokenSet& quoted() const { return quoted_; }
+  // Those that start with one, and the stop tokens.
+  const std::vector<int32_t>& closing_tokens() const { return closing_tokens_; }
   TokenSet allowed(Matcher& matcher, Matcher::State state, Outlooks& outlooks) const;
 
  private:
@@ -60,6 +69,7 @@ class TokenIndex {
   std::map<std::string, int32_t, std::less<>> control_tokens_;
   std::vector<int32_t> stop_tokens_;
   TokenSet quoted_;
+  std::vector<int32_t> closing_tokens_;
   // Nearly all tokens are plain: a few whole characters that JSON need not escape. Inside a string, only
   // their length matters, and so only the others are walked.
   Trie plain_;

@@ -10,6 +10,8 @@ namespace {
 
 // With more branches, fitting two of them is not spelled out as a way to fail a `oneOf`.
 constexpr size_t kMaxPairedBranches = 4;
+// A branch that may overlap with more others is left to the check.
+constexpr size_t kMaxRivals = 100;
 
 std::vector<Count> outside(Count count) {
   std::vector<Count> counts;
@@ -113,6 +115,7 @@ std::set<uint32_t> Alternatives::rivals(const Shape& shape, const Clause& clause
   const std::vector<uint32_t>& branches = schema_[clause.subschema].one_of;
   std::set<uint32_t> found;
   const auto add = [&](const std::vector<uint32_t>& places) {
+    if (places.size() > kMaxRivals) return;
     effort_.spend(16 * places.size());
     for (const uint32_t place : places) {
       if (place != clause.index) found.insert(branches[place]);
@@ -137,6 +140,7 @@ std::set<uint32_t> Alternatives::rivals(const Shape& shape, const Clause& clause
       if (tags.size() == 1 && tags[0].values) return look_up(index.tagged, *tags[0].values);
     }
   }
+  if (branches.size() > kMaxRivals) return found;
   effort_.spend(16 * branches.size());
   found.insert(branches.begin(), branches.end());
   found.erase(branches[clause.index]);

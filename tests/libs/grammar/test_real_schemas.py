@@ -119,6 +119,16 @@ def test_a_word_between_boundaries_is_written(server):
     assert all(re.search(r"\boats\b", json.loads(reply)) for reply in replies(server, schema))
 
 
+@pytest.mark.parametrize(("pattern", "reply"), [(r"\boats\b", "I like oats"), (r"\.json$", "I like .json")])
+def test_a_model_that_tries_to_close_a_string_is_led_to_its_pattern(aprhost, tmp_path, pattern, reply):
+    model = write_scripted(tmp_path / "model.gguf", ['"I like ', '" '])
+    with Server(aprhost, model) as server:
+        # The script never leads anywhere else, so only a bias ends the string.
+        schema = {"type": "string", "pattern": pattern}
+        texts = replies(server, schema, n=1, temperature=0, logit_bias={"34": 2, "259": 1})
+    assert [json.loads(text) for text in texts] == [reply]
+
+
 def test_what_the_mask_cannot_express_is_checked(server):
     """No automaton holds a back reference."""
     schema = {
@@ -170,7 +180,8 @@ def test_one_of_many_tools_can_be_required(aprhost, tmp_path):
     # The prompt has a token for each byte, so this template shows only the first tool.
     template = "{% if tools %}{{ tools[0] | tojson }}{% endif %}" + CHATML.replace(
         "{{ m.content }}",
-        "{{ m.content }}{% for c in m.tool_calls %}<tool_call>\n{{ c.function | tojson }}\n</tool_call>{% endfor %}",
+        "{{ m.content }}{% for c in m.tool_calls %}"
+        "<tool_call>\n{{ c.function | tojson }}\n</tool_call>{% endfor %}",
     )
     model = write_scripted(tmp_path / "model.gguf", [b"\x01\x02"], template)
     parameters = record(path=STRING | {"maxLength": 10000}, limit=INTEGER | {"minimum": 0})
