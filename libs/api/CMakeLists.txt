@@ -19,4 +19,3 @@ set_target_properties(aprhost_shared PROPERTIES
   SOVERSION 1
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/library.map
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-add_library(aprhost_api INTERFACE)

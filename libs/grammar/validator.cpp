@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "libs/grammar/pattern.hpp"
 #include "libs/grammar/validator/instance.hpp"
 #include "libs/grammar/validator/rules.hpp"
 
@@ -188,11 +189,24 @@ class Check {
       return broken(visit, "pattern", "does not match the pattern");
     }
     if (rule.format_pattern != nullptr &&
-        (length > rule.format->max_length || !rule.format_pattern->is_found_in(text, budget_))) {
+        (length > rule.format->max_length || !rule.format_pattern->is_found_in(text, budget_)) &&
+        !pattern_overrules_format(rule)) {
       return broken(visit, "format", "does not have the format ", rule.format->name);
     }
     if (rule.is_regex && !compiles(text)) return broken(visit, "format", "is not a regular expression");
     return nullptr;
+  }
+
+  // As for the masks: if no text has both, the pattern asks for a form of its own, such as a time without an
+  // offset.
+  bool pattern_overrules_format(const Rule& rule) {
+    if (rule.pattern == nullptr) return false;
+    const auto [known, is_new] = overrules_.try_emplace({rule.pattern, rule.format});
+    if (is_new) {
+      const Automaton& texts = patterns_[rule.pattern_source].texts;
+      known->second = texts.both(patterns_.own(rule.format->pattern), effort_).states().empty();
+    }
+    return known->second;
   }
 
   bool compiles(std::string_view source) {
@@ -339,6 +353,9 @@ class Check {
   Budget& budget_;
   std::map<std::pair<const Rule*, const Instance*>, Outcome> known_;
   size_t open_count_ = 0;
+  Effort effort_;
+  Patterns patterns_{effort_};
+  std::map<std::pair<const Regex*, const Format*>, bool> overrules_;
 };
 
 std::string pointer_to(const Instance& target, const Instance& root) {

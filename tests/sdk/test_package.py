@@ -242,6 +242,12 @@ def test_the_embedding_example_answers(example, smollm2):
     assert "Paris" in shell(example("embed") / "embed", smollm2, "What is the capital of France?")
 
 
+def test_the_c_embedding_example_answers(example):
+    request = json.dumps({"prompt": PROMPT["ids"], "max_tokens": 1, "temperature": 0})
+    lines = shell(example("embed-c") / "events", MODEL, request, '{"backend": "cpu"}').splitlines()
+    assert json.loads(lines[-1])["choices"][0]["token_ids"] == [EXPECTED[-1].argmax()]
+
+
 def make_adapter(model_folder, folder, **settings):
     import peft
     import torch

@@ -7,7 +7,7 @@
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/pieces.hpp"
 #include "aprhost/sdk/text.hpp"
-#include "aprhost/sdk/utf8.hpp"
+#include "libs/grammar/schema/references.hpp"
 
 namespace aprhost::grammar::validation {
 namespace {
@@ -160,9 +160,6 @@ std::string pointer_step(std::string_view name) {
   return "/" + sdk::replace_all(sdk::replace_all(shortened(name), "~", "~0"), "/", "~1");
 }
 
-std::string shortened(std::string_view text) {
-  const size_t kept = sdk::valid_utf8_bytes(text.substr(0, 100));
-  return sdk::printable(text.substr(0, kept)) + (kept < text.size() ? "..." : "");
-}
+std::string shortened(std::string_view text) { return sdk::printable(brief(text)); }
 
 }  // namespace aprhost::grammar::validation

@@ -42,7 +42,7 @@ Instance instance_of(const nlohmann::ordered_json& json);
 
 // "/a~1b" for "a/b", cut short if the name is long.
 std::string pointer_step(std::string_view name);
-// Short enough for a message, and cut between characters.
+// Short enough for a message, and without control characters.
 std::string shortened(std::string_view text);
 
 }  // namespace aprhost::grammar::validation

@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "aprhost/sdk/json.hpp"
+#include "libs/grammar/schema/references.hpp"
 #include "libs/grammar/validator/instance.hpp"
-#include "libs/grammar/validator/references.hpp"
 
 namespace aprhost::grammar::validation {
 namespace {
@@ -16,10 +16,6 @@ using sdk::Status;
 constexpr std::pair<std::string_view, Types> kTypesByName[] = {
     {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kNumber},
     {"string", kString}, {"array", kArray},     {"object", kObject}};
-
-// The drafts define these, so they cannot be taken for annotations.
-constexpr std::string_view kStandardFormats[] = {"idn-email",     "idn-hostname",          "iri",
-                                                 "iri-reference", "relative-json-pointer", "uri-template"};
 
 constexpr std::pair<std::string_view, const Rule * Rule::*> kSubschemaKeywords[] = {
     {"not", &Rule::negated},
@@ -80,25 +76,39 @@ Types as_type(const Json& value) {
   sdk::fail(Status::kMalformed, "names the unknown type '", shortened(as<std::string>(value)), "'");
 }
 
+// Whether `json` has the anchor of a dynamic reference. That of a `$recursiveRef` has no name.
+bool has_dynamic_anchor(const Json& json, std::string_view name) {
+  const auto anchor = json.find(name.empty() ? "$recursiveAnchor" : "$dynamicAnchor");
+  return anchor != json.end() && *anchor == (name.empty() ? Json(true) : Json(name));
+}
+
+size_t count_dynamic_anchors(const Json& json, std::string_view name, Budget& budget) {
+  budget.spend(16);
+  if (!json.is_structured()) return 0;
+  size_t count = has_dynamic_anchor(json, name) ? 1 : 0;
+  for (const Json& part : json) count += count_dynamic_anchors(part, name, budget);
+  return count;
+}
+
 class RuleReader {
  public:
-  RuleReader(Rules& rules, const Json& root) : rules_(rules), references_(root, budget_) {
-    if (references_.draft() == 3)
-      sdk::fail(Status::kBadArgument, "draft 3 is not supported, only draft 4 and later");
-    rules.integers_have_only_digits = references_.draft() == 4;
-    add(references_.enter(root, 0), nullptr, "#");
+  RuleReader(Rules& rules, const Json& root)
+      : rules_(rules), draft_(declared_draft(root)), references_(root, effort_) {
+    if (draft_ == 3) sdk::fail(Status::kBadArgument, "draft 3 is not supported, only draft 4 and later");
+    rules.integers_have_only_digits = draft_ == 4;
+    add(root, nullptr, "#");
   }
 
   // Breadth first, so neither nesting nor a chain of references recurses.
   void read() {
     for (; current_ < sources_.size(); ++current_) {
-      const Json& json = *sources_[current_].json;
+      const Json& json = *sources_[current_];
       if (json.is_boolean()) {
         rule().is_false = !json.get<bool>();
       } else if (!json.is_object()) {
         sdk::fail(Status::kMalformed, "the schema at ", rule().place(),
                   " must be an object or a boolean, not ", json.type_name());
-      } else if (references_.draft() <= 7 && json.contains("$ref")) {
+      } else if (draft_ != 0 && draft_ <= 7 && json.contains("$ref")) {
         read_keyword("$ref", json["$ref"]);
       } else {
         for (const auto& [keyword, value] : as<Json::object_t>(json)) read_keyword(keyword, value);
@@ -111,16 +121,16 @@ class RuleReader {
 
   const Json& sibling(const char* keyword) const {
     static const Json absent;
-    const Json& json = *sources_[current_].json;
+    const Json& json = *sources_[current_];
     const auto found = json.find(keyword);
     return found == json.end() ? absent : *found;
   }
 
-  const Rule* add(References::Target source, const Rule* parent, std::string step) {
-    budget_.spend(sizeof(Rule));
-    const auto [found, is_new] = by_json_.try_emplace(source.json);
+  const Rule* add(const Json& source, const Rule* parent, std::string step) {
+    budget_.spend(sizeof(Rule) / 2);
+    const auto [found, is_new] = by_json_.try_emplace(&source);
     if (is_new) {
-      sources_.push_back(source);
+      sources_.push_back(&source);
       found->second = &rules_.rules.emplace_back(Rule{.parent = parent, .step = std::move(step)});
     } else {
       found->second->is_shared = true;
@@ -129,8 +139,7 @@ class RuleReader {
   }
 
   const Rule* child(const Json& json, std::string_view keyword, std::string_view step = {}) {
-    return add(references_.enter(json, sources_[current_].resource), &rule(),
-               sdk::concat('/', keyword, step));
+    return add(json, &rule(), sdk::concat('/', keyword, step));
   }
 
   void add_children(const Json& list, std::string_view keyword, std::vector<const Rule*>& children) {
@@ -196,26 +205,32 @@ class RuleReader {
       std::set<std::string>& allowed = rule().allowed.emplace();
       for (const Json& item : as<Json::array_t>(value)) allowed.insert(canonical(item));
     } else if (keyword == "pattern") {
-      rule().pattern = regex(as<std::string>(value));
+      rule().pattern_source = as<std::string>(value);
+      rule().pattern = regex(rule().pattern_source);
     } else if (keyword == "format") {
       read_format(as<std::string>(value));
     } else if (keyword == "$ref" || keyword == "$dynamicRef" || keyword == "$recursiveRef") {
-      const std::string& reference = as<std::string>(value);
-      const References::Target target = references_.resolve(reference, sources_[current_].resource);
-      if (keyword != "$ref" && references_.is_dynamic(reference, *target.json)) {
-        sdk::fail(Status::kBadArgument, "cannot be checked if several subschemas have its anchor");
-      }
-      rule().all_of.push_back(add(target, nullptr, shortened(reference)));
+      read_reference(as<std::string>(value), keyword != "$ref");
     }
   }
 
+  // A dynamic one means the same as `$ref`, unless another subschema has the same anchor.
+  void read_reference(std::string_view reference, bool is_dynamic) {
+    const Json& target = references_.resolve(*sources_[current_], reference);
+    const std::string_view anchor = reference.substr(reference.find('#') + 1);
+    if (is_dynamic && has_dynamic_anchor(target, anchor) &&
+        count_dynamic_anchors(*sources_[0], anchor, budget_) > 1) {
+      sdk::fail(Status::kBadArgument, "cannot be checked if several subschemas have its anchor");
+    }
+    rule().all_of.push_back(add(target, nullptr, shortened(reference)));
+  }
+
+  // A format is known only in its usual forms, so it does not count against values that the schema lists.
   void read_format(const std::string& name) {
+    if (sources_[current_]->contains("enum") || sources_[current_]->contains("const")) return;
     const Format* format = rule().format = find_format(name);
     if (format != nullptr && !format->pattern.empty()) rule().format_pattern = regex(format->pattern);
     rule().is_regex = name == "regex";
-    if (format == nullptr && std::ranges::binary_search(kStandardFormats, std::string_view(name))) {
-      sdk::fail(Status::kBadArgument, "cannot be checked for '", name, "'");
-    }
   }
 
   // In draft 4 the exclusive keywords are flags on the others.
@@ -279,8 +294,10 @@ class RuleReader {
 
   Rules& rules_;
   Budget budget_;
+  Effort effort_;
+  int draft_;
   References references_;
-  std::vector<References::Target> sources_;  // In the order of the rules.
+  std::vector<const Json*> sources_;  // In the order of the rules.
   std::unordered_map<const Json*, Rule*> by_json_;
   size_t current_ = 0;
 };

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "libs/grammar/schema/formats.hpp"
 #include "libs/grammar/json_types.hpp"
+#include "libs/grammar/schema/formats.hpp"
 #include "libs/grammar/validator/decimal.hpp"
 #include "libs/grammar/validator/regex.hpp"
 
@@ -64,6 +64,7 @@ struct Rule {
 
   Count length;
   const Regex* pattern = nullptr;
+  std::string pattern_source;
   const Regex* format_pattern = nullptr;
   bool is_regex = false;  // The format "regex".
 

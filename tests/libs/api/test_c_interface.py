@@ -183,7 +183,9 @@ def test_a_swap_keeps_the_reply_and_is_logged(library, expected):
     assert library.call("describe")["backend"] == "reference"
     library.call("log")
     library.call("swap", "cpu")
-    assert [line[:20] for line in library.log] == ["swapped to reference"]
+    assert [line.split()[2].rstrip(":,") for line in library.log if line.startswith("swapped")] == [
+        "reference"
+    ]
 
 
 def test_calls_and_reasoning_come_in_openais_shape(build, caller):
@@ -208,6 +210,25 @@ def test_calls_and_reasoning_come_in_openais_shape(build, caller):
             {"role": "tool", "tool_call_id": call["id"], "content": "Minus three."},
         ]
         assert "Minus three." in library.call("detokenize", library.call("tokenize", request))["text"]
+
+
+def test_an_invalid_reply_is_never_a_success(build, repeater):
+    request = ask("a", json_schema={"type": "array", "contains": {"const": 1}, "maxContains": 1})
+    with Library(build, repeater) as library:
+        with pytest.raises(LibraryError, match=r"attempts.*maxContains") as caught:
+            library.answer(request)
+        assert caught.value.status == 8
+        for streams in [True, False]:
+            stream = library.start(request | {"stream": streams})
+            events = library.events(stream)
+            assert (events[-1]["type"], events[-1]["status"], events[-1]["invalid_reply"]) == (
+                "error",
+                8,
+                True,
+            )
+            assert bool(of_type("delta", events)) == streams
+            with pytest.raises(LibraryError, match="maxContains"):
+                library.call("stream_reply", stream)
 
 
 def test_a_failed_step_is_an_event(build, tmp_path):

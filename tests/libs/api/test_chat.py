@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+import jsonschema
 import pytest
 import torch
 import transformers
@@ -125,6 +126,35 @@ def test_a_stop_token_cancels_one_reply_and_cancel_all(play, seeded):
         for side, reply in seen[scene].items():
             assert reply["tokens"] == whole[side][: cut.get(side)], (scene, side)
             assert reply["finish"] == ("cancelled" if side in cut else "max_tokens")
+
+
+def test_a_valid_reply_passes_every_way(play, repeater):
+    seen = play("schema", repeater, json.dumps({"type": "array", "contains": {"const": 1}}))
+    assert [(reply["text"], reply["finish"]) for reply in seen.values()] == [("[1,1]", "stop")] * 4
+
+
+def test_an_invalid_reply_is_drawn_again_unless_it_was_streamed(play, tmp_path):
+    # The script offers nothing that fits, so the greedy reply takes the first digit each time.
+    model = write_scripted(tmp_path / "model.gguf", ["no", "yes"])
+    schema = {
+        "type": "string",
+        "pattern": r"^(\w)(?!\1)\w$",
+        "minLength": 2,
+        "maxLength": 2,
+        "allOf": [{"pattern": "^[0-9]+$"}],
+    }
+    seen = play("schema", model, json.dumps(schema))
+    for way in ["chat", "generate"]:
+        assert seen[way]["finish"] == "stop"
+        jsonschema.validate(json.loads(seen[way]["text"]), schema)
+        assert seen[f"streamed {way}"]["status"] == 8 and "'pattern'" in seen[f"streamed {way}"]["message"]
+
+
+def test_a_reply_that_stays_invalid_is_an_error(play, repeater):
+    seen = play("schema", repeater, json.dumps({"type": "array", "contains": {"const": 1}, "maxContains": 1}))
+    assert [(reply["status"], "maxContains" in reply["message"]) for reply in seen.values()] == [
+        (8, True)
+    ] * 4
 
 
 def test_faults_are_errors_that_name_their_cause(play, seeded):
