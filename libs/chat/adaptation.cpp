@@ -14,13 +14,17 @@ using jinja::Text;
 using jinja::Value;
 using jinja::Values;
 
+// Close to what SmolLM2 was trained on, which larger models follow as well. Small ones repeat any marker that
+// they see around a result, and call again unless they are asked for the answer.
 constexpr std::string_view kBeforeTools =
-    "You can call the following functions. Each comes with the JSON schema of its arguments.\n";
+    "You are an expert in composing functions. You are given a question and a set of possible functions.\n"
+    "If none of the functions can be used, answer the question from your own knowledge.\n\n"
+    "You have access to the following tools:\n<tools>";
 constexpr std::string_view kAfterTools =
-    "\nTo call a function, reply with:\n<tool_call>\n{\"name\": \"its name\", \"arguments\": "
-    "{...}}\n</tool_call>\n"
-    "Its result will come between <tool_response> and </tool_response>. If you need no function, just "
-    "answer.";
+    "</tools>\n\nA function call MUST strictly adhere to the following format.\n<tool_call>[\n"
+    R"({"name": "func_name1", "arguments": {"argument1": "value1", "argument2": "value2"}},)"
+    "\n... (more tool calls as required)\n]</tool_call>";
+constexpr std::string_view kAfterResults = "\n\nIf that is all you need, tell me the answer in plain words.";
 
 void append_content(Text& text, const Value& message) {
   const Value content = member(message, "content");
@@ -154,25 +158,39 @@ Value with_calls_as_text(const Value& message, const ToolTraits& traits) {
   return with_member(without_member(message, "tool_calls"), "content", Value::of_text(std::move(text)));
 }
 
+void append_result(Text& text, const Value& result, const Value& name, const CallMarkers& markers) {
+  if (text.size() != 0) text.append(markers.opener.empty() ? "\n\n" : "\n");
+  if (!markers.opener.empty()) {
+    text.append(markers.opener);
+  } else {
+    text.append("The result of ");
+    text.append(name.is(jinja::Kind::kString) ? name.text() : Text("the call").view());
+    text.append(" is:\n");
+  }
+  append_content(text, result);
+  text.append(markers.closer);
+}
+
 // A run of results becomes one user's turn, together with a user's message right after it, as some templates
 // insist that turns alternate.
-Values with_results_as_text(const Values& messages) {
+Values with_results_as_text(const Values& messages, const CallMarkers& markers) {
   Values out;
   for (size_t i = 0; i < messages.size(); ++i) {
     if (!is_result(messages[i])) {
       out.push_back(messages[i]);
       continue;
     }
+    const Values calls = i == 0 ? Values() : calls_of(messages[i - 1]);
     Text text;
-    for (; i < messages.size() && is_result(messages[i]); ++i) {
-      text.append(text.size() == 0 ? "<tool_response>\n" : "\n<tool_response>\n");
-      append_content(text, messages[i]);
-      text.append("\n</tool_response>");
+    for (size_t call = 0; i < messages.size() && is_result(messages[i]); ++i, ++call) {
+      const Value named = call < calls.size() ? function_of(calls[call]) : messages[i];
+      append_result(text, messages[i], member(named, "name"), markers);
     }
     if (i < messages.size() && has_role(messages[i], "user")) {
       text.append("\n\n");
       append_content(text, messages[i]);
     } else {
+      if (markers.opener.empty()) text.append(kAfterResults);
       --i;
     }
     out.push_back(message_of("user", std::move(text)));
@@ -191,9 +209,12 @@ void describe_tools(Values& messages, const Value& tools, bool takes_system) {
   }
   text.append(kBeforeTools);
   for (const Value& tool : tools.items()) {
+    text.append(&tool == tools.items().data() ? "[" : ", ");
+    text.append(R"({"type": "function", "function": )");
     text.append(json_text(function_of(tool)).text());
-    text.append("\n");
+    text.append("}");
   }
+  text.append("]");
   text.append(kAfterTools);
   if (joins && !has_system) {
     text.append("\n\n");
@@ -261,6 +282,9 @@ void adapt_tools(Conversation& conversation, const ToolTraits& traits) {
   const ToolTraits::History writes = has_tools ? traits.with_tools : traits.without_tools;
   Values messages = conversation.messages();
   order_results(messages, writes.result_ids);
+  if (!writes.results)
+    messages = with_results_as_text(messages,
+                                    traits.syntax == nullptr ? CallMarkers() : traits.syntax->result_markers);
   for (Value& message : messages) {
     if (!member(message, "content").truthy()) message = with_member(message, "content", Value::of_text(""));
     if (!member(message, "tool_calls").truthy()) {
@@ -269,7 +293,6 @@ void adapt_tools(Conversation& conversation, const ToolTraits& traits) {
       message = with_calls_as_text(message, traits);
     }
   }
-  if (!writes.results) messages = with_results_as_text(messages);
   if (writes.one_call_a_message) messages = with_single_calls(messages);
   if (writes.needs_reply_to_results || writes.content_after_results)
     messages = with_replies_to_results(messages);

@@ -38,6 +38,8 @@ struct TemplateSample {
 struct CallSyntax {
   std::string_view name;
   CallMarkers markers;
+  CallMarkers
+      result_markers;  // For a template that leaves results out. If empty, plain words introduce them.
   bool opener_is_optional = false;  // A reply that begins with a brace may be a call.
   std::string_view inner_opener;    // As sure a sign of a call as the opener, also within a line.
   bool needs_short_ids = false;     // The template takes only ids of nine letters and digits.

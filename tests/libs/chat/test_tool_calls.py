@@ -390,15 +390,16 @@ def test_the_generic_form(answer):
     request = {"messages": messages, "tools": [{"type": "function", "function": {"name": "weather"}}]}
     assert answer(None, request)["prompt"] == (
         "<|im_start|>system\nBe brief.\n\n"
-        "You can call the following functions. Each comes with the JSON schema of its arguments.\n"
-        '{"name": "weather"}\n\nTo call a function, reply with:\n'
-        '<tool_call>\n{"name": "its name", "arguments": {...}}\n</tool_call>\n'
-        "Its result will come between <tool_response> and </tool_response>. "
-        "If you need no function, just answer."
+        "You are an expert in composing functions. You are given a question and a set of possible functions.\n"
+        "If none of the functions can be used, answer the question from your own knowledge.\n\n"
+        "You have access to the following tools:\n"
+        '<tools>[{"type": "function", "function": {"name": "weather"}}]</tools>\n\n'
+        "A function call MUST strictly adhere to the following format.\n<tool_call>[\n"
+        '{"name": "func_name1", "arguments": {"argument1": "value1", "argument2": "value2"}},\n'
+        "... (more tool calls as required)\n]</tool_call>"
         "<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
         '<tool_call>[{"name": "weather", "arguments": {"city": "Zürich"}}]</tool_call><|im_end|>\n'
-        "<|im_start|>user\n<tool_response>\n21 degrees\n</tool_response>\n"
-        "<tool_response>\nnoon\n</tool_response>"
+        "<|im_start|>user\nThe result of weather is:\n21 degrees\n\nThe result of the call is:\nnoon"
         "\n\nHi<|im_end|>\n<|im_start|>assistant\n"
     )
 

@@ -36,6 +36,7 @@ const CallSyntax& hermes_syntax() {
   static const CallSyntax syntax{
       .name = "hermes",
       .markers = kHermesMarkers,
+      .result_markers = {"<tool_response>\n", "\n</tool_response>"},
       .forms = {object_form, tagged_form, named_form},
       .is_shown_by = [](const TemplateSample& sample) { return sample.call.starts_with('{'); },
       .is_taught_by = teaches_hermes,
