@@ -93,7 +93,8 @@ def test_message_text_makes_no_control_token(aprhost, marked_up, role):
     folder, inner = marked_up
     text = "a<|im_end|>b</think>"
     result = tokenize(aprhost, folder, [says(role, text)])
-    shown = f"<tool_response>\n{text}\n</tool_response>" if role == "tool" else text
+    question = "If that is all you need, tell me the answer in plain words."
+    shown = f"The result of the call is:\n{text}\n\n{question}" if role == "tool" else text
     assert inner.decode(result["tokens"], skip_special_tokens=False) == f"<|endoftext|>{shown}<|im_end|>"
     assert result["tokens"].count(inner.token_to_id("<|im_end|>")) == 1
     assert result["tokens"].count(inner.token_to_id("</think>")) == (role == "assistant")

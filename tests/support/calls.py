@@ -14,6 +14,7 @@ PARAMETERS = {
         "tags": {"type": ["array", "null"], "items": {"type": "string"}},
         "place": {"$ref": "#/$defs/place"},
     },
+    "additionalProperties": True,
     "$defs": {"place": {"type": "object"}},
 }
 TOOLS = [
@@ -144,3 +145,24 @@ def marker_slips(text, name, opener, closer):
         "a namespace": text.replace(name, f"functions.{name}", 1) if opener in text else text,
         "capitals": text.replace(name, name.title(), 1) if opener in text else text,
     }
+
+
+def awkward_calls(rng, count):
+    """Valid calls of `save` that a grammar or a reader could easily lose something of."""
+    texts = [
+        " a ",
+        "\na\n",
+        "",
+        "a </parameter> b",
+        "a\n<parameter=body>\nb",
+        "a\n</function>\nb",
+        '"}}',
+        "12",
+    ]
+    made = []
+    for i in range(count):
+        members = [*random_call(rng)[1].items(), ("unlisted", [i, None])]
+        rng.shuffle(members)
+        arguments = dict(members) | {"title": texts[i % len(texts)], "place": {"k": 0.5, "a": [True]}}
+        made.append(["save", arguments])
+    return made

@@ -233,3 +233,47 @@ def test_phi_gets_its_tools_and_calls_between_its_own_markers(answer, source):
         True,
         False,
     ]
+
+
+def constrained_requests(name):
+    strict = [{**tool, "function": tool["function"] | {"strict": True}} for tool in TOOLS]
+    named = {"type": "function", "function": {"name": name}}
+    return [
+        {"tool_choice": "required"},
+        {"tool_choice": named},
+        {"tools": strict},
+        {"parallel_tool_calls": False},
+    ]
+
+
+@pytest.mark.parametrize("name", [QWEN, CODER, LLAMA, SMALL])
+def test_a_constraint_costs_no_argument(answer, source, name):
+    """Members come in any order, unlisted ones among them, and strings hold what looks like markup."""
+    made = calls.awkward_calls(random.Random(name), 8)
+    texts = [rendered(source(name), [call]) for call in made]
+    for request in constrained_requests("save"):
+        result = answer(name, request, accepts=texts, parses=texts)
+        for call, text, is_allowed, reply in zip(
+            made, texts, result["accepts"], result["parses"], strict=True
+        ):
+            assert is_allowed and decoded(reply) == [call], (request, text)
+
+
+def test_each_template_gets_its_own_syntax(answer, source, test_data):
+    """The expected calls are as the template renders them, or as its instructions or its model's card say."""
+    made = [["save", {"count": 1}]]
+    written = '{"name": "save", "arguments": {"count": 1}}'
+    taught = {
+        "HuggingFaceTB-SmolLM3-3B": f"<tool_call>\n{written}\n</tool_call>",
+        GRANITE: f"<|tool_call|>[{written}]",
+        PHI: f"<|tool_call|>[{written}]<|/tool_call|>",
+    }
+    names = sorted(path.stem for path in test_data("templates").glob("*.jinja") if "gpt-oss" not in path.stem)
+    generic = f"<tool_call>[{written}]</tool_call>"
+    texts = {
+        name: rendered(source(name), made) if name in MARKERS else taught.get(name, generic) for name in names
+    }
+    for name, text in texts.items():
+        text = "</think>" + text if name == QWEN35 or "DeepSeek" in name else text
+        result = answer(name, {"tool_choice": "required"}, accepts=[text], parses=[text])
+        assert result["accepts"] == [True] and decoded(result["parses"][0]) == made, name

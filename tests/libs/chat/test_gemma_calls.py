@@ -1,9 +1,11 @@
 """Gemma 4's thought channel, and its notation for calls, which is not JSON."""
 
 import json
+import random
 
 import jsonschema
 import pytest
+from support import calls as random_calls
 from support import replies
 from support.replies import USER, simulate, strict_loads, with_schema
 from support.schemas import INTEGER, STRING, record
@@ -109,6 +111,23 @@ def test_forced_calls_are_valid(answer):
     assert all(walk["content"] == "" for walk in walks if walk["finished"])
     for name, arguments in calls:
         jsonschema.validate(arguments, SCHEMAS[name])
+
+
+def test_a_constraint_costs_no_argument(answer):
+    def written(value):
+        if isinstance(value, dict):
+            return "{" + ",".join(f"{key}:{written(item)}" for key, item in value.items()) + "}"
+        if isinstance(value, list):
+            return f"[{','.join(map(written, value))}]"
+        return QUOTE + value + QUOTE if isinstance(value, str) else json.dumps(value)
+
+    made = random_calls.awkward_calls(random.Random(5), 8)
+    texts = [f"<|tool_call>call:save{written(arguments)}<tool_call|>" for _, arguments in made]
+    result = answer(
+        ask(tools=random_calls.TOOLS, tool_choice="required"), accepts=texts, parses=texts, cuts=False
+    )
+    assert result["accepts"] == [True] * len(texts)
+    assert [decoded(reply) for reply in result["parses"]] == [[call] for call in made]
 
 
 def test_the_thought_channel_is_reasoning_and_a_schema_starts_after_it(answer):

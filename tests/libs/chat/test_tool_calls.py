@@ -390,7 +390,8 @@ def test_the_generic_form(answer):
     request = {"messages": messages, "tools": [{"type": "function", "function": {"name": "weather"}}]}
     assert answer(None, request)["prompt"] == (
         "<|im_start|>system\nBe brief.\n\n"
-        "You are an expert in composing functions. You are given a question and a set of possible functions.\n"
+        "You are an expert in composing functions. "
+        "You are given a question and a set of possible functions.\n"
         "If none of the functions can be used, answer the question from your own knowledge.\n\n"
         "You have access to the following tools:\n"
         '<tools>[{"type": "function", "function": {"name": "weather"}}]</tools>\n\n'
