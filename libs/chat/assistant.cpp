@@ -7,8 +7,8 @@
 #include "libs/chat/adaptation.hpp"
 #include "libs/chat/calls/check.hpp"
 #include "libs/chat/calls/plain_schema.hpp"
+#include "libs/chat/calls/reply_grammar.hpp"
 #include "libs/chat/calls/syntax.hpp"
-#include "libs/chat/reply_grammar.hpp"
 #include "libs/chat/whole_prompt.hpp"
 #include "libs/grammar/token_index.hpp"
 

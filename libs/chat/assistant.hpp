@@ -22,10 +22,6 @@ namespace aprhost::chat {
 struct ReplyRules {
   enum class ToolChoice : uint8_t { kAuto, kNone, kRequired, kNamed };
 
-  // Reads `tool_choice`, `parallel_tool_calls` and `response_format` of an OpenAI-style request. Null counts
-  // as absent. Throws kMalformed, naming the member.
-  static ReplyRules from_json(const nlohmann::ordered_json& request);
-
   bool forces_call() const {
     return tool_choice == ToolChoice::kRequired || tool_choice == ToolChoice::kNamed;
   }

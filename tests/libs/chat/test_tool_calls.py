@@ -423,11 +423,8 @@ def function(**members):
 
 
 BAD_REQUESTS = [
-    (ask(tool_choice="any"), 4, 'tool_choice: must be "auto", "none", "required" or'),
-    (ask(tool_choice={"type": "function"}), 4, "tool_choice: 'function' is missing"),
     (ask(tool_choice=function()[0]), 2, "tool_choice: 'f' is not among the tools"),
     (ask(tools=[], tool_choice="required"), 2, "there are no tools"),
-    (ask(parallel_tool_calls="no"), 4, "'parallel_tool_calls' must be a JSON boolean"),
     (ask(tools=function() * 2), 4, "tools[1]: the name 'f' is taken"),
     (ask(tools=function(name='a"b')), 4, "tools[0]: 'name' must be"),
     (ask(tools=[{"type": "web_search"}]), 2, "tools[0]: only tools whose 'type' is"),
@@ -444,9 +441,6 @@ BAD_REQUESTS = [
     (ask(messages=[USER, result_of(0)]), 2, "messages[1]: the 'tool_call_id' \"abcdefgh0\" is that of no"),
     (ask(messages=[USER, TWO_CALLS, result_of(0), result_of(2)]), 2, "messages[3]: the 'tool_call_id'"),
     (ask(messages=[USER, TWO_CALLS, result_of(0), result_of(0)]), 2, "no unanswered call"),
-    (ask(response_format={"type": "yaml"}), 4, "response_format: 'type' must be"),
-    (ask(response_format={"type": "json_schema", "json_schema": {}}), 4, "'schema' is missing"),
-    (ask(response_format={"type": "json_object", "schema": {}}), 4, "'schema' would be ignored"),
 ]
 
 

@@ -23,6 +23,7 @@
 #include "libs/chat/assistant.hpp"
 #include "libs/grammar/constraint.hpp"
 #include "libs/grammar/json_rules.hpp"
+#include "libs/openai/rule_fields.hpp"
 #include "tests/support/support.hpp"
 
 namespace aprhost::chat {
@@ -36,6 +37,14 @@ constexpr size_t kMaxSteps = 600;
 
 void check(bool holds, std::string_view what) {
   if (!holds) throw std::logic_error(std::string(what));
+}
+
+ReplyRules rules_of(const Json& request) {
+  openai::Fields fields(request);
+  ReplyRules rules;
+  openai::read_tool_rules(fields, rules);
+  openai::read_schema(fields, rules);
+  return rules;
 }
 
 // Adds up the deltas as a client would.
@@ -71,7 +80,7 @@ class Case {
   Case(const tokenizer::Vocabulary& vocabulary, const Assistant& assistant, const Json& given)
       : vocabulary_(vocabulary),
         given_(given),
-        rules_(ReplyRules::from_json(given.at("request"))),
+        rules_(rules_of(given.at("request"))),
         turn_(assistant.prepare(Conversation::from_json(given.at("request")), rules_)),
         logits_(vocabulary.tokenizer.size() + kPaddedIds),
         favoured_(vocabulary.stop_tokens),

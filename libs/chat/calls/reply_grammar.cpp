@@ -1,4 +1,4 @@
-#include "libs/chat/reply_grammar.hpp"
+#include "libs/chat/calls/reply_grammar.hpp"
 
 #include "aprhost/sdk/json.hpp"
 #include "libs/chat/calls/grammar.hpp"
