@@ -91,12 +91,29 @@ def test_only_allowed_tools_are_called_and_all_are_in_the_prompt(serve):
         assert "'other' is not among the tools" in server.chat(**allow("auto", "other")).error(400)["message"]
 
 
-def test_hundreds_of_tools_may_be_required(aprhost, tmp_path):
-    tools = [tool(f"t{i}", **{f"p{i}": STRING, "count": {"type": "integer"}}) for i in range(1000)]
-    # It shows only the first tool, to keep the prompt short.
-    template = (
-        '{{ tools[0] if tools }}<tool_call>"arguments"{% for m in messages %}{{ m.content }}{% endfor %}'
+# These show only the first tool, to keep the prompt short.
+TAGGED = (
+    "{{ tools[0] if tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<tool_call>"
+    "<function={{ c.function.name }}>{% for k, v in c.function.arguments.items() %}"
+    "<parameter={{ k }}>{{ v }}</parameter>{% endfor %}</function></tool_call>{% endfor %}{% endfor %}"
+)
+HERMES = '{{ tools[0] if tools }}<tool_call>"arguments"{% for m in messages %}{{ m.content }}{% endfor %}'
+
+
+@pytest.mark.parametrize(
+    ("template", "written"),
+    [
+        (HERMES, '\n{"name": "t1999", "arguments": {"p1999": "x"}}\n'),
+        (TAGGED, "\n<function=t1999>\n<parameter=p1999>\nx\n</parameter>\n</function>\n"),
+    ],
+    ids=["JSON", "tags"],
+)
+def test_thousands_of_tools_may_be_required(aprhost, tmp_path, template, written):
+    numbers = {"count": {"type": "integer"}, "size": {"type": "number"}}
+    tools = [tool(f"t{i}", **{f"p{i}": STRING}, **numbers) for i in range(2000)]
+    model = write_scripted(
+        tmp_path / "m.gguf", ["<tool_call>", written, "</tool_call>"], template, markup=MARKUP
     )
-    pieces = ["<tool_call>", '\n{"name": "t999", "arguments": {"p999": "x"}}\n', "</tool_call>"]
-    with Server(aprhost, write_scripted(tmp_path / "m.gguf", pieces, template, markup=MARKUP)) as server:
-        assert ask(server, tools=tools, tool_choice="required")[1] == [("t999", '{"p999": "x"}')]
+    with Server(aprhost, model) as server:
+        (choice,) = server.chat(tools=tools, tool_choice="required", temperature=0).json()["choices"]
+    assert choice["message"]["tool_calls"][0]["function"] == {"name": "t1999", "arguments": '{"p1999": "x"}'}
