@@ -134,24 +134,31 @@ class ReplyParser::State {
   void read_text() {
     const CallMarkers& markers = syntax_.calls->markers;
     const bool is_fence = starts_line() && at_.sees(kCodeFence);
-    const bool is_opener = at_.sees(markers.opener);
+    const bool is_opener = at_.sees(markers.opener) && !sees_opener();
     const bool is_closer = is_quoting_ && at_.sees(markers.closer);
     is_fenced_ ^= is_fence;
     is_quoting_ = (is_quoting_ || is_opener) && !is_closer;
     write(at_.take());
   }
 
+  bool in_inline_code() const {
+    const std::string_view before = at_.text_before();
+    return before.ends_with('`') && !before.ends_with(kCodeFence);
+  }
+
+  // One that is not merely quoted.
+  bool sees_opener() const {
+    return (syntax_.is_constrained || !in_inline_code()) &&
+           Cursor(at_).skip_marker(syntax_.calls->markers.opener, syntax_.opens_with_token);
+  }
+
   bool begin_attempt() {
     if (at_.offset() == rejected_offset_) return false;
     const CallSyntax& calls = *syntax_.calls;
     const bool is_content = phase_ == Phase::kContent;
-    const std::string_view before = at_.text_before();
-    const bool is_inline_code = before.ends_with('`') && !before.ends_with(kCodeFence);
     bool is_sure = is_content;
-    if (Cursor(at_).skip_marker(calls.markers.opener, syntax_.opens_with_token)) {
-      if (is_inline_code && !syntax_.is_constrained) return false;
-    } else if (!is_content || !calls.opener_is_optional || has_begun(kind()) || !at_.sees("{")) {
-      if (syntax_.is_json || is_fenced_ || is_quoting_ || is_inline_code) return false;
+    if (!sees_opener() && !(is_content && calls.opener_is_optional && !has_begun(kind()) && at_.sees("{"))) {
+      if (syntax_.is_json || is_fenced_ || is_quoting_ || in_inline_code()) return false;
       // A fence after other text holds an example.
       if (starts_line() ? has_begun(kind()) && at_.sees("`") : !at_.sees(calls.inner_opener)) return false;
       is_sure = false;
@@ -201,7 +208,7 @@ class ReplyParser::State {
   bool needs_end_token_;
   std::string space_;        // Whitespace that may turn out to be at an end.
   bool is_fenced_ = false;   // Within a block of code.
-  bool is_quoting_ = false;  // After an opener that opened nothing.
+  bool is_quoting_ = false;  // After an opener that is only quoted.
   std::optional<Attempt> attempt_;
   size_t rejected_offset_ = SIZE_MAX;  // Where the last attempt that found nothing began.
   size_t reread_bytes_ = 0;

@@ -60,7 +60,7 @@ class ReplyParser {
   std::vector<Delta> push(std::string_view text);
   // Gives what was held back. Call it once. A call that the model left open is closed, but not one that a
   // limit has cut, which might then pass for whole.
-  std::vector<Delta> finish(Ending ending = Ending::kCut);
+  std::vector<Delta> finish(Ending ending);
 
   // How much of the end of the text is held back.
   size_t held_bytes() const;

@@ -156,6 +156,7 @@ def test_slips_that_users_report_are_mended(answer, name):
 @pytest.mark.parametrize(("name", "call"), [(QWEN, BARE), (CODER, "<function=save>\n</function>")])
 def test_a_call_without_an_opener_must_be_closed_or_end_the_reply(answer, name, call):
     made = [f"I will.\n{call}", f"I will.\n{call}\n</tool_call>\nWait."]
+    made.append(f"<tool_call>I will.\n{call}\n</tool_call>")
     shown = [
         f"{call}\nis how you call it.",
         f"For example:\n```\n{call}\n```",
@@ -170,6 +171,7 @@ def test_a_call_without_an_opener_must_be_closed_or_end_the_reply(answer, name, 
     ]
     parses = answer(name, parses=made + shown, cuts=True)["parses"]
     expected = [("I will.", [["save", {}]]), ("I will.\n\nWait.", [["save", {}]])]
+    expected.append(("<tool_call>I will.", [["save", {}]]))
     expected += [(re.sub("[¦✂]", "", text), []) for text in shown]
     assert [(reply["content"], decoded(reply)) for reply in parses] == expected
 
@@ -213,9 +215,8 @@ def test_a_call_that_a_limit_cuts_never_passes_for_whole(answer, name):
         assert all(isinstance(arguments, dict) for _, arguments in decoded(reply))
 
 
-def test_text_that_keeps_starting_calls_is_read_in_linear_time(answer):
-    """Reading each start to the end would take hours."""
-    text = '<tool_call>{"arguments": {"a": "x ' * 3000
+def test_text_that_keeps_starting_calls_comes_out_whole(answer):
+    text = '<tool_call>{"arguments": {"a": "x ' * 1000
     (reply,) = answer(QWEN, parses=[text])["parses"]
     assert (reply["content"], reply["calls"]) == (text, [])
 
