@@ -188,10 +188,14 @@ def compare(aprhost, build, test_data, tmp_path, monkeypatch):
 
 
 def require_variety(choices, kind, name):
-    assert any(
-        choice.finish == "tool_calls" and json.loads(choice.calls[0]["arguments"]) for choice in choices
-    )
-    assert any(choice.content for choice in choices) and any(choice.logprobs for choice in choices)
+    assert any(choice.logprobs for choice in choices)
+    if kind == "seeded" and SCRIPTS[name][0] == THOUGHT[1]:
+        # The template opens the reasoning, and a model that writes at random never ends it.
+        assert any(choice.reasoning for choice in choices)
+    else:
+        finished = [choice for choice in choices if choice.finish == "tool_calls"]
+        assert any(json.loads(choice.calls[0]["arguments"]) for choice in finished)
+        assert any(choice.content for choice in choices)
     if kind == "scripted" and "</think>" in SCRIPTS[name]:
         assert any(choice.reasoning and choice.calls for choice in choices)
     if kind == "seeded":

@@ -85,6 +85,8 @@ chat::Turn turn_within_context(const Model& model, const Request& request, uint3
 Plan prepare(const Model& model, Request request, uint32_t cache_tokens) {
   if (request.choice_count == 0) throw BadField("n", "must be at least 1");
   const engine::StopStrings checked(request.stops);
+  // A forced call has no content. If it is cut before its name ends, its text comes out as such.
+  if (request.rules.forces_call()) request.stops.clear();
   Plan plan{.sampling = resolve_sampling(request.sampling, request.defaults, model.own_sampling())};
   for (const auto& [token, bias] : plan.sampling.logit_bias) require_known_token(model, "logit_bias", token);
   // A model's file may list tokens that its network cannot draw anyway.

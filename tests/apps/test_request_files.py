@@ -169,6 +169,13 @@ def test_a_call_that_is_cut_off_is_an_error(aprhost, caller, file):
     assert (report["finish_reason"], "incomplete" in report["error"]) == ("length", True)
 
 
+def test_no_stop_string_matches_in_a_forced_call_that_is_cut_off(aprhost, file, tmp_path):
+    model = write_scripted(tmp_path / "m.gguf", ["<tool_call>", *CALL[1:]])
+    flags = file(tools=[NOTE], tool_choice="required", max_tokens=1, stop="call")
+    report = aprhost.json("run", model, *flags, status=8)
+    assert (report["finish_reason"], report["text"]) == ("length", "<tool_call>")
+
+
 def test_an_invalid_reply_reaches_no_script(aprhost, thinker, file):
     flags = file(response_format=schema_format({"const": "ab"}), stop="b")
     assert "after 4 attempts" in aprhost.refusal("run", thinker, *flags, status=8)
