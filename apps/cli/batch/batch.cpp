@@ -5,12 +5,12 @@
 #include <deque>
 #include <list>
 
-#include "apps/cli/answer.hpp"
 #include "apps/cli/batch/task.hpp"
 #include "apps/cli/input_file.hpp"
 #include "apps/cli/input_lines.hpp"
 #include "apps/cli/io.hpp"
 #include "apps/cli/options/prompt.hpp"
+#include "apps/cli/terminal/answer.hpp"
 #include "apps/cli/terminal/reply.hpp"
 #include "apps/cli/terminal/tracing.hpp"
 #include "aprhost/sdk/json.hpp"

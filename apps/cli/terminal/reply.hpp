@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "apps/cli/answer.hpp"
 #include "apps/cli/signals.hpp"
+#include "apps/cli/terminal/answer.hpp"
 
 namespace aprhost::app {
 

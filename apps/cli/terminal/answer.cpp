@@ -1,4 +1,4 @@
-#include "apps/cli/answer.hpp"
+#include "apps/cli/terminal/answer.hpp"
 
 #include <algorithm>
 
