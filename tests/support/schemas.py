@@ -250,6 +250,16 @@ WRITTEN_BY_PEOPLE = {
         [{"radius": 1}, {"radius": 1, "width": 1}, {"width": 1, "height": 2}],
         [{}, {"width": 1}, {"radius": 1, "width": 1, "height": 2}],
     ),
+    "tags as patterns": (
+        {
+            "oneOf": [
+                record(kind=STRING | {"pattern": f"^{kind}$"}, parts=array({"$ref": "#"}))
+                for kind in "abcdefghijkl"
+            ]
+        },
+        [{"kind": "a", "parts": [{"kind": "l", "parts": []}]}],
+        [{"kind": "a", "parts": [{"kind": "m", "parts": []}]}],
+    ),
     "either list": ({"oneOf": [array(STRING), array(INTEGER)]}, [["a"], [1, 2]], [[], ["a", 1]]),
     "word or any other": ({"oneOf": [{"enum": ["auto", 1]}, STRING]}, [1, "aut", "autos"], ["auto"]),
     "dependent member": (

@@ -10,6 +10,8 @@ namespace {
 
 // Of conjunctions that are looked into while deciding about another.
 constexpr size_t kMaxProofDepth = 24;
+// Excluding makes new conjunctions, in a recursive schema without end, so it stops early.
+constexpr uint64_t kMaxStepsBeforeExclusion = Effort::kMaxSteps / 3;
 
 }  // namespace
 
@@ -47,7 +49,7 @@ class Alternatives::Splitter {
   void decide(Case one, const Clause& clause) {
     effort_.spend(8);
     if (clause.kind < Clause::kRivals) return branch(std::move(one), clause, choices(one.shape, clause));
-    if (!can_afford(0)) {
+    if (!can_afford(0) || effort_.spent() > kMaxStepsBeforeExclusion) {
       std::erase_if(one.clauses, [](const Clause& other) { return other.kind >= Clause::kRivals; });
     } else if (clause.kind == Clause::kRivals) {
       for (const uint32_t rival : owner_.rivals(one.shape, clause)) one.clauses.insert({Clause::kNot, rival});

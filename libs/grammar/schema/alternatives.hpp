@@ -4,6 +4,7 @@
 
 #include <map>
 #include <set>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -94,6 +95,7 @@ class Alternatives {
   bool admits_object(const Shape& shape, const nlohmann::ordered_json& value);
   // False if in doubt.
   bool is_impossible(const Shape& shape, bool looks_inside);
+  bool contradict(const Shape::Pattern& a, const Shape::Pattern& b);
 
   const Schema& schema_;
   Patterns& patterns_;
@@ -102,6 +104,7 @@ class Alternatives {
   std::set<Conjunction> begun_;
   uint64_t finished_steps_ = 0;  // Spent on all that is known.
   const Shapes anything_ = {Shape()};
+  std::map<std::tuple<const char*, const char*, bool>, bool> contradictions_;
   std::map<uint32_t, Rivals> rivals_;
   std::map<std::pair<Conjunction, Conjunction>, std::vector<OtherMembers>> other_members_;
   std::unordered_map<const Shape::Values*, std::unordered_set<std::string>> keys_;  // Of known shapes.

@@ -75,6 +75,20 @@ const std::vector<OtherMembers>& Alternatives::other_members(const Shape& shape)
   return groups;
 }
 
+// `a` is one that must match.
+bool Alternatives::contradict(const Shape::Pattern& a, const Shape::Pattern& b) {
+  effort_.spend(8);
+  const auto [known, is_new] =
+      contradictions_.try_emplace({a.source.data(), b.source.data(), b.matches}, false);
+  if (!is_new) return known->second;
+  const Automaton& ours = patterns_[a.source].texts;
+  const Patterns::Compiled& theirs = patterns_[b.source];
+  const auto is_empty = [&](Effort& own) {
+    return (b.matches ? ours.both(theirs.texts, own) : ours.minus(theirs.texts, own)).states().empty();
+  };
+  return known->second = (b.matches || theirs.is_exact) && effort_.attempt(50'000, is_empty).value_or(false);
+}
+
 bool Alternatives::is_impossible(const Shape& shape, bool looks_inside) {
   effort_.spend(16);
   if (shape.values) {
@@ -84,6 +98,9 @@ bool Alternatives::is_impossible(const Shape& shape, bool looks_inside) {
   if (shape.range.least > shape.range.most) left &= ~kNumber;
   if (std::ceil(shape.range.least) > std::floor(shape.range.most)) left &= ~kInteger;
   if (shape.length.least > shape.length.most) left &= ~kString;
+  for (size_t i = 1; i < shape.patterns.size() && (left & kString) != 0 && shape.patterns[0].matches; ++i) {
+    if (contradict(shape.patterns[0], shape.patterns[i])) left &= ~kString;
+  }
   if (shape.item_count.least > shape.item_count.most) left &= ~kArray;
   if (shape.member_count.least > shape.member_count.most) left &= ~kObject;
   if (!looks_inside || (left & ~(kArray | kObject)) != 0) return left == 0;

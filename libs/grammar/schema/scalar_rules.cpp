@@ -71,7 +71,9 @@ Automaton string_texts(Grammar& grammar, const Shape& shape) {
     // A pattern may ask for a rare form that the format leaves out, or a form of its own.
     Automaton without_format = result;
     narrow(grammar.patterns().own(format->pattern), true);
-    if (result.states().empty()) result = std::move(without_format);
+    if (result.states().empty() && std::ranges::any_of(shape.patterns, &Shape::Pattern::matches)) {
+      result = std::move(without_format);
+    }
   }
   return result;
 }
