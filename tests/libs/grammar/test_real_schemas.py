@@ -129,6 +129,16 @@ def test_a_model_that_tries_to_close_a_string_is_led_to_its_pattern(aprhost, tmp
     assert [json.loads(text) for text in texts] == [reply]
 
 
+def test_a_pattern_or_a_list_of_values_overrules_a_format(server):
+    """zod's time has no offset, and the format leaves out URIs without a host."""
+    for schema in [
+        {"type": "string", "format": "time", "pattern": r"^([01]\d|2[0-3]):[0-5]\d$"},
+        {"type": "string", "format": "uri", "enum": ["file:///a"]},
+    ]:
+        for reply in replies(server, schema):
+            jsonschema.validate(json.loads(reply), schema)
+
+
 def test_what_the_mask_cannot_express_is_checked(server):
     """No automaton holds a back reference."""
     schema = {
