@@ -90,3 +90,25 @@ def test_clients_that_ask_for_four_times_the_budget_get_their_solo_replies_withi
         assert [text_of(Answer.of(connection.getresponse())) for connection in connections] == expected
         assert server.metric("aprhost_cache_bytes") <= budget
         assert budget / 2 < bytes_in(status, "VmHWM") - idle_bytes < budget + OVERHEAD_BYTES
+
+
+def test_a_swap_to_a_backend_with_larger_pages_keeps_the_budget_and_the_cached_prompts(aprhost, model):
+    with Server(aprhost, model, "--context", 256, "--cache-size", "6MiB") as server:
+        pages = server.metric("aprhost_cache_pages")
+        server.complete("a" * 70, max_tokens=1).json()
+        assert server("/backend", {"backend": "reference"}).status == 200
+        assert server.metric("aprhost_cache_pages") < pages
+        assert server.metric("aprhost_cache_bytes") <= 6 * MIB
+        usage = server.complete("a" * 70, max_tokens=1).json()["usage"]
+        assert usage["prompt_tokens_details"]["cached_tokens"] >= 64
+
+
+def test_a_draft_model_has_its_cache_within_the_budget(aprhost, model):
+    request = {"max_tokens": 200, "temperature": 0, "ignore_eos": True}
+    replies = []
+    for draft in [[], ["--draft", model]]:
+        with Server(aprhost, model, "--cache-size", "10MiB", "--reproducible", *draft) as server:
+            sizes = [float(size) for size in re.findall(r"KV cache: ([\d.]+) MiB", server.log())]
+            assert len(sizes) == (2 if draft else 1) and sum(sizes) <= 10
+            replies.append(text_of(server.complete(**request)))
+    assert replies[0] == replies[1]
