@@ -154,7 +154,7 @@ def awkward_calls(rng, count):
         "\na\n",
         "",
         "a </parameter> b",
-        "a\n<parameter=body>\nb",
+        "a\n<parameter=x>\nb",
         "a\n</function>\nb",
         '"}}',
         "12",

@@ -190,10 +190,14 @@ class TaggedReader final : public CallReader {
     value_->held += byte;
   }
 
-  // If the value ends here, where the call goes on. A constraint allows no slips.
-  static std::optional<Cursor> exact_end(Cursor at) {
+  // If the value ends here, where the call goes on. The only slip that a constraint allows is to leave out
+  // the closing tag before the next parameter.
+  std::optional<Cursor> exact_end(Cursor at) const {
     if (at.at_end()) return at;
-    if (!at.skip("\n") || !at.skip(kParameterEnd)) return std::nullopt;
+    if (!at.skip("\n")) return std::nullopt;
+    if (at.sees(kParameterStart) && ((value_->types & grammar::kString) == 0 || opens_next_value(at, true)))
+      return at;
+    if (!at.skip(kParameterEnd)) return std::nullopt;
     Cursor next = at;
     const bool is_tag = next.skip("\n") && (next.sees(kParameterStart) || next.sees(kFunctionEnd));
     return is_tag ? std::optional(at) : std::nullopt;

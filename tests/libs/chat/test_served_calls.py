@@ -58,6 +58,8 @@ def test_a_call_in_reasoning_that_never_ends_is_made(serve):
 def test_a_parameter_that_is_not_closed_ends_at_the_next(serve):
     with serve("Qwen3-Coder", call(TITLE, BODY)) as server:
         assert ask(server) == saved(NOTE)
+        assert ask(server, parallel_tool_calls=False) == saved(NOTE)
+        assert ask(server, tool_choice="required") == saved(NOTE)
 
 
 def test_python_literals_are_values(serve):
