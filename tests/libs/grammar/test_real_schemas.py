@@ -208,8 +208,7 @@ def test_one_of_many_tools_can_be_required(aprhost, tmp_path):
 
 @pytest.mark.heavy
 def test_many_requests_with_a_large_schema_need_little_memory(aprhost, babbler):
-    schema, _ = LARGE["optional properties"](6000)
-    schema["items"]["additionalProperties"] = STRING
+    schema = {"properties": {f"d{i}": STRING | {"format": "date"} for i in range(5400)}}
     assert len(json.dumps(schema)) > 249_000
     with (
         Server(aprhost, babbler, "--parallel", 24, "--context", 256) as server,
@@ -217,4 +216,4 @@ def test_many_requests_with_a_large_schema_need_little_memory(aprhost, babbler):
     ):
         assert all(pool.map(lambda _: ask(server, schema, max_tokens=60).json(), range(24)))
         status = pathlib.Path(f"/proc/{server.process.pid}/status").read_text()
-    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 700_000
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 400_000
