@@ -19,10 +19,11 @@ bool may_be_invalid(const Plan& plan) {
 }
 
 Finish finish_of(engine::Finish finish, const ReplyDecoder& decoder) {
+  // Even if the last text matches a stop string: a reply that was cancelled must not be drawn again.
+  if (finish == engine::Finish::kCancelled) return Finish::kCancelled;
   if (!decoder.stopped()) {
     if (finish == engine::Finish::kMaxTokens) return Finish::kMaxTokens;
     if (finish == engine::Finish::kContextFull) return Finish::kContextFull;
-    if (finish == engine::Finish::kCancelled) return Finish::kCancelled;
   }
   return decoder.reply().calls.empty() ? Finish::kStop : Finish::kCalls;
 }
@@ -40,7 +41,7 @@ engine::Request Choice::next_attempt() {
   const tokenizer::Vocabulary& vocabulary = submission_->model.vocabulary();
   decoder_.emplace(plan_, vocabulary.tokenizer, index_, std::bind_front(&Choice::yield, this));
   held_.clear();
-  usage_ = {.prompt_tokens = plan_.turn.prompt.tokens.size()};
+  usage_ = {.prompt_tokens = plan_.turn.prompt.tokens.size(), .cached_tokens = usage_.cached_tokens};
 
   engine::Request request{.prompt = plan_.turn.prompt.tokens,
                           .max_tokens = asked.max_tokens.value_or(UINT32_MAX),
@@ -90,7 +91,8 @@ bool Choice::take(core::Token token) {
 
 void Choice::finish(const engine::Outcome& outcome) {
   if (usage_.reply_tokens == 0) usage_.prompt_seconds = seconds_since(submission_->time);
-  usage_.cached_tokens = outcome.cached_prompt_tokens;
+  // A later attempt finds the prompt that the first has computed.
+  if (attempt_count_ == 1) usage_.cached_tokens = outcome.cached_prompt_tokens;
   usage_.drafted_tokens = outcome.drafted_tokens;
   usage_.accepted_tokens = outcome.accepted_tokens;
   End end{.usage = usage_, .seed = plan_.sampling.seed + index_};
