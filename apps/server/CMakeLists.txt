@@ -1,5 +1,11 @@
 # It stands alone, so that its tests under ThreadSanitizer have little to build.
-aprhost_add_library(aprhost_http http/connection.cpp http/http.cpp http/outbox.cpp http/refusal.cpp http/work_queue.cpp)
+aprhost_add_library(aprhost_http
+  http/connection.cpp
+  http/gate.cpp
+  http/http.cpp
+  http/outbox.cpp
+  http/refusal.cpp
+  http/work_queue.cpp)
 target_link_libraries(aprhost_http PUBLIC Threads::Threads PRIVATE aprhost::sdk_json Boost::headers)
 if(APRHOST_SANITIZE_THREADS)
   # GCC warns that the sanitizer ignores Asio's fences. That could only add a report, never hide one.

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "apps/server/openai/documents.hpp"
 #include "apps/server/openai/errors.hpp"
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/log.hpp"
@@ -20,6 +21,10 @@ using sdk::Json;
 constexpr unsigned kReaderThreads = 4;
 constexpr unsigned kReadersOfLargeBodies = 2;
 constexpr size_t kMaxOtherCalls = 128;
+// The bodies that are arriving or wait to be read may together be as large as this many of the largest.
+constexpr uint64_t kHeldBodies = 32;
+// A body is huge if fewer than so many make the largest.
+constexpr uint64_t kHugeBodyShare = 8;
 // For responses that are not streamed, while they are generated.
 constexpr size_t kMaxHeldLogprobBytes = 512 << 20;
 constexpr size_t kFewLogprobBytes = 2 << 20;
@@ -93,9 +98,11 @@ const Service::Route* Service::find_route(std::string_view method, std::string_v
 
 Service::Service(Access access, size_t max_generations, uint64_t max_body_bytes)
     : access_(std::move(access)),
+      max_body_bytes_(max_body_bytes),
       generations_(max_generations, "requests in progress"),
       other_calls_(kMaxOtherCalls, "requests in progress"),
-      waiting_bodies_(kHeldBodies * max_body_bytes, "bytes of large requests that wait to be read"),
+      long_bodies_(kHeldBodies * max_body_bytes, "bytes of long requests that wait to be read"),
+      huge_bodies_(kHeldBodies * max_body_bytes, "bytes of very long requests that wait to be read"),
       held_logprobs_(kMaxHeldLogprobBytes, "bytes for log-probabilities that are not streamed"),
       readers_(kReaderThreads, kReadersOfLargeBodies) {}
 
@@ -120,14 +127,21 @@ void Service::screen(const HttpRequest& request) {
   }
 }
 
+Gate::Pass Service::make_room(const HttpRequest& request, size_t body_bytes) {
+  if (body_bytes <= kSmallBodyBytes) return nullptr;
+  Gate& gate = body_bytes > max_body_bytes_ / kHugeBodyShare ? huge_bodies_ : long_bodies_;
+  return gate.enter(access_.identify(request), body_bytes);
+}
+
 void Service::handle(const HttpRequest& request, std::string body, std::shared_ptr<Exchange> exchange) {
   const Route* route = find_route(request.method, request.path);
   if (route == nullptr) return exchange->respond({204});  // A preflight, which `amend` answers.
   if (request.method == "GET") return exchange->respond((this->*route->get)(request));
   require_ready();
   if (route->gate == &Service::generations_) require_working_backend(true);
-  Call call{std::move(exchange), (this->*route->gate).enter(), access_.identify(request)};
-  Gate::Pass room = body.size() > kSmallBodyBytes ? waiting_bodies_.enter(body.size()) : nullptr;
+  const std::string client = access_.identify(request);
+  Call call{std::move(exchange), (this->*route->gate).enter(client), client};
+  Gate::Pass room = make_room(request, body.size());
   const WorkQueue::Origin origin{call.client, body.size()};
   auto work = [this, route, body = std::move(body), room = std::move(room),
                call = std::move(call)]() mutable {
@@ -137,9 +151,9 @@ void Service::handle(const HttpRequest& request, std::string body, std::shared_p
       room.reset();
       (this->*route->post)(parsed, call);
     } catch (const std::exception& error) {
+      room.reset();
       call.leave_gates();
-      way_back->respond(
-          error_response(refusal_of(error, route->post == &Service::complete ? "prompt" : "messages")));
+      way_back->refuse(refusal_of(error, route->post == &Service::complete ? "prompt" : "messages"));
     }
   };
   (this->*route->threads).post(origin, std::move(work));
@@ -230,8 +244,10 @@ void Service::chat(const Json& request, Call& call) { generate_text(Api::kChat, 
 void Service::complete(const Json& request, Call& call) { generate_text(Api::kCompletions, request, call); }
 
 void Service::generate_text(Api api, const Json& request, Call& call) {
+  if (Fields(request).flag("stream").value_or(false)) call.exchange->expect_stream(event_stream_frame());
   Task task = read_task(api, request, call.client, *model_);
-  if (task.held_logprob_bytes > kFewLogprobBytes) call.room = held_logprobs_.enter(task.held_logprob_bytes);
+  if (task.held_logprob_bytes > kFewLogprobBytes)
+    call.room = held_logprobs_.enter(call.client, task.held_logprob_bytes);
   generate(std::move(task), std::move(call), *model_, metrics_);
 }
 

@@ -20,6 +20,7 @@ class Service final : public HttpHandler {
   void start(std::unique_ptr<ServedModel> model);
 
   void screen(const HttpRequest& request) override;
+  Gate::Pass make_room(const HttpRequest& request, size_t body_bytes) override;
   void handle(const HttpRequest& request, std::string body, std::shared_ptr<Exchange> exchange) override;
   void amend(const HttpRequest& request, HttpResponse& response) override;
   void note_end(const HttpRequest& request) override;
@@ -51,9 +52,13 @@ class Service final : public HttpHandler {
 
   // Each may be used by those below it, which end first.
   const Access access_;
+  const uint64_t max_body_bytes_;
   Gate generations_;
   Gate other_calls_;
-  Gate waiting_bodies_;  // In bytes, as is the next.
+  // The rest count bytes. The largest bodies have a gate of their own, so that they cannot crowd out prompts
+  // of a usual length, even where all clients have one key or address.
+  Gate long_bodies_;
+  Gate huge_bodies_;
   Gate held_logprobs_;
   Metrics metrics_;
   HeapTrimmer trimmer_;

@@ -3,10 +3,12 @@
  * release: with "shorter" or "longer", every struct that passes in either direction has another size. */
 #define _POSIX_C_SOURCE 200809L
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "aprhost/abi/backend.h"
@@ -27,6 +29,16 @@ static aprh_stage_api stage;
 static int is(const char* name) { return strcmp(twist, name) == 0; }
 static int equals(aprh_str text, const char* other) {
   return text.size == strlen(other) && memcmp(text.data, other, text.size) == 0;
+}
+
+/* Adds a byte to the file APRHOST_TEST_WAITS_WHILE, if that exists, and waits until it has gone. */
+static void wait_if_asked(void) {
+  const char* sign = getenv("APRHOST_TEST_WAITS_WHILE");
+  const int file = sign != NULL ? open(sign, O_WRONLY | O_APPEND) : -1;
+  if (file < 0) return;
+  if (write(file, ".", 1) != 1) abort();
+  close(file);
+  while (access(sign, F_OK) == 0) nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
 }
 
 /* Never freed, since the copies must live as long as whatever they describe. */
@@ -128,6 +140,7 @@ static aprh_status open_tokenizer(const aprh_tokenizer_description* description,
 static aprh_status encode(const aprh_tokenizer* self, const aprh_encode_request* original,
                           aprh_token_sink* out, aprh_error* error) {
   aprh_encode_request request = *original;
+  if (request.text.size >= 4 && memcmp(request.text.data, "held", 4) == 0) wait_if_asked();
   if (is("ignores-spans")) request.span_count = 0;
   if (is("needs-its-own-thread") && !has_opened) request.text.size = 0;
   if (is("drops-a-letter") && request.text.size > 0 && request.text.data[request.text.size - 1] >= 'a' &&
@@ -150,6 +163,7 @@ static aprh_status decode(const aprh_tokenizer* self, aprh_decode_state* state, 
 
 static aprh_status compile(aprh_backend* self, const aprh_graph* original, const aprh_limits* limits,
                            aprh_program** program, aprh_error* error) {
+  wait_if_asked();
   aprh_graph graph = *original;
   const aprh_node** nodes = allocate(graph.node_count * sizeof *nodes);
   for (uint64_t i = 0; i < graph.node_count; ++i) {

@@ -26,8 +26,6 @@ using Loop = HttpServer::Loop;
 
 constexpr size_t kMaxHeadBytes = 32 << 10;
 constexpr size_t kReadBytes = 16 << 10;
-// A body so many times smaller than the largest may arrive even while others have used up the room for all.
-constexpr uint64_t kNegligibleShare = 128;
 // Of a stream whose client takes nothing, so that the engine does not go on working for it.
 constexpr size_t kMaxStalledBytes = 4 << 20;
 
@@ -45,7 +43,9 @@ class HttpConnection final : public Connection, public std::enable_shared_from_t
 
   void respond(HttpResponse response);
   void respond(HttpResponse head, BodyPart body);
-  void start_stream(HttpResponse head, StreamTexts texts);
+  void refuse(const Refusal& refusal);
+  void expect_stream(StreamFrame frame);
+  void start_stream();
   void write(BodyPart part);
   void end_response();
   void on_abandoned(std::function<void()> notify) { on_abandoned_ = std::move(notify); }
@@ -75,7 +75,6 @@ class HttpConnection final : public Connection, public std::enable_shared_from_t
   void on_response_written();
   void linger(error_code error, size_t byte_count);
   void close_if_idle();
-  void count_arrived(uint64_t bytes);
   void count_unsent();
 
   Loop& loop_;
@@ -90,14 +89,15 @@ class HttpConnection final : public Connection, public std::enable_shared_from_t
   std::optional<http::request_parser<http::string_body>> parser_;
   HttpRequest request_;
   uint64_t request_number_ = 0;
-  uint64_t arrived_bytes_ = 0;
+  Gate::Pass body_room_;  // While the body arrives.
   std::function<void()> on_abandoned_;
 
   bool keeps_alive_ = false;
   bool is_http_1_0_ = false;  // It has no chunks: a body of unknown length ends with the connection.
   bool wants_body_ = true;
   bool complete_ = false;              // The outbox has been given the whole response.
-  std::optional<StreamTexts> stream_;  // While one is open.
+  std::optional<StreamFrame> stream_;  // While one is expected or open.
+  bool is_streaming_ = false;
   Outbox outbox_;
   size_t unsent_bytes_ = 0;  // As the loop counts them.
   bool is_flushing_ = false;
@@ -120,11 +120,13 @@ class PostedExchange final : public Exchange {
       to.respond(std::move(head), std::move(body));
     });
   }
-  void start_stream(HttpResponse head, StreamTexts texts) override {
-    post([head = std::move(head), texts = std::move(texts)](HttpConnection& to) mutable {
-      to.start_stream(std::move(head), std::move(texts));
-    });
+  void refuse(const Refusal& refusal) override {
+    post([refusal](HttpConnection& to) { to.refuse(refusal); });
   }
+  void expect_stream(StreamFrame frame) override {
+    post([frame = std::move(frame)](HttpConnection& to) mutable { to.expect_stream(std::move(frame)); });
+  }
+  void start_stream() override { post(&HttpConnection::start_stream); }
   void write(BodyPart part) override {
     post([part = std::move(part)](HttpConnection& to) mutable { to.write(std::move(part)); });
   }
@@ -187,7 +189,7 @@ void HttpConnection::close() {
   socket_.close(ignored);
   deadline_.cancel();
   ping_timer_.cancel();
-  count_arrived(0);
+  body_room_.reset();
   outbox_ = {};
   count_unsent();
   loop_.connections.erase(place_);
@@ -196,12 +198,8 @@ void HttpConnection::close() {
 }
 
 void HttpConnection::cut_short() {
-  if (stream_) {
-    outbox_.replace_waiting_parts(stream_->last_words);
-    end_response();
-  } else if (is_answering() && !complete_) {
-    respond(error_response(stopped_too_soon()));
-  }
+  if (is_streaming_) outbox_.drop_waiting_parts();
+  if (is_answering() && !complete_) refuse(stopped_too_soon());
   if (is_answering()) flush({}, 0);
   close();
 }
@@ -215,10 +213,6 @@ void HttpConnection::close_if_idle() {
   deadline_.async_wait([self = shared_from_this()](error_code) {
     if (self->deadline_.expiry() <= Clock::now()) self->close();
   });
-}
-
-void HttpConnection::count_arrived(uint64_t bytes) {
-  loop_.arriving_bytes += bytes - std::exchange(arrived_bytes_, bytes);
 }
 
 void HttpConnection::count_unsent() {
@@ -264,11 +258,12 @@ void HttpConnection::on_head(error_code error, size_t) {
 
 void HttpConnection::on_body(error_code error, size_t) {
   if (error) return on_bad_request(error);
+  body_room_.reset();
   if (parser_->is_done()) return dispatch();
-  count_arrived(parser_->get().body().size());
-  const uint64_t largest = loop_.settings.max_body_bytes;
-  if (arrived_bytes_ > largest / kNegligibleShare && loop_.arriving_bytes > kHeldBodies * largest) {
-    return respond(error_response(Refusal(429, "too many large requests are arriving at once")));
+  try {
+    body_room_ = loop_.handler.make_room(request_, parser_->get().body().size());
+  } catch (const std::exception& problem) {
+    return respond(error_response(problem));
   }
   input_.reserve(kReadBytes);  // The parser reads only as much as there is room for.
   http::async_read_some(socket_, input_, *parser_, then(&HttpConnection::on_body));
@@ -292,7 +287,7 @@ void HttpConnection::dispatch() {
   state_ = State::kAnswering;
   keeps_alive_ = parser_->keep_alive();
   deadline_.expires_at(Clock::time_point::max());
-  count_arrived(0);
+  last_write_ = Clock::now();
   watch_for_disconnect();
   const auto exchange =
       std::make_shared<PostedExchange>(loop_.weak_from_this(), weak_from_this(), request_number_);
@@ -321,7 +316,7 @@ void HttpConnection::watch_for_disconnect() {
 void HttpConnection::send_head(HttpResponse& response, bool has_length) {
   state_ = State::kAnswering;
   deadline_.expires_at(Clock::time_point::max());
-  count_arrived(0);
+  body_room_.reset();
   parser_.reset();
   loop_.handler.amend(request_, response);
   keeps_alive_ = keeps_alive_ && !loop_.draining && (has_length || !is_http_1_0_);
@@ -341,7 +336,6 @@ void HttpConnection::send_head(HttpResponse& response, bool has_length) {
 }
 
 void HttpConnection::respond(HttpResponse response) {
-  if (stream_) return close();  // An error that comes too late for a status.
   send_head(response, true);
   end_response();
 }
@@ -358,11 +352,20 @@ void HttpConnection::respond(HttpResponse head, BodyPart body) {
   end_response();
 }
 
-void HttpConnection::start_stream(HttpResponse head, StreamTexts texts) {
-  send_head(head, false);
-  stream_ = std::move(texts);
-  last_write_ = Clock::now();
+void HttpConnection::refuse(const Refusal& refusal) {
+  if (!stream_ || !is_streaming_) return respond(error_response(refusal));
+  outbox_.add(text_part(stream_->last_words(refusal)));
+  end_response();
+}
+
+void HttpConnection::expect_stream(StreamFrame frame) {
+  stream_ = std::move(frame);
   if (loop_.settings.ping_interval.count() != 0) ping_if_silent({}, 0);
+}
+
+void HttpConnection::start_stream() {
+  if (!stream_ || std::exchange(is_streaming_, true)) return;
+  send_head(stream_->head, false);
   flush_soon();
 }
 
@@ -379,6 +382,7 @@ void HttpConnection::end_response() {
   complete_ = true;
   on_abandoned_ = nullptr;
   stream_.reset();
+  is_streaming_ = false;
   ping_timer_.cancel();
   outbox_.end();
   flush_soon();
@@ -389,7 +393,10 @@ void HttpConnection::ping_if_silent(error_code error, size_t) {
   const Clock::time_point now = Clock::now();
   if (now >= last_write_ + loop_.settings.ping_interval) {
     last_write_ = now;
-    if (!is_flushing_) write(text_part(stream_->ping));
+    const bool is_silent = !is_flushing_;
+    BodyPart ping = text_part(stream_->ping);
+    start_stream();
+    if (is_silent && is_answering()) write(std::move(ping));
   }
   ping_timer_.expires_at(last_write_ + loop_.settings.ping_interval);
   ping_timer_.async_wait(then(&HttpConnection::ping_if_silent));

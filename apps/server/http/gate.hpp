@@ -1,15 +1,15 @@
 // Bounds how many requests are in progress, or how much memory they hold.
 #pragma once
 
-#include <atomic>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string>
-
-#include "apps/server/http/refusal.hpp"
 
 namespace aprhost::server {
 
-// Thread-safe. Outlives its passes.
+// One client alone may take all the places. So that it cannot shut the others out, those may together always
+// have a quarter of the limit, even on top of it. Thread-safe, and outlives its passes.
 class Gate {
  public:
   // Gives its places back when the last copy is reset, on any thread. Do that before the response is
@@ -19,24 +19,19 @@ class Gate {
   // `unit` follows the limit in the refusal.
   Gate(size_t limit, std::string unit) : limit_(limit), unit_(std::move(unit)) {}
 
-  // Throws a 429 if there are not so many places left.
-  Pass enter(size_t places = 1) {
-    size_t count = count_;
-    do {
-      if (places > limit_ - count) {
-        throw Refusal(429, sdk::concat("the queue is full, with ", limit_, ' ', unit_, "; try again"), "",
-                      "queue_full");
-      }
-    } while (!count_.compare_exchange_weak(count, count + places));
-    return {this, [places](Gate* gate) { gate->count_ -= places; }};
-  }
-
-  size_t count() const { return count_; }
+  // Throws a 429 if there are not so many places for this client.
+  Pass enter(const std::string& client, size_t places = 1);
+  size_t count() const;
 
  private:
+  bool has_room(const std::string& client, size_t places) const;
+  void leave(const std::string& client, size_t places);
+
   const size_t limit_;
   const std::string unit_;
-  std::atomic<size_t> count_ = 0;
+  mutable std::mutex mutex_;
+  size_t count_ = 0;
+  std::map<std::string, size_t> counts_;  // Of the clients that have any places.
 };
 
 }  // namespace aprhost::server

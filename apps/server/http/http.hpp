@@ -10,7 +10,11 @@
 #include <string_view>
 #include <thread>
 
+#include "apps/server/http/gate.hpp"
+
 namespace aprhost::server {
+
+class Refusal;
 
 using Headers = std::map<std::string, std::string, std::less<>>;
 
@@ -45,10 +49,11 @@ struct BodyPart {
   Writer write;
 };
 
-// What the server may put between two parts of a stream.
-struct StreamTexts {
-  std::string ping;        // After a time of silence.
-  std::string last_words;  // If the server stops before the stream has ended.
+// What the server writes of a stream by itself.
+struct StreamFrame {
+  HttpResponse head;
+  std::string ping;                                               // After a time of silence.
+  std::function<std::string(const Refusal& refusal)> last_words;  // If it is too late for a status.
 };
 
 // The way back to one client. Any thread may call it, and no call waits. Once the client has gone, what is
@@ -61,8 +66,13 @@ class Exchange {
   // The same for a body that may be large.
   virtual void respond(HttpResponse head, BodyPart body) = 0;
 
-  // A response in parts, in place of `respond`.
-  virtual void start_stream(HttpResponse head, StreamTexts texts) = 0;
+  // An error's response, or the end of a stream that has started.
+  virtual void refuse(const Refusal& refusal) = 0;
+
+  // A response in parts, in place of `respond`. It starts with `start_stream`, or when the first ping is due.
+  // Until then a refusal still has its own status.
+  virtual void expect_stream(StreamFrame frame) = 0;
+  virtual void start_stream() = 0;
   virtual void write(BodyPart part) = 0;
   virtual void end_stream() = 0;
 
@@ -71,13 +81,16 @@ class Exchange {
   virtual void on_abandoned(std::function<void()> notify) = 0;
 };
 
-// Called on the server's thread, so nothing here may be slow. What the first two throw becomes the response.
+// Called on the server's thread, so nothing here may be slow. What the first three throw becomes the
+// response.
 class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
   // Before the body is read.
   virtual void screen(const HttpRequest& request) = 0;
+  // Each time that more of the body has come. The pass is given up before the next call, and before `handle`.
+  virtual Gate::Pass make_room(const HttpRequest& request, size_t body_bytes) = 0;
   virtual void handle(const HttpRequest& request, std::string body, std::shared_ptr<Exchange> exchange) = 0;
   // Sees each response before it leaves. `request` is empty if it could not be parsed.
   virtual void amend(const HttpRequest& request, HttpResponse& response) = 0;
@@ -89,9 +102,6 @@ class HttpHandler {
 
 // So many bytes are too few to count against a limit that all clients share, which others may have used up.
 constexpr size_t kSmallBodyBytes = 64 << 10;
-// The bodies that are still arriving may together be as large as this many of the largest. So may those that
-// wait for the handler's threads.
-constexpr uint64_t kHeldBodies = 32;
 
 struct HttpSettings {
   std::string host;

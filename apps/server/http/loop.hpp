@@ -59,7 +59,6 @@ struct HttpServer::Loop : std::enable_shared_from_this<Loop> {
   boost::asio::steady_timer drain_deadline{context};
   boost::asio::signal_set signals{context};
   std::list<std::shared_ptr<Connection>> connections;  // In the order in which they last became idle.
-  uint64_t arriving_bytes = 0;
   uint64_t unsent_bytes = 0;
   bool checks_backlog_soon = false;
   bool draining = false;

@@ -35,10 +35,9 @@ void Outbox::add(BodyPart part) {
   parts_.push_back(std::move(part));
 }
 
-void Outbox::replace_waiting_parts(std::string text) {
+void Outbox::drop_waiting_parts() {
   for (; parts_.size() > (first_part_has_begun_ ? 1 : 0); parts_.pop_back())
     part_bytes_ -= parts_.back().held_bytes;
-  add(text_part(std::move(text)));
 }
 
 std::string_view Outbox::next_bytes() {

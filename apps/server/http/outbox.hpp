@@ -18,8 +18,8 @@ class Outbox {
   // The start of the body, before any part.
   void add_text(std::string_view text);
   void add(BodyPart part);
-  // In place of the parts of which nothing has been written yet.
-  void replace_waiting_parts(std::string text);
+  // Those of which nothing has been written yet.
+  void drop_waiting_parts();
   void end() { owes_last_chunk_ = is_chunked_; }
 
   bool empty() const { return ready_.empty() && parts_.empty() && !owes_last_chunk_; }

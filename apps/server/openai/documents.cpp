@@ -34,7 +34,17 @@ Json choice_json(size_t index, const char* name, Json body, std::optional<runtim
 
 std::string event_text(std::string_view data) { return sdk::concat("data: ", data, "\n\n"); }
 
-std::string error_event(const Refusal& refusal) { return event_text(openai::json_text(error_json(refusal))); }
+StreamFrame event_stream_frame() {
+  return {.head = {200,
+                   {{"Content-Type", "text/event-stream; charset=utf-8"},
+                    {"Cache-Control", "no-cache"},
+                    {"X-Accel-Buffering", "no"}}},  // Or nginx would hold the events back.
+          // After the usual comment ": ping", Continue loses the events that arrive with it.
+          .ping = ": keep-alive\n\n",
+          .last_words = [](const Refusal& refusal) {
+            return event_text(openai::json_text(error_json(refusal)));
+          }};
+}
 
 Documents::Documents(const Task& task, const ServedModel& model)
     : model_(model.runner.model()),

@@ -53,6 +53,6 @@ class Documents : public std::enable_shared_from_this<Documents> {
 
 // A server-sent event.
 std::string event_text(std::string_view data);
-std::string error_event(const Refusal& refusal);
+StreamFrame event_stream_frame();
 
 }  // namespace aprhost::server

@@ -63,12 +63,7 @@ class Generation {
         unfinished_count_(replies_.size()) {
     for (const runtime::Plan& plan : task.plans) usage_.prompt_tokens += plan.turn.prompt.tokens.size();
     if (!streams_) return;
-    // The last header keeps nginx from holding the events back.
-    call_.exchange->start_stream({200,
-                                  {{"Content-Type", "text/event-stream; charset=utf-8"},
-                                   {"Cache-Control", "no-cache"},
-                                   {"X-Accel-Buffering", "no"}}},
-                                 {": ping\n\n", error_event(stopped_too_soon())});
+    call_.exchange->start_stream();
     if (!is_chat_ && !task.echoes) return;
     for (size_t choice = 0; choice < replies_.size(); ++choice) send({choice, Chunk::Kind::kOpening});
   }
@@ -144,17 +139,11 @@ class Generation {
     call_.exchange->write(documents_->event(std::move(chunk)));
   }
 
-  void end_stream(std::string last_event) {
-    call_.leave_gates();
-    call_.exchange->write(text_part(std::move(last_event)));
-    call_.exchange->end_stream();
-  }
-
   void fail(const Refusal& refusal) {
     has_failed_ = true;
     tickets_->cancel_all();
-    if (streams_) return end_stream(error_event(refusal));
-    call_.respond(error_response(refusal));
+    call_.leave_gates();
+    call_.exchange->refuse(refusal);
   }
 
   // The last members of the last document.
@@ -174,12 +163,13 @@ class Generation {
   void complete() {
     metrics_.count_prompt(usage_.prompt_tokens, usage_.cached_tokens);
     metrics_.time_request(seconds_after(call_.arrived));
-    if (streams_) {
-      if (streams_usage_) call_.exchange->write(documents_->summary_event(summary()));
-      return end_stream(event_text("[DONE]"));
-    }
     const Json last_members = summary();
     call_.leave_gates();
+    if (streams_) {
+      if (streams_usage_) call_.exchange->write(documents_->summary_event(last_members));
+      call_.exchange->write(text_part(event_text("[DONE]")));
+      return call_.exchange->end_stream();
+    }
     call_.exchange->respond({200, {{"Content-Type", "application/json"}}},
                             documents_->whole(std::move(replies_), last_members));
   }
@@ -206,13 +196,17 @@ class Generation {
 }  // namespace
 
 void generate(Task task, Call call, ServedModel& model, Metrics& metrics) {
-  const std::shared_ptr<Exchange> exchange = call.exchange;
   const auto tickets = std::make_shared<Tickets>(model.runner);
+  call.exchange->on_abandoned([tickets] { tickets->cancel_all(); });
   const auto generation = std::make_shared<Generation>(task, std::move(call), model, metrics, tickets);
-  for (size_t i = 0; i < task.plans.size(); ++i)
-    tickets->add(
-        model.runner.submit(std::move(task.plans[i]), std::bind_front(&Generation::take, generation, i)));
-  exchange->on_abandoned([tickets] { tickets->cancel_all(); });
+  try {
+    for (size_t i = 0; i < task.plans.size(); ++i)
+      tickets->add(
+          model.runner.submit(std::move(task.plans[i]), std::bind_front(&Generation::take, generation, i)));
+  } catch (...) {
+    tickets->cancel_all();
+    throw;
+  }
 }
 
 }  // namespace aprhost::server

@@ -27,7 +27,7 @@ struct Call {
 };
 
 // Returns at once; the rest happens on the engine's thread, which `model` and `metrics` outlive. If the
-// client leaves, the task is cancelled.
+// client leaves, the task is cancelled. If it is streamed, the call's exchange must expect that.
 void generate(Task task, Call call, ServedModel& model, Metrics& metrics);
 
 }  // namespace aprhost::server

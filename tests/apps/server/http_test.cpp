@@ -17,6 +17,7 @@
 
 #include "apps/server/http/gate.hpp"
 #include "apps/server/http/outbox.hpp"
+#include "apps/server/http/refusal.hpp"
 #include "apps/server/http/work_queue.hpp"
 
 namespace aprhost::server {
@@ -28,6 +29,7 @@ constexpr size_t kBurstBytes = 32 << 20;  // Far more than the sockets' buffers.
 
 // "/echo" answers with the body, "/stream" with the body in pieces, and "/burst" with kBurstBytes at once.
 // "/held" streams the body and then, like a long reply, goes on only after `release`. "/drop" never answers.
+// "/slow" expects a stream, and is refused only after `refuse_held`.
 class Handler final : public HttpHandler {
  public:
   void screen(const HttpRequest& request) override {
@@ -36,11 +38,15 @@ class Handler final : public HttpHandler {
     EXPECT_TRUE(request.peer_is_loopback);
   }
 
+  Gate::Pass make_room(const HttpRequest&, size_t) override { return gate_.enter({}); }
+
   void handle(const HttpRequest& request, std::string body, std::shared_ptr<Exchange> exchange) override {
-    workers_.post({}, [this, path = request.path, body = std::move(body), exchange, pass = gate_.enter()] {
+    workers_.post({}, [this, path = request.path, body = std::move(body), exchange, pass = gate_.enter({})] {
       if (path == "/echo") exchange->respond({200, {}, body});
       if (path == "/echo" || path == "/drop") return;
-      exchange->start_stream({}, {.last_words = "cut"});
+      exchange->expect_stream({.ping = ".", .last_words = [](const Refusal&) { return "cut"; }});
+      if (path == "/slow") return hold(exchange);
+      exchange->start_stream();
       for (size_t at = 0; at < body.size(); at += kPieceBytes)
         exchange->write(text_part(body.substr(at, kPieceBytes)));
       if (path == "/held") return hold(exchange);
@@ -72,6 +78,11 @@ class Handler final : public HttpHandler {
       exchange->write(text_part("end"));
       exchange->end_stream();
     }
+  }
+
+  void refuse_held() {
+    const std::lock_guard lock(mutex_);
+    for (const std::shared_ptr<Exchange>& exchange : std::exchange(held_, {})) exchange->refuse({400, "bad"});
   }
 
   std::latch all_held{kClients};
@@ -131,7 +142,7 @@ class Client {
     return "closed";
   }
 
- private:
+  // Waits for more bytes. False if the connection has ended.
   bool receive() {
     char bytes[1 << 16];
     const ssize_t count = ::recv(socket_, bytes, sizeof bytes, 0);
@@ -139,6 +150,7 @@ class Client {
     return count > 0;
   }
 
+ private:
   std::optional<std::string> take_until(std::string_view end) {
     while (input_.find(end) == std::string::npos) {
       if (!receive()) return std::nullopt;
@@ -179,12 +191,12 @@ class Http : public testing::Test {
     server_.emplace(settings, handler_);
   }
 
-  // One response of "/held" is under way for each.
-  std::vector<std::unique_ptr<Client>> held_clients() {
+  // One response is under way for each.
+  std::vector<std::unique_ptr<Client>> held_clients(std::string_view path = "/held") {
     std::vector<std::unique_ptr<Client>> clients;
     for (size_t i = 0; i < kClients; ++i) {
       clients.push_back(std::make_unique<Client>(*server_));
-      clients.back()->post("/held", std::to_string(i));
+      clients.back()->post(path, std::to_string(i));
     }
     handler_.all_held.wait();
     return clients;
@@ -276,6 +288,44 @@ TEST_F(Http, WhenTheTimeForDrainingIsOverEachStreamGetsItsLastWords) {
   server_->drainer()();
   server_->wait();
   for (size_t i = 0; i < kClients; ++i) EXPECT_EQ(clients[i]->response(), sdk::concat("200 ", i, "cut"));
+}
+
+TEST_F(Http, AStreamThatIsRefusedBeforeItsFirstPingHasItsOwnStatus) {
+  serve_with({.max_unsent_bytes = 1 << 30, .ping_interval = std::chrono::hours(1)});
+  const auto clients = held_clients("/slow");
+  handler_.refuse_held();
+  for (const auto& client : clients) EXPECT_EQ(client->response().substr(0, 3), "400");
+}
+
+TEST_F(Http, AStreamThatIsSlowToStartGetsPingsAndThenItsRefusalAsLastWords) {
+  serve_with({.max_unsent_bytes = 1 << 30, .ping_interval = std::chrono::milliseconds(1)});
+  const auto clients = held_clients("/slow");
+  for (const auto& client : clients) ASSERT_TRUE(client->receive());
+  handler_.refuse_held();
+  for (const auto& client : clients) {
+    const std::string response = client->response();
+    EXPECT_TRUE(response.starts_with("200 .") && response.ends_with(".cut")) << response;
+  }
+}
+
+TEST(Gate, OneClientMayTakeAllPlacesAndTheOthersStillHaveAQuarter) {
+  Gate gate(8, "places");
+  Gate::Pass all = gate.enter("greedy", 8);
+  EXPECT_THROW(gate.enter("greedy"), Refusal);
+  const Gate::Pass first = gate.enter("a");
+  const Gate::Pass second = gate.enter("b");
+  for (const char* client : {"greedy", "a", "c"}) EXPECT_THROW(gate.enter(client), Refusal);
+  all.reset();
+  EXPECT_EQ(gate.count(), 2U);
+  EXPECT_THROW(gate.enter("greedy", 7), Refusal);
+  EXPECT_NO_THROW(gate.enter("greedy", 6));
+}
+
+TEST(Gate, ManyClientsGetNoMoreThanTheLimit) {
+  Gate gate(8, "places");
+  std::vector<Gate::Pass> passes;
+  for (const char* client : {"a", "b", "c", "d"}) passes.push_back(gate.enter(client, 2));
+  EXPECT_THROW(gate.enter("e"), Refusal);
 }
 
 // The order in which one thread, which is busy while they come, starts the jobs.

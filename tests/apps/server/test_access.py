@@ -178,10 +178,10 @@ def test_silent_connections_do_not_lock_others_out(aprhost, greeter):
 
 
 def test_unfinished_bodies_together_have_a_limit(aprhost, greeter):
-    with Server(aprhost, greeter, "--max-body", 1000) as server, contextlib.ExitStack() as stack:
+    with Server(aprhost, greeter, "--max-body", 70_000) as server, contextlib.ExitStack() as stack:
         connections = [stack.enter_context(server.connect()) for _ in range(33)]
         for connection in connections:
-            connection.sendall(b"POST /tokenize HTTP/1.1\r\nContent-Length: 1000\r\n\r\n" + b" " * 999)
+            connection.sendall(b"POST /tokenize HTTP/1.1\r\nContent-Length: 70000\r\n\r\n" + b" " * 69_999)
         (refused,), _, _ = select.select(connections, [], [], PATIENCE)
         assert refused.recv(100).startswith(b"HTTP/1.1 429 ")
         assert server.chat().status == 200

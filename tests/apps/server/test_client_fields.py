@@ -102,6 +102,55 @@ def test_another_servers_spelling_is_obeyed(server, fields, text):
     assert content(server.chat(**fields)) == text
 
 
+ECHOED_CALL = {"id": "call_1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+CODING_ASSISTANTS = {
+    "cline": {
+        "messages": [
+            {"role": "developer", "content": "Be brief."},
+            {"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
+            {"role": "assistant", "tool_calls": [ECHOED_CALL], "reasoning_details": [{"text": "c"}]},
+            {"role": "tool", "tool_call_id": "call_1", "content": ""},
+            {"role": "user", "content": [{"type": "text", "text": "d"}]},
+        ],
+        "tools": [tool("read")],
+        "reasoning_effort": "medium",
+        "stream_options": {"include_usage": True},
+    },
+    "continue": {
+        "messages": [
+            *HELLO,
+            {"role": "assistant", "content": " ", "tool_calls": [ECHOED_CALL]},
+            {"role": "tool", "tool_call_id": "call_1", "content": "e"},
+        ],
+        "tools": [{"type": "function", "function": {"name": "read"}}],
+        "max_tokens": 8192,  # More than the context.
+        "stop": [f"<stop{i}>" for i in range(20)],
+        "prediction": {"type": "content", "content": "f"},
+    },
+    "aider": {
+        "messages": [
+            {
+                "role": "system",
+                "content": [{"type": "text", "text": "g", "cache_control": {"type": "ephemeral"}}],
+            },
+            *HELLO,
+            {"role": "assistant", "content": "Ok."},
+            *HELLO,
+            {"role": "system", "content": "A reminder."},
+        ],
+        "temperature": 0,
+        "thinking": {"type": "enabled", "budget_tokens": 1024},
+    },
+}
+
+
+@pytest.mark.parametrize("client", CODING_ASSISTANTS)
+def test_a_request_as_a_coding_assistant_shapes_it_is_answered(server, client):
+    events = server.chat(model="m", stream=True, **CODING_ASSISTANTS[client]).events()
+    deltas = [choice["delta"] for event in events for choice in event["choices"]]
+    assert "".join(delta.get("content", "") for delta in deltas) == GREETING
+
+
 def test_minus_one_lifts_the_limit_of_a_completion(aprhost, greeter):
     with Server(aprhost, greeter, "--context", 100) as server:
         assert server.complete(max_tokens=-1, ignore_eos=True).json()["usage"]["total_tokens"] == 100

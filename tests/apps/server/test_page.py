@@ -114,7 +114,7 @@ def test_the_page_sends_only_the_temperature_that_the_user_sets_and_skips_pings(
             """const plain = fetch;
             window.fetch = async (path, options) => {
               window.sent = JSON.parse(options.body);
-              return new Response(": ping\\n\\n" + await (await plain(path, options)).text());
+              return new Response(": keep-alive\\n\\n" + await (await plain(path, options)).text());
             };"""
         )
         ask(browser, "one")

@@ -6,7 +6,6 @@ import http.client
 import json
 import os
 import re
-import select
 import subprocess
 from pathlib import Path
 
@@ -105,30 +104,3 @@ def test_memory_returns_after_large_requests(aprhost, greeter):
         connections = [stack.enter_context(contextlib.closing(server.start(CHAT, body))) for _ in range(8)]
         assert [connection.getresponse().status for connection in connections] == [200] * 8
         eventually(lambda: resident_mib(server) - before < 8)
-
-
-def test_a_small_request_passes_the_large_ones_that_wait_to_be_read(aprhost, greeter):
-    body = json.dumps({"content": "a", "unknown": [0] * 100_000}).encode()
-    head = b"POST /tokenize HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body)
-    with Server(aprhost, greeter) as server, contextlib.ExitStack() as stack:
-        large = [stack.enter_context(server.connect()) for _ in range(48)]
-        for connection in large:
-            connection.sendall(head + body[:-1])
-        server("/health")
-        for connection in large:
-            connection.sendall(body[-1:])
-        select.select(large, [], [], PATIENCE)
-        assert server("/tokenize", {"content": "a"}).status == 200
-        answered, _, _ = select.select(large, [], [], 0)
-        assert len(answered) < 36  # In the order of arrival, all but those of the other threads would be.
-
-
-def test_the_bodies_that_wait_to_be_read_have_a_limit_together(aprhost, greeter):
-    body = json.dumps({"content": "a", "unknown": [0] * 30_000}).encode()
-    with Server(aprhost, greeter, "--max-body", len(body)) as server, contextlib.ExitStack() as stack:
-        sent = [stack.enter_context(contextlib.closing(server.start("/tokenize", body))) for _ in range(120)]
-        assert server.chat().status == 200
-        answers = [Answer.of(connection.getresponse()) for connection in sent]
-        assert {answer.status for answer in answers} == {400, 429}
-        assert any(b"wait to be read" in answer.body for answer in answers)
-        assert server("/tokenize", body).status == 400
