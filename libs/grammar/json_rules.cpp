@@ -53,7 +53,9 @@ class Compiler {
     const MemberTypes types = alternatives_.member_types();
     const Id open = g_.literal(std::string(tags.before_name));
     const Id between = g_.literal(">\n");
-    const Id close = g_.literal(sdk::concat('\n', tags.end, '\n'));
+    const Id close = g_.literal("\n");
+    // Models forget it between two members, and the next member would then be held to be part of a string.
+    const Id end = g_.literal(sdk::concat(tags.end, '\n'));
     const Automaton& names = g_.patterns().own("^[^<>\\n]+$");
     const auto listed = [&](std::string_view name, const Conjunction& value) {
       const Id after = g_.sequence({between, bare_value(value, types[name], tags.end), close});
@@ -70,7 +72,7 @@ class Compiler {
     const Id id = g_.choice();
     for (const Shape& shape : alternatives_.of({0})) {
       if ((shape.types & kObject) == 0) continue;
-      g_.add_option(id, g_.nested({members(shape, {listed, other, spell, nothing_, nothing_, nothing_})}));
+      g_.add_option(id, g_.nested({members(shape, {listed, other, spell, g_.optional(end), end, nothing_})}));
     }
     return finish(id);
   }

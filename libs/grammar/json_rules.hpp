@@ -27,6 +27,7 @@ struct Quote {
 Grammar::Id terse_object(Grammar& grammar, const nlohmann::ordered_json& schema, const Quote& quote);
 
 // An object as a run of members, each `before_name` NAME ">\n" VALUE "\n" `end` "\n".
+// Between two members, the last two parts may be left out.
 struct MemberTags {
   std::string_view before_name;
   std::string_view end;

@@ -60,6 +60,9 @@ def test_a_parameter_that_is_not_closed_ends_at_the_next(serve):
         assert ask(server) == saved(NOTE)
         assert ask(server, parallel_tool_calls=False) == saved(NOTE)
         assert ask(server, tool_choice="required") == saved(NOTE)
+        demanding = tool("save_note", title=STRING, body=STRING)
+        demanding["function"]["parameters"]["required"] = list(NOTE)
+        assert ask(server, tools=[demanding], tool_choice="required") == saved(NOTE)
 
 
 def test_python_literals_are_values(serve):
