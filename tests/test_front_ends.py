@@ -2,7 +2,7 @@
 
 import json
 import random
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import pytest
 from support.conversations import KINDS, random_request, with_a_fault
@@ -39,14 +39,14 @@ QUICK = [("scripted", name) for name in list(SCRIPTS)[:3]] + [("seeded", name) f
 
 @dataclass
 class Choice:
-    """The ids of calls are left out, since they are random. The server tells no token ids."""
+    """The ids of calls are left out, since they are random."""
 
     content: str = ""
     reasoning: str = ""
     calls: list = field(default_factory=list)
     logprobs: list = field(default_factory=list)
     finish: str | None = None
-    tokens: list | None = None
+    tokens: list = field(default_factory=list)
 
     def add(self, delta):
         """A whole message is a delta too."""
@@ -66,7 +66,7 @@ def sum_choices(parts, count):
         choice.add(part.get("message") or part["delta"])
         choice.logprobs += (part.get("logprobs") or {"content": []})["content"]
         choice.finish = part.get("finish_reason") or choice.finish
-        choice.tokens = part.get("token_ids")
+        choice.tokens += part["token_ids"]
     return choices
 
 
@@ -93,7 +93,7 @@ def ask_library(library, request):
     stream = library.start(request)
     events = library.events(stream)
     reply = library.call("stream_reply", stream)
-    pulled = [Choice(tokens=[]) for _ in reply["choices"]]
+    pulled = [Choice() for _ in reply["choices"]]
     for event in (event for event in events if "index" in event):
         choice = pulled[event["index"]]
         choice.add(event.get("delta", {}))
@@ -105,12 +105,13 @@ def ask_library(library, request):
 
 
 def check_server(server, request, prompt, choices):
+    request = request | {"return_token_ids": True}
     if request["stream"]:
         responses = server(CHAT, request | {"stream_options": {"include_usage": True}}).events()
     else:
         responses = [server(CHAT, request).json()]
     parts = [part for response in responses for part in response["choices"]]
-    assert sum_choices(parts, len(choices)) == [replace(choice, tokens=None) for choice in choices], request
+    assert (responses[0]["prompt_token_ids"], sum_choices(parts, len(choices))) == (prompt, choices), request
     usage = responses[-1]["usage"]
     assert (usage["prompt_tokens"], usage["completion_tokens"]) == (
         len(prompt),

@@ -59,7 +59,7 @@ constexpr Switch kSwitches[] = {
     // The form of the response.
     {"include_reasoning", "[true]"}, {"reasoning_format", R"(["auto", "deepseek"])"},
     {"parse_tool_calls", "[true]"}, {"include_stop_str_in_output", "[false]"}, {"n_probs", "[0]"},
-    {"post_sampling_probs", "[false]"}, {"return_tokens", "[false]"}, {"return_token_ids", "[false]"},
+    {"post_sampling_probs", "[false]"}, {"return_tokens", "[false]"},
     {"return_tokens_as_token_ids", "[false]"}, {"response_fields", "[[]]"}};
 // clang-format on
 

@@ -36,7 +36,7 @@ void narrow_cache_scope(Fields& fields, engine::CacheScope& scope) {
 // What chats and completions share.
 void read_common_fields(Fields& fields, runtime::Request& request, int64_t least_tokens) {
   fields.text("model");
-  fields.allow({"stream_options"});
+  fields.allow({"stream_options", "return_token_ids"});
   if (const Json* given = fields.find("options")) {  // Ollama's.
     Fields options(*given, "options");
     read_sampling_fields(options, request, least_tokens);

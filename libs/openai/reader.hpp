@@ -18,7 +18,8 @@ namespace aprhost::openai {
 // - `messages` replaces the messages of a conversation in `base`, and keeps its tools and variables. Without
 //   `messages` the input of `base` stays, and it is an error if that is a conversation with no messages.
 // - `user`, `cache_salt` and the like narrow the cache scope of `base`.
-// - `stream` sets Request::streams. `model` and `stream_options` pass, and are the caller's to look at.
+// - `stream` sets Request::streams. `model`, `stream_options` and `return_token_ids` pass, and are the
+//   caller's to look at.
 //
 // Throws a BadField, also for each field that neither this function nor the caller has read, and kMalformed
 // for messages or tools of the wrong shape.

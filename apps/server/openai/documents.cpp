@@ -51,12 +51,14 @@ Documents::Documents(const Task& task, const ServedModel& model)
       tokenizer_(model_.vocabulary().tokenizer),
       is_chat_(task.api == Api::kChat),
       has_logprobs_(task.request().top_logprob_count.has_value()),
+      has_token_ids_(task.returns_token_ids),
       streams_usage_(task.streams_usage),
       streams_running_usage_(task.streams_running_usage),
       choices_per_prompt_(task.request().choice_count) {
   std::set<std::string> warnings;
   for (const runtime::Plan& plan : task.plans) {
     echoes_.push_back(task.echoes ? plan.turn.prompt.text : "");
+    prompt_ids_.push_back(has_token_ids_ ? plan.turn.prompt.tokens : std::vector<core::Token>());
     if (!plan.turn.prompt.warning.empty()) warnings.insert(plan.turn.prompt.warning);
   }
   std::random_device random;
@@ -68,6 +70,15 @@ Documents::Documents(const Task& task, const ServedModel& model)
   if (!warnings.empty()) envelope_["warnings"] = warnings;
 }
 
+size_t Documents::prompt_bytes(size_t prompt) const {
+  return echoes_[prompt].size() + prompt_ids_[prompt].size() * sizeof(core::Token);
+}
+
+// As in vLLM, they go into the document of a chat, and into each choice of a completion.
+void Documents::add_prompt_ids(size_t choice, Json& object) const {
+  if (has_token_ids_) object["prompt_token_ids"] = prompt_ids_[choice / choices_per_prompt_];
+}
+
 Json Documents::document(Json choices) const {
   Json document = envelope_;
   document["choices"] = std::move(choices);
@@ -76,9 +87,10 @@ Json Documents::document(Json choices) const {
 
 BodyPart Documents::whole(std::vector<runtime::Reply> replies, const Json& summary) const {
   size_t held_bytes = 0;
-  for (const std::string& text : echoes_) held_bytes += text.size();
+  for (size_t prompt = 0; prompt < echoes_.size(); ++prompt) held_bytes += prompt_bytes(prompt);
   for (const runtime::Reply& reply : replies) held_bytes += memory_of(reply);
   Json response = document(nullptr);
+  if (is_chat_) add_prompt_ids(0, response);
   response.update(summary);
   // The writers of the choices borrow from these, and end before the array's does.
   const auto kept = std::make_shared<const std::vector<runtime::Reply>>(std::move(replies));
@@ -91,6 +103,8 @@ BodyPart Documents::whole(std::vector<runtime::Reply> replies, const Json& summa
 JsonWriter Documents::choice_writer(size_t choice, const runtime::Reply& reply) const {
   Json item = is_chat_ ? choice_json(choice, "message", openai::message_json(reply), reply.end.finish)
                        : choice_json(choice, "text", echo(choice) + reply.content, reply.end.finish);
+  if (has_token_ids_) item["token_ids"] = reply.tokens;
+  if (!is_chat_) add_prompt_ids(choice, item);
   if (!has_logprobs_) return value_writer(std::move(item));
   return object_writer(std::move(item), {{"logprobs", logprobs_writer(reply.logprobs)}});
 }
@@ -110,9 +124,10 @@ JsonWriter Documents::logprobs_writer(const std::vector<runtime::Logprob>& logpr
 }
 
 BodyPart Documents::event(Chunk chunk) const {
-  size_t held_bytes = sizeof(BodyPart) + sizeof chunk + chunk.delta.text.size() + memory_of(chunk.logprobs);
+  size_t held_bytes = sizeof(BodyPart) + sizeof chunk + chunk.delta.text.size() + memory_of(chunk.logprobs) +
+                      chunk.tokens.size() * sizeof(core::Token);
   if (chunk.kind == Chunk::Kind::kOpening && chunk.choice % choices_per_prompt_ == 0)
-    held_bytes += echo(chunk.choice).size();
+    held_bytes += prompt_bytes(chunk.choice / choices_per_prompt_);
   return {held_bytes, [self = shared_from_this(), chunk = std::move(chunk)](std::string& out) {
             out += event_text(openai::json_text(self->chunk_json(chunk)));
             return true;
@@ -136,7 +151,9 @@ Json Documents::chunk_json(const Chunk& chunk) const {
     choice["logprobs"] = is_chat_ ? openai::chat_logprobs_json(chunk.logprobs, tokenizer_)
                                   : openai::completion_logprobs_json(chunk.logprobs, tokenizer_);
   }
+  if (has_token_ids_) choice["token_ids"] = chunk.tokens;
   Json event = document(std::move(choices));
+  if (opens) add_prompt_ids(chunk.choice, is_chat_ ? event : event["choices"][0]);
   if (streams_usage_) event["usage"] = streams_running_usage_ ? openai::usage_json(chunk.usage) : Json();
   return event;
 }

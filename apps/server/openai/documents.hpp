@@ -20,7 +20,8 @@ struct Chunk {
   chat::Delta delta{};
   std::vector<runtime::Logprob> logprobs;
   std::optional<runtime::Finish> finish;
-  runtime::Usage usage;  // Of the whole request, so far.
+  runtime::Usage usage;             // Of the whole request, so far.
+  std::vector<core::Token> tokens;  // Those since the choice's last event.
 };
 
 // Immutable. The parts that it makes keep it alive, and do their work on the server's thread.
@@ -35,6 +36,8 @@ class Documents : public std::enable_shared_from_this<Documents> {
 
  private:
   const std::string& echo(size_t choice) const { return echoes_[choice / choices_per_prompt_]; }
+  size_t prompt_bytes(size_t prompt) const;
+  void add_prompt_ids(size_t choice, sdk::Json& object) const;
   sdk::Json document(sdk::Json choices) const;
   sdk::Json chunk_json(const Chunk& chunk) const;
   JsonWriter choice_writer(size_t choice, const runtime::Reply& reply) const;
@@ -44,10 +47,12 @@ class Documents : public std::enable_shared_from_this<Documents> {
   const core::Tokenizer& tokenizer_;
   const bool is_chat_;
   const bool has_logprobs_;
+  const bool has_token_ids_;
   const bool streams_usage_;
   const bool streams_running_usage_;
   const size_t choices_per_prompt_;
-  std::vector<std::string> echoes_;  // By prompt, and empty unless they were asked for.
+  std::vector<std::string> echoes_;                   // By prompt, and empty unless they were asked for.
+  std::vector<std::vector<core::Token>> prompt_ids_;  // Likewise.
   sdk::Json envelope_;
 };
 

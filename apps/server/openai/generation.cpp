@@ -58,13 +58,14 @@ class Generation {
         is_chat_(task.api == Api::kChat),
         streams_(task.request().streams),
         streams_usage_(task.streams_usage),
+        returns_token_ids_(task.returns_token_ids),
         choices_per_prompt_(task.request().choice_count),
         replies_(task.plans.size() * choices_per_prompt_),
         unfinished_count_(replies_.size()) {
     for (const runtime::Plan& plan : task.plans) usage_.prompt_tokens += plan.turn.prompt.tokens.size();
     if (!streams_) return;
     call_.exchange->start_stream();
-    if (!is_chat_ && !task.echoes) return;
+    if (!is_chat_ && !task.echoes && !returns_token_ids_) return;
     for (size_t choice = 0; choice < replies_.size(); ++choice) send({choice, Chunk::Kind::kOpening});
   }
 
@@ -101,7 +102,8 @@ class Generation {
       deltas_.push_back({choice, Chunk::Kind::kDelta, std::move(delta), take_logprobs(choice)});
   }
 
-  void on(size_t, runtime::Drawn) {
+  void on(size_t choice, runtime::Drawn drawn) {
+    if (returns_token_ids_) replies_[choice].tokens.push_back(drawn.token);
     if (usage_.reply_tokens++ == 0) metrics_.time_first_token(seconds_after(call_.arrived));
     metrics_.count_token();
     send_deltas();
@@ -136,6 +138,7 @@ class Generation {
 
   void send(Chunk chunk) {
     chunk.usage = usage_;
+    chunk.tokens = std::exchange(replies_[chunk.choice].tokens, {});
     call_.exchange->write(documents_->event(std::move(chunk)));
   }
 
@@ -182,6 +185,7 @@ class Generation {
   const bool is_chat_;
   const bool streams_;
   const bool streams_usage_;
+  const bool returns_token_ids_;
   const size_t choices_per_prompt_;
   const double reading_seconds_ = seconds_after(call_.arrived);
 

@@ -67,7 +67,7 @@ void read_model_name(Fields& fields, const ServedModel& model) {
 Task read_task(Api api, const openai::Json& request, const std::string& client, const ServedModel& model) {
   Fields fields(request);
   read_model_name(fields, model);
-  Task task{.api = api};
+  Task task{.api = api, .returns_token_ids = fields.flag("return_token_ids").value_or(false)};
   read_stream_options(fields, task);
 
   runtime::Request base{.client = client, .cache_scope = {client}};

@@ -18,6 +18,7 @@ struct Task {
   Api api;
   std::vector<runtime::Plan> plans;  // One for each prompt.
   bool echoes = false;
+  bool returns_token_ids = false;
   bool streams_usage = false;
   bool streams_running_usage = false;  // In every event.
   size_t held_logprob_bytes = 0;       // An estimate, for a response that is not streamed.
