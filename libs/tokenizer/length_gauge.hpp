@@ -16,19 +16,16 @@ class LengthGauge {
   // Borrows `vocabulary`.
   LengthGauge(const Vocabulary& vocabulary, size_t max_tokens);
 
-  // The text is now `written` and then `more`. `written` starts with the text of the call before.
+  // The text is now `written` and then `more`.
   bool is_far_over(std::string_view written, std::string_view more);
   // The text has more than this.
   size_t least_tokens() const { return least_tokens_; }
 
  private:
-  // Returns how many bytes it has counted.
-  size_t count_chunks(std::string_view text);
-
   const Vocabulary& vocabulary_;
   size_t enough_tokens_;
+  size_t prefix_bytes_;  // Of the next count.
   size_t least_tokens_ = 0;
-  size_t counted_bytes_ = 0;
 };
 
 }  // namespace aprhost::tokenizer

@@ -7,6 +7,7 @@ import re
 import pytest
 import tokenizers
 from support.scripted import CHATML, write_scripted
+from support.seeded import make_tokenizer
 from support.server import Server
 from support.tiny import write_tiny
 
@@ -82,6 +83,73 @@ def test_a_huge_text_of_few_tokens_is_served_and_no_bound_is_too_high(aprhost, t
             else:
                 stated, is_exact = refused_count(answer)
                 assert stated == count if is_exact else stated < count
+
+
+def strips_after_a_token():
+    tokenizer = make_tokenizer()
+    tokenizer.add_tokens([tokenizers.AddedToken("<" + "e" * 30 + ">", rstrip=True)])
+    return tokenizer, ("<" + "e" * 30 + ">" + "\t\n" * 8190) * 40
+
+
+def strips_before_a_token():
+    tokenizer = make_tokenizer()
+    tokenizer.add_tokens([tokenizers.AddedToken("<" + "e " * 1000 + ">", lstrip=True)])
+    return tokenizer, ("\t\n" * 4000 + "<" + "e " * 1000 + ">") * 60
+
+
+def strips_each_stretch():
+    tokenizer = make_tokenizer()
+    tokenizer.normalizer = tokenizers.normalizers.Strip()
+    return tokenizer, "".join("a" + "\t\n" * (4000 + i) + "<|im_end|>" for i in range(60))
+
+
+def drops_comments():
+    tokenizer = make_tokenizer()
+    tokenizer.normalizer = tokenizers.normalizers.Replace(tokenizers.Regex("#[^;]*;"), "")
+    return tokenizer, "fox #" + "a b " * 50_000 + ";"
+
+
+def drops_control_characters():
+    tokenizer = make_tokenizer()
+    tokenizer.normalizer = tokenizers.normalizers.BertNormalizer()
+    return tokenizer, "the" + "\x01" * 200_000 + " fox"
+
+
+def gives_up_on_a_word():
+    pieces = {"[UNK]": 0, "a": 1, "##a": 2, "<|im_end|>": 3}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(pieces, max_input_chars_per_word=150_000))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = tokenizers.decoders.WordPiece()
+    return tokenizer, "a " + "a" * 200_000
+
+
+def fuses_unknown_characters():
+    pieces = [("<unk>", 0.0), ("▁", -2.0), ("a", -2.0), ("<|im_end|>", 0.0)]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram(pieces, 0))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    tokenizer.decoder = tokenizers.decoders.Metaspace()
+    return tokenizer, "a " + "東" * 70_000
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        strips_after_a_token,
+        strips_before_a_token,
+        strips_each_stretch,
+        drops_comments,
+        drops_control_characters,
+        gives_up_on_a_word,
+        fuses_unknown_characters,
+    ],
+)
+def test_a_prompt_that_fits_is_served_whatever_its_tokenizer_drops(aprhost, tmp_path, case):
+    tokenizer, text = case()
+    tokenizer.add_special_tokens(["<|im_end|>"])
+    folder = write_tiny(tmp_path / "model")
+    (folder / "tokenizer.json").write_text(tokenizer.to_str())
+    report = aprhost.json("run", folder, "--raw", "-n", 1, "-t", 1, stdin=text)
+    assert report["prompt_tokens"] == tokenizer.encode(text).ids
 
 
 def test_run_stops_counting_too(aprhost, tmp_path):
