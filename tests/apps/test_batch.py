@@ -103,6 +103,18 @@ def test_each_line_has_a_seed_of_its_own(batch):
     assert len({*first[6:], *other[6:], *random_one[6:]}) == 1
 
 
+@pytest.mark.parametrize(("name", "flag"), [("system", "--system"), ("seed", "--seed"), ("max_tokens", "-n")])
+def test_a_field_of_a_line_does_what_its_flag_does(batch, name, flag):
+    usual = {"--system": "2", "--seed": 2, "-n": 2}
+
+    def answer(fields, flags):
+        (line,) = batch([{"prompt": "a", **fields}], *(word for pair in flags.items() for word in pair))
+        return line["prompt_tokens"], line["seed"], line["tokens"]
+
+    value = "5" if name == "system" else 5
+    assert answer({name: value}, usual) == answer({}, usual | {flag: value}) != answer({}, usual)
+
+
 def test_the_fields_of_a_line_outrank_the_flags(aprhost, model, batch):
     user, system = {"role": "user", "content": "a"}, {"role": "system", "content": "own"}
     lines = [{"prompt": "a"}, {"messages": [user]}]
@@ -141,7 +153,7 @@ def test_a_file_as_people_save_it_gives_the_same_answers(aprhost, model, batch, 
 @pytest.mark.parametrize(
     ("line", "flags", "status", "words"),
     [
-        ({"prompt": "a", "answer": "b"}, [], 2, "'answer' is not supported"),
+        ({"prompt": "a", "answer": "b"}, [], 2, "'answer' is not supported; data of your own can go into"),
         ({"prompt": "a", "messages": []}, [], 4, "either"),
         ({"prompt": "a", "system": "s"}, ["--raw"], 2, "'system' needs a chat template"),
         ({"prompt": "a", "tools": [{"name": "f"}]}, ["--raw"], 2, "'tools'"),

@@ -64,18 +64,36 @@ def schema_format(schema):
 
 
 @pytest.mark.parametrize("name", ["Qwen-Qwen3", "Qwen3.5-4B", "microsoft-Phi-4"])
-def test_a_system_and_a_developer_message_both_reach_the_model(aprhost, thinker, file, test_data, name):
+def test_a_system_and_a_developer_message_both_reach_the_model(aprhost, file, test_data, tmp_path, name):
+    model = write_scripted(tmp_path / "m.gguf", WORDS[1:4], test_data(f"templates/{name}.jinja").read_text())
     texts = {"system": "Be brief.", "developer": "Use metric units.", "user": "Note the oats."}
-    flags = file(messages=[{"role": role, "content": text} for role, text in texts.items()], max_tokens=2)
-    report = aprhost.json("run", thinker, *flags, "--chat-template", test_data(f"templates/{name}.jinja"))
-    assert all(text in prompt_text(report) for text in texts.values())
+    messages = [{"role": role, "content": text} for role, text in texts.items()]
+    flags = file(messages=messages, max_tokens=2)
+    report = aprhost.json("run", model, *flags)
+    assert [text for text in texts.values() if text not in prompt_text(report)] == []
     assert (len(report["tokens"]), report["finish_reason"]) == (2, "length")
+    assert aprhost.json("tokenize", model, *flags[:2])["tokens"] == report["prompt_tokens"]
+    # One more turn of a chat has the same texts, and its reply the same limit.
+    count = len(
+        aprhost.json("tokenize", model, "--messages", "-", stdin=json.dumps(messages + HELLO))["tokens"]
+    )
+    stats = aprhost("chat", model, *flags, stdin="hello\n/stats\n").stderr
+    assert re.search(f"prompt: {count} tokens.*reply: 2 tokens", stats)
 
 
-def test_the_fields_of_a_file_are_obeyed(aprhost, thinker, file):
-    assert aprhost.json("run", thinker, *file(seed=77))["seed"] == 77
-    assert aprhost.json("run", thinker, *file(stop=[" th"]))["text"] == "Well,"
-    assert aprhost.json("run", thinker, *file(response_format=schema_format({"const": 7})))["text"] == "7"
+@pytest.mark.parametrize(
+    ("fields", "name", "value"),
+    [
+        ({"seed": 77}, "seed", 77),
+        ({"stop": [" th"]}, "text", "Well,"),
+        ({"response_format": schema_format({"const": 7})}, "text", "7"),
+    ],
+)
+def test_the_fields_of_a_file_are_obeyed(aprhost, thinker, file, fields, name, value):
+    assert aprhost.json("run", thinker, *file(**fields))[name] == value
+
+
+def test_a_file_can_ask_for_choices_and_log_probabilities(aprhost, thinker, file):
     report = aprhost.json("run", thinker, *file(n=3, seed=5, logprobs=True, top_logprobs=2))
     assert [(choice["seed"], choice["text"]) for choice in report["choices"]] == [
         (5 + i, CONTENT) for i in range(3)

@@ -45,6 +45,16 @@ bool has_system_message(const sdk::Json& messages) {
   });
 }
 
+// Lines are often a data set's, with columns of their own.
+runtime::Request read_line_fields(openai::Fields& fields, runtime::Request base) {
+  try {
+    return openai::read_request(fields, std::move(base));
+  } catch (const runtime::BadField& error) {
+    if (fields.was_read(error.field) || !fields.object().contains(error.field)) throw;
+    sdk::fail(error.status(), error.what(), "; data of your own can go into 'metadata'");
+  }
+}
+
 }  // namespace
 
 TaskReader::TaskReader(const Invocation& invocation, runtime::Model model, runtime::Request flags)
@@ -78,7 +88,7 @@ Task TaskReader::read(std::string_view line, uint64_t index) const {
       messages.insert(messages.begin(),
                       sdk::Json{{"role", "system"}, {"content", system ? *system : *system_}});
   }
-  Task task{std::string(member_text(line, "task_id")), openai::read_request(fields, std::move(base))};
+  Task task{std::string(member_text(line, "task_id")), read_line_fields(fields, std::move(base))};
   task.request.streams = false;  // A line is printed when it is whole.
   return task;
 }
