@@ -119,7 +119,7 @@ Value read_message(const Json& message) {
   if (!json_member(message, "function_call").is_null())
     malformed("'function_call' is obsolete; use 'tool_calls'");
   for (const char* name : {"images", "audio", "videos", "files", "attachments"}) {
-    if (!json_member(message, name).empty())
+    if (to_value(json_member(message, name), origin).truthy())
       malformed("'", name, "' is not supported; a message can hold only text");
   }
 

@@ -12,6 +12,7 @@ bool holds_anyway(const std::string& name, const chat::Conversation& conversatio
                   const tokenizer::Vocabulary& vocabulary) {
   const jinja::Value* value = conversation.variables().find(jinja::Value::of_text(name));
   if (name == "add_generation_prompt") return value != nullptr && value->truthy();
+  if (name == "documents") return value != nullptr && !value->truthy();
   const auto may_think = [](const auto& named) { return named.second.find("think") != std::string::npos; };
   return name == "enable_thinking" && value != nullptr && !value->truthy() &&
          std::ranges::none_of(vocabulary.chat_templates, may_think);

@@ -116,6 +116,12 @@ def test_a_field_that_cannot_be_obeyed_is_refused(aprhost, thinker, file, fields
     assert "request.json" in message and words in message
 
 
+def test_empty_documents_and_attachments_ask_for_nothing(aprhost, thinker, file):
+    plain = aprhost.json("tokenize", thinker, *file()[:2])
+    message = HELLO[0] | {"images": [], "files": {}, "attachments": "", "audio": False}
+    assert aprhost.json("tokenize", thinker, *file(messages=[message], documents=[])[:2]) == plain
+
+
 def test_what_only_json_can_show_needs_it(aprhost, thinker, file):
     for flags in (lambda: file(n=2), lambda: file(logprobs=True), lambda: ["a", "--logprobs", 0]):
         assert "needs --json" in aprhost.refusal("run", thinker, *flags(), status=2)
