@@ -1,8 +1,10 @@
 #include "libs/chat/reply_parser.hpp"
 
+#include <algorithm>
 #include <optional>
 
 #include "libs/chat/calls/block.hpp"
+#include "libs/chat/calls/quoting.hpp"
 
 namespace aprhost::chat {
 
@@ -38,7 +40,7 @@ class ReplyParser::State {
   }
 
   size_t held_bytes() const {
-    const Cursor& done = !attempt_ ? at_ : (attempt_->is_sure ? attempt_->block.rest() : attempt_->start);
+    const Cursor& done = !attempt_ ? at_ : (attempt_->is_sure() ? attempt_->block.rest() : attempt_->start);
     return space_.size() + text.bytes.size() - done.offset();
   }
 
@@ -52,14 +54,22 @@ class ReplyParser::State {
   // Text that turns out to be no call is read again, but no more often than this on average.
   static constexpr size_t kMaxRereads = 8;
 
-  // To read calls. Unless it is sure, they are held back until what follows shows that the model means them.
+  // What shows that the model means its calls, and does not draft, quote or explain them.
+  enum class Proof : uint8_t {
+    kOpener,
+    kCloser,  // At the end of a line. The end of the reply will do too.
+    kEnd,     // The model ends its reply after them.
+  };
+
+  // To read calls, which are held back until their proof has come.
   struct Attempt {
-    Attempt(const ReplySyntax& syntax, DeltaSink& sink, const Cursor& at, bool sure, bool on_new_line)
-        : start(at), is_sure(sure), starts_line(on_new_line), block(syntax, sure ? sink : held, at) {}
+    Attempt(const ReplySyntax& syntax, DeltaSink& sink, const Cursor& at, Proof needed)
+        : start(at), proof(needed), block(syntax, is_sure() ? sink : held, at, is_sure()) {}
+
+    bool is_sure() const { return proof == Proof::kOpener; }
 
     const Cursor start;
-    const bool is_sure;
-    const bool starts_line;
+    const Proof proof;
     DeltaSink held;
     CallBlock block;
     bool is_over = false;
@@ -75,8 +85,11 @@ class ReplyParser::State {
     if (phase_ == Phase::kStart) return read_start();
     if (skip_reasoning_end(at_)) {
       space_.clear();
-      is_fenced_ = is_quoting_ = false;
+      quoting_ = {};
+      follows_spelled_opener_ = false;
       phase_ = Phase::kContent;
+    } else if (skip_stray_marker()) {
+      return;
     } else if (!may_call() || is_space(at_.peek())) {
       write(at_.take());
     } else if (!begin_attempt()) {
@@ -90,6 +103,11 @@ class ReplyParser::State {
       return;
     }
     const ReasoningMarkers& markers = syntax_.reasoning;
+    // Some models double the token.
+    if (Cursor next = at_; next.skip_marker(token_part(markers.start), true) && next.sees(markers.start)) {
+      at_ = next;
+      return;
+    }
     const bool is_token = Cursor(at_).skip_marker(token_part(markers.start), true);
     const bool starts = at_.skip(markers.start);
     if (starts && syntax_.reasoning_starts_with_token && !markers.started && !is_token)
@@ -100,6 +118,13 @@ class ReplyParser::State {
 
   bool skip_reasoning_end(Cursor& at) const {
     return phase_ == Phase::kReasoning && at.skip_marker(syntax_.reasoning.end, needs_end_token_);
+  }
+
+  bool skip_stray_marker() {
+    return phase_ == Phase::kContent && !syntax_.is_json &&
+           std::ranges::any_of(syntax_.reasoning.strays, [&](std::string_view stray) {
+             return Cursor(at_).skip_marker(stray.substr(0, stray.find('>') + 1), true) && at_.skip(stray);
+           });
   }
 
   Kind kind() const { return phase_ == Phase::kReasoning ? Kind::kReasoning : Kind::kContent; }
@@ -121,6 +146,7 @@ class ReplyParser::State {
   }
 
   void write(char byte) {
+    quoting_.add(byte);
     if (is_space(byte)) {
       space_ += byte;
       if (kind() == Kind::kContent && !may_call()) release_space(kind());
@@ -130,41 +156,39 @@ class ReplyParser::State {
     sink.add(kind(), {&byte, 1});
   }
 
-  // One byte that begins no call. It notes where the model only shows one.
+  // One byte that begins no call.
   void read_text() {
     const CallMarkers& markers = syntax_.calls->markers;
-    const bool is_fence = starts_line() && at_.sees(kCodeFence);
     const bool is_opener = at_.sees(markers.opener) && !sees_opener();
-    const bool is_closer = is_quoting_ && at_.sees(markers.closer);
-    is_fenced_ ^= is_fence;
-    is_quoting_ = (is_quoting_ || is_opener) && !is_closer;
+    const bool is_closer = follows_spelled_opener_ && at_.sees(markers.closer);
+    follows_spelled_opener_ = (follows_spelled_opener_ || is_opener) && !is_closer;
     write(at_.take());
   }
 
-  bool in_inline_code() const {
-    const std::string_view before = at_.text_before();
-    return before.ends_with('`') && !before.ends_with(kCodeFence);
+  bool sees_opener() const {
+    return Cursor(at_).skip_marker(syntax_.calls->markers.opener, syntax_.opens_with_token);
   }
 
-  // One that is not merely quoted.
-  bool sees_opener() const {
-    return (syntax_.is_constrained || !in_inline_code()) &&
-           Cursor(at_).skip_marker(syntax_.calls->markers.opener, syntax_.opens_with_token);
+  // For calls that begin here, in the content. Empty if none can.
+  std::optional<Proof> needed_proof() const {
+    const CallSyntax& calls = *syntax_.calls;
+    if (sees_opener()) {
+      if (syntax_.is_constrained) return Proof::kOpener;
+      if (quoting_.is_open()) return Proof::kEnd;
+      return syntax_.opens_with_token || starts_line() ? Proof::kOpener : Proof::kCloser;
+    }
+    if (calls.opener_is_optional && !has_begun(kind()) && at_.sees("{")) return Proof::kOpener;
+    if (syntax_.is_json || quoting_.is_open() || follows_spelled_opener_) return std::nullopt;
+    if (!starts_line()) return at_.sees(calls.inner_opener) ? std::optional(Proof::kEnd) : std::nullopt;
+    // A fence after other text holds an example.
+    return has_begun(kind()) && at_.sees("`") ? std::nullopt : std::optional(Proof::kCloser);
   }
 
   bool begin_attempt() {
     if (at_.offset() == rejected_offset_) return false;
-    const CallSyntax& calls = *syntax_.calls;
-    const bool is_content = phase_ == Phase::kContent;
-    bool is_sure = is_content;
-    if (!sees_opener() && !(is_content && calls.opener_is_optional && !has_begun(kind()) && at_.sees("{"))) {
-      if (syntax_.is_json || is_fenced_ || is_quoting_ || in_inline_code()) return false;
-      // A fence after other text holds an example.
-      if (starts_line() ? has_begun(kind()) && at_.sees("`") : !at_.sees(calls.inner_opener)) return false;
-      is_sure = false;
-    }
-    attempt_.emplace(syntax_, sink, at_, is_sure, starts_line());
-    return true;
+    const std::optional<Proof> proof = needed_proof();
+    if (proof) attempt_.emplace(syntax_, sink, at_, phase_ == Phase::kContent ? *proof : Proof::kEnd);
+    return proof.has_value();
   }
 
   void read_calls() {
@@ -172,19 +196,19 @@ class ReplyParser::State {
     attempt_->is_over = skip_reasoning_end(next) || !attempt_->block.step(at_);
   }
 
-  // Calls without their opener count if they have their closer. Those in reasoning, and those with neither,
-  // count only if the reply has nothing after them.
   bool are_calls_meant() const {
     const CallBlock& block = attempt_->block;
     if (attempt_->held.reply().calls.empty() || block.is_within_call()) return false;
-    if (phase_ == Phase::kContent && block.is_closed() && attempt_->starts_line) return true;
     Cursor after = block.rest().after_space();
+    const bool ends_line =
+        after.at_end() || after.text_before().find('\n', block.rest().offset()) != std::string_view::npos;
+    if (attempt_->proof == Proof::kCloser && block.is_closed() && ends_line) return true;
     skip_reasoning_end(after);
     return after.after_space().at_stop();
   }
 
   void settle() {
-    const bool counts = attempt_->is_sure || are_calls_meant();
+    const bool counts = attempt_->is_sure() || are_calls_meant();
     Cursor rest = counts ? attempt_->block.rest() : attempt_->start;
     if (counts) {
       for (const ToolCall& call : attempt_->held.reply().calls) {
@@ -206,9 +230,9 @@ class ReplyParser::State {
   Phase phase_;
   bool trims_;
   bool needs_end_token_;
-  std::string space_;        // Whitespace that may turn out to be at an end.
-  bool is_fenced_ = false;   // Within a block of code.
-  bool is_quoting_ = false;  // After an opener that is only quoted.
+  std::string space_;  // Whitespace that may turn out to be at an end.
+  Quoting quoting_;
+  bool follows_spelled_opener_ = false;  // Which is not the token, and has not been closed.
   std::optional<Attempt> attempt_;
   size_t rejected_offset_ = SIZE_MAX;  // Where the last attempt that found nothing began.
   size_t reread_bytes_ = 0;

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -22,6 +23,8 @@ struct ReasoningMarkers {
   std::string_view end;
   bool started = false;    // By the prompt.
   bool continued = false;  // The prompt ends within its text, so leading whitespace is kept.
+  // The model leaves these in its content, where they mean nothing. Each starts with a token.
+  std::span<const std::string_view> strays;
 };
 
 // Of one reply.

@@ -152,18 +152,22 @@ bool templates_mention(const tokenizer::Vocabulary& vocabulary, std::string_view
 }
 
 ReasoningMarkers reasoning_markers(const tokenizer::Vocabulary& vocabulary, const Prompt& prompt) {
+  static constexpr std::string_view kGemmaStrays[] = {"<|channel>thought\n<channel|>", "<channel|>"};
   constexpr ReasoningMarkers kKnown[] = {
-      {"<think>", "</think>"}, {"[THINK]", "[/THINK]"}, {"<|channel>thought", "<channel|>"}};
+      {"<think>", "</think>"},
+      {"[THINK]", "[/THINK]"},
+      {.start = "<|channel>thought", .end = "<channel|>", .strays = kGemmaStrays}};
   // Only the template's own text opens or closes the reasoning.
   std::string_view end =
       std::string_view(prompt.text).substr(prompt.spans.empty() ? 0 : prompt.spans.back().end);
   end = end.substr(0, end.find_last_not_of(" \n") + 1);
-  for (const ReasoningMarkers& markers : kKnown) {
+  for (ReasoningMarkers markers : kKnown) {
     if (!templates_mention(vocabulary, markers.start) && !templates_mention(vocabulary, markers.end))
       continue;
-    if (prompt.continues == Continues::kReasoning) return {markers.start, markers.end, true, true};
-    if (prompt.continues == Continues::kContent || end.ends_with(markers.end)) break;
-    return {markers.start, markers.end, end.ends_with(markers.start)};
+    markers.continued = prompt.continues == Continues::kReasoning;
+    markers.started = markers.continued || end.ends_with(markers.start);
+    const bool is_over = prompt.continues == Continues::kContent || end.ends_with(markers.end);
+    return is_over && !markers.continued ? ReasoningMarkers{.strays = markers.strays} : markers;
   }
   return {};
 }

@@ -95,7 +95,8 @@ def json_slips(text, name, arguments):
         slips[f"not {key}"] = text.replace(
             proper, proper.replace(key, "parameters" if key[0] == "a" else "arguments", 1)
         )
-        slips[f"no {key}"] = text.replace(proper, f'"name": "{name}", {written[1:-1]}')
+        if not text.startswith("{"):  # Without a marker, that is an answer.
+            slips[f"no {key}"] = text.replace(proper, f'"name": "{name}", {written[1:-1]}')
         slips[f"wrapped {key}"] = text.replace(proper, f'"type": "function", "function": {{{proper}}}')
     if '"id"' not in text:
         slips["a brace too few"] = text.replace(written, written[:-1]) if '"name"' in text else text

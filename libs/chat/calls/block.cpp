@@ -11,6 +11,7 @@ constexpr CallMarkers kWrappers[] = {{"<tool_call>", "</tool_call>"},
                                      {R"({"tool_calls":)"},
                                      {"functools["},
                                      {{}, kFunctionEnd}};
+constexpr std::string_view kCodeFence = "```";
 constexpr std::string_view kFenceLanguages[] = {"json", "xml", "tool_call", "tool_code"};
 
 }  // namespace
@@ -59,12 +60,13 @@ bool CallBlock::read_marker(Cursor& at) {
 }
 
 bool CallBlock::read_wrapper(Cursor& at) {
-  if (Cursor next = at; next.skip(kCodeFence)) {
+  if (Cursor next = at; (is_fenced_ || !needs_opener()) && next.skip(kCodeFence)) {
     for (const std::string_view language : kFenceLanguages) {
       if (is_fenced_ || next.skip(language)) break;
     }
     at = next;
     is_fenced_ = !is_fenced_;
+    has_outer_fence_ |= is_fenced_ && !has_calls_ && !context_.is_marked;
     return is_fenced_ || keep(at);
   }
   for (const CallMarkers& wrapper : kWrappers) {
@@ -92,6 +94,7 @@ bool CallBlock::read_punctuation(Cursor& at) {
 }
 
 bool CallBlock::begin_call(Cursor& at) {
+  if (needs_opener()) return false;
   earlier_call_count_ = context_.sink.reply().calls.size();
   for (const CallForm form : context_.syntax.calls->forms) {
     reader_ = form(at, context_);

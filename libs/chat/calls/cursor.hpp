@@ -40,6 +40,7 @@ class Cursor {
   }
   // The model itself ended its reply here.
   bool at_stop() const { return at_end() && !text_->was_cut; }
+  bool at_cut() const { return at_end() && text_->was_cut; }
   // Zero at the end.
   char peek() const { return at_end() ? '\0' : text_->bytes[offset_]; }
   // Not at the end.

@@ -9,6 +9,7 @@ namespace aprhost::chat {
 namespace {
 
 constexpr size_t kMaxOpenContainers = sdk::kMaxJsonDepth - 8;
+constexpr std::string_view kBareKeyEnds = "{}[](),:=<\"'\n";
 constexpr std::string_view kPlainQuotes[] = {R"(""")", "'''", "\"", "'"};
 
 std::string_view without_trailing_space(std::string_view text) {
@@ -22,8 +23,12 @@ std::string_view scalar_json(std::string_view word) {
   if (word == "null" || word == "None") return "null";
   if (word == "true" || word == "True") return "true";
   if (word == "false" || word == "False") return "false";
-  const bool is_number = word.find_first_not_of("0123456789+-.eE") == std::string_view::npos;
-  return is_number && sdk::Json::accept(word) ? word : "";
+  if (word.find_first_not_of("0123456789+-.eE") != std::string_view::npos) return "";
+  // The library takes no integer that is too long for a double.
+  const std::string_view digits = word.substr(word.starts_with('-') ? 1 : 0);
+  const bool is_integer =
+      !digits.empty() && digits[0] != '0' && digits.find_first_of("+-.eE") == std::string_view::npos;
+  return is_integer || sdk::Json::accept(word) ? word : "";
 }
 
 std::optional<uint32_t> take_hex(Cursor& at, int digit_count) {
@@ -77,7 +82,7 @@ std::optional<std::string_view> take_quoted_word(Cursor& at) {
 std::optional<std::string_view> take_key(Cursor& at) {
   Cursor next = at;
   std::optional<std::string_view> key = take_quoted_word(next);
-  if (!key) key = without_trailing_space(next.take_until("{}[](),:=<\"'\n", kMaxLookaheadBytes));
+  if (!key) key = without_trailing_space(next.take_until(kBareKeyEnds, kMaxLookaheadBytes));
   next = next.after_space();
   if (key->empty() || !next.skip_any(":=")) return std::nullopt;
   at = next.after_space();
@@ -100,7 +105,7 @@ void LooseJson::enter_object(char closer) {
 }
 
 bool LooseJson::step(Cursor& at) {
-  if (at.at_end() && !at.at_stop()) {
+  if (at.at_cut()) {
     out_ += word_;
     return false;
   }
@@ -157,7 +162,14 @@ void LooseJson::read_key(Cursor& at) {
   const bool is_apart =
       open_.back().has_items && gap_.find(',') == std::string::npos && gap_.find('\n') != std::string::npos;
   const std::optional<std::string_view> key = is_apart ? std::nullopt : take_key(at);
-  if (!key) return close_all();
+  if (!key) {
+    Cursor end = at;
+    if (!is_apart) end.take_until(kBareKeyEnds, kMaxLookaheadBytes);
+    end = end.after_space();
+    if (!end.at_cut()) return close_all();
+    at = end;
+    return;
+  }
   begin_item();
   out_ += '"' + json_escaped(*key) + "\":";
   gap_ = " ";

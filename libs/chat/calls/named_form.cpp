@@ -46,18 +46,18 @@ std::unique_ptr<CallReader> named_form(Cursor& at, const CallContext& context) {
     function = context.find_function(name.substr(0, name.rfind('.')));
   if (function == nullptr) return nullptr;
 
-  next = next.after_space();
+  // On their own, "f {" is prose and f(x=1) is code.
+  const bool is_announced = context.is_marked || has_prefix;
+  if (is_announced) next = next.after_space();
   if (next.skip(kCallIdMarker)) next.take_until("{[");
   if (next.skip(kArgumentsMarker)) next = next.after_space();
-  // On its own, f(x=1) is code.
-  const bool is_announced = context.is_marked || has_prefix;
   const bool has_parenthesis = (is_announced || context.is_listed) && next.skip("(");
   if (has_parenthesis) next = next.after_space();
   const bool has_brace = next.skip("{");
   if (!has_brace) {
     Cursor first = next;
     const bool is_call = has_parenthesis ? first.sees(")") || take_key(first).has_value()
-                                         : is_announced && context.sees_end_of_call(first);
+                                         : context.is_marked && context.sees_end_of_call(first);
     if (!is_call) return nullptr;
   }
   at = next;

@@ -68,25 +68,25 @@ class ObjectReader final : public CallReader {
     if (!key) return false;
     const bool lacks_arguments = !has_begun_ && !arguments_;
     if (lacks_arguments && is_among(kArgumentKeys, *key)) return begin_arguments(at, value);
-    if (lacks_arguments && is_parameter(*key, value)) {
+    // Without a marker, these two forms are those of many an answer.
+    if (lacks_arguments && context_.is_marked && is_parameter(*key, value)) {
       begin_call();
       value_.emplace(context_.markers()).enter_object('}');
       --depth_;
       at = member;
       return true;
     }
-    if (lacks_arguments && is_among(kRareArgumentKeys, *key)) return begin_arguments(at, value);
+    const bool is_announced = context_.is_marked || function_ != nullptr;
+    if (lacks_arguments && is_announced && is_among(kRareArgumentKeys, *key))
+      return begin_arguments(at, value);
     if (function_ == nullptr && key == "function" && value.skip("{")) {
       ++depth_;
     } else {
+      const bool is_name = function_ == nullptr && is_among(kNameKeys, *key);
+      if (!is_name && !is_among(kIdleKeys, *key)) return false;
       const std::optional<std::string_view> word = take_quoted_word(value);
-      if (!word) return false;
-      if (function_ == nullptr && is_among(kNameKeys, *key)) {
-        function_ = context_.find_function(*word);
-        if (function_ == nullptr) return false;
-      } else if (!is_among(kIdleKeys, *key)) {
-        return false;
-      }
+      if (word && is_name) function_ = context_.find_function(*word);
+      if (!word || (is_name && function_ == nullptr)) return false;
     }
     at = value;
     return true;

@@ -7,6 +7,7 @@
 #include "aprhost/sdk/text.hpp"
 #include "libs/chat/calls/loose_json.hpp"
 #include "libs/chat/calls/reader.hpp"
+#include "libs/chat/calls/tags.hpp"
 
 namespace aprhost::chat {
 namespace {
@@ -43,20 +44,6 @@ std::string typed_json(std::string_view text, Types types) {
   return as_string;
 }
 
-// The name in <KIND=NAME>, also if it is quoted, written as an attribute, or lacks its ">".
-std::optional<std::string_view> take_tag(Cursor& at, std::string_view start) {
-  Cursor next = at;
-  start.remove_suffix(1);
-  if (!next.skip(start) || !(next.skip(" name=") || next.skip_any("= "))) return std::nullopt;
-  std::string_view name = next.take_until("<>\n", kMaxLookaheadBytes);
-  if (name.empty() || !(next.skip(">") || next.sees("\n"))) return std::nullopt;
-  if (name.size() > 2 && name.front() == '"' && name.back() == '"') name = name.substr(1, name.size() - 2);
-  at = next;
-  return name;
-}
-
-bool sees_tag(Cursor at, std::string_view start) { return take_tag(at, start).has_value(); }
-
 // Whether `wanted` comes before either of the others does.
 bool comes_first(Cursor at, std::string_view wanted, std::string_view other, std::string_view another) {
   for (const size_t limit = at.offset() + kMaxLookaheadBytes; at.offset() < limit && !at.at_end();
@@ -89,7 +76,7 @@ class TaggedReader final : public CallReader {
       return true;
     }
     if (!value_) return read_tag(at);
-    if (at.at_end() && !at.at_stop()) {
+    if (at.at_cut()) {
       context_.add_arguments(value_->held);
       return false;
     }
@@ -103,8 +90,10 @@ class TaggedReader final : public CallReader {
     Types types;
     std::string_view line_break;  // One on each side belongs to the tags. Empty if none followed the first.
     size_t start;
-    std::string held;      // Unless it can only be a string, which is passed on as it comes.
-    size_t open_tags = 0;  // Of parameters, which it holds as text.
+    std::string held;                     // Unless it can only be a string, which is passed on as it comes.
+    size_t open_tags = 0;                 // Of parameters, which it holds as text.
+    std::optional<ProperEnd> proper_end;  // If it began as the template writes it.
+    std::optional<size_t> end;            // Once that is known to be further on.
   };
 
   // Also <NAME>, for one that the function lists.
@@ -122,6 +111,10 @@ class TaggedReader final : public CallReader {
 
   bool read_tag(Cursor& at) {
     Cursor next = at.after_space();
+    if (is_space(next.peek())) {
+      at = next;
+      return true;
+    }
     if (!is_whole_) {
       if (const std::optional<std::string_view> name = take_parameter(next))
         return begin_value(*name, at, next);
@@ -142,19 +135,19 @@ class TaggedReader final : public CallReader {
     }
     const bool is_unfinished =
         !is_closed && (next.skip_unfinished(kFunctionEnd) || skip_unfinished_tag(next));
-    const bool is_cut = !is_closed && next.at_end() && !next.at_stop();
+    const bool is_cut = !is_closed && next.at_cut();
     if (!is_whole_ && given_.empty()) context_.add_arguments("{");
     if (!is_whole_ && !is_cut) context_.add_arguments("}");
     if (is_closed || is_unfinished) at = next;
     return false;
   }
 
-  // The reply was cut within the tag of a parameter.
+  // The reply was cut within what may be the tag of a parameter.
   static bool skip_unfinished_tag(Cursor& at) {
     Cursor next = at;
-    if (!next.skip_unfinished(kParameterStart) && !next.skip(kParameterStart)) return false;
+    if (!next.skip("<")) return false;
     next.take_until("<>\n");
-    if (!next.at_end() || next.at_stop()) return false;
+    if (!next.at_cut()) return false;
     at = next;
     return true;
   }
@@ -165,6 +158,8 @@ class TaggedReader final : public CallReader {
               .types = types_[name],
               .line_break = line_break,
               .start = after_tag.offset()};
+    if (!has_slipped_ && !is_exact_ && line_break == "\n" && at.after_space().sees(kParameterStart))
+      value_->proper_end.emplace(context_, types_, after_tag);
     context_.add_arguments((given_.empty() ? "{\"" : ", \"") + json_escaped(name) + "\": ");
     if (value_->types == grammar::kString) context_.add_arguments("\"");
     given_.emplace(name);
@@ -174,7 +169,7 @@ class TaggedReader final : public CallReader {
 
   void read_value(Cursor& at) {
     const bool is_string = value_->types == grammar::kString;
-    if (const std::optional<Cursor> after = is_exact_ ? exact_end(at) : likely_end(at)) {
+    if (const std::optional<Cursor> after = is_exact_ ? exact_end(at) : free_end(at)) {
       context_.add_arguments(is_string ? "\"" : typed_json(value_->held, value_->types));
       value_.reset();
       at = *after;
@@ -201,6 +196,33 @@ class TaggedReader final : public CallReader {
     Cursor next = at;
     const bool is_tag = next.skip("\n") && (next.sees(kParameterStart) || next.sees(kFunctionEnd));
     return is_tag ? std::optional(at) : std::nullopt;
+  }
+
+  // Nothing is mended in a value that has its proper end.
+  std::optional<Cursor> free_end(Cursor at) {
+    if (!value_->end) {
+      const std::optional<Cursor> likely = likely_end(at);
+      if (!likely || !value_->proper_end || is_plain_end(at)) return likely;
+      value_->end = value_->proper_end->find(at.offset());
+      has_slipped_ = !value_->end;
+      if (has_slipped_) return likely;
+    }
+    if (at.offset() < *value_->end) return std::nullopt;
+    at.skip("\n");
+    at.skip(kParameterEnd);
+    return at;
+  }
+
+  // The closing tag starts a line, and the call goes on after it, so there is no need to search.
+  bool is_plain_end(Cursor at) const {
+    const bool starts_line = at.offset() == value_->start || at.sees("\n");
+    at.skip("\n");
+    if (value_->open_tags > 0 || !starts_line || !at.skip(kParameterEnd)) return false;
+    at = at.after_space();
+    // A doubled tag is likelier than a value that ends with one.
+    if (sees_next_proper_tag(at) || at.sees(kParameterEnd)) return true;
+    const std::optional<std::string_view> name = take_parameter(at);
+    return name && types_.listed.contains(*name) && !given_.contains(*name);
   }
 
   std::optional<Cursor> likely_end(Cursor at) const {
@@ -290,6 +312,7 @@ class TaggedReader final : public CallReader {
   std::optional<Value> value_;
   std::optional<LooseJson> json_;  // If the arguments are one object instead.
   bool is_whole_ = false;          // That object has ended.
+  bool has_slipped_ = false;       // A value had no proper end, so that of the others is not searched for.
 };
 
 }  // namespace
@@ -299,7 +322,7 @@ std::unique_ptr<CallReader> tagged_form(Cursor& at, const CallContext& context) 
   std::optional<std::string_view> name = take_tag(next, kFunctionStart);
   if (!name && context.is_marked) name = take_tag(next, kFunctionStart.substr(1));
   const CallContext::Function* function = name ? context.find_function(*name) : nullptr;
-  if (function == nullptr) return nullptr;
+  if (function == nullptr || (!context.is_marked && next.after_space().at_end())) return nullptr;
   at = next;
   return std::make_unique<TaggedReader>(context, *function);
 }

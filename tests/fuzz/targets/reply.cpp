@@ -11,6 +11,8 @@
 // Seed: [TOOL_CALLS]f[ARGS]{"a": null}[TOOL_CALLS]g[CALL_ID]a1b2c3d4e[ARGS]{}
 // Seed: <think><tool_call><function=f><parameter=s>\n<parameter=x>\n{'k': (None,)}</function></think>
 // Seed: ```json\n[{name: 'x.f', "s": "a "b"\n\\d\\ud83d", // c\n x = [1,},] [g(a=""" """)]\n```
+// Seed: a `<tool_call>` "b\n  ~~~\n<tool_call>{"name": "g"}</tool_call>\n~~~\n> <function=g></function>
+// Seed: <tool_call><function=f><parameter=s>\n</parameter> </tool_call>\n<function=g>\n</function>\n</parameter>\n</function>
 // clang-format on
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/utf8.hpp"
@@ -29,6 +31,17 @@ std::string without_space(std::string text) {
   return text;
 }
 
+// The library takes no integer that is too long for a double, so long runs of digits are shortened.
+bool is_object(std::string_view json) {
+  std::string shortened;
+  size_t digit_count = 0;
+  for (const char byte : json) {
+    digit_count = byte >= '0' && byte <= '9' ? digit_count + 1 : 0;
+    if (digit_count <= 300) shortened += byte;
+  }
+  return json.starts_with('{') && sdk::Json::accept(shortened);
+}
+
 std::vector<std::string> read(const chat::ReplySyntax& syntax, std::string_view text, bool whole,
                               Ending ending) {
   chat::ReplyParser parser(syntax);
@@ -44,7 +57,7 @@ std::vector<std::string> read(const chat::ReplySyntax& syntax, std::string_view 
   std::vector<std::string> parts = {parser.reply().content, parser.reply().reasoning};
   for (const chat::ToolCall& call : parser.reply().calls) {
     require(syntax.functions.contains(call.name), "a call is of a function that was offered");
-    require(ending == Ending::kCut || (call.arguments.starts_with('{') && sdk::Json::accept(call.arguments)),
+    require(ending == Ending::kCut || is_object(call.arguments),
             "the arguments of a finished call are a JSON object");
     parts.insert(parts.end(), {call.name, call.arguments});
   }

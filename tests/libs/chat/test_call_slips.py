@@ -9,6 +9,7 @@ from support import calls, replies
 from support.calls import TOOLS
 from support.replies import CHATML, USER, simulate, strict_loads
 from support.templates import oracle
+from support.vocabularies import make_source
 
 TAGS = "<tool_call>", "</tool_call>"
 QWEN, QWEN3, CODER, QWEN35 = "Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3", "Qwen3-Coder", "Qwen3.5-4B"
@@ -278,3 +279,110 @@ def test_each_template_gets_its_own_syntax(answer, source, test_data):
         text = "</think>" + text if name == QWEN35 or "DeepSeek" in name else text
         result = answer(name, {"tool_choice": "required"}, accepts=[text], parses=[text])
         assert result["accepts"] == [True] and decoded(result["parses"][0]) == made, name
+
+
+@pytest.mark.parametrize(("name", "call"), [(QWEN, hermes()), (CODER, tagged()), (None, hermes())])
+def test_a_call_that_is_shown_with_its_markers_stays_text(answer, name, call):
+    line = call.replace("\n", "")
+    shown = [
+        f"For example:\n```xml\n{call}\n```",
+        f"```\n{call}\n```\nis how you call it.",
+        f"For example:\n~~~\n{call}\n~~~\nShall I?",
+        f"1. Write:\n   ```\n   {line}\n   ```\n2. Wait.",
+        f"The page has:\n````md\n```\n{call}\n```\n````",
+        f"Write `reply = {line}`",
+        f'Line 3 of the file is "{line}"',
+        f"The file says:\n> {line}\n\nI will not.",
+    ]
+    said = ["I will read `a.py`", 'The 5" pipe.\n', "```sh\nls\n```\n", "Here:\n```sh\nls\n"]
+    parses = answer(name, parses=shown + [text + call for text in said], cuts=True)["parses"]
+    expected = [(text, []) for text in shown] + [(text.strip(), [["save", {}]]) for text in said]
+    assert [(reply["content"], decoded(reply)) for reply in parses] == expected
+
+    examples = [f"```json\n{BARE}\n```\nis what I sent.", f"{BARE} is what I sent."]
+    parses = answer(name, parses=[f"{call}\n{text}" for text in examples])["parses"]
+    assert [(reply["content"], len(reply["calls"])) for reply in parses] == [(text, 1) for text in examples]
+
+
+def test_an_opener_that_is_no_token_is_text_within_a_sentence(build, tmp_path):
+    call = f"<tool_call>[{BARE}]</tool_call>"
+    texts = [f"The file has {call} in it.", f"I will.{call}", f"I will.{call}\nWait."]
+    case = {"request": {"messages": [USER], "tools": TOOLS}, "parses": texts}
+    (result,) = simulate(build, replies.sentencepiece_tokenizer(tmp_path), [case])
+    assert [len(reply["calls"]) for reply in result["parses"]] == [0, 1, 1]
+
+
+@pytest.mark.parametrize("name", [QWEN, CODER, LLAMA, SMALL])
+def test_an_answer_that_happens_to_name_a_function_stays_text(answer, name):
+    texts = [
+        '{"name": "save", "title": "The save button"}',
+        '```json\n[{"name": "Save", "count": 3}]\n```',
+        "steps:\ncall: save",
+        "```save\n{'title': 1}\n```",
+        "save {\n  color: red\n}",
+        "It begins with <function=save>",
+    ]
+    parses = answer(name, parses=texts, cuts=True)["parses"]
+    assert [(reply["content"], reply["calls"]) for reply in parses] == [(text, []) for text in texts]
+
+
+@pytest.mark.parametrize("name", [QWEN, CODER, LLAMA, SMALL])
+def test_ordinary_content_is_streamed_as_it_comes(answer, name):
+    words = "many words " * 20
+    starts = ["", "```json\n", '{"input": "', '{"name": "Ann", "a": "', "[", "save ", "<b>", "`<tool_call>` "]
+    assert max(answer(name, holds=[start + words for start in starts])["holds"]) < 20
+
+
+def test_a_well_formed_call_is_not_mended_however_long_its_values_are(answer):
+    filler = "x = 1\n" * 700
+    example = tagged(title="a", count=1)
+    files = [
+        f'END = "</tool_call>"\n{filler}',
+        f'END = "</parameter>"\n{filler}',
+        'END = "</parameter>"\nSTART = "<parameter="\n',
+        '<parameter name="a">1</parameter>\n<parameter name="b">\n2\n</parameter>\n<parameter name="c"/>',
+        "<function>\n  <parameter>a</parameter>\n</function>",
+        f"<body>a</body>\n<title>b</title>\n{filler}",
+        f"Write:\n{example}\nor:\n{example}\n{filler}",
+    ]
+    parses = answer(CODER, parses=[tagged(body=text, count=1) for text in files])["parses"]
+    for text, reply in zip(files, parses, strict=True):
+        assert (decoded(reply), reply["content"]) == ([["save", {"body": text, "count": 1}]], ""), text[:80]
+
+
+def test_a_cut_after_what_looks_like_an_end_leaves_the_call_unfinished(answer):
+    start = "<tool_call>\n<function=save>\n<parameter=body>\na"
+    ends = ["\n</function>", " </tool_call> b", "</parameter> b", "\n</parameter>\n<ti"]
+    ends += ['\n</parameter>\n<parameter name="ti', "\n</parameter>" + "\n" * 300]
+    for reply in answer(CODER, parses=[f"{start}{end}✂" for end in ends])["parses"]:
+        ((_, arguments),) = reply["calls"]
+        assert "}" not in arguments, arguments
+
+
+def test_numbers_keep_all_their_digits(answer):
+    for number in ["7" * 400, "-0.10000000000000000000000000001", "1.50E+3"]:
+        for name, text in [(QWEN, hermes(f'{{"count": {number}}}')), (CODER, tagged(count=number))]:
+            assert answer(name, parses=[text])["parses"][0]["calls"] == [["save", f'{{"count": {number}}}']]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("vocabulary", "name", "opener"),
+    [
+        ("qwen2.5", QWEN, "<tool_call>"),
+        ("qwen3", CODER, "<tool_call>"),
+        ("mistral-v3", "mistralai-Mistral-Nemo-Instruct-2407", "[TOOL_CALLS]"),
+    ],
+)
+def test_an_opener_is_the_token_of_the_real_vocabulary(
+    build, source, test_data, tmp_path, vocabulary, name, opener
+):
+    made = [["save", {"count": 1}]]
+    text = rendered(source(name), made).removesuffix("<|im_end|>")
+    spelled = "So " + text.replace(opener, f"{opener[:5]}¦{opener[5:]}") + " it is."
+    request = {"messages": [USER], "tools": TOOLS}
+    cases = [{"request": request | {"tool_choice": "required"}, "accepts": [text]}]
+    cases.append({"request": request, "parses": [f"So {text} it is.", spelled], "cuts": False})
+    model = make_source(vocabulary, tmp_path, test_data, None)
+    forced, free = simulate(build, model, [{"template": source(name), **case} for case in cases])
+    assert forced["accepts"] == [True] and [decoded(reply) for reply in free["parses"]] == [made, []]

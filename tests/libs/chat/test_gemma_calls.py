@@ -142,6 +142,21 @@ def test_the_thought_channel_is_reasoning_and_a_schema_starts_after_it(answer):
     assert answer(with_schema(INTEGER), accepts=texts)["accepts"] == [False, True, False]
 
 
+def test_a_call_that_is_cut_within_a_key_never_passes_for_whole(answer):
+    starts = ["{ci", "{zip:1,ci", "{zip:1,city ", "{area:{si"]
+    for reply in answer(ask(), parses=[f"<|tool_call>call:weather{start}✂" for start in starts])["parses"]:
+        ((_, arguments),) = reply["calls"]
+        assert "}" not in arguments and reply["content"] == ""
+
+
+def test_channel_markers_without_a_thought_stay_out_of_the_content(answer):
+    empty = "<|channel>thought\n<channel|>"
+    texts = ["Hi<channel|>", f"Hi{empty}", f"Hi{empty}<channel|>"]
+    thinking = answer(ask(), parses=[*(empty + text for text in texts), f"<|channel>{empty}Hi"])["parses"]
+    plain = answer({"messages": [USER]}, parses=[*texts, "<chan¦nel|>"])["parses"]
+    assert [reply["content"] for reply in thinking + plain] == ["Hi"] * 7 + ["<channel|>"]
+
+
 def test_unusual_and_broken_calls_lose_no_text(answer):
     cases = [
         (

@@ -7,6 +7,7 @@
 //   "parses": texts to read whole, cut in two at every character, and cut at all of them. No token
 //     reaches across a "¦", which is not part of the text. A "✂" at the end stands for the token limit.
 //     "cuts": false leaves out the cuts in two, and "random_cuts" is a count of other ways to cut
+//   "holds": texts, for each of which it gives the most bytes that the parser holds back at any time
 //   "masks": a count of steps at which to compare the mask of the request's schema with a test of each token
 //   "work": a text, for which it counts the steps of "compiling" the request's schema and of "masking"
 //
@@ -95,6 +96,7 @@ class Case {
     for (int i = 0; i < given_.value("walks", 0); ++i) result["walks"].push_back(walk());
     for (const std::string& text : texts("accepts")) result["accepts"].push_back(accepts(text));
     for (const std::string& text : texts("parses")) result["parses"].push_back(parse_at_every_cut(text));
+    for (const std::string& text : texts("holds")) result["holds"].push_back(most_held(text));
     if (given_.contains("masks")) result["masks"] = compare_masks(given_["masks"]);
     if (given_.contains("work")) result["work"] = count_work(given_["work"]);
     return result;
@@ -207,6 +209,17 @@ class Case {
       check(parse(turn_.syntax, tokens, pieces, is_cut) == whole, "random cuts change the reply");
     }
     return whole;
+  }
+
+  size_t most_held(const std::string& text) const {
+    ReplyParser parser(turn_.syntax);
+    size_t most = 0;
+    for (const std::string& token : texts_of(vocabulary_.tokenizer.encode(text))) {
+      parser.note_token(token);
+      parser.push(token);
+      most = std::max(most, parser.held_bytes());
+    }
+    return most;
   }
 
   // Gives the number of steps compared. A small "cache_bytes" makes the constraint drop its cache often.
