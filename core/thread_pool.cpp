@@ -111,9 +111,11 @@ class ThreadPool {
     for (size_t before = 0; left != before;) {
       before = left;
       for (Crew& crew : crews_) {
-        if (left == 0 || !crew.is_leased || crew.quota + 1 == crew.team.size()) continue;
-        ++crew.quota;
-        --left;
+        if (!crew.is_leased) continue;
+        const size_t share = std::max<size_t>(before / caller_count, 1);
+        const size_t count = std::min({share, left, crew.team.size() - 1 - crew.quota});
+        crew.quota += count;
+        left -= count;
       }
     }
     for (Crew& crew : crews_) {

@@ -12,13 +12,13 @@ using sdk::Status;
 
 std::unique_ptr<core::Program> compile_on(const core::Registry& registry, const std::string& name,
                                           const sdk::Graph& graph, const BackendChoice& choice,
-                                          const Workload& workload) {
+                                          const Workload& workload, bool last_device) {
   aprh_limits limits = batch_limits(workload);
   limits.thread_count = choice.thread_count;
   limits.reproducible = choice.reproducible;
   const core::MemoryCost cost = core::memory_cost(registry, name, graph, limits);
-  return std::make_unique<core::Program>(registry, name, graph, fit_cache(graph, cost, workload, limits),
-                                         cost);
+  return std::make_unique<core::Program>(registry, name, graph,
+                                         fit_cache(graph, cost, workload, limits, last_device), cost);
 }
 
 void log_cache(const core::Program& program, const Workload& workload) {
@@ -27,9 +27,12 @@ void log_cache(const core::Program& program, const Workload& workload) {
       sdk::concat(workload.is_draft ? "the draft model's " : "",
                   "KV cache: ", core::format_bytes(cache_bytes(program)), " for a context of ", context);
   if (workload.context_may_shrink && context < workload.context_tokens && !workload.is_draft) {
-    sdk::inform(size, " tokens; the model's ", workload.context_tokens, " need a larger --cache-size");
+    sdk::inform(size, " tokens; ", workload.context_tokens, " need a larger --cache-size");
   } else {
-    const bool matters = workload.sequence_count > 1 || workload.cache_bytes != 0;
+    // Either the user has chosen it, or it is most of what the device loses at once.
+    const core::MemoryCost& cost = program.cost();
+    const bool matters =
+        workload.cache_bytes != 0 || (!cost.cache_is_lazy && cache_bytes(program) > cost.fixed_bytes());
     sdk::log(matters ? APRH_LOG_INFO : APRH_LOG_DEBUG, size + " tokens");
   }
 }
@@ -72,7 +75,7 @@ std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk
   const std::vector<std::string> names = candidates(registry, choice, reasons);
   for (auto name = names.begin();; ++name) {
     try {
-      auto program = compile_on(registry, *name, graph, choice, workload);
+      auto program = compile_on(registry, *name, graph, choice, workload, name + 1 == names.end());
       if (choice.silent) return program;
       sdk::inform("backend: ", *name, " (", program->device_description(), ")",
                   reasons.empty() ? "" : "; passed over: ", sdk::join(reasons, "; "));

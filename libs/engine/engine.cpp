@@ -82,11 +82,6 @@ Load Engine::load() const {
           .context_tokens = program_->limits().max_positions};
 }
 
-size_t Engine::computed_count(RequestId id) const {
-  const auto found = jobs_.find(id);
-  return found != jobs_.end() && found->second.is_running ? found->second.sequence.cached_count : 0;
-}
-
 void Engine::schedule() {
   const aprh_limits& limits = program_->limits();
   admission_.update(cache_, limits);

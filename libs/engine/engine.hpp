@@ -63,8 +63,6 @@ class Engine {
   // Gives the program back, even after `step` has thrown.
   std::unique_ptr<core::Program> release() && { return std::move(program_); }
   Load load() const;
-  // How many of the request's tokens the cache holds; zero while it waits.
-  size_t computed_count(RequestId id) const;
 
  private:
   // engine.cpp

@@ -31,7 +31,7 @@ class Bench {
   // Tokens per second, from when every sequence has its first.
   double decode(uint32_t new_tokens) {
     submit(1, new_tokens + 1);
-    while (started_count_ < prefixes_.size()) step();
+    while (started_count_ < prefixes_.size()) engine_.step();
     const uint64_t before = generated_count_;
     const double seconds = drain();
     return (generated_count_ - before) / seconds;
@@ -57,18 +57,10 @@ class Bench {
     }
   }
 
-  // Sequences that took turns would not give the rate of sequences side by side.
-  bool step() {
-    const bool has_stepped = engine_.step();
-    if (engine_.load().waiting_requests == 0) return has_stepped;
-    sdk::fail(sdk::Status::kCannotLoad, "not enough memory for the KV cache of ", prefixes_.size(),
-              " sequences at once; lower --parallel or --depth");
-  }
-
   // Returns the seconds that it took.
   double drain() {
     const auto start = std::chrono::steady_clock::now();
-    while (step()) {
+    while (engine_.step()) {
     }
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
@@ -98,10 +90,12 @@ sdk::Status bench(const Invocation& invocation) {
   const uint32_t parallel = invocation.count("parallel", 1, 256).value_or(1);
   const uint32_t repetitions = invocation.count("repetitions", 1, 1000).value_or(3);
   const engine::BackendChoice choice = backend_choice(invocation);
+  // Sequences that took turns would not give the rate of sequences side by side.
   auto program =
       load_weights(invocation)
           .compile(choice, {.context_tokens = depth + std::max({prompt_tokens, new_tokens + 1, 2U}) + 1,
-                            .sequence_count = parallel});
+                            .sequence_count = parallel,
+                            .fills_every_context = true});
 
   sdk::Json report = {{"backend", program->backend_id()},
                       {"device", program->device_description()},

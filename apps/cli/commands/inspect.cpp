@@ -7,12 +7,15 @@
 #include "apps/cli/io.hpp"
 #include "apps/cli/options/model_argument.hpp"
 #include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
 #include "aprhost/sdk/precision.hpp"
 #include "libs/convert/pieces.hpp"
+#include "libs/engine/cache/budget.hpp"
 #include "libs/model/decoder.hpp"
 #include "libs/model/facts.hpp"
 #include "libs/model/network.hpp"
+#include "libs/runtime/model.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -22,7 +25,7 @@ using sdk::Json;
 
 constexpr uint64_t kShownElements = 8;
 constexpr uint64_t kShownTextBytes = 72;
-constexpr uint32_t kUsualContextTokens = 8192;
+constexpr uint64_t kMiB = 1 << 20;
 
 Json value_json(const sdk::Value& value, uint64_t element_limit) {
   if (value.is_array()) {
@@ -79,8 +82,8 @@ Json describe_weights(const sdk::Container& container) {
   return weights;
 }
 
-// What a sequence of this length keeps: keys and values, and recurrent state.
-uint64_t cache_bytes_for(const sdk::Graph& graph, uint32_t token_count) {
+// The keys, values and recurrent state of a sequence of this length, however a backend lays them out.
+uint64_t stored_bytes(const sdk::Graph& graph, uint32_t token_count) {
   uint64_t bytes = 0;
   for (const sdk::Node& node : graph.nodes) {
     if (!graph.cache_kind(node)) continue;
@@ -95,25 +98,37 @@ uint64_t cache_bytes_for(const sdk::Graph& graph, uint32_t token_count) {
   return bytes;
 }
 
-Json describe_network(const core::ModelFile& file) {
+// The least --cache-size that holds the context on the CPU, or null if that backend is missing or refuses.
+Json cpu_budget_bytes(const core::Registry& registry, const sdk::Graph& graph, uint32_t token_count) {
+  const engine::Workload workload{token_count};
+  try {
+    return engine::least_cache_bytes(
+        graph, core::memory_cost(registry, "cpu", graph, engine::batch_limits(workload)), workload);
+  } catch (const sdk::Error& error) {
+    sdk::debug(error.what());
+    return nullptr;
+  }
+}
+
+Json describe_network(const core::Registry& registry, const core::ModelFile& file) {
   const model::Network network = model::Network::read(file.container);
   const model::Settings& s = network.settings;
   Json facts = Json::object();
   for (const auto& size : model::network_facts(file).sizes) facts[size.first] = size.second;
-  const uint32_t context_tokens = std::min(s.context_tokens, kUsualContextTokens);
+  const uint32_t context_tokens = std::min(s.context_tokens, engine::kUsualContextTokens);
   const uint64_t weight_bytes = convert::byte_count(network.weights);
-  const uint64_t cache_bytes = cache_bytes_for(model::build_graph(network, context_tokens), context_tokens);
+  const sdk::Graph graph = model::build_graph(network, context_tokens);
+  const uint64_t cache_bytes = stored_bytes(graph, context_tokens);
   facts["memory"] = {{"weight_bytes", weight_bytes},
                      {"cache_bytes", cache_bytes},
                      {"context_tokens", context_tokens},
-                     {"total_bytes", weight_bytes + cache_bytes}};
+                     {"total_bytes", weight_bytes + cache_bytes},
+                     {"cache_budget_bytes", cpu_budget_bytes(registry, graph, context_tokens)}};
   if (!network.left_out.empty()) facts["left_out"] = sdk::join(network.left_out);
   return facts;
 }
 
-Json describe_tokenizer(const Invocation& invocation, const core::ModelFile& file) {
-  const auto vocabulary = tokenizer::Vocabulary::load(invocation.registry(), file, model::network_facts(file),
-                                                      invocation.text("manifest"));
+Json describe_tokenizer(const tokenizer::Vocabulary& vocabulary) {
   Json templates = Json::array();
   for (const auto& named : vocabulary.chat_templates) templates.push_back(named.first);
   return {{"tokens", vocabulary.tokenizer.size()},
@@ -171,10 +186,17 @@ void print_summary(const Json& report) {
     }
   }
   if (const Json memory = report["network"].value("memory", Json()); !memory.is_null()) {
-    rows.push_back({"memory needed", concat("about ", format_bytes(memory["total_bytes"]), ": ",
-                                            format_bytes(memory["weight_bytes"]), " of weights, and ",
-                                            format_bytes(memory["cache_bytes"]), " of cache for ",
-                                            one_line(memory["context_tokens"]), " tokens")});
+    rows.push_back(
+        {"memory needed",
+         concat("about ", format_bytes(memory["total_bytes"]), ": ", format_bytes(memory["weight_bytes"]),
+                " of weights, and ", format_bytes(memory["cache_bytes"]), " of keys, values and state for ",
+                one_line(memory["context_tokens"]), " tokens")});
+    if (const Json& budget = memory["cache_budget_bytes"]; !budget.is_null()) {
+      // Rounded up, so that it can be copied.
+      rows.push_back(
+          {"cache budget", concat("--cache-size ", (budget.get<uint64_t>() + kMiB - 1) / kMiB, "MiB holds ",
+                                  one_line(memory["context_tokens"]), " tokens on the CPU")});
+    }
   }
   print_table(rows);
 }
@@ -206,13 +228,16 @@ void print_report(const Json& report, bool full) {
 }
 
 sdk::Status inspect(const Invocation& invocation) {
-  const core::ModelFile file = open_model(invocation, invocation.operands()[0], Need::kWeights);
+  const runtime::Model opened(invocation.registry(),
+                              open_model(invocation, invocation.operands()[0], Need::kWeights),
+                              {.manifest = invocation.text("manifest")});
+  const core::ModelFile& file = opened.file();
   Json report = {{"path", file.path},
                  {"format", file.format},
                  {"dialect", file.container.dialect},
                  {"architecture", model::network_facts(file).architecture},
-                 {"network", or_problem([&] { return describe_network(file); })},
-                 {"tokenizer", or_problem([&] { return describe_tokenizer(invocation, file); })},
+                 {"network", or_problem([&] { return describe_network(opened.registry(), file); })},
+                 {"tokenizer", or_problem([&] { return describe_tokenizer(opened.vocabulary()); })},
                  {"weights", describe_weights(file.container)},
                  {"metadata", describe_metadata(file.container.metadata, invocation.has("full"))},
                  {"assets", Json::object()}};

@@ -17,9 +17,7 @@ using sdk::Status;
 
 // Enough rows to reuse each weight many times, and few enough for a step's values to stay in the cache.
 constexpr uint64_t kChunkRows = 512;
-// The default budget takes more than half of the free memory only to hold a context this long.
-constexpr uint32_t kUsualContextTokens = 8192;
-// A device that holds less is passed over.
+// No device is used for less.
 constexpr uint32_t kLeastContextTokens = 1024;
 constexpr uint64_t kDraftDivisor = 8;
 
@@ -33,12 +31,16 @@ struct Room {
     // A guess refuses nothing, and whether weights that do not fit can be swapped is for the backend to say.
     all_bytes = cost.is_estimate || left == 0 ? UINT64_MAX : left;
     most_bytes = all_bytes / 10 * 9;
+    // The working bytes are a bound, and a device that takes its cache at once knows best what fits.
+    tried_bytes =
+        cost.cache_is_lazy ? most_bytes : std::max(all_bytes, minus(cost.free_bytes, cost.weight_bytes));
     const uint64_t promised = cost.cache_is_lazy ? minus(PromisedMemory::total_bytes(), returned_bytes) : 0;
     usual_bytes = minus(left, cost.mapped_bytes + promised) / 2;
   }
 
   uint64_t all_bytes;
   uint64_t most_bytes;   // That is taken unasked.
+  uint64_t tried_bytes;  // That is asked of the device for work that cannot do with less.
   uint64_t usual_bytes;  // It leaves as much again for other programs and other models.
 };
 
@@ -131,11 +133,44 @@ class Divider {
   uint32_t draft_rows_ = 0;  // The most rows of a step that may be taken back.
 };
 
+// The length that the default budget stretches to hold.
+uint32_t wanted_context(const Workload& workload) {
+  return std::min(workload.context_tokens, workload.context_may_shrink ? kUsualContextTokens : UINT32_MAX);
+}
+
+// `is_given` says whether the budget is the user's.
+uint32_t least_context(const Workload& workload, bool is_given) {
+  if (!workload.context_may_shrink && !workload.is_draft) return workload.context_tokens;
+  return std::min(workload.context_tokens, is_given || workload.is_draft ? kPageTokens : kLeastContextTokens);
+}
+
+uint64_t default_budget(const Divider& divider, const core::MemoryCost& cost, const Workload& workload,
+                        uint32_t needed_tokens) {
+  const Room room(cost);
+  const uint64_t wanted = divider.bytes_for(wanted_context(workload));
+  const uint64_t usual = std::max(room.usual_bytes, std::min(room.most_bytes, wanted));
+  if (cost.cache_is_lazy) return workload.is_draft ? usual / kDraftDivisor : usual;
+  // The model is compiled after its drafter, and may need all that this leaves.
+  if (workload.is_draft) return std::min(usual / kDraftDivisor, wanted);
+  if (wanted <= room.all_bytes) return std::max(usual, wanted);
+  const uint64_t needed = divider.bytes_for(needed_tokens);
+  return needed <= room.tried_bytes ? std::max(usual, needed) : usual;
+}
+
+aprh_limits fit_every_context(const sdk::Graph& graph, core::MemoryCost cost, const Workload& workload,
+                              aprh_limits limits) {
+  cost.max_places.fill(UINT32_MAX);  // The backend refuses what it cannot address.
+  limits = Divider(graph, cost, workload, limits).within(UINT64_MAX);
+  const uint64_t most = Room(cost).tried_bytes;
+  if (cost.cache_bytes(limits) <= most) return limits;
+  sdk::fail(Status::kCannotLoad, "not enough memory: ", workload.sequence_count, " x ",
+            workload.context_tokens, " tokens need a KV cache of ", format_bytes(cost.cache_bytes(limits)),
+            ", but only ", format_bytes(most), " can be spared beside the weights");
+}
+
 // `is_given` says whether it is the user's budget that has cut the context, or the memory.
-void require_context(const Divider& divider, const Workload& workload, const aprh_limits& fitted,
-                     uint64_t budget, bool is_given) {
-  const uint32_t least = is_given || workload.is_draft ? kPageTokens : kLeastContextTokens;
-  const uint32_t needed = std::min(workload.context_tokens, workload.context_may_shrink ? least : UINT32_MAX);
+void require_context(const Divider& divider, uint32_t needed, const aprh_limits& fitted, uint64_t budget,
+                     bool is_given) {
   if (fitted.max_positions >= needed) return;
   const std::string need = sdk::concat("a context of ", needed, " tokens needs a KV cache of ",
                                        format_bytes(divider.bytes_for(needed)));
@@ -164,25 +199,27 @@ aprh_limits batch_limits(const Workload& workload) {
 }
 
 aprh_limits fit_cache(const sdk::Graph& graph, const core::MemoryCost& cost, const Workload& workload,
-                      aprh_limits limits) {
+                      aprh_limits limits, bool last_device) {
+  if (workload.fills_every_context) return fit_every_context(graph, cost, workload, limits);
   const Divider divider(graph, cost, workload, limits);
-  const Room room(cost);
-  uint64_t budget = workload.cache_bytes;
-  if (budget == 0) {
-    const uint32_t wanted = workload.context_may_shrink ? kUsualContextTokens : workload.context_tokens;
-    budget = std::max(room.usual_bytes, std::min(room.most_bytes, divider.bytes_for(wanted)));
-    // A device that takes its cache at once knows best whether the smallest fits.
-    if (!cost.cache_is_lazy) budget = std::max(budget, divider.bytes_for(kLeastContextTokens));
-  }
-  if (workload.is_draft) budget = std::max(budget / kDraftDivisor, divider.bytes_for(kPageTokens));
+  const bool is_given = workload.cache_bytes != 0;
+  const bool may_pass = !last_device && !is_given && !workload.is_draft;
+  const uint32_t needed = may_pass ? wanted_context(workload) : least_context(workload, is_given);
+  uint64_t budget = is_given ? workload.cache_bytes / (workload.is_draft ? kDraftDivisor : 1)
+                             : default_budget(divider, cost, workload, needed);
+  if (workload.is_draft) budget = std::max(budget, divider.bytes_for(kPageTokens));
   limits = divider.within(budget);
-  require_context(divider, workload, limits, budget, workload.cache_bytes != 0);
-  if (workload.cache_bytes != 0 && cost.cache_bytes(limits) > room.all_bytes) {
+  require_context(divider, needed, limits, budget, is_given);
+  if (const Room room(cost); is_given && cost.cache_bytes(limits) > room.all_bytes) {
     sdk::fail(Status::kCannotLoad, "not enough memory: the KV cache would take ",
               format_bytes(cost.cache_bytes(limits)), ", but only ", format_bytes(room.all_bytes),
               " is free beside the weights; lower --cache-size or --context");
   }
   return limits;
+}
+
+uint64_t least_cache_bytes(const sdk::Graph& graph, const core::MemoryCost& cost, const Workload& workload) {
+  return Divider(graph, cost, workload, batch_limits(workload)).bytes_for(workload.context_tokens);
 }
 
 aprh_limits refit_cache(const core::Program& current, const core::MemoryCost& cost,
@@ -194,11 +231,13 @@ aprh_limits refit_cache(const core::Program& current, const core::MemoryCost& co
   const Divider divider(current.graph(), cost, next, limits);
   const Room room(cost, current.cost().cache_is_lazy ? cache_bytes(current) : 0);
   const uint64_t usual = workload.cache_bytes != 0 ? workload.cache_bytes : room.usual_bytes;
-  const uint64_t budget =
-      std::min(room.most_bytes, std::max(usual, divider.bytes_for(current.limits().max_positions)));
+  // Without a stated cost, nothing says that the device holds more than a usual context.
+  const uint32_t kept =
+      std::min(current.limits().max_positions, cost.is_estimate ? wanted_context(workload) : UINT32_MAX);
+  const uint64_t budget = std::min(room.most_bytes, std::max(usual, divider.bytes_for(kept)));
   limits = divider.within(budget);
   if (limits.max_positions < current.limits().max_positions)
-    require_context(divider, next, limits, budget, false);
+    require_context(divider, least_context(next, false), limits, budget, false);
   return limits;
 }
 

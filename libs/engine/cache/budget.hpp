@@ -6,6 +6,9 @@
 
 namespace aprhost::engine {
 
+// The default budget takes more than half of the free memory only to hold a context this long.
+constexpr uint32_t kUsualContextTokens = 8192;
+
 struct Workload {
   uint32_t context_tokens;  // Of each sequence.
   uint32_t sequence_count = 1;
@@ -14,7 +17,8 @@ struct Workload {
   uint64_t cache_bytes = 0;           // The cache's budget. Zero for one that fits the memory that is there.
   // If the budget cannot hold one whole context, the program gets a shorter one. Otherwise that is an error.
   bool context_may_shrink = false;
-  bool is_draft = false;  // It drafts for another model, and leaves most of the budget to that.
+  bool is_draft = false;             // It drafts for another model, and leaves most of the budget to that.
+  bool fills_every_context = false;  // At once, so no sequence may have to wait for room. It needs no budget.
 };
 
 // All but the numbers of places, the threads and reproducibility.
@@ -22,9 +26,13 @@ aprh_limits batch_limits(const Workload& workload);
 
 // Adds the numbers of places to `limits`: as many as the budget holds, but no more than the sequences can
 // fill. Any one sequence can then reach `max_positions`, which may have shrunk. Throws, with the sizes, if
-// the budget cannot hold the context or the memory cannot hold the budget.
+// the budget cannot hold the context or the memory cannot hold the budget. If it is not the
+// `last_device` to be tried, the default budget must hold a usual context, since the next device may.
 aprh_limits fit_cache(const sdk::Graph& graph, const core::MemoryCost& cost, const Workload& workload,
-                      aprh_limits limits);
+                      aprh_limits limits, bool last_device = true);
+
+// The least `cache_bytes` that holds the workload's context.
+uint64_t least_cache_bytes(const sdk::Graph& graph, const core::MemoryCost& cost, const Workload& workload);
 
 // The same for the program that takes over from `current`. Replies are under way, so it keeps the context if
 // the memory holds it, even if its pages are larger and pass the budget.

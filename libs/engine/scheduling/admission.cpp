@@ -75,23 +75,32 @@ void Admission::catch_up(Job& job, Cache& cache) const {
 
 bool Admission::start_one(Cache& cache, const aprh_limits& limits) {
   if (queue_.waiting_count() == 0) return false;
-  const std::vector<Job*> heads = queue_.heads();
-  Job& first = *heads.front();
+  Job& first = *queue_.first();
   if (try_to_start(first, cache, limits)) return true;
 
-  const auto others = std::span(heads).subspan(1);
   if (running_.size() == limits.max_sequences) {
     // A slot that one group takes from another is none that the first could have had.
-    const auto needy =
-        std::ranges::find_if(others, [this](const Job* job) { return find_displaceable(*job, running_); });
-    return needy != others.end() && try_to_start(**needy, cache, limits);
+    Job* needy = find_needy_follower();
+    return needy != nullptr && try_to_start(*needy, cache, limits);
   }
-  if (others.empty() || first.overtaken_count >= kOvertakersPerSlot * limits.max_sequences) return false;
-  Job& smallest =
-      **std::ranges::min_element(others, {}, [](const Job* job) { return job->sequence.tokens.size(); });
-  if (smallest.reached_count != 0 || !try_to_start(smallest, cache, limits)) return false;
+  if (first.overtaken_count >= kOvertakersPerSlot * limits.max_sequences) return false;
+  Job* shortest = queue_.shortest_follower();
+  if (shortest == nullptr || shortest->reached_count != 0 || !try_to_start(*shortest, cache, limits))
+    return false;
   ++first.overtaken_count;
   return true;
+}
+
+// A waiting job but the first that may take a slot. If the second in line cannot take one from another
+// client, no later one can, so what remains is the first of a client that has slots.
+Job* Admission::find_needy_follower() const {
+  Job* second = queue_.second();
+  if (second == nullptr || find_displaceable(*second, running_) != nullptr) return second;
+  for (const Job* job : running_) {
+    Job* own = queue_.first_of(*job->client);
+    if (own != nullptr && own != queue_.first() && may_displace(*own, *job)) return own;
+  }
+  return nullptr;
 }
 
 // Preempts others only if the job can then start.
@@ -118,9 +127,9 @@ bool Admission::try_to_start(Job& job, Cache& cache, const aprh_limits& limits) 
   }
   for (Job* other : displaced) {
     for (Share* share : {other->client, other->group}) ++share->running_count;
-    if (starts) preempt(*other, cache, false);
   }
   if (starts) {
+    for (Job* other : displaced) preempt(*other, cache, false);
     queue_.start(job);
     running_.push_back(&job);
   } else {

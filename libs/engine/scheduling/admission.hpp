@@ -29,6 +29,7 @@ class Admission {
  private:
   void catch_up(Job& job, Cache& cache) const;
   bool start_one(Cache& cache, const aprh_limits& limits);
+  Job* find_needy_follower() const;
   bool try_to_start(Job& job, Cache& cache, const aprh_limits& limits);
   void preempt(Job& job, Cache& cache, bool keeps_turn);
 

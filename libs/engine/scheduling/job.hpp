@@ -47,6 +47,7 @@ struct Job {
   Share* client = nullptr;
   Share* group = nullptr;
   bool is_running = false;
+  size_t waiting_length = 0;   // Of its sequence, which a cancelled job loses before it leaves the queue.
   size_t overtaken_count = 0;  // How many others have started while it waited for room.
 
   // For its rows.

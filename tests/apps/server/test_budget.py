@@ -1,6 +1,8 @@
 """The KV cache is a budget: it fits the memory, any one request may use all of it, and the others wait."""
 
 import contextlib
+import ctypes
+import json
 import random
 import re
 from pathlib import Path
@@ -10,8 +12,9 @@ from support.large_cache import CONTEXT, TOKEN_BYTES, write_large_cache
 from support.server import COMPLETIONS, Answer, Server
 
 MIB = 1 << 20
-# Beside the cache: a step's activations, 64 connections and their requests, and the last huge page.
-OVERHEAD_BYTES = 24 * MIB
+# What a client's request may hold outside the cache: a few copies of at most 750 tokens and their text, a
+# random generator of 2.5 KiB, and the pages of its thread's stack that a longer reply reaches.
+CLIENT_BYTES = 32 << 10
 
 
 @pytest.fixture(scope="module")
@@ -19,17 +22,26 @@ def model(tmp_path_factory):
     return write_large_cache(tmp_path_factory.mktemp("budget") / "model.gguf")
 
 
+@pytest.fixture
+def small_pages():
+    """For the programs that the test starts. Huge pages would round each measurement up by megabytes."""
+    prctl, set_thp_disable = ctypes.CDLL(None).prctl, 41
+    assert prctl(set_thp_disable, *map(ctypes.c_ulong, [1, 0, 0, 0])) == 0
+    yield
+    prctl(set_thp_disable, *map(ctypes.c_ulong, [0, 0, 0, 0]))
+
+
 def bytes_in(path, field):
     return int(re.search(rf"^{field}:\s+(\d+) kB", Path(path).read_text(), re.MULTILINE)[1]) << 10
 
 
-def mixed_requests(count):
+def mixed_requests(count, reply_lengths):
     seeded = random.Random(1)
     for _ in range(count):
         prompt = [seeded.randrange(256) for _ in range(seeded.choice([5, 30, 100, 200, 500]))]
         yield {
             "prompt": prompt,
-            "max_tokens": seeded.choice([1, 20, 100, 250]),
+            "max_tokens": seeded.choice(reply_lengths),
             "temperature": 0,
             "ignore_eos": True,
         }
@@ -67,29 +79,60 @@ def test_a_named_context_that_the_budget_cannot_hold_is_refused_with_the_sizes(a
     assert re.search(r"4096 tokens needs .* 3\d\.\d MiB.* 8\.0 MiB.*--cache-size.*--context", message)
 
 
-@pytest.mark.heavy
-def test_clients_that_ask_for_four_times_the_budget_get_their_solo_replies_within_it(aprhost, model):
-    requests = list(mixed_requests(64))
-    budget = sum(len(request["prompt"]) + request["max_tokens"] for request in requests) * TOKEN_BYTES // 4
-    assert budget > OVERHEAD_BYTES
+def check_four_times_the_budget(aprhost, model, token_bytes, vocabulary_size, reply_lengths):
+    requests = list(mixed_requests(64, reply_lengths))
+    budget = sum(len(request["prompt"]) + request["max_tokens"] for request in requests) * token_bytes // 4
     with Server(aprhost, model, "--parallel", 1, "--reproducible") as server:
         expected = [text_of(server(COMPLETIONS, request)) for request in requests]
     assert [count for _, count in expected] == [request["max_tokens"] for request in requests]
-    assert len(set(expected)) > 48
+    assert len(set(expected)) > 32
 
     options = ["--parallel", 64, "--cache-size", budget, "--reproducible"]
     with Server(aprhost, model, *options) as server, contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(contextlib.closing(server.start("/health"))) for _ in requests]
+        for connection in connections:
+            Answer.of(connection.getresponse())
+
+        def send(requests):
+            for i, request in enumerate(requests):
+                headers = {"X-Forwarded-For": f"192.0.2.{i}"}
+                connections[i].request("POST", COMPLETIONS, json.dumps(request), headers)
+            return [text_of(Answer.of(each.getresponse())) for each in connections[: len(requests)]]
+
+        # The connections and a step of 512 rows take their memory. The cache's part of that is subtracted.
+        send([request | {"max_tokens": 0} for request in requests])
+        send([{"prompt": [1] * 512, "max_tokens": 1, "ignore_eos": True}])
         status = f"/proc/{server.process.pid}/status"
-        idle_bytes = bytes_in(status, "VmRSS")
-        connections = [
-            stack.enter_context(
-                contextlib.closing(server.start(COMPLETIONS, request, {"X-Forwarded-For": f"192.0.2.{i}"}))
-            )
-            for i, request in enumerate(requests)
-        ]
-        assert [text_of(Answer.of(connection.getresponse())) for connection in connections] == expected
+        warm_bytes = bytes_in(status, "VmRSS") - 512 * token_bytes
+
+        assert send(requests) == expected
         assert server.metric("aprhost_cache_bytes") <= budget
-        assert budget / 2 < bytes_in(status, "VmHWM") - idle_bytes < budget + OVERHEAD_BYTES
+        growth = bytes_in(status, "VmHWM") - warm_bytes
+        margin = len(requests) * (CLIENT_BYTES + 4 * vocabulary_size)  # With a row of logits for each.
+        print(f"MiB: budget {budget / MIB:.1f}, growth {growth / MIB:.1f}, margin {margin / MIB:.1f}")
+        assert budget * 0.9 < growth <= budget + margin
+
+
+@pytest.mark.heavy
+def test_clients_that_ask_for_four_times_the_budget_get_their_solo_replies_within_it(aprhost, model, small_pages):
+    check_four_times_the_budget(aprhost, model, TOKEN_BYTES, 259, [1, 20, 100, 250])
+
+
+@pytest.mark.slow
+@pytest.mark.heavy
+def test_so_do_the_clients_of_a_real_model(aprhost, smollm2, small_pages):
+    config = json.loads((smollm2 / "config.json").read_text())
+    head_size = config["hidden_size"] // config["num_attention_heads"]
+    token_bytes = config["num_hidden_layers"] * 2 * config["num_key_value_heads"] * head_size * 2
+    check_four_times_the_budget(aprhost, smollm2, token_bytes, config["vocab_size"], [1, 4, 16, 40])
+
+
+def test_the_budget_that_inspect_shows_holds_its_context(aprhost, model):
+    size, context = re.search(r"--cache-size (\d+)MiB holds (\d+)", aprhost("inspect", model).stdout).groups()
+    with Server(aprhost, model, "--cache-size", f"{size}MiB") as server:
+        assert server.metric("aprhost_context_tokens") >= int(context) == 8192
+    with Server(aprhost, model, "--cache-size", f"{int(size) - 1}MiB") as server:
+        assert server.metric("aprhost_context_tokens") < int(context)
 
 
 def test_a_swap_to_a_backend_with_larger_pages_keeps_the_budget_and_the_cached_prompts(aprhost, model):

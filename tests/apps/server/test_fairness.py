@@ -1,9 +1,11 @@
 """A small request is answered while a large one, which came first, is still far from its end."""
 
 import contextlib
+import random
 
 import pytest
 from support.large_cache import write_large_cache
+from support.scripted import write_scripted
 from support.server import COMPLETIONS, Server
 
 SHORT = {"prompt": "b", "max_tokens": 1, "ignore_eos": True}
@@ -28,3 +30,20 @@ def test_a_request_does_not_wait_behind_a_long_prompt(aprhost, tmp_path):
         server.wait_for("aprhost_sequences_running", 1)
         assert server(COMPLETIONS, SHORT).json()["usage"]["completion_tokens"] == 1
         assert server.metric("aprhost_generated_tokens_total") <= 1
+
+
+@pytest.mark.heavy
+def test_a_reply_is_not_held_to_the_pace_of_a_schema_with_500_branches(aprhost, tmp_path):
+    """Some branch always ends within the next token, so each mask is new, and takes as long as many steps."""
+    seeded = random.Random(1)
+    words = {"".join(seeded.choices("abcdefghijklmnop", k=seeded.randrange(2, 8))) for _ in range(20_000)}
+    model = write_scripted(tmp_path / "model.gguf", ["Hello"], unused=sorted(words))
+    schema = {"anyOf": [{"type": "string", "minLength": 2 * i, "maxLength": 2 * i} for i in range(1, 501)]}
+    slow = {"type": "json_schema", "json_schema": {"name": "slow", "schema": schema}}
+    plain = {"prompt": "a", "max_tokens": 8000, "temperature": 0, "ignore_eos": True}
+    with Server(aprhost, model) as server, contextlib.closing(server.start(COMPLETIONS, plain)):
+        reply = server.chat(response_format=slow, max_tokens=120, temperature=1, seed=1).json()
+        assert reply["usage"]["completion_tokens"] == 120
+        print(server.metric("aprhost_generated_tokens_total"))
+        # In step with it, the other reply would have 120 tokens, and those from while the schema was compiled.
+        assert server.metric("aprhost_generated_tokens_total") > 1200

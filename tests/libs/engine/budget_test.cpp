@@ -42,6 +42,51 @@ TEST(Budget, GrowsToHoldANamedContextAndOtherwiseCutsIt) {
               HasSubstr("not enough memory"));
 }
 
+core::MemoryCost gpu_with(uint64_t free_bytes) {
+  core::MemoryCost cost = cost_with(free_bytes);
+  cost.cache_is_lazy = false;
+  cost.working_bytes = 100 * kMiB;
+  return cost;
+}
+
+TEST(Budget, OnAGpuIsAllThatIsLeftIfTheContextNeedsIt) {
+  // 8,192 tokens take 1 GiB.
+  const Workload usual{.context_tokens = 131072, .context_may_shrink = true};
+  EXPECT_EQ(fitted(gpu_with(5 * kGiB + 100 * kMiB), usual).max_positions, 8192);
+  EXPECT_LT(fitted(gpu_with(5 * kGiB + 50 * kMiB), usual).max_positions, 8192);
+  // The device may need less than it has stated.
+  EXPECT_EQ(fitted(gpu_with(5 * kGiB + 50 * kMiB), {8192}).max_positions, 8192);
+  EXPECT_THAT(test::error_of([] { fitted(gpu_with(5 * kGiB - kMiB), {8192}); }), HasSubstr("--context"));
+}
+
+TEST(Budget, MustHoldAUsualContextIfAnotherDeviceCanBeTried) {
+  const Workload workload{.context_tokens = 131072, .context_may_shrink = true};
+  const auto fitted_in = [&](uint64_t free_bytes) {
+    return fit_cache(make_graph(1, Memory::kFull, false), gpu_with(free_bytes), workload,
+                     batch_limits(workload), false);
+  };
+  EXPECT_EQ(fitted_in(5 * kGiB).max_positions, 8192);
+  EXPECT_THAT(test::error_of([&] { fitted_in(5 * kGiB - kMiB); }), HasSubstr("8192 tokens"));
+}
+
+TEST(Budget, OfADraftModelLeavesTheGpuToTheModel) {
+  Workload workload{.context_tokens = 131072, .context_may_shrink = true, .is_draft = true};
+  EXPECT_EQ(fitted(gpu_with(80 * kGiB), workload).max_positions, 8192);
+  workload = {.context_tokens = 16384, .is_draft = true};
+  EXPECT_EQ(fitted(gpu_with(80 * kGiB), workload).max_positions, 16384);
+  EXPECT_LT(fitted(gpu_with(6 * kGiB), workload).max_positions, 16384);
+}
+
+TEST(Budget, AfterASwapTakesOnlyAUsualContextOnTrust) {
+  const Workload workload{.context_tokens = 20000, .context_may_shrink = true};
+  const auto current =
+      compile(test::registry(), make_graph(1, Memory::kFull, false), {.name = "cpu"}, workload);
+  ASSERT_EQ(current->limits().max_positions, 20000);
+  core::MemoryCost cost = gpu_with(5 * kGiB);
+  cost.is_estimate = true;
+  EXPECT_EQ(refit_cache(*current, cost, workload).max_positions, 8192);
+}
+
 TEST(Budget, ThatIsGivenMustHoldANamedContextAndFitTheMemory) {
   Workload workload{.context_tokens = 131072, .sequence_count = 16, .cache_bytes = kGiB};
   EXPECT_THAT(

@@ -36,6 +36,45 @@ TEST(Fairness, AShortRequestDoesNotWaitBehindManyChoices) {
   }
 }
 
+TEST(FairQueue, GivesTheJobsThatSortingAllWouldGive) {
+  std::mt19937 random(5);
+  FairQueue queue;
+  std::list<Job> jobs;
+  for (uint64_t id = 0; id < 3000; ++id) {
+    if (jobs.empty() || (jobs.size() < 40 && random() % 2 == 0)) {
+      const Request request{.client = std::to_string(random() % 4), .group = random() % 4};
+      queue.add(jobs.emplace_back(Job{id, request, Sampler({}, 1), {.tokens = Tokens(random() % 9)}}));
+    } else if (const auto job = std::next(jobs.begin(), random() % jobs.size()); random() % 3 == 0) {
+      queue.remove(*job);
+      jobs.erase(job);
+    } else if (job->is_running) {
+      queue.suspend(*job, random() % 2 == 0);
+    } else {
+      queue.start(*job);
+    }
+
+    std::vector<Job*> heads;
+    for (Job& job : jobs) {
+      if (!job.is_running && std::ranges::count(heads, job.group, &Job::group) == 0) heads.push_back(&job);
+    }
+    std::ranges::sort(heads, {}, [](const Job* job) {
+      return std::tuple(job->client->running_count, job->client->turn, job->group->running_count,
+                        job->group->turn, job->id);
+    });
+    ASSERT_EQ(queue.first(), heads.empty() ? nullptr : heads[0]);
+    for (const Job& job : jobs) {
+      const auto own = std::ranges::find(heads, job.client, &Job::client);
+      ASSERT_EQ(queue.first_of(*job.client), own == heads.end() ? nullptr : *own);
+    }
+    if (heads.size() < 2) continue;
+    ASSERT_EQ(queue.second(), heads[1]);
+    ASSERT_EQ(queue.shortest_follower(),
+              std::ranges::min(std::span(heads).subspan(1), {}, [](const Job* job) {
+                return std::pair(job->sequence.tokens.size(), job->id);
+              }));
+  }
+}
+
 TEST(Fairness, WithOneSlotARequestWaitsForOneChoice) {
   Engine engine(on_cpu({200}));
   std::vector<Reply> choices(128);
@@ -71,14 +110,19 @@ TEST(Fairness, SlotsGoToClientsFirstAndThenToTheirGroups) {
 TEST(Fairness, AShortPromptDoesNotWaitBehindALongOneWhichStillProgresses) {
   Engine engine(on_cpu({.context_tokens = 3000, .sequence_count = 2}));
   Reply long_one;
-  const auto id = submit(engine, {.prompt = random_tokens(2000, 1), .max_tokens = 1}, long_one);
+  size_t computed_count = 0;
+  submit(engine,
+         {.prompt = random_tokens(2000, 1),
+          .max_tokens = 1,
+          .on_progress = [&](size_t count) { computed_count = count; }},
+         long_one);
   engine.step();
   for (uint32_t seed = 2; seed < 6; ++seed) {
-    const size_t before = engine.computed_count(id);
+    const size_t before = computed_count;
     Reply reply;
     submit(engine, {.prompt = random_tokens(100, seed), .max_tokens = 1}, reply);
     EXPECT_EQ(steps_until(engine, reply), 1);
-    EXPECT_EQ(engine.computed_count(id), before + 100);
+    EXPECT_EQ(computed_count, before + 100);
   }
   drain(engine);
 }

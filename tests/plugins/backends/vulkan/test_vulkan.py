@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import logits
+from support.large_cache import write_large_cache
 from support.program import SANITIZERS
 from support.seeded import VOCABULARY, write_gguf
 from support.tiny import tiny_tensors, write_tiny
@@ -183,6 +184,26 @@ def test_a_gpu_is_the_default_if_the_model_fits(vulkan, llama):
     assert "backend: vulkan:0" in vulkan.run(llama, mock="gpu", count=1).stderr
     errors = vulkan.run(llama, mock="gpu", APRHOST_VULKAN_MEMORY_BYTES=100_000).stderr
     assert re.search(r"backend: cpu .*needs \d+ bytes of device memory.* 100000 are available", errors)
+
+
+def test_a_gpu_that_holds_only_a_short_context_is_used_only_on_request(vulkan, tmp_path):
+    model = write_large_cache(tmp_path / "model.gguf")  # 8,192 tokens take 64 MiB, and the GPU has 32.
+
+    def chat(*options):
+        return vulkan("chat", model, *options, mock="gpu", APRHOST_VULKAN_RANGE_BYTES=3 << 20).stderr
+
+    assert re.search(r"backend: cpu .*passed over.*8192 tokens.*--context", chat())
+    assert "backend: vulkan:0" in chat("--context", 1024)
+    errors = chat("--gpu")
+    assert re.search(r"backend: vulkan:0.*\nKV cache: .* 65536 need a larger --cache-size", errors)
+
+
+def test_bench_takes_the_memory_that_its_sequences_need_or_refuses(vulkan, tmp_path):
+    model = write_large_cache(tmp_path / "model.gguf")  # Each sequence takes half a MiB of the GPU's 32.
+    command = ["bench", model, "--backend", "vulkan", "--prompt-tokens", 0, "--new-tokens", 0, "--parallel"]
+    assert "KV cache: 20." in vulkan("-v", *command, 40, "--repetitions", 1, mock="gpu").stderr
+    refusal = vulkan(*command, 64, mock="gpu", status=6).stderr
+    assert re.search(r"64 x 3 tokens need a KV cache of 32\.\d MiB, but only 3[01]\.\d MiB", refusal)
 
 
 def test_too_little_memory_is_reported_before_any_is_taken(vulkan, tmp_path):
