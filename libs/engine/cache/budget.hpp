@@ -17,7 +17,8 @@ struct Workload {
   uint64_t cache_bytes = 0;           // The cache's budget. Zero for one that fits the memory that is there.
   // If the budget cannot hold one whole context, the program gets a shorter one. Otherwise that is an error.
   bool context_may_shrink = false;
-  bool is_draft = false;             // It drafts for another model, and leaves most of the budget to that.
+  bool is_draft =
+      false;  // It leaves most of the budget to the model that it drafts for, and may always shrink.
   bool fills_every_context = false;  // At once, so no sequence may have to wait for room. It needs no budget.
 };
 

@@ -114,7 +114,9 @@ def check_four_times_the_budget(aprhost, model, token_bytes, vocabulary_size, re
 
 
 @pytest.mark.heavy
-def test_clients_that_ask_for_four_times_the_budget_get_their_solo_replies_within_it(aprhost, model, small_pages):
+def test_clients_that_ask_for_four_times_the_budget_get_their_solo_replies_within_it(
+    aprhost, model, small_pages
+):
     check_four_times_the_budget(aprhost, model, TOKEN_BYTES, 259, [1, 20, 100, 250])
 
 

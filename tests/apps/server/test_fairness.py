@@ -6,7 +6,7 @@ import random
 import pytest
 from support.large_cache import write_large_cache
 from support.scripted import write_scripted
-from support.server import COMPLETIONS, Server
+from support.server import COMPLETIONS, Server, eventually
 
 SHORT = {"prompt": "b", "max_tokens": 1, "ignore_eos": True}
 
@@ -42,8 +42,8 @@ def test_a_reply_is_not_held_to_the_pace_of_a_schema_with_500_branches(aprhost, 
     slow = {"type": "json_schema", "json_schema": {"name": "slow", "schema": schema}}
     plain = {"prompt": "a", "max_tokens": 8000, "temperature": 0, "ignore_eos": True}
     with Server(aprhost, model) as server, contextlib.closing(server.start(COMPLETIONS, plain)):
+        eventually(lambda: server.metric("aprhost_generated_tokens_total"))
         reply = server.chat(response_format=slow, max_tokens=120, temperature=1, seed=1).json()
         assert reply["usage"]["completion_tokens"] == 120
-        print(server.metric("aprhost_generated_tokens_total"))
-        # In step with it, the other reply would have 120 tokens, and those from while the schema was compiled.
+        # In step, the other reply would have 120 tokens, and some from before. A late test only sees more.
         assert server.metric("aprhost_generated_tokens_total") > 1200
