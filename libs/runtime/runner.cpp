@@ -19,7 +19,7 @@ std::unique_ptr<engine::Drafter> make_drafter(const Model& model, const RunOptio
   model.require_same_tokenizer(small, "a draft model");
   auto program = small.compile(options.backend, {.context_tokens = most,
                                                  .cache_bytes = workload.cache_bytes,
-                                                 .context_may_shrink = true,
+                                                 .context_may_shrink = workload.context_may_shrink,
                                                  .is_draft = true});
   if (workload.cache_bytes != 0)
     workload.cache_bytes -= std::min(engine::cache_bytes(*program), workload.cache_bytes - 1);

@@ -32,6 +32,7 @@ def test_a_request_does_not_wait_behind_a_long_prompt(aprhost, tmp_path):
         assert server.metric("aprhost_generated_tokens_total") <= 1
 
 
+@pytest.mark.slow  # It needs a mask that is slower than a step. The engine's own test injects a clock.
 @pytest.mark.heavy
 def test_a_reply_is_not_held_to_the_pace_of_a_schema_with_500_branches(aprhost, tmp_path):
     """Some branch always ends within the next token, so each mask is new, and takes as long as many steps."""
