@@ -14,16 +14,16 @@ using jinja::Text;
 using jinja::Value;
 using jinja::Values;
 
-// Close to what SmolLM2 was trained on, which larger models follow as well. Small ones repeat any marker that
-// they see around a result, and call again unless they are asked for the answer.
+// The tags, and the words "If none of the functions can be used", are from the model card of
+// HuggingFaceTB/SmolLM2-1.7B-Instruct (Apache License 2.0). That model was trained on them, and without those
+// words it calls a function whether or not one fits.
 constexpr std::string_view kBeforeTools =
-    "You are an expert in composing functions. You are given a question and a set of possible functions.\n"
     "If none of the functions can be used, answer the question from your own knowledge.\n\n"
-    "You have access to the following tools:\n<tools>";
+    "The functions are:\n<tools>";
 constexpr std::string_view kAfterTools =
-    "</tools>\n\nA function call MUST strictly adhere to the following format.\n<tool_call>[\n"
-    R"({"name": "func_name1", "arguments": {"argument1": "value1", "argument2": "value2"}},)"
-    "\n... (more tool calls as required)\n]</tool_call>";
+    "</tools>\n\nTo call one or more of them, reply with a list in exactly this format:\n"
+    R"(<tool_call>[{"name": "func_name", "arguments": {"argument": "value"}}]</tool_call>)";
+// Small models repeat any marker that they see around a result, and call again unless asked for the answer.
 constexpr std::string_view kAfterResults = "\n\nIf that is all you need, tell me the answer in plain words.";
 
 void append_content(Text& text, const Value& message) {

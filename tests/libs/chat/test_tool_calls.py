@@ -390,14 +390,11 @@ def test_the_generic_form(answer):
     request = {"messages": messages, "tools": [{"type": "function", "function": {"name": "weather"}}]}
     assert answer(None, request)["prompt"] == (
         "<|im_start|>system\nBe brief.\n\n"
-        "You are an expert in composing functions. "
-        "You are given a question and a set of possible functions.\n"
         "If none of the functions can be used, answer the question from your own knowledge.\n\n"
-        "You have access to the following tools:\n"
+        "The functions are:\n"
         '<tools>[{"type": "function", "function": {"name": "weather"}}]</tools>\n\n'
-        "A function call MUST strictly adhere to the following format.\n<tool_call>[\n"
-        '{"name": "func_name1", "arguments": {"argument1": "value1", "argument2": "value2"}},\n'
-        "... (more tool calls as required)\n]</tool_call>"
+        "To call one or more of them, reply with a list in exactly this format:\n"
+        '<tool_call>[{"name": "func_name", "arguments": {"argument": "value"}}]</tool_call>'
         "<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
         '<tool_call>[{"name": "weather", "arguments": {"city": "Zürich"}}]</tool_call><|im_end|>\n'
         "<|im_start|>user\nThe result of weather is:\n21 degrees\n\nThe result of the call is:\nnoon"
