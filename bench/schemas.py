@@ -27,6 +27,7 @@ PROMPT = (
     "Here is a JSON schema:\n\n{schema}\n\nWrite one short example of JSON data that follows this schema."
 )
 SHOWN_CHARACTERS = 4000
+SAMPLING = ["temperature", "frequency_penalty"]
 DRAFTS = [jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator]
 FORMATS = jsonschema.Draft202012Validator.FORMAT_CHECKER
 OUTCOMES = {
@@ -73,10 +74,9 @@ def ask(port: int, path: Path, options: argparse.Namespace) -> dict[str, Any]:
         "messages": [{"role": "user", "content": PROMPT.format(schema=shown)}],
         "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
         "max_tokens": options.max_tokens,
-        "temperature": options.temperature,
-        "frequency_penalty": options.frequency_penalty,
         "seed": options.seed,
     }
+    request |= {name: value for name in SAMPLING if (value := getattr(options, name)) is not None}
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request(
             "POST", "/v1/chat/completions", json.dumps(request), {"Content-Type": "application/json"}
@@ -107,8 +107,8 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--max-tokens", type=int, default=2048)
-    parser.add_argument("--temperature", type=float, default=0.7)
-    parser.add_argument("--frequency-penalty", type=float, default=0.3)
+    parser.add_argument("--temperature", type=float, help="by default, the server chooses how to sample")
+    parser.add_argument("--frequency-penalty", type=float, help="by default, there is none")
     parser.add_argument("--parallel", type=int, default=8)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--aprhost", type=Path, default=ROOT / "build" / "bin" / "aprhost")

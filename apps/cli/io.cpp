@@ -8,7 +8,7 @@
 
 #include "apps/cli/input_file.hpp"
 #include "aprhost/sdk/error.hpp"
-#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/exact_json.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "libs/openai/request_json.hpp"
 
@@ -26,7 +26,7 @@ sdk::Json read_parsed(const std::string& path, sdk::Json (*parse)(std::string_vi
 
 std::string read_text(const std::string& path) { return read_input(path); }
 
-sdk::Json read_json(const std::string& path) { return read_parsed(path, sdk::parse_json); }
+sdk::Json read_json(const std::string& path) { return read_parsed(path, sdk::parse_exact_json); }
 
 sdk::Json read_request(const std::string& path) { return read_parsed(path, openai::parse_request); }
 

@@ -15,6 +15,7 @@ constexpr size_t kMaxJsonBytes = size_t{128} << 20;  // What parse_json takes.
 
 // A whole UTF-8 file, or stdin for "-", without a byte order mark. Line ends are left as they are.
 std::string read_text(const std::string& path);
+// Long integers keep their digits, as in sdk::parse_exact_json.
 nlohmann::ordered_json read_json(const std::string& path);
 // The same for a conversation, whose integers keep all their digits.
 nlohmann::ordered_json read_request(const std::string& path);

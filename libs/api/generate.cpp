@@ -1,5 +1,5 @@
 // Model::generate.
-#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/exact_json.hpp"
 #include "libs/api/exchange.hpp"
 #include "libs/api/options.hpp"
 
@@ -22,7 +22,7 @@ runtime::Request request_of(std::span<const Token> prompt, const GenerateOptions
   if (options.json_schema.empty()) return request;
   request.rules.schema_name = "json_schema";
   request.rules.schema = std::make_shared<sdk::Json>(
-      sdk::with_subject("json_schema", [&] { return sdk::parse_json(options.json_schema); }));
+      sdk::with_subject("json_schema", [&] { return sdk::parse_exact_json(options.json_schema); }));
   return request;
 }
 

@@ -21,7 +21,7 @@ using sdk::Status;
 using ToolChoice = ReplyRules::ToolChoice;
 
 Json tools_of(const Conversation& conversation) {
-  return sdk::parse_json(json_text(conversation.tools()).bytes());
+  return sdk::parse_exact_json(json_text(conversation.tools()).bytes());
 }
 
 bool needs_constraint(std::span<const Function> functions, const ReplyRules& rules) {
@@ -50,8 +50,8 @@ class Assistant::State {
     if (!offers_tools) {
       conversation.drop_tools();
     } else if (traits().loses_references || !traits().lost_parameter_names.empty()) {
-      const Json exact = sdk::parse_exact_json(json_text(conversation.tools()).bytes());
-      conversation.replace_tools(to_value(with_plain_schemas(exact, traits()), core::Origin::kMessage));
+      conversation.replace_tools(
+          to_value(with_plain_schemas(tools_of(conversation), traits()), core::Origin::kMessage));
     }
     const auto adapt = [&](Conversation& arranged) {
       if (offers_tools || has_tool_history(arranged)) adapt_tools(arranged, traits());

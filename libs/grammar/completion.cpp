@@ -5,16 +5,35 @@
 
 namespace aprhost::grammar {
 
+void keep_string_endings(const TokenIndex& index, const TokenSet& allowed, std::span<float> logits) {
+  for (const auto& [token, shorter] : index.quote_cuts()) {
+    if (has_token(allowed, shorter) && !has_token(allowed, token) &&
+        std::max(token, shorter) < std::ssize(logits))
+      logits[shorter] = std::max(logits[shorter], logits[token]);
+  }
+}
+
+void keep_number_endings(const TokenIndex& index, const TokenSet& allowed, std::span<float> logits) {
+  float most = -std::numeric_limits<float>::infinity();
+  float* best = nullptr;
+  for (const int32_t token : index.separators()) {
+    if (token >= std::ssize(logits)) break;
+    most = std::max(most, logits[token]);
+    if (has_token(allowed, token) && (best == nullptr || logits[token] > *best)) best = &logits[token];
+  }
+  if (best != nullptr) *best = std::max(*best, most);
+}
+
 bool wants_to_close(const TokenIndex& index, const TokenSet& allowed, std::span<const float> logits) {
   if (is_few(allowed)) return false;
-  float closing = -std::numeric_limits<float>::infinity();
+  int32_t best = -1;
   for (const int32_t token : index.closing_tokens()) {
-    if (static_cast<size_t>(token) < logits.size()) closing = std::max(closing, logits[token]);
+    if (token < std::ssize(logits) && (best < 0 || logits[token] > logits[best])) best = token;
   }
-  for (size_t token = 0; token < std::min(logits.size(), index.size()); ++token) {
-    if (logits[token] >= closing && (allowed[token / 64] >> token % 64 & 1) != 0) return false;
-  }
-  return true;
+  if (best < 0 || has_token(allowed, best)) return false;
+  const auto rivals = logits.first(std::min(logits.size(), index.size()));
+  return std::ranges::all_of(
+      rivals, [&](const float& logit) { return logit < logits[best] || &logit == &logits[best]; });
 }
 
 void keep_nearer(const TokenIndex& index, Matcher& matcher, Matcher::State state, TokenSet& allowed) {

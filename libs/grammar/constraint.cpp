@@ -51,9 +51,13 @@ void GrammarConstraint::mask(std::span<float> logits) {
     known = masks_.emplace(state_, index_->allowed(matcher_, state_, outlooks_)).first;
   TokenSet allowed = known->second;
   repeats_.forbid(*index_, matcher_, state_, allowed);
-  if (matcher_.focus(state_).distance > 0 && (is_completing_ || wants_to_close(*index_, allowed, logits))) {
-    is_completing_ = true;
-    keep_nearer(*index_, matcher_, state_, allowed);
+  const Matcher::Focus focus = matcher_.focus(state_);
+  keep_string_endings(*index_, allowed, logits);
+  if (follows_digit_ && !focus.is_in_string) keep_number_endings(*index_, allowed, logits);
+  if (focus.distance > 0 && (is_completing_ || wants_to_close(*index_, allowed, logits))) {
+    // A listed name or value may end here, whatever a pattern beside it needs.
+    is_completing_ = matcher_.after_byte(state_, '"') == Matcher::kDead || is_completing_;
+    if (is_completing_) keep_nearer(*index_, matcher_, state_, allowed);
   }
   if (!keep_only(allowed, logits)) {
     sdk::fail(sdk::Status::kInferenceFailed, "the model has no token that goes on as the schema demands");
@@ -74,6 +78,7 @@ void GrammarConstraint::accept(int32_t token) {
     sdk::fail(sdk::Status::kInferenceFailed, "the token ", token, " does not go on as the schema demands");
   }
   state_ = next;
+  follows_digit_ = !bytes.empty() && bytes.back() >= '0' && bytes.back() <= '9';
   size_t kept_bytes = matcher_.memory_bytes() + (masks_.size() + outlooks_.size()) * index_->size() / 8;
   for (const auto& outlook : outlooks_) kept_bytes += outlook.first.size() * sizeof(char16_t);
   if (kept_bytes <= state_bytes_ + cache_bytes_) return;

@@ -36,6 +36,7 @@ class GrammarConstraint final : public engine::Constraint {
   Outlooks outlooks_;
   Repeats repeats_;
   bool is_completing_ = false;  // See completion.hpp.
+  bool follows_digit_ = false;
   size_t cache_bytes_;
   size_t state_bytes_ = 0;  // What the state alone took when the rest was last dropped.
 };

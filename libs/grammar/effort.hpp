@@ -1,4 +1,4 @@
-// A small schema can describe a huge automaton, so all work on one is counted.
+// A small schema can describe a huge automaton or a long search, so all work on one is counted.
 #pragma once
 
 #include <algorithm>
@@ -14,12 +14,15 @@ class Effort {
  public:
   static constexpr uint64_t kMaxSteps = 40'000'000;
 
+  Effort() = default;
+  // `work` is a literal, and begins the message.
+  explicit Effort(const char* work) : work_(work) {}
+
+  // False past the limit.
+  bool try_spend(uint64_t steps) { return (spent_ += steps) <= limit_; }
   // Throws kBadArgument past the limit.
   void spend(uint64_t steps) {
-    spent_ += steps;
-    if (spent_ > limit_) {
-      sdk::fail(sdk::Status::kBadArgument, "too complex: compiling takes more than ", limit_, " steps");
-    }
+    if (!try_spend(steps)) sdk::fail(sdk::Status::kBadArgument, work_, " takes more than ", limit_, " steps");
   }
   uint64_t spent() const { return spent_; }
 
@@ -45,6 +48,7 @@ class Effort {
   }
 
  private:
+  const char* work_ = "too complex: compiling";
   uint64_t spent_ = 0;
   uint64_t limit_ = kMaxSteps;
 };

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "libs/grammar/member_set.hpp"
-#include "libs/grammar/pattern.hpp"
-#include "libs/grammar/text_rule.hpp"
+#include "libs/grammar/text/pattern.hpp"
+#include "libs/grammar/text/text_rule.hpp"
 
 namespace aprhost::grammar {
 

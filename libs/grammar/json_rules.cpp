@@ -207,7 +207,7 @@ class Compiler {
   Id exactly(const Json& json) {
     if (json.is_null()) return null_;
     if (json.is_string()) return whole(string_then(json.get_ref<const std::string&>(), nothing_));
-    if (!json.is_structured()) return g_.literal(json.dump());
+    if (!json.is_structured()) return g_.literal(is_number(json) ? number_text(json) : json.dump());
     std::vector<Id> parts = {json.is_array() ? open_array_ : open_object_};
     for (auto item = json.begin(); item != json.end(); ++item) {
       if (item != json.begin()) parts.push_back(comma_);
@@ -248,8 +248,8 @@ class Compiler {
       if (value.is_string()) {
         items.push_back(string_then(value.get_ref<const std::string&>(), nothing_));
       } else {
-        items.push_back(value.is_number() ? Member{nothing_, value.dump(), nothing_}
-                                          : Member{nothing_, "", exactly(value)});
+        items.push_back(is_number(value) ? Member{nothing_, number_text(value), nothing_}
+                                         : Member{nothing_, "", exactly(value)});
       }
     }
     const MemberSet::Layout layout{

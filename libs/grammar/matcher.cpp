@@ -257,7 +257,8 @@ Matcher::Focus Matcher::focus_of(const Entries& entries) const {
     if (grammar_->text_of(rule).is_json())
       distance = std::min(distance, grammar_->text_of(rule).distance(entry.at));
   }
-  if (distance != kUnbounded) focus.distance = std::min<uint32_t>(distance, UINT8_MAX);
+  focus.is_in_string = distance != kUnbounded;
+  if (focus.is_in_string) focus.distance = std::min<uint32_t>(distance, UINT8_MAX);
   return focus;
 }
 

@@ -25,6 +25,7 @@ class Matcher {
   struct Focus {
     uint8_t depth = 0;
     uint8_t distance = 0;       // Of a string from matching its pattern, in characters, up to 255.
+    bool is_in_string = false;  // A JSON string that the model may choose.
     bool is_distinct = false;   // A string or number that is marked so.
     bool is_contested = false;  // One that is not.
   };

@@ -60,9 +60,10 @@ std::u16string outlook(Matcher& matcher, Matcher::State start) {
 }  // namespace
 
 bool is_few(const TokenSet& tokens) {
+  const size_t most = std::clamp<size_t>(tokens.size() * 64 / 16, 64, 2000);
   size_t count = 0;
-  for (const uint64_t word : tokens) count += std::popcount(word);
-  return count <= std::clamp<size_t>(tokens.size() * 64 / 16, 64, 2000);
+  return std::ranges::none_of(
+      tokens, [&](uint64_t word) { return word != 0 && (count += std::popcount(word)) > most; });
 }
 
 void take_out(TokenSet& allowed, const TokenSet& suspects,
@@ -84,17 +85,14 @@ TokenIndex::TokenIndex(const tokenizer::Vocabulary& vocabulary) : stop_tokens_(v
   }
   read_tokens(vocabulary);
   require_alphabet();
+  find_endings();
 
   std::vector<int32_t> plain;
   std::vector<int32_t> others;
   plain_up_to_.assign(kMaxPlainBytes + 1, TokenSet((size() + 63) / 64));
-  quoted_ = plain_up_to_[0];
-  closing_tokens_ = stop_tokens_;
   for (int32_t token = 0; token < static_cast<int32_t>(size()); ++token) {
     if (bytes_[token].empty()) continue;
     longest_ = std::max(longest_, bytes_[token].size());
-    if (bytes_[token].find('"') != std::string::npos) insert(quoted_, token);
-    if (bytes_[token][0] == '"') closing_tokens_.push_back(token);
     const uint32_t count = plain_characters(bytes_[token]);
     (count == 0 ? others : plain).push_back(token);
     if (count != 0) insert(plain_up_to_[count], token);
@@ -139,6 +137,26 @@ void TokenIndex::require_alphabet() {
   if (can_finish_characters) return;
   for (std::string& bytes : bytes_) {
     if (sdk::valid_utf8_bytes(bytes) != bytes.size()) bytes.clear();
+  }
+}
+
+void TokenIndex::find_endings() {
+  quoted_.resize((size() + 63) / 64);
+  closing_tokens_ = stop_tokens_;
+  std::map<std::string_view, int32_t> with_quote;
+  for (int32_t token = 0; token < static_cast<int32_t>(size()); ++token) {
+    const std::string_view bytes = bytes_[token];
+    if (!bytes.empty() && bytes.find_first_not_of(",]} \t\r\n") == std::string_view::npos)
+      separators_.push_back(token);
+    const size_t quote = bytes.find('"');
+    if (quote == std::string_view::npos) continue;
+    insert(quoted_, token);
+    with_quote.emplace(bytes, token);
+    if (quote == 0 || (bytes[quote - 1] != ' ' && bytes[quote - 1] != '\\')) closing_tokens_.push_back(token);
+  }
+  for (const auto& [bytes, token] : with_quote) {
+    const auto cut = with_quote.find(bytes.substr(0, bytes.find('"') + 1));
+    if (cut != with_quote.end() && cut->second != token) quote_cuts_.push_back({token, cut->second});
   }
 }
 

@@ -20,6 +20,7 @@ namespace aprhost::grammar {
 // One bit for each token, from the lowest bit of the first word.
 using TokenSet = std::vector<uint64_t>;
 
+inline bool has_token(const TokenSet& set, int32_t token) { return (set[token / 64] >> token % 64 & 1) != 0; }
 // With more tokens allowed, the reply is inside a text that may be nearly anything.
 bool is_few(const TokenSet& tokens);
 // Takes the tokens among `suspects` that are unwanted out of `allowed`, unless that would leave none.
@@ -29,6 +30,12 @@ void take_out(TokenSet& allowed, const TokenSet& suspects,
 // The plain tokens that states allow, by what the states make of the next few bytes. A pattern with a count
 // reaches a new state with every token, but nearly all of those look the same from close by.
 using Outlooks = std::map<std::u16string, TokenSet>;
+
+// A token that goes on after its first quote, and the one that ends with that quote.
+struct QuoteCut {
+  int32_t token;
+  int32_t up_to_quote;
+};
 
 // Made once for a model. Immutable and thread-safe.
 class TokenIndex {
@@ -44,8 +51,12 @@ class TokenIndex {
 
   // Those that hold a quote.
   const TokenSet& quoted() const { return quoted_; }
-  // Those that start with one, and the stop tokens.
+  // Those whose first quote follows no space or backslash, so that it would end a string, and the stop
+  // tokens.
   const std::vector<int32_t>& closing_tokens() const { return closing_tokens_; }
+  const std::vector<QuoteCut>& quote_cuts() const { return quote_cuts_; }
+  // Those that are only commas, closing brackets and whitespace.
+  const std::vector<int32_t>& separators() const { return separators_; }
   TokenSet allowed(Matcher& matcher, Matcher::State state, Outlooks& outlooks) const;
 
  private:
@@ -60,6 +71,7 @@ class TokenIndex {
 
   void read_tokens(const tokenizer::Vocabulary& vocabulary);
   void require_alphabet();
+  void find_endings();
   Trie make_trie(std::vector<int32_t> tokens) const;
   TokenSet allowed_plain(Matcher& matcher, Matcher::State state, Outlooks& outlooks) const;
   void walk(const Trie& trie, Matcher& matcher, Matcher::State state, TokenSet& allowed) const;
@@ -70,6 +82,8 @@ class TokenIndex {
   std::vector<int32_t> stop_tokens_;
   TokenSet quoted_;
   std::vector<int32_t> closing_tokens_;
+  std::vector<QuoteCut> quote_cuts_;
+  std::vector<int32_t> separators_;
   // Nearly all tokens are plain: a few whole characters that JSON need not escape. Inside a string, only
   // their length matters, and so only the others are walked.
   Trie plain_;

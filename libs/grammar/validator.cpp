@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
-#include "libs/grammar/pattern.hpp"
+#include "libs/grammar/schema/keywords.hpp"
+#include "libs/grammar/text/pattern.hpp"
 #include "libs/grammar/validator/instance.hpp"
 #include "libs/grammar/validator/rules.hpp"
 
@@ -20,12 +22,17 @@ struct Violation {
   const Rule* rule;
   std::string keyword;  // Empty for the schema `false`.
   std::string reason;   // "is not a multiple of 3"
+  // The value may be valid after all, so this proves nothing for `not`, `if` or another branch of `oneOf`.
+  bool is_unsure = false;
 };
 
 // Null if the value is valid.
 using Verdict = std::shared_ptr<const Violation>;
-// Which items or members a subschema has dealt with. Empty if no `unevaluated` keyword asks.
-using Evaluated = std::vector<bool>;
+bool surely_fails(const Verdict& verdict) { return verdict && !verdict->is_unsure; }
+
+// Whether a subschema has dealt with each item or member. Empty if no `unevaluated` keyword asks.
+enum class Mark : uint8_t { kNo, kPerhaps, kYes };
+using Evaluated = std::vector<Mark>;
 
 struct Outcome {
   Verdict verdict;
@@ -37,11 +44,32 @@ struct Visit {
   const Rule& rule;
   const Instance& value;
   Evaluated evaluated;
+  Verdict doubt;  // The first unsure one.
 
-  void mark(size_t child) {
-    if (!evaluated.empty()) evaluated[child] = true;
+  void mark(size_t child, Mark mark = Mark::kYes) {
+    if (!evaluated.empty()) evaluated[child] = std::max(evaluated[child], mark);
+  }
+
+  // What another rule has evaluated in the same value counts here too, as far as that rule holds.
+  void adopt(const Outcome& outcome, Mark most = Mark::kYes) {
+    if (surely_fails(outcome.verdict)) return;
+    if (outcome.verdict) most = Mark::kPerhaps;
+    for (size_t i = 0; i < outcome.evaluated.size(); ++i) mark(i, std::min(most, outcome.evaluated[i]));
+  }
+
+  // An unsure verdict is put aside, as a later keyword may fail for sure.
+  Verdict sure(Verdict verdict) {
+    if (!verdict || !verdict->is_unsure) return verdict;
+    if (!doubt) doubt = std::move(verdict);
+    return nullptr;
   }
 };
+
+Verdict unsure(const Verdict& verdict) {
+  auto copy = std::make_shared<Violation>(*verdict);
+  copy->is_unsure = true;
+  return copy;
+}
 
 std::string_view kind_name(const Instance& value) {
   constexpr std::string_view kNames[] = {"null",     "a boolean", "a number",
@@ -59,7 +87,7 @@ bool got_further(const Violation& a, const Violation& b) {
 
 class Check {
  public:
-  Check(const Rules& rules, Budget& budget) : rules_(rules), budget_(budget) {}
+  Check(const Rules& rules, Effort& budget) : rules_(rules), budget_(budget) {}
 
   // A shared rule is applied to each value once, or unions that refer to each other would take exponential
   // time.
@@ -79,13 +107,13 @@ class Check {
     }
     Visit visit{rule, value, Evaluated(rules_.has_unevaluated ? value.children.size() : 0)};
     Verdict verdict;
-    for (const auto part :
-         {&Check::general, &Check::by_kind, &Check::combined, &Check::conditional, &Check::unevaluated}) {
-      verdict = (this->*part)(visit);
+    for (const auto part : {&Check::general, &Check::by_kind, &Check::combined, &Check::negation,
+                            &Check::conditional, &Check::unevaluated}) {
+      verdict = visit.sure((this->*part)(visit));
       if (verdict) break;
     }
     --open_count_;
-    return {std::move(verdict), std::move(visit.evaluated)};
+    return {std::move(verdict ? verdict : visit.doubt), std::move(visit.evaluated)};
   }
 
   template <class... Parts>
@@ -95,18 +123,16 @@ class Check {
         Violation{&visit.value, &visit.rule, std::string(keyword), sdk::concat(reason...)});
   }
 
-  // Applies another rule to the same value. If that holds, what it has evaluated counts here too.
+  // Applies another rule to the same value.
   Verdict also(Visit& visit, const Rule& rule) {
     Outcome outcome = apply(rule, visit.value);
-    for (size_t i = 0; !outcome.verdict && i < outcome.evaluated.size(); ++i) {
-      if (outcome.evaluated[i]) visit.mark(i);
-    }
+    visit.adopt(outcome);
     return std::move(outcome.verdict);
   }
 
   Verdict child(Visit& visit, const Rule& rule, size_t index) {
     visit.mark(index);
-    return apply(rule, visit.value.children[index]).verdict;
+    return visit.sure(apply(rule, visit.value.children[index]).verdict);
   }
 
   std::string canonical(const Instance& value) {
@@ -182,19 +208,21 @@ class Check {
     const Rule& rule = visit.rule;
     const std::string& text = visit.value.text;
     budget_.spend(text.size() / 4);
-    const auto length =
-        static_cast<uint64_t>(std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; }));
+    const size_t length = length_of(text);
     if (Verdict verdict = counted(visit, length, rule.length, "Length", "characters")) return verdict;
     if (rule.pattern != nullptr && !rule.pattern->is_found_in(text, budget_)) {
       return broken(visit, "pattern", "does not match the pattern");
     }
-    if (rule.format_pattern != nullptr &&
-        (length > rule.format->max_length || !rule.format_pattern->is_found_in(text, budget_)) &&
-        !pattern_overrules_format(rule)) {
-      return broken(visit, "format", "does not have the format ", rule.format->name);
+    if (rule.is_regex && !compiles(text))
+      return unsure(broken(visit, "format", "cannot be read as a regular expression"));
+    if (rule.format_pattern == nullptr ||
+        (length <= rule.format->max_length && rule.format_pattern->is_found_in(text, budget_)) ||
+        pattern_overrules_format(rule)) {
+      return nullptr;
     }
-    if (rule.is_regex && !compiles(text)) return broken(visit, "format", "is not a regular expression");
-    return nullptr;
+    if (rule.widest_format_pattern->is_found_in(text, budget_))
+      return unsure(broken(visit, "format", "is not a usual form of the format ", rule.format->name));
+    return broken(visit, "format", "does not have the format ", rule.format->name);
   }
 
   // As for the masks: if no text has both, the pattern asks for a form of its own, such as a time without an
@@ -230,20 +258,27 @@ class Check {
       if (item == nullptr) break;
       if (Verdict verdict = child(visit, *item, i)) return verdict;
     }
-    if (Verdict verdict = rule.contains != nullptr ? contained(visit) : nullptr) return verdict;
+    if (Verdict verdict = rule.contains != nullptr ? visit.sure(contained(visit)) : nullptr) return verdict;
     return rule.has_unique_items ? unique(visit) : nullptr;
   }
 
   Verdict contained(Visit& visit) {
-    uint64_t count = 0;
+    uint64_t least = 0;
+    uint64_t most = 0;
+    Verdict doubt;
     for (size_t i = 0; i < visit.value.children.size(); ++i) {
-      if (apply(*visit.rule.contains, visit.value.children[i]).verdict) continue;
-      visit.mark(i);
-      ++count;
+      const Verdict verdict = apply(*visit.rule.contains, visit.value.children[i]).verdict;
+      if (surely_fails(verdict)) continue;
+      visit.mark(i, verdict ? Mark::kPerhaps : Mark::kYes);
+      ++most;
+      if (verdict) doubt = verdict;
+      if (!verdict) ++least;
     }
-    if (count == 0 && visit.rule.contained.least > 0)
-      return broken(visit, "contains", "has no matching item");
-    return counted(visit, count, visit.rule.contained, "Contains", "matching items");
+    const Rule::Count range = visit.rule.contained;
+    if (least >= range.least && most <= range.most) return nullptr;
+    if (doubt && most >= range.least && least <= range.most) return doubt;
+    if (most == 0) return broken(visit, "contains", "has no matching item");
+    return counted(visit, most < range.least ? most : least, range, "Contains", "matching items");
   }
 
   Verdict unique(const Visit& visit) {
@@ -280,7 +315,7 @@ class Check {
         return broken(visit, dependency.keyword, "has '", shortened(dependency.name), "' but lacks '",
                       shortened(name), "'");
       }
-      if (Verdict verdict = dependency.rule != nullptr ? also(visit, *dependency.rule) : nullptr)
+      if (Verdict verdict = dependency.rule != nullptr ? visit.sure(also(visit, *dependency.rule)) : nullptr)
         return verdict;
     }
     return nullptr;
@@ -289,9 +324,11 @@ class Check {
   Verdict member(Visit& visit, size_t index) {
     const Rule& rule = visit.rule;
     const Instance& name = visit.value.names[index];
-    if (Verdict verdict = rule.names != nullptr ? apply(*rule.names, name).verdict : nullptr) {
-      return broken(visit, "propertyNames", "has the key '", shortened(name.text), "', which ",
-                    verdict->reason);
+    if (const Verdict verdict = rule.names != nullptr ? apply(*rule.names, name).verdict : nullptr) {
+      Verdict named =
+          broken(visit, "propertyNames", "has the key '", shortened(name.text), "', which ", verdict->reason);
+      if (!verdict->is_unsure) return named;
+      visit.sure(unsure(named));
     }
     const auto listed = rule.properties.find(name.text);
     bool is_known = listed != rule.properties.end();
@@ -306,17 +343,19 @@ class Check {
 
   Verdict combined(Visit& visit) {
     for (const Rule* part : visit.rule.all_of) {
-      if (Verdict verdict = also(visit, *part)) return verdict;
+      if (Verdict verdict = visit.sure(also(visit, *part))) return verdict;
     }
-    if (Verdict verdict = alternatives(visit, "anyOf", visit.rule.any_of)) return verdict;
+    if (Verdict verdict = visit.sure(alternatives(visit, "anyOf", visit.rule.any_of))) return verdict;
     return alternatives(visit, "oneOf", visit.rule.one_of);
   }
 
   Verdict alternatives(Visit& visit, std::string_view keyword, const std::vector<const Rule*>& branches) {
     std::optional<size_t> matched;
     Verdict furthest;
+    Verdict doubt;
     for (size_t i = 0; i < branches.size(); ++i) {
       if (Verdict verdict = also(visit, *branches[i])) {
+        if (verdict->is_unsure) doubt = verdict;
         if (!furthest || got_further(*verdict, *furthest)) furthest = std::move(verdict);
         continue;
       }
@@ -325,32 +364,57 @@ class Check {
         return broken(visit, keyword, "matches both alternative ", *matched, " and ", i);
       matched = i;
     }
+    if (matched && keyword == "oneOf" && doubt)
+      return unsure(broken(visit, keyword, "may match another alternative than ", *matched));
     if (matched || branches.empty()) return nullptr;
+    if (doubt) return doubt;
     const bool says_little = furthest->keyword == "type" || furthest->keyword == "const";
     return says_little ? broken(visit, keyword, "matches none of the alternatives") : furthest;
   }
 
+  Verdict negation(Visit& visit) {
+    if (visit.rule.negated == nullptr) return nullptr;
+    const Verdict verdict = apply(*visit.rule.negated, visit.value).verdict;
+    if (surely_fails(verdict)) return nullptr;
+    return verdict ? unsure(broken(visit, "not", "may match what it must not"))
+                   : broken(visit, "not", "matches what it must not");
+  }
+
   Verdict conditional(Visit& visit) {
     const Rule& rule = visit.rule;
-    if (rule.negated != nullptr && !apply(*rule.negated, visit.value).verdict) {
-      return broken(visit, "not", "matches what it must not");
-    }
     if (rule.condition == nullptr) return nullptr;
-    const Rule* consequence = also(visit, *rule.condition) ? rule.otherwise : rule.then;
-    return consequence != nullptr ? also(visit, *consequence) : nullptr;
+    const Verdict test = also(visit, *rule.condition);
+    if (!test || !test->is_unsure) {
+      const Rule* consequence = test ? rule.otherwise : rule.then;
+      return consequence != nullptr ? also(visit, *consequence) : nullptr;
+    }
+    // Either may apply, so only a verdict that both share is sure.
+    const auto perhaps = [&](const Rule* consequence) {
+      const Outcome outcome = consequence != nullptr ? apply(*consequence, visit.value) : Outcome();
+      visit.adopt(outcome, Mark::kPerhaps);
+      return outcome.verdict;
+    };
+    Verdict then = perhaps(rule.then);
+    const Verdict otherwise = perhaps(rule.otherwise);
+    if (surely_fails(then) && surely_fails(otherwise)) return then;
+    return then || otherwise ? unsure(then ? then : otherwise) : nullptr;
   }
 
   Verdict unevaluated(Visit& visit) {
     const bool is_array = visit.value.kind == Instance::Kind::kArray;
     const Rule* rest = is_array ? visit.rule.unevaluated_items : visit.rule.unevaluated_members;
     for (size_t i = 0; rest != nullptr && i < visit.evaluated.size(); ++i) {
-      if (Verdict verdict = visit.evaluated[i] ? nullptr : child(visit, *rest, i)) return verdict;
+      const Mark mark = std::exchange(visit.evaluated[i], Mark::kYes);
+      if (mark == Mark::kYes) continue;
+      const Verdict verdict = apply(*rest, visit.value.children[i]).verdict;
+      if (Verdict sure = visit.sure(verdict && mark == Mark::kPerhaps ? unsure(verdict) : verdict))
+        return sure;
     }
     return nullptr;
   }
 
   const Rules& rules_;
-  Budget& budget_;
+  Effort& budget_;
   std::map<std::pair<const Rule*, const Instance*>, Outcome> known_;
   size_t open_count_ = 0;
   Effort effort_;
@@ -369,7 +433,7 @@ std::string pointer_to(const Instance& target, const Instance& root) {
   return pointer;
 }
 
-std::string first_fault(const Rules& rules, const Instance& root, Budget& budget) {
+std::string first_fault(const Rules& rules, const Instance& root, Effort& budget) {
   const Verdict verdict = Check(rules, budget).apply(rules.rules.front(), root).verdict;
   if (!verdict) return {};
   const std::string pointer = pointer_to(*verdict->value, root);
@@ -387,7 +451,7 @@ Validator::Validator(const nlohmann::ordered_json& schema)
 std::string Validator::fault(std::string_view reply) const {
   using validation::Fractions;
   try {
-    validation::Budget budget;
+    Effort budget("checking it");
     budget.spend(reply.size());
     const validation::Document exact = validation::read_document(reply, Fractions::kExact);
     std::string found = validation::first_fault(*rules_, exact.root, budget);

@@ -13,7 +13,8 @@ struct Rules;
 }
 
 // Reads drafts 4 to 2020-12. As they say, an unknown keyword or format is an annotation. A known format is
-// asserted as formats.hpp has it. Copies share one immutable state, and any thread may use them.
+// asserted as formats.hpp has it, and a string that may or may not have it counts against the reply either
+// way. Copies share one immutable state, and any thread may use them.
 class Validator {
  public:
   // Borrows nothing. Throws kMalformed if the schema is wrong, and kBadArgument if a part of it cannot be

@@ -11,8 +11,9 @@
 namespace aprhost::openai {
 namespace {
 
-constexpr std::string_view kConversationMembers[] = {"messages", "tools", "documents",
-                                                     "chat_template_kwargs"};
+constexpr std::string_view kExactMembers[] = {
+    "messages",        "tools",       "documents",  "chat_template_kwargs",
+    "response_format", "json_schema", "guided_json"};
 
 void round_long_integers(sdk::Json& json) {
   if (json.is_binary()) {
@@ -29,7 +30,7 @@ sdk::Json parse_request(std::string_view text) {
   if (request.is_binary()) round_long_integers(request);
   if (!request.is_object()) return request;
   for (auto& [name, value] : request.get_ref<sdk::Json::object_t&>()) {
-    if (std::ranges::count(kConversationMembers, name) == 0) round_long_integers(value);
+    if (std::ranges::count(kExactMembers, name) == 0) round_long_integers(value);
   }
   return request;
 }

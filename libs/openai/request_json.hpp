@@ -1,5 +1,5 @@
 // Reading and writing the JSON of a request. A template prints integers of any length, so those of the
-// conversation keep their digits, in the form that sdk::parse_exact_json gives them.
+// conversation keep their digits, as do those of a schema, in the form that sdk::parse_exact_json gives them.
 #pragma once
 
 #include <string>

@@ -1,6 +1,6 @@
 #include "libs/openai/rule_fields.hpp"
 
-#include "aprhost/sdk/json.hpp"
+#include "aprhost/sdk/exact_json.hpp"
 
 namespace aprhost::openai {
 namespace {
@@ -65,7 +65,7 @@ SchemaPointer find_schema(Fields& fields, std::string_view name) {
   if (given == nullptr || *given == "") return nullptr;
   Json schema;
   try {
-    schema = given->is_string() ? sdk::parse_json(given->get_ref<const std::string&>()) : *given;
+    schema = given->is_string() ? sdk::parse_exact_json(given->get_ref<const std::string&>()) : *given;
   } catch (const sdk::Error& error) {
     refuse_field(fields.full_name(name), "must be a JSON schema: ", error.what());
   }

@@ -5,7 +5,7 @@
 #include "libs/chat/calls/syntax.hpp"
 #include "libs/grammar/constraint.hpp"
 #include "libs/grammar/json_rules.hpp"
-#include "libs/grammar/pattern.hpp"
+#include "libs/grammar/text/pattern.hpp"
 
 namespace aprhost::chat {
 namespace {

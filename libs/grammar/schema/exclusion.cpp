@@ -201,7 +201,7 @@ std::vector<Alternatives::Option> Alternatives::violations(const Shape& shape, u
   for (const Format* format : rival.shape.formats) {
     if (format->pattern.empty()) continue;
     options.push_back(
-        {.shape = {.types = kString, .patterns = {{format->pattern, false}}}, .is_last_resort = true});
+        {.shape = {.types = kString, .patterns = {{format->widest(), false}}}, .is_last_resort = true});
   }
   const Types unread = rival.unread | (rival.shape.unique_items ? kArray : 0);
   options.push_back({.shape = {.types = unread}, .is_last_resort = true});

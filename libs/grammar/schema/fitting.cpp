@@ -11,10 +11,6 @@ namespace {
 using OtherMembers = Alternatives::OtherMembers;
 using sdk::Json;
 
-size_t count_characters(std::string_view text) {
-  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
 // Divides each group of names by the patterns of one subschema.
 std::vector<OtherMembers> divide(std::vector<OtherMembers> groups, const Schema::Subschema& rule,
                                  Patterns& patterns, Effort& effort) {
@@ -135,14 +131,14 @@ bool Alternatives::admits(const Shape& shape, const Json& value) {
   effort_.spend(16 + shape.range.multiples.size());
   if ((shape.types & type_of(value)) == 0) return false;
   if (value.is_string()) return admits_string(shape, value.get_ref<const std::string&>());
-  if (value.is_number()) return shape.range.holds(number_of(value));
+  if (is_number(value)) return shape.range.holds(number_of(value));
   if (value.is_array()) return admits_array(shape, value);
   return !value.is_object() || admits_object(shape, value);
 }
 
 bool Alternatives::admits_string(const Shape& shape, std::string_view text) {
   effort_.spend(text.size() * (1 + shape.patterns.size()));
-  return shape.length.holds(count_characters(text)) &&
+  return shape.length.holds(length_of(text)) &&
          std::ranges::all_of(shape.patterns, [&](const Shape::Pattern& pattern) {
            const Patterns::Compiled& compiled = patterns_[pattern.source];
            return compiled.texts.matches(text) ? pattern.matches || !compiled.is_exact : !pattern.matches;

@@ -1,7 +1,10 @@
 #include "libs/grammar/schema/formats.hpp"
 
+#include <cfloat>
 #include <cmath>
 #include <vector>
+
+#include "libs/grammar/schema/keywords.hpp"
 
 namespace aprhost::grammar {
 namespace {
@@ -52,36 +55,48 @@ std::vector<Format> list_formats() {
   const std::string email = whole(concat("[\\w+'-]+(\\.[\\w+'-]+)*@(", label, "\\.)+[a-zA-Z]{2,24}"));
   const std::string letter = "([\\w.~!$&'()*+,;=:@-]|%[0-9a-fA-F]{2})";
   const std::string path = concat("(/", letter, "+)*/?(\\?(", letter, "|[/?])*)?(#(", letter, "|[/?])*)?");
-  const std::string uri =
-      concat("[a-z][a-z0-9+.-]{0,15}://", host, "(:[1-9]\\d{0,3})?", path, "|(mailto|urn|tel):", letter, "+");
-  const std::string base64 = whole("([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?");
   const std::string ipv4 = concat(octet, "(\\.", octet, "){3}");
+  const std::string port = "[1-9]\\d{0,3}|[1-5]\\d{4}|6[0-4]\\d{3}|65[0-4]\\d\\d|655[0-2]\\d|6553[0-5]";
+  const std::string uri = concat("([a-z][a-z0-9+.-]{0,15}://(", host, "|", ipv4, ")(:(", port, "))?|file:///",
+                                 letter, "+)", path, "|(mailto|urn|tel):", letter, "+");
+  const std::string reference = whole(concat(uri, "|([\\w.~-]+)?", path));
+  const std::string base64 = whole("([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?");
   const std::string address = concat(ipv4, "|", ipv6());
   const std::string interface4 = concat(ipv4, "(/(3[0-2]|[12]?\\d))?");
   const std::string interface6 = concat("(", ipv6(), ")(/(12[0-8]|1[01]\\d|[1-9]?\\d))?");
   const std::string variable = "\\w+(\\.\\w+)*(\\*|:[1-9]\\d{0,2})?";
   const std::string pointer = "(/([^~/]|~[01])*)*";
+  const std::string any_date = "[0-9]{4}-[0-9]{2}-[0-9]{2}";
+  const std::string any_time = "[0-9]{2}:[0-9]{2}:[0-9]{2}(\\.[0-9]+)?([zZ]|[+-][0-9]{2}(:?[0-9]{2})?)";
+  const std::string any_uri = "^[a-zA-Z][a-zA-Z0-9+.-]*:[^ ]*$";
+  const std::string no_space = "^[^ ]*$";
+  const std::string any_address = "[0-9a-fA-F.]*[:.][0-9a-fA-F:.]*(%[^ ]+)?";
+  const std::string any_interface = whole(any_address + "(/[0-9.]+)?");
   return {
-      {"date", whole(date())},
-      {"time", whole(time)},
-      {"date-time", whole(concat(date(), "T", time))},
-      {"duration", whole(concat("P(", days, "(", hours, ")?|", hours, "|\\d{1,4}W)"))},
-      {"email", email, 254},
-      {"hostname", whole(host), 253},
+      {"date", whole(date()), whole(any_date)},
+      {"time", whole(time), whole(any_time)},
+      {"date-time", whole(concat(date(), "T", time)), whole(concat(any_date, "[tT ]", any_time))},
+      {"duration", whole(concat("P(", days, "(", hours, ")?|", hours, "|\\d{1,4}W)")),
+       "^[+-]?[pP][tT]?[0-9][0-9.,YMWDTHSymwdths]+$"},
+      {"email", email, "@", 254},
+      {"hostname", whole(host), "^[a-zA-Z0-9.-]+$", 253},
       {"ipv4", whole(ipv4)},
-      {"ipv6", whole(ipv6())},
-      {"uri", whole(uri)},
-      {"uri-reference", whole(concat(uri, "|([\\w.~-]+)?", path))},
-      {"uri-template", whole(concat("([\\w.~!$&()*+,;=:@/?#-]|%[0-9a-fA-F]{2}|\\{[+#./;?&]?", variable, "(,",
-                                    variable, ")*\\})*"))},
-      {"idn-email", email, 254},
-      {"idn-hostname", whole(host), 253},
-      {"iri", whole(uri)},
-      {"iri-reference", whole(concat(uri, "|([\\w.~-]+)?", path))},
+      {"ipv6", whole(ipv6()), "^[0-9a-fA-F]*:[0-9a-fA-F:.]+$"},
+      {"uri", whole(uri), any_uri},
+      {"uri-reference", reference, no_space},
+      {"uri-template",
+       whole(concat("([\\w.~!$&()*+,;=:@/?#-]|%[0-9a-fA-F]{2}|\\{[+#./;?&]?", variable, "(,", variable,
+                    ")*\\})*")),
+       no_space},
+      {"idn-email", email, "@", 254},
+      {"idn-hostname", whole(host), "^[^ /:@]+$", 253},
+      {"iri", whole(uri), any_uri},
+      {"iri-reference", reference, no_space},
       {"uuid", uuid("[0-9a-fA-F]", "[0-9a-fA-F]")},
       {"uuid4", uuid("4", "[89abAB]")},
       {"json-pointer", whole(pointer)},
-      {"relative-json-pointer", whole(concat("(0|[1-9]\\d{0,3})(#|", pointer, ")"))},
+      {"relative-json-pointer", whole(concat("(0|[1-9]\\d{0,3})(#|", pointer, ")")),
+       "^[0-9][0-9+-]*(#$|/|$)"},
       // These are pydantic's.
       {"uuid1", uuid("1", "[89abAB]")},
       {"uuid3", uuid("3", "[89abAB]")},
@@ -89,10 +104,10 @@ std::vector<Format> list_formats() {
       {"uuid6", uuid("6", "[89abAB]")},
       {"uuid7", uuid("7", "[89abAB]")},
       {"uuid8", uuid("8", "[89abAB]")},
-      {"ipvanyaddress", whole(address)},
-      {"ipv4interface", whole(interface4)},
-      {"ipv6interface", whole(interface6)},
-      {"ipvanyinterface", whole(concat(interface4, "|", interface6))},
+      {"ipvanyaddress", whole(address), whole(any_address)},
+      {"ipv4interface", whole(interface4), "^[0-9.]+(/[0-9.]+)?$"},
+      {"ipv6interface", whole(interface6), any_interface},
+      {"ipvanyinterface", whole(concat(interface4, "|", interface6)), any_interface},
       {"base64url", whole("([\\w-]{4})*([\\w-]{2}(==)?|[\\w-]{3}=?)?")},
       {"byte", base64},
       {"base64", base64},
@@ -105,16 +120,18 @@ std::vector<Format> list_formats() {
       integers("uint32", 32, false),
       integers("uint64", 64, false),
       integers("uint", 64, false),
-      {.name = "float", .range = {-3.4e38, 3.4e38}},
+      {.name = "float", .range = {-FLT_MAX, FLT_MAX}},
   };
 }
 
 }  // namespace
 
-const Format* find_format(std::string_view name) {
+const Format* format_of(const sdk::Json& subschema) {
+  const auto* name = keyword_of(subschema, "format").get_ptr<const std::string*>();
+  if (name == nullptr) return nullptr;
   static const std::vector<Format> formats = list_formats();
   for (const Format& format : formats) {
-    if (format.name == name) return &format;
+    if (format.name == *name) return &format;
   }
   return nullptr;
 }

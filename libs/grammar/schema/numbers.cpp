@@ -5,7 +5,10 @@
 #include <charconv>
 #include <cmath>
 #include <optional>
+#include <string>
 #include <utility>
+
+#include "libs/grammar/schema/decimal.hpp"
 
 namespace aprhost::grammar {
 namespace {
@@ -96,36 +99,17 @@ class Comparison {
   std::string fraction_;
 };
 
-// digits * 10^exponent, without zeros at the end of `digits`.
-struct Decimal {
-  explicit Decimal(double value) {
-    std::array<char, 32> text{};
-    char* const end =
-        std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::scientific).ptr;
-    char* const mark = std::find(text.data(), end, 'e');
-    std::from_chars(mark + (mark[1] == '+' ? 2 : 1), end, exponent);
-    ++exponent;
-    for (const char* digit = text.data(); digit != mark; ++digit) {
-      if (*digit == '.') continue;
-      digits = digits * 10 + (*digit - '0');
-      --exponent;
-    }
-  }
-
-  uint64_t digits = 0;
-  int exponent = 0;
-};
-
 // A state is {remainder, zeros, places}. Up to `exponent` zeros at the end are held back from the remainder.
 // `places` is zero before the point, and then one more than the digits after it that have counted.
-Automaton multiples_of(Decimal step, Effort& effort) {
-  effort.spend(std::min(step.digits, Effort::kMaxSteps) * 100);
-  const auto zeros = static_cast<char32_t>(std::max(step.exponent, 0));
-  const auto places = static_cast<char32_t>(std::max(-step.exponent, 0));
+Automaton multiples_of(const Decimal& step, Effort& effort) {
+  const uint64_t modulus = std::stoull(step.digits());
+  effort.spend(std::min(modulus, Effort::kMaxSteps) * 100);
+  const auto zeros = static_cast<char32_t>(std::max<int64_t>(step.exponent(), 0));
+  const auto places = static_cast<char32_t>(std::max<int64_t>(-step.exponent(), 0));
   const auto shifted = [&](uint64_t remainder, char32_t count, char32_t digit) {
     effort.spend(count);
-    for (; count > 0; --count) remainder = remainder * 10 % step.digits;
-    return static_cast<char32_t>((remainder + digit) % step.digits);
+    for (; count > 0; --count) remainder = remainder * 10 % modulus;
+    return static_cast<char32_t>((remainder + digit) % modulus);
   };
   const auto expand = [&](const Key& state, const Link& link) {
     if (state[2] == 0) {
@@ -182,7 +166,7 @@ Automaton number_texts(NumberRange range, Types types, Patterns& patterns, Effor
   bool has_step = false;
   for (const Multiple& multiple : range.multiples) {
     if (!multiple.holds) continue;
-    const int needed = -Decimal(multiple.of).exponent;
+    const auto needed = static_cast<int>(-Decimal(multiple.of).exponent());
     places = std::min(places, needed <= 0 ? 0 : needed + 1);
     has_step = true;
   }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "libs/grammar/json_types.hpp"
-#include "libs/grammar/pattern.hpp"
+#include "libs/grammar/text/pattern.hpp"
 
 namespace aprhost::grammar {
 

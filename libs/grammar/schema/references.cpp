@@ -1,19 +1,43 @@
 #include "libs/grammar/schema/references.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
 
 #include "aprhost/sdk/json.hpp"
 #include "aprhost/sdk/pieces.hpp"
-#include "aprhost/sdk/utf8.hpp"
 
 namespace aprhost::grammar {
 namespace {
 
-std::string_view text_member(const sdk::Json& object, const char* name) {
-  const auto found = object.find(name);
-  if (found == object.end() || !found->is_string()) return {};
-  return found->get_ref<const std::string&>();
+constexpr std::string_view kValueKeywords[] = {"enum", "const", "default", "examples"};
+// Each has a subschema or a list of them.
+constexpr std::string_view kSchemaKeywords[] = {"allOf",
+                                                "anyOf",
+                                                "oneOf",
+                                                "not",
+                                                "if",
+                                                "then",
+                                                "else",
+                                                "items",
+                                                "prefixItems",
+                                                "additionalItems",
+                                                "unevaluatedItems",
+                                                "contains",
+                                                "additionalProperties",
+                                                "unevaluatedProperties",
+                                                "propertyNames",
+                                                "contentSchema"};
+constexpr std::string_view kNamedSchemaKeywords[] = {"properties", "patternProperties", "definitions",
+                                                     "$defs",      "dependencies",      "dependentSchemas"};
+
+bool is_among(std::span<const std::string_view> keywords, std::string_view name) {
+  return std::ranges::find(keywords, name) != keywords.end();
+}
+
+std::string_view text_member(const sdk::Json& object, std::string_view name) {
+  const auto* text = keyword_of(object, name).get_ptr<const std::string*>();
+  return text == nullptr ? std::string_view() : *text;
 }
 
 std::string percent_decoded(std::string_view text) {
@@ -48,29 +72,13 @@ std::string absolute_uri(const std::string& base, std::string_view reference) {
 
 }  // namespace
 
-std::string brief(std::string_view text) {
-  if (text.size() <= 100) return std::string(text);
-  return sdk::concat(text.substr(0, sdk::valid_utf8_bytes(text.substr(0, 100))), "...");
-}
-
-int declared_draft(const sdk::Json& root) {
-  const std::string_view uri = text_member(root, "$schema");
-  for (const int draft : {3, 4, 6, 7, 2019, 2020}) {
-    const std::string name = sdk::concat("json-schema.org/draft", draft < 10 ? "-0" : "/", draft);
-    if (uri.find(name) != std::string_view::npos) return draft;
-  }
-  return 0;
-}
-
-References::References(const Json& root, Effort& effort)
-    : root_(root), effort_(effort), draft_(declared_draft(root)) {}
+References::References(const Json& root, Effort& effort) : root_(root), effort_(effort), draft_(root) {}
 
 // Gives the base URI within the object.
 const std::string* References::identify(const Json& object, const std::string* base) {
   std::string_view id = text_member(object, "$id");
-  if (id.empty() && draft_ <= 4) id = text_member(object, "id");
-  // Up to draft 7, nothing counts beside a reference.
-  if (draft_ != 0 && draft_ <= 7 && &object != &root_ && object.contains("$ref")) return base;
+  if (id.empty() && draft_.has_plain_id()) id = text_member(object, "id");
+  if (&object != &root_ && draft_.is_only_reference(object)) return base;
   if (!before_fragment(id).empty()) {
     effort_.spend(64 + 4 * (base->size() + id.size()));
     base = &named_.emplace(absolute_uri(*base, before_fragment(id)), &object).first->first;
@@ -84,41 +92,49 @@ const std::string* References::identify(const Json& object, const std::string* b
   return base;
 }
 
-// Unknown keywords are searched too, as people keep definitions under any name.
-void References::index(const Json& json, const std::string* base) {
+// Unknown keywords are searched too, as people keep definitions under any name. They come last, so an id in
+// one never hides that of a real subschema.
+void References::index_all() {
+  Unknown unknown = {{&root_, &named_.emplace("", &root_).first->first}};
+  for (size_t i = 0; i < unknown.size(); ++i) index(*unknown[i].first, unknown[i].second, unknown);
+}
+
+void References::index(const Json& json, const std::string* base, Unknown& unknown) {
   if (json.is_array()) {
-    for (const Json& item : json) index(item, base);
+    for (const Json& item : json) index(item, base, unknown);
   }
   if (!json.is_object()) return;
   effort_.spend(4 + json.size());
   base = identify(json, base);
   if (&json == &root_) root_base_ = base;
-  for (const auto& [name, value] : json.get_ref<const Json::object_t&>()) {
-    if (name == "$ref" || name == "$dynamicRef" || name == "$recursiveRef") bases_[&json] = base;
-    if (name == "enum" || name == "const" || name == "default" || name == "examples") continue;
-    if (name != "properties" && name != "definitions" && name != "$defs") {
-      index(value, base);
-    } else if (value.is_object()) {
-      for (const Json& member : value) index(member, base);
+  for (const auto& [name, value] : as<Json::object_t>(json)) {
+    if (is_reference(name)) bases_[&json] = base;
+    if (!value.is_structured() || is_among(kValueKeywords, name)) continue;
+    if (is_among(kSchemaKeywords, name)) {
+      index(value, base, unknown);
+    } else if (is_among(kNamedSchemaKeywords, name)) {
+      for (const Json& member : value) index(member, base, unknown);
+    } else {
+      unknown.emplace_back(&value, base);
     }
   }
 }
 
 const sdk::Json& References::resolve(const Json& holder, std::string_view reference) {
-  if (named_.empty()) index(root_, &named_.emplace("", &root_).first->first);
+  if (named_.empty()) index_all();
   const auto known = bases_.find(&holder);
   const std::string& base = *(known == bases_.end() ? root_base_ : known->second);
   effort_.spend(16 + base.size() / 4 + reference.size());
   const std::string document = absolute_uri(base, before_fragment(reference));
   if (!named_.contains(document)) {
-    sdk::fail(sdk::Status::kBadArgument, "names '", brief(reference),
+    sdk::fail(sdk::Status::kBadArgument, "names '", shortened(reference),
               "', which is outside the schema; other documents are never fetched");
   }
   const Json* target = find(document, fragment_of(reference));
   // Generators give every subschema an id, and still mean the root by "#".
   if (target == nullptr && reference.starts_with('#')) target = find(*root_base_, fragment_of(reference));
   if (target == nullptr) {
-    sdk::fail(sdk::Status::kMalformed, "names '", brief(reference), "', which is not there");
+    sdk::fail(sdk::Status::kMalformed, "names '", shortened(reference), "', which is not there");
   }
   return *target;
 }

@@ -6,13 +6,12 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "libs/grammar/effort.hpp"
+#include "libs/grammar/schema/keywords.hpp"
 
 namespace aprhost::grammar {
-
-// The draft that a schema's `$schema` names: 3, 4, 6, 7, 2019 or 2020. Zero if it names none.
-int declared_draft(const nlohmann::ordered_json& root);
 
 // Borrows the JSON and the effort.
 class References {
@@ -26,21 +25,22 @@ class References {
  private:
   using Json = nlohmann::ordered_json;
 
-  void index(const Json& json, const std::string* base);
+  // Values of unknown keywords, each with its base URI.
+  using Unknown = std::vector<std::pair<const Json*, const std::string*>>;
+
+  void index_all();
+  void index(const Json& json, const std::string* base, Unknown& unknown);
   const std::string* identify(const Json& object, const std::string* base);
   const Json* find(const std::string& document, const std::string& fragment);
   const Json* step_into(const Json& json, const std::string& name);
 
   const Json& root_;
   Effort& effort_;
-  int draft_;
+  Draft draft_;
   std::map<std::string, const Json*> named_;  // Documents by their URI, and anchors by URI#name.
   std::unordered_map<const Json*, const std::string*> bases_;  // Of the objects that have a reference.
   std::unordered_map<const Json*, std::unordered_map<std::string_view, const Json*>> members_;
   const std::string* root_base_ = nullptr;
 };
-
-// Short enough for a message, and cut between characters.
-std::string brief(std::string_view text);
 
 }  // namespace aprhost::grammar

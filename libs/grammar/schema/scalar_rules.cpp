@@ -17,7 +17,7 @@ Automaton texts_of(const Shape::Values& values, Types types, Effort& effort) {
   std::vector<std::string> texts;
   for (const sdk::Json* value : values) {
     if ((type_of(*value) & types) == 0) continue;
-    texts.push_back(value->is_string() ? value->get<std::string>() : value->dump());
+    texts.push_back(value->is_string() ? value->get<std::string>() : number_text(*value));
   }
   return Automaton::words({texts.begin(), texts.end()}, effort);
 }

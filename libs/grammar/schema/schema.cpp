@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "aprhost/sdk/json.hpp"
-#include "libs/grammar/pattern.hpp"
 #include "libs/grammar/schema/references.hpp"
+#include "libs/grammar/text/pattern.hpp"
 
 namespace aprhost::grammar {
 namespace {
@@ -18,49 +18,12 @@ constexpr uint64_t kMaxLeastCount = 1'000'000;
 // Of subschemas within one another, for one value.
 constexpr uint32_t kMaxCombinations = 100;
 
-constexpr std::pair<std::string_view, Types> kTypeNames[] = {
-    {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kNumber},
-    {"string", kString}, {"array", kArray},     {"object", kObject}};
-
-const Json& require(const Json& value, Json::value_t type) {
-  if (value.type() != type) {
-    sdk::fail(Status::kMalformed, "must be a JSON ", Json(type).type_name(), ", not ", value.type_name());
-  }
-  return value;
-}
-
-const std::string& text_of(const Json& value) {
-  return require(value, Json::value_t::string).get_ref<const std::string&>();
-}
-
-long double bound_of(const Json& value) {
-  if (!value.is_number()) sdk::fail(Status::kMalformed, "must be a number, not ", value.type_name());
-  return number_of(value);
-}
-
-uint64_t count_of(const Json& value) {
-  if (type_of(value) != kInteger || number_of(value) < 0) {
-    sdk::fail(Status::kMalformed, "must be a whole number that is not negative");
-  }
-  return static_cast<uint64_t>(std::min<long double>(number_of(value), UINT64_MAX));
-}
+const std::string& text_of(const Json& value) { return as<std::string>(value); }
 
 uint64_t least_count_of(const Json& value) {
-  if (count_of(value) > kMaxLeastCount)
+  if (as_count(value) > kMaxLeastCount)
     sdk::fail(Status::kBadArgument, "is enforced only up to ", kMaxLeastCount);
-  return count_of(value);
-}
-
-Types types_of(const Json& value) {
-  Types types = 0;
-  if (value.is_array()) {
-    for (const Json& name : value) types |= types_of(require(name, Json::value_t::string));
-    return types;
-  }
-  for (const auto& [name, type] : kTypeNames) {
-    if (name == text_of(value)) return type;
-  }
-  sdk::fail(Status::kMalformed, "names the unknown type '", brief(text_of(value)), "'");
+  return as_count(value);
 }
 
 }  // namespace
@@ -73,22 +36,19 @@ class Schema::Reader {
         patterns_(patterns),
         effort_(effort),
         references_(root, effort),
-        draft_(declared_draft(root)) {}
+        draft_(root) {}
 
   // Breadth first, so neither nesting nor a chain of references recurses.
   void read() {
-    if (draft_ == 3) note(Status::kBadArgument, "draft 3 is not supported, only draft 4 and later");
+    draft_.require_supported();
     add(root_, std::nullopt, "#");
     add(nothing_, std::nullopt, "#");
     for (; current_ < sources_.size(); ++current_) {
       const Json& json = *sources_[current_];
       if (json.is_boolean()) {
         shape().types = json.get<bool>() ? kAnyType : 0;
-      } else if (draft_ != 0 && draft_ <= 7 && json.contains("$ref")) {
-        try_keyword("$ref", json["$ref"]);  // These drafts ignore what stands beside it.
       } else if (json.is_object()) {
-        for (const auto& member : json.get_ref<const Json::object_t&>())
-          try_keyword(member.first, member.second);
+        for (const auto& [keyword, value] : draft_.keywords(json)) try_keyword(keyword, value);
       } else {
         note(Status::kMalformed, sdk::concat("the schema at ", schema_.place(current_),
                                              " must be an object or a boolean, not ", json.type_name()));
@@ -98,13 +58,8 @@ class Schema::Reader {
 
  private:
   Subschema& subschema() { return schema_.subschemas_[current_]; }
+  const Json& source() const { return *sources_[current_]; }
   Shape& shape() { return subschema().shape; }
-
-  const Json* sibling(const char* keyword) const {
-    const Json& json = *sources_[current_];
-    const auto found = json.find(keyword);
-    return found == json.end() ? nullptr : &*found;
-  }
 
   void note(Status status, const std::string& message) {
     if (!schema_.fault_) schema_.fault_.emplace(status, message);
@@ -127,14 +82,10 @@ class Schema::Reader {
 
   std::vector<uint32_t> children(const Json& list, std::string_view keyword) {
     std::vector<uint32_t> numbers;
-    for (const Json& item : require(list, Json::value_t::array)) {
+    for (const Json& item : as<Json::array_t>(list)) {
       numbers.push_back(child(item, sdk::concat(keyword, '/', numbers.size())));
     }
     return numbers;
-  }
-
-  static const Json::object_t& members(const Json& value) {
-    return require(value, Json::value_t::object).get_ref<const Json::object_t&>();
   }
 
   void try_keyword(const std::string& keyword, const Json& value) {
@@ -155,18 +106,14 @@ class Schema::Reader {
 
   bool read_general(std::string_view keyword, const Json& value) {
     if (keyword == "type") {
-      shape().types &= types_of(value);
+      shape().types &= as_types(value);
       shape().is_typed = true;
-    } else if (keyword == "enum" || keyword == "const") {
-      Shape::Values values;
-      if (keyword == "const") values.push_back(&value);
-      if (keyword == "enum") {
-        for (const Json& item : require(value, Json::value_t::array)) values.push_back(&item);
-      }
-      shape().narrow({.values = std::move(values)}, effort_);
+    } else if (keyword == "enum") {
+      shape().narrow({.values = listed_values(source(), patterns_)}, effort_);
+    } else if (keyword == "const") {
+      shape().narrow({.values = Shape::Values{&value}}, effort_);
     } else if (keyword == "format") {
-      const Format* format = value.is_string() ? find_format(text_of(value)) : nullptr;
-      if (format != nullptr) shape().formats.push_back(format);
+      if (const Format* format = format_of(source())) shape().formats.push_back(format);
     } else if (keyword == "nullable") {
       shape().is_nullable = value == true;
     } else if (keyword == "discriminator") {
@@ -180,20 +127,19 @@ class Schema::Reader {
 
   bool read_combination(std::string_view keyword, const Json& value) {
     Subschema& own = subschema();
-    if (keyword == "$ref" || keyword == "$dynamicRef" || keyword == "$recursiveRef") {
-      const Json& target = references_.resolve(*sources_[current_], text_of(value));
-      own.all_of.push_back(add(target, std::nullopt, brief(text_of(value))));
+    if (is_reference(keyword)) {
+      const Json& target = references_.resolve(source(), text_of(value));
+      own.all_of.push_back(add(target, std::nullopt, shortened(text_of(value))));
     } else if (keyword == "not") {
       own.all_of.push_back(child(value, keyword) | kNegated);
     } else if (keyword == "allOf" || keyword == "anyOf" || keyword == "oneOf") {
-      const std::vector<uint32_t> numbers = children(value, keyword);
-      if (numbers.empty()) sdk::fail(Status::kMalformed, "must not be empty");
+      const std::vector<uint32_t> numbers = children(as_branches(value), keyword);
       std::vector<uint32_t>& list =
           keyword == "anyOf" ? own.any_of : (keyword == "oneOf" ? own.one_of : own.all_of);
       list.insert(list.end(), numbers.begin(), numbers.end());
-    } else if (keyword == "if" && (sibling("then") != nullptr || sibling("else") != nullptr)) {
+    } else if (keyword == "if" && (source().contains("then") || source().contains("else"))) {
       const auto branch = [&](const char* name) {
-        return sibling(name) == nullptr ? Conjunction() : Conjunction{child(*sibling(name), name)};
+        return source().contains(name) ? Conjunction{child(source()[name], name)} : Conjunction();
       };
       own.condition = {child(value, keyword), branch("then"), branch("else")};
     } else {
@@ -203,20 +149,14 @@ class Schema::Reader {
   }
 
   bool read_number(std::string_view keyword, const Json& value) {
-    // In draft 4 the exclusive keywords are flags on the others.
-    const auto flagged = [&](const char* flag) { return sibling(flag) != nullptr && *sibling(flag) == true; };
     NumberRange range;
-    if (keyword == "minimum") {
-      range.least = flagged("exclusiveMinimum") ? just_past(bound_of(value), 1) : bound_of(value);
-    } else if (keyword == "maximum") {
-      range.most = flagged("exclusiveMaximum") ? just_past(bound_of(value), -1) : bound_of(value);
-    } else if (keyword == "exclusiveMinimum") {
-      if (!value.is_boolean()) range.least = just_past(bound_of(value), 1);
-    } else if (keyword == "exclusiveMaximum") {
-      if (!value.is_boolean()) range.most = just_past(bound_of(value), -1);
+    if (const std::optional<BoundKind> kind = bound_kind(source(), keyword)) {
+      const long double bound = number_of(value);
+      (kind->is_upper ? range.most : range.least) =
+          kind->is_exclusive ? just_past(bound, kind->is_upper ? -1 : 1) : bound;
     } else if (keyword == "multipleOf") {
-      if (bound_of(value) <= 0) sdk::fail(Status::kMalformed, "must be above zero");
-      range.multiples.push_back({static_cast<double>(bound_of(value))});
+      as_divisor(value);
+      range.multiples.push_back({static_cast<double>(number_of(value))});
     } else {
       return false;
     }
@@ -228,7 +168,7 @@ class Schema::Reader {
     if (keyword == "minLength") {
       shape().length.least = least_count_of(value);
     } else if (keyword == "maxLength") {
-      shape().length.most = count_of(value);
+      shape().length.most = as_count(value);
     } else if (keyword == "pattern") {
       patterns_.check(text_of(value));
       shape().patterns.push_back({text_of(value)});
@@ -238,29 +178,27 @@ class Schema::Reader {
     return true;
   }
 
-  // Up to draft 2019, an array of `items` is what `prefixItems` is now, and `additionalItems` follow it.
   bool read_array(std::string_view keyword, const Json& value) {
-    if (keyword == "prefixItems" || (keyword == "items" && value.is_array())) {
-      if (!shape().prefix.empty()) sdk::fail(Status::kMalformed, "lists the first items a second time");
+    if (lists_first_items(source(), keyword)) {
       for (const uint32_t number : children(value, keyword)) shape().prefix.push_back({number});
       shape().implied |= kArray;
-    } else if (keyword == "items" || keyword == "additionalItems") {
-      if (keyword != "items" && (sibling("items") == nullptr || !sibling("items")->is_array())) return true;
+    } else if (describes_other_items(source(), keyword)) {
       shape().items = {child(value, keyword)};
       shape().implied |= kArray;
     } else if (keyword == "unevaluatedItems") {
       shape().unevaluated_items = {child(value, keyword)};
       subschema().unread |= kArray;
     } else if (keyword == "contains") {
-      const Json* least = sibling("minContains");
-      shape().contained.push_back({child(value, keyword), least == nullptr ? 1 : least_count_of(*least)});
-      if (least != nullptr || sibling("maxContains") != nullptr) subschema().unread |= kArray;
+      const bool has_least = source().contains("minContains");
+      shape().contained.push_back(
+          {child(value, keyword), has_least ? least_count_of(source()["minContains"]) : 1});
+      if (has_least || source().contains("maxContains")) subschema().unread |= kArray;
     } else if (keyword == "minItems") {
       shape().item_count.least = least_count_of(value);
     } else if (keyword == "maxItems") {
-      shape().item_count.most = count_of(value);
+      shape().item_count.most = as_count(value);
     } else if (keyword == "uniqueItems") {
-      shape().unique_items = require(value, Json::value_t::boolean).get<bool>();
+      shape().unique_items = as<bool>(value);
     } else {
       return false;
     }
@@ -273,10 +211,10 @@ class Schema::Reader {
       shape().member_rules = {current_};
       shape().invites_others = shape().invites_others || value != false;
     } else if (keyword == "patternProperties") {
-      for (const auto& [pattern, member] : members(value)) {
+      for (const auto& [pattern, member] : as<Json::object_t>(value)) {
         patterns_.check(pattern);
         subschema().pattern_members.push_back(
-            {pattern, child(member, "patternProperties/" + brief(pattern))});
+            {pattern, child(member, "patternProperties" + pointer_step(pattern))});
         shape().invites_others = shape().invites_others || member != false;
       }
       shape().member_rules = {current_};
@@ -291,33 +229,31 @@ class Schema::Reader {
     return true;
   }
 
-  // Up to draft 7, `dependencies` has both kinds.
   void read_dependency(const std::string& name, const Json& value, std::string_view keyword) {
     if (value.is_array() || keyword == "dependentRequired") {
-      for (const Json& needed : require(value, Json::value_t::array))
-        shape().needs.push_back({name, text_of(needed)});
+      for (const Json& needed : as<Json::array_t>(value)) shape().needs.push_back({name, text_of(needed)});
     } else {
-      subschema().dependent_schemas.push_back({name, child(value, sdk::concat(keyword, '/', brief(name)))});
+      subschema().dependent_schemas.push_back({name, child(value, sdk::concat(keyword, pointer_step(name)))});
     }
   }
 
   bool read_object(std::string_view keyword, const Json& value) {
     if (keyword == "properties") {
-      for (const auto& [name, member] : members(value)) {
-        shape().add_property(name, {child(member, "properties/" + brief(name))}, effort_);
+      for (const auto& [name, member] : as<Json::object_t>(value)) {
+        shape().add_property(name, {child(member, "properties" + pointer_step(name))}, effort_);
       }
       shape().implied |= kObject;
     } else if (keyword == "required") {
-      for (const Json& name : require(value, Json::value_t::array))
-        shape().required.emplace_back(text_of(name));
-    } else if (keyword == "dependencies" || keyword == "dependentRequired" || keyword == "dependentSchemas") {
-      for (const auto& [name, dependency] : members(value)) read_dependency(name, dependency, keyword);
+      for (const Json& name : as<Json::array_t>(value)) shape().required.emplace_back(text_of(name));
+    } else if (lists_dependencies(keyword)) {
+      for (const auto& [name, dependency] : as<Json::object_t>(value))
+        read_dependency(name, dependency, keyword);
     } else if (keyword == "propertyNames") {
       shape().names = {child(value, keyword)};
     } else if (keyword == "minProperties") {
       shape().member_count.least = least_count_of(value);
     } else if (keyword == "maxProperties") {
-      shape().member_count.most = count_of(value);
+      shape().member_count.most = as_count(value);
     } else {
       return false;
     }
@@ -329,7 +265,7 @@ class Schema::Reader {
   Patterns& patterns_;
   Effort& effort_;
   References references_;
-  const int draft_;
+  const Draft draft_;
   const Json nothing_ = false;
   std::vector<const Json*> sources_;  // By the number of the subschema.
   std::unordered_map<const Json*, uint32_t> numbers_;
@@ -372,7 +308,7 @@ std::string Schema::place(uint32_t number) const {
 }
 
 std::string Schema::place(std::string_view keyword, uint32_t number) const {
-  return sdk::concat("'", brief(keyword), "' at ", place(number));
+  return sdk::concat("'", shortened(keyword), "' at ", place(number));
 }
 
 }  // namespace aprhost::grammar

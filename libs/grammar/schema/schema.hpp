@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "libs/grammar/pattern.hpp"
 #include "libs/grammar/schema/shape.hpp"
+#include "libs/grammar/text/pattern.hpp"
 
 namespace aprhost::grammar {
 

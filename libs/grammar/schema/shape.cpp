@@ -113,20 +113,6 @@ void Shape::narrow(const Shape& other, Effort& effort) {
   member_count.narrow(other.member_count);
 }
 
-Types type_of(const Json& value) {
-  if (value.is_number()) return std::floor(number_of(value)) == number_of(value) ? kInteger : kFraction;
-  if (value.is_string()) return kString;
-  if (value.is_boolean()) return kBoolean;
-  if (value.is_array()) return kArray;
-  return value.is_object() ? kObject : kNull;
-}
-
-long double number_of(const Json& value) {
-  if (value.is_number_unsigned()) return value.get<uint64_t>();
-  if (value.is_number_integer()) return value.get<int64_t>();
-  return value.get<double>();
-}
-
 std::string value_key(const Json& value, Effort& effort) {
   std::string key;
   if (value.is_string()) {
@@ -142,7 +128,7 @@ std::string value_key(const Json& value, Effort& effort) {
     std::ranges::sort(parts);
     key = sdk::concat(value.is_array() ? '[' : '{', sdk::join(parts), ']');
   } else {
-    key = value.dump();
+    key = is_number(value) ? decimal_of(value).canonical() : value.dump();
   }
   effort.spend(16 + key.size() / 4);
   return key;

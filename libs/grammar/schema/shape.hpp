@@ -10,6 +10,7 @@
 
 #include "libs/grammar/json_types.hpp"
 #include "libs/grammar/schema/formats.hpp"
+#include "libs/grammar/schema/keywords.hpp"
 
 namespace aprhost::grammar {
 
@@ -91,8 +92,6 @@ struct Shape {
   Count member_count;
 };
 
-Types type_of(const nlohmann::ordered_json& value);
-long double number_of(const nlohmann::ordered_json& value);
 // The same for values that JSON Schema calls equal: 1 equals 1.0, and the order of members does not matter.
 std::string value_key(const nlohmann::ordered_json& value, Effort& effort);
 

@@ -5,9 +5,8 @@
 
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/json.hpp"
-#include "aprhost/sdk/pieces.hpp"
 #include "aprhost/sdk/text.hpp"
-#include "libs/grammar/schema/references.hpp"
+#include "libs/grammar/schema/keywords.hpp"
 
 namespace aprhost::grammar::validation {
 namespace {
@@ -142,12 +141,7 @@ Instance instance_of(const sdk::Json& json) {
   if (json.is_null()) return {};
   if (json.is_boolean()) return {.kind = Kind::kBoolean, .text = json.dump()};
   if (json.is_string()) return {.kind = Kind::kString, .text = json.get<std::string>()};
-  if (json.is_number_integer()) return {.kind = Kind::kNumber, .number = Decimal(json.dump())};
-  if (json.is_number_float()) return {.kind = Kind::kNumber, .number = Decimal(json.get<double>())};
-  if (json.is_binary()) {  // A long integer, from parse_exact_json.
-    const std::string digits(json.get_binary().begin(), json.get_binary().end());
-    return {.kind = Kind::kNumber, .number = Decimal(digits)};
-  }
+  if (is_number(json)) return {.kind = Kind::kNumber, .number = decimal_of(json)};
   Instance value{.kind = json.is_array() ? Kind::kArray : Kind::kObject};
   for (auto member = json.begin(); member != json.end(); ++member) {
     if (json.is_object()) value.names.push_back({.kind = Kind::kString, .text = member.key()});
@@ -155,11 +149,5 @@ Instance instance_of(const sdk::Json& json) {
   }
   return value;
 }
-
-std::string pointer_step(std::string_view name) {
-  return "/" + sdk::replace_all(sdk::replace_all(shortened(name), "~", "~0"), "/", "~1");
-}
-
-std::string shortened(std::string_view text) { return sdk::printable(brief(text)); }
 
 }  // namespace aprhost::grammar::validation

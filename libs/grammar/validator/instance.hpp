@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "libs/grammar/validator/decimal.hpp"
+#include "libs/grammar/schema/decimal.hpp"
 
 namespace aprhost::grammar::validation {
 
@@ -39,10 +39,5 @@ Document read_document(std::string_view text, Fractions fractions);
 
 // A constant of a schema.
 Instance instance_of(const nlohmann::ordered_json& json);
-
-// "/a~1b" for "a/b", cut short if the name is long.
-std::string pointer_step(std::string_view name);
-// Short enough for a message, and without control characters.
-std::string shortened(std::string_view text);
 
 }  // namespace aprhost::grammar::validation

@@ -186,7 +186,7 @@ struct SearchMeter {
                : PCRE2_ERROR_CALLOUT;
   }
 
-  Budget& budget;
+  Effort& budget;
   uint64_t longest_item;
   uint64_t item_steps;
   uint64_t character_steps;
@@ -216,7 +216,7 @@ Regex::Regex(std::string_view source) {
   longest_class_bytes_ = pattern.longest_class_bytes;
 }
 
-bool Regex::is_found_in(std::string_view text, Budget& budget) const {
+bool Regex::is_found_in(std::string_view text, Effort& budget) const {
   budget.spend(64 + text.size());
   const std::vector<PCRE2_UCHAR> codes = code_points(text);
   size_t frame_bytes = 0;

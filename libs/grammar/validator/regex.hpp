@@ -5,7 +5,7 @@
 #include <memory>
 #include <string_view>
 
-#include "libs/grammar/validator/budget.hpp"
+#include "libs/grammar/effort.hpp"
 
 struct pcre2_real_code_32;
 
@@ -18,7 +18,7 @@ class Regex {
   explicit Regex(std::string_view source);
 
   // `text` is UTF-8. Throws kBadArgument if the search takes too much work or memory. [thread-safe]
-  bool is_found_in(std::string_view text, Budget& budget) const;
+  bool is_found_in(std::string_view text, Effort& budget) const;
   size_t code_bytes() const;
 
  private:

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "aprhost/sdk/json.hpp"
+#include "libs/grammar/schema/keywords.hpp"
 #include "libs/grammar/schema/references.hpp"
 #include "libs/grammar/validator/instance.hpp"
 
@@ -12,10 +13,6 @@ namespace {
 
 using sdk::Json;
 using sdk::Status;
-
-constexpr std::pair<std::string_view, Types> kTypesByName[] = {
-    {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kNumber},
-    {"string", kString}, {"array", kArray},     {"object", kObject}};
 
 constexpr std::pair<std::string_view, const Rule * Rule::*> kSubschemaKeywords[] = {
     {"not", &Rule::negated},
@@ -38,42 +35,10 @@ constexpr std::pair<std::string_view, Rule::Count Rule::*> kCountKeywords[] = {
     {"Contains", &Rule::contained},
     {"Properties", &Rule::member_count}};
 
-template <class Type>
-const Type& as(const Json& value) {
-  if (const Type* typed = value.get_ptr<const Type*>()) return *typed;
-  sdk::fail(Status::kMalformed, "must be a JSON ", Json(Type()).type_name(), ", not ", value.type_name());
-}
-
-Decimal as_number(const Json& value) {
-  if (!value.is_number() && !value.is_binary())
-    sdk::fail(Status::kMalformed, "must be a number, not ", value.type_name());
-  return instance_of(value).number;
-}
-
-uint64_t as_count(const Json& value) {
-  const Decimal count = as_number(value);
-  if (!count.is_integer() || count < Decimal())
-    sdk::fail(Status::kMalformed, "must be a whole number that is not negative");
-  return static_cast<uint64_t>(std::min<long double>(count.rounded(), UINT64_MAX));
-}
-
-Rule::Bound as_bound(std::string_view keyword, const Json& value, bool is_upper, bool is_exclusive) {
-  const Decimal number = as_number(value);
-  return {keyword, number, shortened(value.is_binary() ? number.canonical() : value.dump()), is_upper,
-          is_exclusive};
-}
-
 std::vector<std::string> as_names(const Json& value) {
   std::vector<std::string> names;
   for (const Json& name : as<Json::array_t>(value)) names.push_back(as<std::string>(name));
   return names;
-}
-
-Types as_type(const Json& value) {
-  for (const auto& [name, type] : kTypesByName) {
-    if (name == as<std::string>(value)) return type;
-  }
-  sdk::fail(Status::kMalformed, "names the unknown type '", shortened(as<std::string>(value)), "'");
 }
 
 // Whether `json` has the anchor of a dynamic reference. That of a `$recursiveRef` has no name.
@@ -82,20 +47,19 @@ bool has_dynamic_anchor(const Json& json, std::string_view name) {
   return anchor != json.end() && *anchor == (name.empty() ? Json(true) : Json(name));
 }
 
-size_t count_dynamic_anchors(const Json& json, std::string_view name, Budget& budget) {
-  budget.spend(16);
+size_t count_dynamic_anchors(const Json& json, std::string_view name, Effort& effort) {
+  effort.spend(16);
   if (!json.is_structured()) return 0;
   size_t count = has_dynamic_anchor(json, name) ? 1 : 0;
-  for (const Json& part : json) count += count_dynamic_anchors(part, name, budget);
+  for (const Json& part : json) count += count_dynamic_anchors(part, name, effort);
   return count;
 }
 
 class RuleReader {
  public:
-  RuleReader(Rules& rules, const Json& root)
-      : rules_(rules), draft_(declared_draft(root)), references_(root, effort_) {
-    if (draft_ == 3) sdk::fail(Status::kBadArgument, "draft 3 is not supported, only draft 4 and later");
-    rules.integers_have_only_digits = draft_ == 4;
+  RuleReader(Rules& rules, const Json& root) : rules_(rules), draft_(root), references_(root, effort_) {
+    draft_.require_supported();
+    rules.integers_have_only_digits = draft_.integers_have_only_digits();
     add(root, nullptr, "#");
   }
 
@@ -108,29 +72,21 @@ class RuleReader {
       } else if (!json.is_object()) {
         sdk::fail(Status::kMalformed, "the schema at ", rule().place(),
                   " must be an object or a boolean, not ", json.type_name());
-      } else if (draft_ != 0 && draft_ <= 7 && json.contains("$ref")) {
-        read_keyword("$ref", json["$ref"]);
       } else {
-        for (const auto& [keyword, value] : as<Json::object_t>(json)) read_keyword(keyword, value);
+        for (const auto& [keyword, value] : draft_.keywords(json)) read_keyword(keyword, value);
       }
     }
   }
 
  private:
   Rule& rule() { return rules_.rules[current_]; }
+  const Json& source() const { return *sources_[current_]; }
 
-  const Json& sibling(const char* keyword) const {
-    static const Json absent;
-    const Json& json = *sources_[current_];
-    const auto found = json.find(keyword);
-    return found == json.end() ? absent : *found;
-  }
-
-  const Rule* add(const Json& source, const Rule* parent, std::string step) {
-    budget_.spend(sizeof(Rule) / 2);
-    const auto [found, is_new] = by_json_.try_emplace(&source);
+  const Rule* add(const Json& json, const Rule* parent, std::string step) {
+    effort_.spend(sizeof(Rule) / 2);
+    const auto [found, is_new] = by_json_.try_emplace(&json);
     if (is_new) {
-      sources_.push_back(&source);
+      sources_.push_back(&json);
       found->second = &rules_.rules.emplace_back(Rule{.parent = parent, .step = std::move(step)});
     } else {
       found->second->is_shared = true;
@@ -150,30 +106,30 @@ class RuleReader {
 
   const Regex* regex(const std::string& source) {
     if (const auto found = rules_.regexes.find(source); found != rules_.regexes.end()) return &found->second;
-    budget_.spend(1000 + 64 * source.size());
+    effort_.spend(1000 + 64 * source.size());
     const Regex& made = sdk::with_subject("cannot be checked", [&]() -> const Regex& {
       return rules_.regexes.try_emplace(source, source).first->second;
     });
-    budget_.spend(made.code_bytes());
+    effort_.spend(made.code_bytes());
     return &made;
   }
 
   std::string canonical(const Json& value) {
     std::string text = instance_of(value).canonical();
-    budget_.spend(64 + 8 * text.size());
+    effort_.spend(64 + 8 * text.size());
     return text;
   }
 
   void read_keyword(std::string_view keyword, const Json& value) {
     try {
-      budget_.spend(64 + 16 * value.size());
+      effort_.spend(64 + 16 * value.size());
       read_tabled(keyword, value);
       read_general(keyword, value);
       read_number(keyword, value);
       read_array(keyword, value);
       read_object(keyword, value);
     } catch (const sdk::Error& error) {
-      if (!budget_.try_spend(0)) sdk::fail(Status::kBadArgument, "too complex: ", error.what());
+      if (!effort_.try_spend(0)) throw;
       sdk::fail(error.status(), "'", keyword, "' at ", rule().place(), ' ', error.what());
     }
   }
@@ -184,8 +140,7 @@ class RuleReader {
     }
     for (const auto& [name, member] : kListKeywords) {
       if (keyword != name) continue;
-      add_children(value, keyword, rule().*member);
-      if (value.empty()) sdk::fail(Status::kMalformed, "must not be empty");
+      add_children(as_branches(value), keyword, rule().*member);
     }
     for (const auto& [name, member] : kCountKeywords) {
       if (keyword.starts_with("min") && keyword.substr(3) == name) (rule().*member).least = as_count(value);
@@ -196,57 +151,50 @@ class RuleReader {
 
   void read_general(std::string_view keyword, const Json& value) {
     if (keyword == "type") {
-      rule().types = 0;
-      if (!value.is_array()) rule().types = as_type(value);
-      for (const Json& name : value) rule().types |= as_type(name);
+      rule().types = as_types(value);
     } else if (keyword == "const") {
       rule().constant = canonical(value);
     } else if (keyword == "enum") {
       std::set<std::string>& allowed = rule().allowed.emplace();
-      for (const Json& item : as<Json::array_t>(value)) allowed.insert(canonical(item));
+      for (const Json* item : listed_values(source(), patterns_)) allowed.insert(canonical(*item));
     } else if (keyword == "pattern") {
       rule().pattern_source = as<std::string>(value);
       rule().pattern = regex(rule().pattern_source);
     } else if (keyword == "format") {
-      read_format(as<std::string>(value));
-    } else if (keyword == "$ref" || keyword == "$dynamicRef" || keyword == "$recursiveRef") {
+      read_format(value);
+    } else if (is_reference(keyword)) {
       read_reference(as<std::string>(value), keyword != "$ref");
     }
   }
 
   // A dynamic one means the same as `$ref`, unless another subschema has the same anchor.
   void read_reference(std::string_view reference, bool is_dynamic) {
-    const Json& target = references_.resolve(*sources_[current_], reference);
+    const Json& target = references_.resolve(source(), reference);
     const std::string_view anchor = reference.substr(reference.find('#') + 1);
     if (is_dynamic && has_dynamic_anchor(target, anchor) &&
-        count_dynamic_anchors(*sources_[0], anchor, budget_) > 1) {
+        count_dynamic_anchors(*sources_[0], anchor, effort_) > 1) {
       sdk::fail(Status::kBadArgument, "cannot be checked if several subschemas have its anchor");
     }
     rule().all_of.push_back(add(target, nullptr, shortened(reference)));
   }
 
-  // A format is known only in its usual forms, so it does not count against values that the schema lists.
-  void read_format(const std::string& name) {
-    if (sources_[current_]->contains("enum") || sources_[current_]->contains("const")) return;
-    const Format* format = rule().format = find_format(name);
-    if (format != nullptr && !format->pattern.empty()) rule().format_pattern = regex(format->pattern);
+  // Beside listed values, a format has done all that it does.
+  void read_format(const Json& name) {
+    if (source().contains("enum") || source().contains("const")) return;
     rule().is_regex = name == "regex";
+    const Format* format = rule().format = format_of(source());
+    if (format == nullptr || format->pattern.empty()) return;
+    rule().format_pattern = regex(format->pattern);
+    rule().widest_format_pattern = regex(format->widest());
   }
 
-  // In draft 4 the exclusive keywords are flags on the others.
   void read_number(std::string_view keyword, const Json& value) {
-    std::vector<Rule::Bound>& bounds = rule().bounds;
-    if (keyword == "minimum") {
-      bounds.push_back(as_bound("minimum", value, false, sibling("exclusiveMinimum") == true));
-    } else if (keyword == "maximum") {
-      bounds.push_back(as_bound("maximum", value, true, sibling("exclusiveMaximum") == true));
-    } else if (keyword == "exclusiveMinimum" && !value.is_boolean()) {
-      bounds.push_back(as_bound("exclusiveMinimum", value, false, true));
-    } else if (keyword == "exclusiveMaximum" && !value.is_boolean()) {
-      bounds.push_back(as_bound("exclusiveMaximum", value, true, true));
+    if (const std::optional<BoundKind> kind = bound_kind(source(), keyword)) {
+      rule().bounds.push_back({kind->keyword, decimal_of(value), shortened(number_text(value)),
+                               kind->is_upper, kind->is_exclusive});
     } else if (keyword == "multipleOf") {
-      const Decimal& divisor = rule().divisor.emplace(as_bound("multipleOf", value, false, false)).value;
-      if (divisor <= Decimal()) sdk::fail(Status::kMalformed, "must be above zero");
+      const Decimal divisor = as_divisor(value);
+      rule().divisor = {"multipleOf", divisor, shortened(number_text(value))};
       if (divisor.digit_count() > Decimal::kMaxDivisorDigits) {
         sdk::fail(Status::kBadArgument, "cannot be checked with more than ", Decimal::kMaxDivisorDigits,
                   " digits");
@@ -254,12 +202,10 @@ class RuleReader {
     }
   }
 
-  // Up to draft 2019, an array of `items` is what `prefixItems` is now, and `additionalItems` follow it.
   void read_array(std::string_view keyword, const Json& value) {
-    if (keyword == "prefixItems" || (keyword == "items" && value.is_array())) {
-      if (!rule().first_items.empty()) sdk::fail(Status::kMalformed, "lists the first items a second time");
+    if (lists_first_items(source(), keyword)) {
       add_children(value, keyword, rule().first_items);
-    } else if (keyword == "items" || (keyword == "additionalItems" && sibling("items").is_array())) {
+    } else if (describes_other_items(source(), keyword)) {
       rule().other_items = child(value, keyword);
     } else if (keyword == "uniqueItems") {
       rule().has_unique_items = as<bool>(value);
@@ -277,12 +223,11 @@ class RuleReader {
       }
     } else if (keyword == "required") {
       rule().required = as_names(value);
-    }
-    for (const std::string_view known : {"dependencies", "dependentRequired", "dependentSchemas"}) {
-      if (keyword != known) continue;
+    } else if (lists_dependencies(keyword)) {
       for (const auto& [name, demand] : as<Json::object_t>(value)) {
-        budget_.spend(64 + 16 * demand.size());
-        Rule::Dependency& dependency = rule().dependencies.emplace_back(Rule::Dependency{known, name});
+        effort_.spend(64 + 16 * demand.size());
+        Rule::Dependency& dependency =
+            rule().dependencies.emplace_back(Rule::Dependency{std::string(keyword), name});
         if (demand.is_array()) {
           dependency.required = as_names(demand);
         } else {
@@ -293,9 +238,9 @@ class RuleReader {
   }
 
   Rules& rules_;
-  Budget budget_;
   Effort effort_;
-  int draft_;
+  Patterns patterns_{effort_};
+  Draft draft_;
   References references_;
   std::vector<const Json*> sources_;  // In the order of the rules.
   std::unordered_map<const Json*, Rule*> by_json_;

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "libs/grammar/json_types.hpp"
+#include "libs/grammar/schema/decimal.hpp"
 #include "libs/grammar/schema/formats.hpp"
-#include "libs/grammar/validator/decimal.hpp"
 #include "libs/grammar/validator/regex.hpp"
 
 namespace aprhost::grammar::validation {
@@ -32,7 +32,7 @@ struct Rule {
   };
   // What an object must satisfy if it has the member `name`.
   struct Dependency {
-    std::string_view keyword;
+    std::string keyword;
     std::string name;
     std::vector<std::string> required;
     const Rule* rule = nullptr;
@@ -66,6 +66,7 @@ struct Rule {
   const Regex* pattern = nullptr;
   std::string pattern_source;
   const Regex* format_pattern = nullptr;
+  const Regex* widest_format_pattern = nullptr;
   bool is_regex = false;  // The format "regex".
 
   Count item_count;

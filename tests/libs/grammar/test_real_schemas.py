@@ -9,6 +9,7 @@ import decimal
 import fractions
 import ipaddress
 import json
+import os
 import pathlib
 import re
 import uuid
@@ -18,13 +19,30 @@ from typing import Annotated, Literal
 import jsonschema
 import pydantic
 import pytest
-from support.schemas import INTEGER, LARGE, STRING, WRITTEN_BY_PEOPLE, Cat, Dog, record, validator
+from support.schemas import (
+    INTEGER,
+    LARGE,
+    STRING,
+    WRITTEN_BY_PEOPLE,
+    Cat,
+    Dog,
+    array,
+    label,
+    record,
+    validator,
+)
 from support.scripted import CHATML, write_scripted
 from support.server import Server
 
 # What lets random bytes come to an end, and keeps them to ASCII. Token 258 ends the reply.
 BIAS = (
     {str(byte): -100 for byte in range(128, 256)} | {str(ord(c)): 3 for c in '"]},@.'} | {"125": 4, "258": 3}
+)
+# The prompt has a token for each byte, so this template shows only the first tool.
+TOOL_TEMPLATE = "{% if tools %}{{ tools[0] | tojson }}{% endif %}" + CHATML.replace(
+    "{{ m.content }}",
+    "{{ m.content }}{% for c in m.tool_calls %}"
+    "<tool_call>\n{{ c.function | tojson }}\n</tool_call>{% endfor %}",
 )
 
 
@@ -186,14 +204,54 @@ def test_a_large_schema_gets_a_valid_reply(server, name):
         validator(schema).validate(json.loads(reply))
 
 
-def test_one_of_many_tools_can_be_required(aprhost, tmp_path):
-    # The prompt has a token for each byte, so this template shows only the first tool.
-    template = "{% if tools %}{{ tools[0] | tojson }}{% endif %}" + CHATML.replace(
-        "{{ m.content }}",
-        "{{ m.content }}{% for c in m.tool_calls %}"
-        "<tool_call>\n{{ c.function | tojson }}\n</tool_call>{% endfor %}",
+def cpu_seconds_of(server, schema):
+    """Of the server's own work, which waiting for a core does not add to."""
+
+    def spent():
+        fields = pathlib.Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    before = spent()
+    answer = ask(server, schema, max_tokens=3000, logit_bias={"34": 8, "125": -100}).json()
+    assert answer["usage"]["completion_tokens"] == 3000
+    return spent() - before
+
+
+@pytest.mark.parametrize(("name", "count"), [("constants", 1000), ("optional properties", 5000)])
+def test_a_large_schema_costs_about_as_much_as_an_enum(server, name, count):
+    endless = {"minItems": 3000}
+    baseline = cpu_seconds_of(server, array({"enum": [label(i) for i in range(count)]}) | endless)
+    spent = cpu_seconds_of(server, LARGE[name](count)[0] | endless)
+    assert spent < 10 * baseline + 0.5
+
+
+def test_integers_past_64_bits_keep_their_digits_in_a_schema(aprhost, tmp_path):
+    """JavaScript writes the least 64-bit integer so, and 1e20 too."""
+    model = write_scripted(tmp_path / "model.gguf", [b"\x01\x02"], TOOL_TEMPLATE)
+    parameters = record(
+        a=INTEGER | {"minimum": -9223372036854776000, "maximum": 10**20}, b={"enum": [10**20 + 1]}
     )
-    model = write_scripted(tmp_path / "model.gguf", [b"\x01\x02"], template)
+    tools = [{"type": "function", "function": {"name": "t", "parameters": parameters, "strict": True}}]
+    with Server(aprhost, model) as server:
+        answer = server.chat(
+            tools=tools, tool_choice="required", parallel_tool_calls=False, logit_bias=BIAS, seed=1
+        )
+        texts = replies(server, parameters)
+    [call] = answer.json()["choices"][0]["message"]["tool_calls"]
+    for text in [call["function"]["arguments"], *texts]:
+        jsonschema.validate(json.loads(text), parameters)
+
+
+def test_a_uri_may_have_an_address_a_high_port_or_a_file(aprhost, tmp_path):
+    uris = ["http://192.168.1.10:11434/v1", "file:///home/ada/notes.txt", "https://example.com:65535"]
+    model = write_scripted(tmp_path / "model.gguf", [json.dumps(uris)])
+    with Server(aprhost, model) as server:
+        [reply] = replies(server, array(STRING | {"format": "uri"}), n=1, temperature=0, logit_bias={})
+    assert json.loads(reply) == uris
+
+
+def test_one_of_many_tools_can_be_required(aprhost, tmp_path):
+    model = write_scripted(tmp_path / "model.gguf", [b"\x01\x02"], TOOL_TEMPLATE)
     parameters = record(path=STRING | {"maxLength": 10000}, limit=INTEGER | {"minimum": 0})
     tools = [
         {"type": "function", "function": {"name": f"t{i}", "parameters": parameters}} for i in range(2000)

@@ -156,6 +156,25 @@ EDGES = [
     ({"format": "date", "pattern": "^2"}, ['"2024-02-29"'], ['"2023-02-29"']),
     ({"format": "time", "pattern": r"^\d\d:\d\d$"}, ['"12:30"'], ['"12:30:00Z"']),
     ({"format": "uri", "enum": ["file:///a"]}, ['"file:///a"'], []),
+    ({"format": "date", "enum": ["2024-02-29", "soon", 1]}, ['"2024-02-29"', "1"], ['"soon"']),
+    ({"not": {"format": "time"}}, ['"noon"'], ['"23:59:60Z"', '"12:00:00z"', '"12:00:00Z"']),
+    ({"not": {"format": "uri"}}, ['"a"'], ['"ldap://[2001:db8::7]/c=GB"', '"news:comp.lang"']),
+    ({"not": {"format": "email"}}, ['"a"'], [json.dumps('"a b"@c.org'), '"a@[127.0.0.1]"']),
+    (
+        {"oneOf": [{"format": "date"}, {"format": "date-time"}]},
+        ['"2024-02-29"', '"2024-02-29T00:00:00Z"'],
+        [],
+    ),
+    (
+        {
+            "x-notes": {"$id": "http://a.test/d", "type": "string"},
+            "$defs": {"d": {"$id": "http://a.test/d", "type": "null"}},
+            "$ref": "http://a.test/d",
+        },
+        ["null"],
+        ['"a"'],
+    ),
+    ({"patternProperties": {"default": {"$anchor": "d", "type": "null"}}, "$ref": "#d"}, ["null"], ["1"]),
     ({"format": "uint8"}, ["255", '"a"'], ["256", "-1"]),
     ({"format": "regex"}, ['"a+"'], ['"(a"']),
     ({"format": "my-own", "my-keyword": False}, ['"a"'], []),
@@ -178,6 +197,41 @@ def test_numbers_patterns_and_syntax_follow_the_standards(judge):
         assert [bool(fault) for fault in answer["faults"]] == [False] * len(valid) + [True] * len(invalid), (
             schema
         )
+
+
+def test_a_valid_reply_is_so_whether_or_not_a_rare_form_has_its_format(judge):
+    """jsonschema judges twice: with a leap second as a time, and without."""
+    rng = random.Random(1)
+    usual, rare = "12:00:00Z", "23:59:60Z"
+
+    def with_times(node):
+        if isinstance(node, list):
+            return [with_times(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        parts = {key: part if key in ("enum", "const") else with_times(part) for key, part in node.items()}
+        is_leaf = set(parts).isdisjoint([*NAMES, *PATTERNS, "shared", "enum", "const"])
+        return {"format": "time"} if is_leaf and rng.random() < 0.4 and node is not root else parts
+
+    def oracle(schema, times):
+        checker = jsonschema.FormatChecker([])
+        checker.checks("time")(lambda value: not isinstance(value, str) or value in times)
+        return jsonschema.Draft202012Validator(schema, format_checker=checker)
+
+    texts = [usual, rare, "noon"]
+    values = [*texts, [rare], [usual, rare], [rare, "noon"], {"a": rare}, {"a": usual, "b": rare}, {rare: 1}]
+    schemas = [with_times(root := random_schema(rng, 2020, [])) for _ in range(1500)]
+    answers = judge([(schema, [json.dumps(value) for value in values]) for schema in schemas])
+    disputed = agreed = passed = 0
+    for schema, answer in zip(schemas, answers, strict=True):
+        oracles = [oracle(schema, [usual]), oracle(schema, [usual, rare])]
+        for value, fault in zip(values, answer["faults"], strict=True):
+            verdicts = [one.is_valid(value) for one in oracles]
+            assert fault or all(verdicts), (schema, value)
+            disputed += verdicts == [True, False]
+            agreed += all(verdicts)
+            passed += not fault
+    assert disputed > 20 and passed > 0.95 * agreed
 
 
 def test_a_fault_says_where_and_why(judge):

@@ -1,4 +1,4 @@
-#include "libs/grammar/char_set.hpp"
+#include "libs/grammar/text/char_set.hpp"
 
 #include <utf8proc.h>
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "libs/grammar/automaton.hpp"
+#include "libs/grammar/text/automaton.hpp"
 
 namespace aprhost::grammar {
 

@@ -1,10 +1,10 @@
-#include "libs/grammar/pattern.hpp"
+#include "libs/grammar/text/pattern.hpp"
 
 #include <algorithm>
 #include <map>
 #include <optional>
 
-#include "libs/grammar/pattern_syntax.hpp"
+#include "libs/grammar/text/pattern_syntax.hpp"
 
 namespace aprhost::grammar {
 namespace {

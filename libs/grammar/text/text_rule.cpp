@@ -1,4 +1,4 @@
-#include "libs/grammar/text_rule.hpp"
+#include "libs/grammar/text/text_rule.hpp"
 
 #include <algorithm>
 #include <charconv>

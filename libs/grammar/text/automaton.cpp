@@ -1,4 +1,4 @@
-#include "libs/grammar/automaton.hpp"
+#include "libs/grammar/text/automaton.hpp"
 
 #include <algorithm>
 #include <deque>

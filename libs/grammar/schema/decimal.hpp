@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace aprhost::grammar::validation {
+namespace aprhost::grammar {
 
 class Decimal {
  public:
@@ -22,6 +22,9 @@ class Decimal {
   std::strong_ordering operator<=>(const Decimal& other) const;
 
   bool is_integer() const { return exponent_ >= 0; }
+  // It is these digits times ten to the exponent. They have no zero at either end.
+  const std::string& digits() const { return digits_; }
+  int64_t exponent() const { return exponent_; }
   size_t digit_count() const { return digits_.size(); }
   // `divisor` is above zero, and has at most kMaxDivisorDigits.
   bool is_multiple_of(const Decimal& divisor) const;
@@ -31,8 +34,8 @@ class Decimal {
 
  private:
   int sign_ = 0;
-  std::string digits_;  // No zero at either end.
+  std::string digits_;
   int64_t exponent_ = 0;
 };
 
-}  // namespace aprhost::grammar::validation
+}  // namespace aprhost::grammar

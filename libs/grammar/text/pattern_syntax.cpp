@@ -1,4 +1,4 @@
-#include "libs/grammar/pattern_syntax.hpp"
+#include "libs/grammar/text/pattern_syntax.hpp"
 
 #include <algorithm>
 #include <cctype>

@@ -1,4 +1,4 @@
-#include "libs/grammar/validator/decimal.hpp"
+#include "libs/grammar/schema/decimal.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -6,7 +6,7 @@
 
 #include "aprhost/sdk/error.hpp"
 
-namespace aprhost::grammar::validation {
+namespace aprhost::grammar {
 namespace {
 
 std::string shortest_text(double value) {
@@ -71,4 +71,4 @@ std::string Decimal::canonical() const {
   return sign_ == 0 ? "0" : sdk::concat(sign_ < 0 ? "-" : "", digits_, 'e', exponent_);
 }
 
-}  // namespace aprhost::grammar::validation
+}  // namespace aprhost::grammar

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "libs/grammar/automaton.hpp"
+#include "libs/grammar/text/automaton.hpp"
 
 namespace aprhost::grammar {
 

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "libs/grammar/char_set.hpp"
 #include "libs/grammar/effort.hpp"
+#include "libs/grammar/text/char_set.hpp"
 
 namespace aprhost::grammar {
 
