@@ -14,12 +14,18 @@ void keep_string_endings(const TokenIndex& index, const TokenSet& allowed, std::
 }
 
 void keep_number_endings(const TokenIndex& index, const TokenSet& allowed, std::span<float> logits) {
+  if (!is_few(allowed)) return;
   float most = -std::numeric_limits<float>::infinity();
   float* best = nullptr;
-  for (const int32_t token : index.separators()) {
-    if (token >= std::ssize(logits)) break;
-    most = std::max(most, logits[token]);
-    if (has_token(allowed, token) && (best == nullptr || logits[token] > *best)) best = &logits[token];
+  for (const int32_t token : index.punctuation()) {
+    if (token >= std::ssize(logits)) continue;
+    if (!has_token(allowed, token)) {
+      most = std::max(most, logits[token]);
+      continue;
+    }
+    const std::string_view bytes = index.bytes(token);
+    const bool ends = bytes.empty() || bytes.find_first_of(",]} \t\n") == 0;
+    if (ends && (best == nullptr || logits[token] > *best)) best = &logits[token];
   }
   if (best != nullptr) *best = std::max(*best, most);
 }

@@ -12,8 +12,8 @@ namespace aprhost::grammar {
 // often win, and put a comma into the string.
 void keep_string_endings(const TokenIndex& index, const TokenSet& allowed, std::span<float> logits);
 
-// After a digit, the likeliest separator that is allowed becomes as likely as any that is not. Otherwise more
-// digits would win.
+// After a digit, the likeliest token that may end the number becomes as likely as any punctuation that is
+// forbidden. Otherwise more digits would win.
 void keep_number_endings(const TokenIndex& index, const TokenSet& allowed, std::span<float> logits);
 
 // A string cannot end before its pattern has matched. If nearly any text may follow, as before a match of

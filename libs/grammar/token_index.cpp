@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <bitset>
+#include <cctype>
 
 #include "aprhost/sdk/text.hpp"
 #include "aprhost/sdk/utf8.hpp"
@@ -142,12 +143,12 @@ void TokenIndex::require_alphabet() {
 
 void TokenIndex::find_endings() {
   quoted_.resize((size() + 63) / 64);
-  closing_tokens_ = stop_tokens_;
+  closing_tokens_ = punctuation_ = stop_tokens_;
   std::map<std::string_view, int32_t> with_quote;
   for (int32_t token = 0; token < static_cast<int32_t>(size()); ++token) {
     const std::string_view bytes = bytes_[token];
-    if (!bytes.empty() && bytes.find_first_not_of(",]} \t\r\n") == std::string_view::npos)
-      separators_.push_back(token);
+    const auto is_mark = [](char c) { return c > 0 && c < 0x7F && std::isalnum(c) == 0; };
+    if (!bytes.empty() && std::ranges::all_of(bytes, is_mark)) punctuation_.push_back(token);
     const size_t quote = bytes.find('"');
     if (quote == std::string_view::npos) continue;
     insert(quoted_, token);

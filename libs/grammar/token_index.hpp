@@ -55,8 +55,8 @@ class TokenIndex {
   // tokens.
   const std::vector<int32_t>& closing_tokens() const { return closing_tokens_; }
   const std::vector<QuoteCut>& quote_cuts() const { return quote_cuts_; }
-  // Those that are only commas, closing brackets and whitespace.
-  const std::vector<int32_t>& separators() const { return separators_; }
+  // Those that are only ASCII punctuation and whitespace, and the stop tokens.
+  const std::vector<int32_t>& punctuation() const { return punctuation_; }
   TokenSet allowed(Matcher& matcher, Matcher::State state, Outlooks& outlooks) const;
 
  private:
@@ -83,7 +83,7 @@ class TokenIndex {
   TokenSet quoted_;
   std::vector<int32_t> closing_tokens_;
   std::vector<QuoteCut> quote_cuts_;
-  std::vector<int32_t> separators_;
+  std::vector<int32_t> punctuation_;
   // Nearly all tokens are plain: a few whole characters that JSON need not escape. Inside a string, only
   // their length matters, and so only the others are walked.
   Trie plain_;

@@ -39,6 +39,12 @@ def test_a_separator_that_may_not_follow_does_not_lengthen_the_number(
         assert json.loads(reply(server, schema, logit_bias=bias)) == value
 
 
+def test_a_reply_that_is_a_number_ends_where_the_model_wants_a_full_stop(aprhost, tmp_path):
+    model = write_scripted(tmp_path / "model.gguf", ["12", ".\n"])
+    with Server(aprhost, model) as server:
+        assert json.loads(reply(server, INTEGER, logit_bias={str(ord("0")): 3})) == 12
+
+
 def test_a_model_that_means_to_go_on_is_not_led_to_the_end_of_a_pattern(aprhost, tmp_path):
     """After "a b" the model wants a token that the pattern forbids, and only then a quote."""
     model = write_scripted(tmp_path / "model.gguf", ['"a b', "!!"])
