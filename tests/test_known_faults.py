@@ -29,13 +29,14 @@ def test_a_template_in_chat_template_json_survives_conversion(aprhost, tiny, tmp
     folder = shutil.copytree(tiny, tmp_path / "source")
     (folder / "chat_template.jinja").unlink()
     (folder / "chat_template.json").write_text(
-        json.dumps({"chat_template": "{{ messages[::-1][0].content }}"})
+        json.dumps({"chat_template": "{% for m in messages[::-1] %}{{ m.content }};{% endfor %}"})
     )
     messages = json.dumps([{"role": "user", "content": text} for text in ["first", "last"]])
     for output in OUTPUTS:
         aprhost("convert", folder, tmp_path / output)
         assert (
-            aprhost.json("tokenize", tmp_path / output, "--messages", "-", stdin=messages)["text"] == "last"
+            aprhost.json("tokenize", tmp_path / output, "--messages", "-", stdin=messages)["text"]
+            == "last;first;"
         )
 
 
