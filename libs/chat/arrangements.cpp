@@ -65,7 +65,7 @@ Value with_answered_calls_first(const Value& message, Run results) {
   Values calls = calls_of(message);
   // A result without an id answers the first call that is left.
   if (answered.contains("") || std::ranges::is_partitioned(calls, is_answered)) return message;
-  std::ranges::stable_partition(calls, is_answered);
+  std::stable_partition(calls.begin(), calls.end(), is_answered);
   return with_member(message, "tool_calls", Value::of_items(std::move(calls)));
 }
 

@@ -157,7 +157,7 @@ std::optional<Values> rearranged(Values all, bool continues, const SkipFinder& f
 // The first arrangement that the template shows whole. If the template refuses the messages as they are and
 // no other will do, they stay, so that its own error reaches the user.
 Values arranged(const Values& all, bool continues, const SkipFinder& finder) {
-  const Values paired = with_calls_before_their_results(all);
+  Values paired = with_calls_before_their_results(all);
   if (is_evidently_shown(paired, finder)) return paired;
   const std::optional<std::set<size_t>> skipped = finder.skipped(paired);
   if (skipped && skipped->empty()) return paired;

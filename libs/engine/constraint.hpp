@@ -10,7 +10,8 @@ namespace aprhost::engine {
 class Constraint {
  public:
   virtual ~Constraint() = default;
-  // Sets the logits of the tokens that may not come next to -infinity, and leaves at least one.
+  // Sets the logits of the tokens that may not come next to -infinity, and leaves at least one. It may
+  // raise the logit of an allowed token that stands in for a forbidden one.
   virtual void mask(std::span<float> logits) = 0;
   // A token that the last mask allowed has been drawn. Stop tokens are not reported.
   virtual void accept(int32_t token) = 0;

@@ -209,7 +209,7 @@ State Matcher::merge(Entries entries) {
   for (size_t first = 0, last = 0; first < entries.size(); first = last) {
     std::u32string belows;
     for (; last < entries.size() && top(entries[last]) == top(entries[first]); ++last)
-      belows += entries[last].below;
+      belows += static_cast<char32_t>(entries[last].below);
     entries[kept] = entries[first];
     if (belows.size() > 1) entries[kept].below = unite(std::move(belows));
     ++kept;

@@ -62,7 +62,7 @@ SchemaPointer any_object() {
 // vLLM also takes a schema as JSON in a string.
 SchemaPointer find_schema(Fields& fields, std::string_view name) {
   const Json* given = fields.find(name);
-  if (given == nullptr || *given == "") return nullptr;
+  if (given == nullptr || *given == Json("")) return nullptr;
   Json schema;
   try {
     schema = given->is_string() ? sdk::parse_exact_json(given->get_ref<const std::string&>()) : *given;

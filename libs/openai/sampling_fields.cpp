@@ -123,7 +123,7 @@ void read_stops(Fields& fields, runtime::Request& request) {
   if (given == nullptr) return;
   request.stops.clear();
   const auto add = [&](const Json& stop) {
-    if (stop.is_null() || stop == "") return;  // A form whose box was left empty.
+    if (stop.is_null() || stop == Json("")) return;  // A form whose box was left empty.
     const std::string* text = stop.get_ptr<const std::string*>();
     if (text == nullptr || text->size() > kMaxStopBytes || request.stops.size() == kMaxStops) {
       refuse_field(fields.full_name(name), "must be a string of up to ", kMaxStopBytes,

@@ -19,7 +19,7 @@ constexpr uint64_t kMaxTopLogprobs = 20;
 std::shared_ptr<const sdk::Json> read_schema(const Invocation& invocation, const std::string& path) {
   refuse_options(invocation, {{"ignore-eos"}},
                  "cannot go with --json-schema, which decides where a reply ends");
-  const auto schema = std::make_shared<const sdk::Json>(read_json(path));
+  auto schema = std::make_shared<const sdk::Json>(read_json(path));
   grammar::Grammar rules;
   sdk::with_subject(input_name(path), [&] { grammar::json_value(rules, *schema); });
   return schema;

@@ -101,7 +101,7 @@ class Alternatives::Splitter {
       return !has_preferences ||
              (!option.is_last_resort && (option.shape.types & one.shape.written_types()) != 0);
     };
-    std::ranges::stable_partition(options, is_preferred);
+    std::stable_partition(options.begin(), options.end(), is_preferred);
     std::vector<Case> cases;
     for (const Option& option : options) {
       if (!is_preferred(option) && !cases.empty()) {

@@ -45,7 +45,7 @@ class Alternatives {
   // A keyword that leaves a choice. They are decided in this order.
   struct Clause {
     enum Kind : uint8_t { kAnyOf, kOneOf, kCondition, kDependency, kRivals, kNot };
-    auto operator<=>(const Clause&) const = default;
+    auto operator<=>(const Clause&) const = default;  // NOLINT(modernize-use-nullptr): it compares with 0.
 
     Kind kind;
     uint32_t subschema;

@@ -46,7 +46,7 @@ std::strong_ordering Decimal::operator<=>(const Decimal& other) const {
   if (sign_ != other.sign_) return sign_ <=> other.sign_;
   std::strong_ordering size = exponent_ + std::ssize(digits_) <=> other.exponent_ + std::ssize(other.digits_);
   if (std::is_eq(size)) size = digits_ <=> other.digits_;
-  return sign_ < 0 ? 0 <=> size : size;
+  return sign_ < 0 ? 0 <=> size : size;  // NOLINT(modernize-use-nullptr): this reverses an ordering.
 }
 
 bool Decimal::is_multiple_of(const Decimal& divisor) const {

@@ -82,7 +82,7 @@ def test_a_forced_tool_call_and_its_result(client):
     parts = [part for chunk in chunks for part in chunk.choices[0].delta.tool_calls or []]
     assert "".join(part.function.arguments for part in parts) == call.function.arguments
 
-    result = {"role": "tool", "tool_call_id": call.id, "content": "It is 23 degrees and sunny in Paris."}
+    result = {"role": "tool", "tool_call_id": call.id, "content": "It is 23 degrees in Paris."}
     (answer,) = ask(
         client, [*WEATHER_QUESTION, choice.message, result], tools=TOOLS, tool_choice="none"
     ).choices
