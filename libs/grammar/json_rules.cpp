@@ -281,6 +281,7 @@ class Compiler {
     for (size_t i = listed; i-- > 0;) {
       const Conjunction& item = i < shape.prefix.size() ? shape.prefix[i] : items;
       std::vector<Id> after;
+      after.reserve(rest.size());
       for (const Id next : rest) after.push_back(g_.sequence({comma_, next}));
       if (i + 1 >= count.least) after[wanted] = g_.choice({after[wanted], close_array_});
       for (size_t found = 0; found <= wanted; ++found) {
