@@ -43,6 +43,10 @@ std::optional<uint32_t> take_hex(Cursor& at, int digit_count) {
   return code;
 }
 
+bool sees_unquoted_value(Cursor at) {
+  return at.sees_any("{[") || !scalar_json(at.take_until(",]}\n", kMaxWordBytes)).empty();
+}
+
 bool sees_key(Cursor at) {
   if (!at.sees_any("\"'")) return take_key(at).has_value();
   const size_t limit = at.offset() + kMaxWordBytes;
@@ -274,6 +278,9 @@ bool LooseJson::ends_string(Cursor after) const {
     while (next.offset() - after.offset() < kMaxWordBytes && next.skip_any("}] \n")) continue;
     return next.at_end() || sees_marker(next);
   }
+  // The next item of an array, on its own line but without a comma.
+  const bool is_on_next_line = next.text_before().find('\n', after.offset()) != std::string_view::npos;
+  if (!in_object() && !has_inner_quotes_ && is_on_next_line && sees_unquoted_value(next)) return true;
   return next.offset() > after.offset() && next.sees_any("\"'") && (!in_object() || sees_key(next));
 }
 

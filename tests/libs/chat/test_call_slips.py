@@ -101,6 +101,7 @@ MENDED = {
         (hermes('{"body": """a "b"\nc"""}'), {"body": 'a "b"\nc'}),
         (hermes('{"body": "oats}'), {"body": "oats"}),
         (hermes('{"body": "</tool_call>"}'), {"body": "</tool_call>"}),
+        (hermes('{"tags": ["a"\n1\n"b"\n{}\n"c"\nnull]}'), {"tags": ["a", 1, "b", {}, "c", None]}),
         (hermes('{"tags": ["a", "b"}'), {"tags": ["a", "b"]}),
         (hermes('{"tags": ["a", "count": 1}'), {"tags": ["a"], "count": 1}),
         (hermes('{"tags": ("a",), // why\n"count": 1}'), {"tags": ["a"], "count": 1}),
