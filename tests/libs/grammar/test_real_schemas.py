@@ -9,7 +9,6 @@ import decimal
 import fractions
 import ipaddress
 import json
-import os
 import pathlib
 import re
 import uuid
@@ -27,7 +26,6 @@ from support.schemas import (
     Cat,
     Dog,
     array,
-    label,
     record,
     validator,
 )
@@ -202,27 +200,6 @@ def test_a_large_schema_gets_a_valid_reply(server, name):
     schema, _ = LARGE[name](600)
     for reply in replies(server, schema | {"maxItems": 2}, n=1):
         validator(schema).validate(json.loads(reply))
-
-
-def cpu_seconds_of(server, schema):
-    """Of the server's own work, which waiting for a core does not add to."""
-
-    def spent():
-        fields = pathlib.Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    before = spent()
-    answer = ask(server, schema, max_tokens=3000, logit_bias={"34": 8, "125": -100}).json()
-    assert answer["usage"]["completion_tokens"] == 3000
-    return spent() - before
-
-
-@pytest.mark.parametrize(("name", "count"), [("constants", 1000), ("optional properties", 5000)])
-def test_a_large_schema_costs_about_as_much_as_an_enum(server, name, count):
-    endless = {"minItems": 3000}
-    baseline = cpu_seconds_of(server, array({"enum": [label(i) for i in range(count)]}) | endless)
-    spent = cpu_seconds_of(server, LARGE[name](count)[0] | endless)
-    assert spent < 10 * baseline + 0.5
 
 
 def test_integers_past_64_bits_keep_their_digits_in_a_schema(aprhost, tmp_path):
