@@ -62,7 +62,7 @@ def test_64_clients_lose_no_accepted_request_and_memory_stays_flat(aprhost, seed
         Server(aprhost, seeded("llama").gguf, "--parallel", 8, "--queue", 500) as server,
         ThreadPoolExecutor(64) as pool,
     ):
-        for start in range(0, 2000, 500):
+        for start in range(0, 8000, 500):
             outcomes.update(
                 pool.map(lambda number: one_client_action(server, number), range(start, start + 500))
             )
@@ -74,9 +74,9 @@ def test_64_clients_lose_no_accepted_request_and_memory_stays_flat(aprhost, seed
         assert server.metric("aprhost_replies_total", finish="error") == 0
         assert server.metric("aprhost_replies_total", finish="cancelled") > 0
         eventually(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) < 16)
-    assert outcomes == {"answered": 1560, "malformed": 200, "disconnect": 200, "swap": 40}
+    assert outcomes == {"answered": 6240, "malformed": 800, "disconnect": 800, "swap": 160}
     # About 2 KiB for each later request, which is less than the random generator of its sampler alone. A leak
-    # shows in every round, while a new peak of concurrent requests, which depends on timing, shows in one.
+    # shows in every round, while each thread's heap reaches its peak within the first few.
     assert statistics.median(after - before for before, after in itertools.pairwise(memory)) < 1
 
 
