@@ -284,8 +284,11 @@ void top_is_sorted_with_lower_tokens_and_nans_first(Trial& t) {
       const std::vector<aprh_candidate> top = runner.top({{0, 0, rows}}, count);
       for (size_t i = 0; i < top.size(); ++i) {
         const float logit = logits[rows[i / count] * kLogits + expected[i]];
-        if (top[i].token != expected[i] ||
-            std::bit_cast<uint32_t>(top[i].logit) != std::bit_cast<uint32_t>(logit)) {
+        // A GPU gives every NaN its own bits.
+        const bool is_same = std::isnan(logit)
+                                 ? std::isnan(top[i].logit)
+                                 : std::bit_cast<uint32_t>(top[i].logit) == std::bit_cast<uint32_t>(logit);
+        if (top[i].token != expected[i] || !is_same) {
           sdk::fail(sdk::Status::kCheckFailed, "place ", i, " of ", count, " has token ", top[i].token,
                     " with ", top[i].logit, ", not ", expected[i], " with ", logit);
         }
