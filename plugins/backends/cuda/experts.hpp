@@ -2,6 +2,7 @@
 // launches do not depend on the choice.
 #pragma once
 
+#include "plugins/backends/cuda/kernels/routes.hpp"
 #include "plugins/backends/cuda/pipeline.hpp"
 #include "plugins/backends/cuda/weights.hpp"
 

@@ -7,6 +7,7 @@
 #include "aprhost/abi/backend.h"
 #include "aprhost/sdk/graph.hpp"
 #include "plugins/backends/cuda/cache_format.hpp"
+#include "plugins/backends/cuda/kernels/recurrence.hpp"
 #include "plugins/backends/cuda/runtime.hpp"
 
 namespace aprhost::cuda {

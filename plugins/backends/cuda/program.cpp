@@ -5,6 +5,7 @@
 #include "aprhost/sdk/half.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/threads.hpp"
+#include "plugins/backends/cuda/kernels/attention.hpp"
 
 namespace aprhost::cuda {
 namespace {

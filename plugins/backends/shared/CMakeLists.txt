@@ -1,1 +1,1 @@
-aprhost_add_library(aprhost_backends_shared plan.cpp)
+aprhost_add_library(aprhost_backends_shared plan.cpp tuning.cpp)

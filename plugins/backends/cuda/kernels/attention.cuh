@@ -2,6 +2,7 @@
 // cache run on tensor cores: in a tile of 16 queries, lane 4g + t follows queries g and g + 8, its two sides.
 #pragma once
 
+#include "plugins/backends/cuda/kernels/attention.hpp"
 #include "plugins/backends/cuda/kernels/common.cuh"
 
 namespace aprhost::cuda {

@@ -1,5 +1,6 @@
 // The ops with a state. The block of a sequence's first row takes it through all its rows, one after another.
 // A block is one warp, and each lane keeps one column of the state in shared memory, for itself alone.
+#include "plugins/backends/cuda/kernels/recurrence.hpp"
 #include "plugins/backends/cuda/kernels/values.cuh"
 
 namespace aprhost::cuda {

@@ -1,4 +1,5 @@
 // What a mixture of experts needs around its products: the choice, the grouping of rows, and the sum.
+#include "plugins/backends/cuda/kernels/routes.hpp"
 #include "plugins/backends/cuda/kernels/values.cuh"
 
 namespace aprhost::cuda {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plugins/backends/cuda/kernels/common.cuh"
+#include "plugins/backends/cuda/kernels/products.hpp"
 
 namespace aprhost::cuda {
 

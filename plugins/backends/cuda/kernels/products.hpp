@@ -1,0 +1,45 @@
+// The matrix products.
+#pragma once
+
+#include "plugins/backends/cuda/kernels/kernels.hpp"
+
+namespace aprhost::cuda {
+
+// Adjacent rows that a block takes through one matrix.
+struct Pass {
+  uint32_t first_row;
+  uint32_t row_count;  // May be zero.
+  uint32_t expert;
+};
+
+// The most rows in a pass.
+constexpr uint32_t kGenerationPassRows = 8;
+constexpr uint32_t kPromptPassRows = 64;
+
+// Several matrices times one input.
+struct Product {
+  Input input;
+  Matrix matrices[kMaxSegments];
+  Finish finishes[kMaxSegments];
+  uint32_t segment_count;
+  const Row* rows;
+  uint32_t row_count;
+  // For experts. Without `passes` the rows are cut evenly; with them, `row_count` is the most that an expert
+  // has.
+  const Pass* passes;
+  uint32_t pass_count;
+  uint32_t least_passes = 1;  // In any batch.
+};
+
+// For few rows. A row's result does not depend on the others.
+void generation_product(Queue& queue, const Product& product);
+
+// For many rows, which it first rounds into `scratch`. That starts as zeros. With `passes`, each counts as
+// kPromptPassRows rows.
+size_t prompt_scratch_bytes(uint32_t row_count, uint32_t width);
+void prompt_product(Queue& queue, const Product& product, std::byte* scratch);
+// The same with each activation as the sum of two f16, which is twice the work. Not for experts.
+size_t precise_prompt_scratch_bytes(uint32_t row_count, uint32_t width);
+void precise_prompt_product(Queue& queue, const Product& product, std::byte* scratch);
+
+}  // namespace aprhost::cuda
