@@ -57,12 +57,14 @@ MemoryCost memory_cost(const Registry& registry, std::string_view name, const sd
         optional_table(backend.plugin, APRH_COST_ID, sizeof(aprh_cost_api)));
     const aprh_cost abi =
         api != nullptr ? stated_cost(*api, backend, graph, limits) : estimated_cost(backend, graph, limits);
-    MemoryCost cost = {.weight_bytes = abi.weight_bytes,
-                       .mapped_bytes = abi.mapped_bytes,
-                       .working_bytes = abi.working_bytes,
-                       .free_bytes = abi.free_bytes,
-                       .cache_is_lazy = abi.cache_is_lazy != 0,
-                       .is_estimate = api == nullptr};
+    MemoryCost cost = {
+        .weight_bytes = abi.weight_bytes,
+        .mapped_bytes = abi.mapped_bytes,
+        .working_bytes = abi.working_bytes,
+        .free_bytes = abi.free_bytes,
+        .preferred_rows = static_cast<uint32_t>(std::min<uint64_t>(abi.preferred_rows, UINT32_MAX)),
+        .cache_is_lazy = abi.cache_is_lazy != 0,
+        .is_estimate = api == nullptr};
     for (size_t kind = 0; kind < cost.place_bytes.size(); ++kind) {
       cost.place_bytes[kind] = abi.place_bytes[kind];
       if (abi.max_places[kind] != 0)

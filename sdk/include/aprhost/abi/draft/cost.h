@@ -32,6 +32,10 @@ typedef struct aprh_cost {
   /* What a program could take now, without swapping. Page cache counts as free, and so does the part of
    * another program's lazy cache that has not been written yet. */
   uint64_t free_bytes;
+  /* The `max_rows` with which the device runs a long prompt fastest, whatever the limits have now. Zero
+   * leaves it to the host. If it is more, the host asks for the cost again, and grants what the memory can
+   * spare. */
+  uint64_t preferred_rows;
 } aprh_cost;
 
 /* `append` copies the cost. */
