@@ -187,8 +187,8 @@ void Attentions::add_attention(const Stage& stage) {
     bound.spans = batch.spans;
     bound.tables = batch.tables;
     bound.row_count = shape.row_count;
-    bound.span_count = shape.span_count;
-    bound.longest_span = shape.longest_span;
+    bound.span_count = shape.cut.span_count;
+    bound.longest_span = shape.cut.longest_span;
     if (adapts) {
       const size_t filling =
           queue.multiprocessor_count * kAttentionWarpsPerMultiprocessor / attention_warps(bound);

@@ -204,7 +204,7 @@ class Builder {
 BatchView::BatchView(void* buffer, const Shape& shape)
     : rows(static_cast<Row*>(buffer)),
       spans(reinterpret_cast<Span*>(rows + shape.row_count)),
-      output_rows(reinterpret_cast<uint32_t*>(spans + shape.span_count)),
+      output_rows(reinterpret_cast<uint32_t*>(spans + shape.cut.span_count)),
       tables(output_rows + shape.output_count) {}
 
 size_t BatchView::most_bytes(const aprh_limits& limits) {

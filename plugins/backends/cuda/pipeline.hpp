@@ -9,6 +9,7 @@
 #include "plugins/backends/cuda/cache_format.hpp"
 #include "plugins/backends/cuda/kernels/recurrence.hpp"
 #include "plugins/backends/cuda/runtime.hpp"
+#include "plugins/backends/cuda/spans.hpp"
 
 namespace aprhost::cuda {
 
@@ -19,8 +20,7 @@ constexpr uint32_t kGenerationRows = 32;
 struct Shape {
   uint32_t row_count;
   uint32_t output_count;
-  uint32_t span_count;
-  uint32_t longest_span;
+  Cut cut;
   uint32_t top_count;  // Zero unless the device picks the best logits.
 
   auto operator<=>(const Shape&) const = default;  // NOLINT(modernize-use-nullptr): the 0 is no pointer.

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "aprhost/sdk/half.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/threads.hpp"
-#include "plugins/backends/cuda/kernels/attention.hpp"
+#include "plugins/backends/cuda/cache_pages.hpp"
 
 namespace aprhost::cuda {
 namespace {
@@ -60,39 +59,6 @@ uint32_t* describe_sequence(const aprh_batch& batch, uint32_t first, uint32_t en
   return tables;
 }
 
-std::byte* page_on_device(const Cache& cache, uint32_t place) {
-  return static_cast<std::byte*>(cache.data) + place * cache.page_bytes();
-}
-
-// One page of a cache in the host's memory. It starts as zeros.
-class HostPage {
- public:
-  explicit HostPage(const Cache& cache)
-      : cache_(cache),
-        floats_(cache.is_f32 ? cache.page_values() : 0),
-        halves_(cache.is_f32 ? 0 : cache.page_values()) {}
-
-  void* data() { return cache_.is_f32 ? static_cast<void*>(floats_.data()) : halves_.data(); }
-
-  float get(uint32_t slot, uint32_t column) const {
-    if (cache_.is_f32) return floats_[cache_.float_offset(slot, column)];
-    return sdk::f16_to_float(halves_[cache_.offset(slot, column)]) / cache_.gain;
-  }
-
-  void set(uint32_t slot, uint32_t column, float value) {
-    if (cache_.is_f32) {
-      floats_[cache_.float_offset(slot, column)] = Cache::to_stored_float(value);
-    } else {
-      halves_[cache_.offset(slot, column)] = sdk::float_to_f16(cache_.to_stored(value));
-    }
-  }
-
- private:
-  const Cache& cache_;
-  std::vector<float> floats_;
-  std::vector<uint16_t> halves_;
-};
-
 }  // namespace
 
 aprh_cost cost_of(int device, const sdk::Graph& graph, const aprh_limits& limits) {
@@ -115,18 +81,13 @@ aprh_cost cost_of(int device, const sdk::Graph& graph, const aprh_limits& limits
 }
 
 Program::Program(int device, const sdk::Graph& graph, const aprh_limits& limits)
-    : stream_(device),
-      memory_(&stream_),
-      vocabulary_size_(graph.vocabulary_size()),
-      // Alone in its span, a row gives the tensor cores the same operands in every batch.
-      span_rows_(limits.reproducible ? 1 : kSpanRows) {
+    : stream_(device), memory_(&stream_), vocabulary_size_(graph.vocabulary_size()), cutter_(limits) {
   const CacheFormats formats = formats_for(graph, limits);
   require_memory(graph, limits, formats);
   pipeline_ = build_pipeline(graph, limits, formats, memory_);
   stream_.wait();
   batch_ = allocate_pinned(BatchView::most_bytes(limits));
   top_ = allocate_pinned(size_t{limits.max_outputs} * kMaxTopCount * sizeof(aprh_candidate));
-  spans_.reserve(limits.max_rows);
 }
 
 void Program::step(const aprh_batch& batch, const aprh_output& output) {
@@ -144,16 +105,12 @@ Shape Program::send(const aprh_batch& batch, uint32_t top_count) {
   const auto starts_sequence = [&](uint32_t row) {
     return row == 0 || batch.sequences[row] != batch.sequences[row - 1];
   };
-  Shape shape = {.row_count = batch.row_count, .output_count = batch.output_count, .top_count = top_count};
-  spans_.clear();
-  for (uint32_t row = 0; row < batch.row_count; ++row) {
-    if (starts_sequence(row) || spans_.back().row_count == span_rows_) spans_.push_back({row, 0});
-    shape.longest_span = std::max(shape.longest_span, ++spans_.back().row_count);
-  }
-  shape.span_count = spans_.size();
-
+  const Shape shape = {.row_count = batch.row_count,
+                       .output_count = batch.output_count,
+                       .cut = cutter_.cut(batch),
+                       .top_count = top_count};
   const BatchView view(batch_.get(), shape);
-  std::ranges::copy(spans_, view.spans);
+  std::ranges::copy(cutter_.spans(), view.spans);
   std::copy_n(batch.output_rows, batch.output_count, view.output_rows);
   uint32_t* tables_end = view.tables;
   for (uint32_t first = 0, end = 1; first < batch.row_count; first = end++) {
@@ -220,15 +177,7 @@ void Program::read_cache(sdk::CacheKind kind, uint32_t place, uint32_t token_cou
     return stream_.wait();
   }
   for (const Cache& cache : pipeline_.caches) {
-    if (sdk::CacheKind{cache.kind} != kind) continue;
-    HostPage page(cache);
-    stream_.download(page.data(), page_on_device(cache, place), cache.page_bytes());
-    stream_.wait();
-    for (uint32_t slot = 0; slot < token_count; ++slot) {
-      for (uint32_t column = 0; column < cache.head_count * cache.head_size; ++column) {
-        *out++ = page.get(slot, column);
-      }
-    }
+    if (sdk::CacheKind{cache.kind} == kind) out = read_page(stream_, cache, place, token_count, out);
   }
 }
 
@@ -242,15 +191,7 @@ void Program::write_cache(sdk::CacheKind kind, uint32_t place, uint32_t token_co
     return stream_.wait();
   }
   for (const Cache& cache : pipeline_.caches) {
-    if (sdk::CacheKind{cache.kind} != kind) continue;
-    HostPage page(cache);
-    for (uint32_t slot = 0; slot < token_count; ++slot) {
-      for (uint32_t column = 0; column < cache.head_count * cache.head_size; ++column) {
-        page.set(slot, column, *in++);
-      }
-    }
-    stream_.upload(page_on_device(cache, place), page.data(), cache.page_bytes());
-    stream_.wait();
+    if (sdk::CacheKind{cache.kind} == kind) in = write_page(stream_, cache, place, token_count, in);
   }
 }
 

@@ -33,10 +33,9 @@ class Program final : public sdk::Program {
   Memory memory_;
   Pipeline pipeline_;
   uint32_t vocabulary_size_;
-  uint32_t span_rows_;  // The most in one span.
+  SpanCutter cutter_;
   PinnedBytes batch_;
   PinnedBytes top_;
-  std::vector<Span> spans_;
   std::vector<float> logits_;  // For more candidates than the device picks.
   std::map<Shape, Recording> recordings_;
 };

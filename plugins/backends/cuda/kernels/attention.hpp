@@ -9,6 +9,31 @@ constexpr uint32_t kMaxHeadSize = 1024;
 constexpr uint32_t kSpanRows = 16;
 constexpr uint32_t kMostSplits = 64;
 
+// Adjacent rows of one sequence.
+struct Span {
+  uint32_t first_row;
+  uint32_t row_count;
+};
+
+// A value whose heads are normalised and turned. Null pointers are skipped.
+struct Heads {
+  const float* values;
+  uint32_t size;
+  const float* norm_scale;
+  float epsilon;
+  const float* angles;
+  uint32_t pair_count;
+  Finish finish;  // Only from `multiplier` on.
+};
+
+struct HeadsOfValues {
+  Heads values[kMaxSegments];
+  uint32_t count;
+  const Row* rows;
+};
+
+void prepare_heads(Queue& queue, const HeadsOfValues& heads, uint32_t row_count);
+
 struct Attention {
   const float* queries;
   float* out;

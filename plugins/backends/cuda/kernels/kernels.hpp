@@ -5,7 +5,7 @@
 #include <cuda_runtime.h>
 
 #include "aprhost/abi/backend.h"
-#include "plugins/backends/cuda/layout.hpp"
+#include "plugins/backends/cuda/cache.hpp"
 #include "plugins/backends/shared/activation.hpp"
 
 namespace aprhost::cuda {
@@ -40,12 +40,6 @@ struct Row {
   uint32_t start_state;  // APRH_NO_STATE for zeros.
   uint32_t end_state;
   uint32_t is_long;  // Whether its sequence takes the long frequencies.
-};
-
-// Adjacent rows of one sequence.
-struct Span {
-  uint32_t first_row;
-  uint32_t row_count;
 };
 
 // A value as a kernel reads it.
@@ -85,25 +79,6 @@ void pointwise(Queue& queue, const Input& input, uint32_t offset, const Finish& 
                uint32_t row_count);
 
 constexpr uint32_t kMaxSegments = 3;
-
-// A value whose heads are normalised and turned. Null pointers are skipped.
-struct Heads {
-  const float* values;
-  uint32_t size;
-  const float* norm_scale;
-  float epsilon;
-  const float* angles;
-  uint32_t pair_count;
-  Finish finish;  // Only from `multiplier` on.
-};
-
-struct HeadsOfValues {
-  Heads values[kMaxSegments];
-  uint32_t count;
-  const Row* rows;
-};
-
-void prepare_heads(Queue& queue, const HeadsOfValues& heads, uint32_t row_count);
 
 constexpr uint32_t kMaxTopCount = 64;
 
