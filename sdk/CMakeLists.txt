@@ -4,6 +4,7 @@ target_include_directories(aprhost_abi INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRE
 
 add_library(aprhost_sdk STATIC
   src/backend.cpp
+  src/cache_file.cpp
   src/container.cpp
   src/decode.cpp
   src/error.cpp

@@ -38,7 +38,7 @@ aprhost_add_plugin(aprhost_vulkan ID vulkan KIND backend PRIORITY 20
           matrices.cpp memory.cpp multiply.cpp pipeline_cache.cpp pipelines.cpp product_kernels.cpp program.cpp
           recurrence.cpp results.cpp row_operations.cpp transfer.cpp vulkan.cpp weights.cpp ${compiled_shaders})
 target_include_directories(aprhost_vulkan SYSTEM PRIVATE ${APRHOST_VULKAN_HEADERS} ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(aprhost_vulkan PRIVATE aprhost_backends_shared PkgConfig::xxHash ${CMAKE_DL_LIBS})
+target_link_libraries(aprhost_vulkan PRIVATE aprhost_backends_shared ${CMAKE_DL_LIBS})
 if(has_matrices)
   target_compile_definitions(aprhost_vulkan PRIVATE APRHOST_VULKAN_MATRICES)
 endif()

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "aprhost/sdk/cache_file.hpp"
 #include "plugins/backends/vulkan/device.hpp"
 
 namespace aprhost::vulkan {
@@ -17,7 +18,7 @@ class PipelineCache {
 
  private:
   Device& device_;
-  std::string path_;  // Empty if the user has no folder for caches.
+  sdk::CacheFile file_;
   std::string loaded_;
   Owned<VkPipelineCache> cache_;
 };
