@@ -98,12 +98,13 @@ std::vector<sdk::Device> list_devices(const PluginManifest& backend) {
   const auto& api = Registry::load<aprh_backend_api>(backend, APRH_BACKEND_ID);
   if (api.list_devices == nullptr) return {sdk::Device()};
   std::vector<sdk::Device> devices;
-  aprh_device_sink sink = {&devices, [](void* context, const aprh_device* theirs) {
-                             const aprh_device device = sdk::complete(theirs);
-                             sdk::unwrap<std::vector<sdk::Device>>(context).push_back(
-                                 {device.kind, std::string(sdk::view(device.name)),
-                                  std::string(sdk::view(device.description)), device.memory_bytes});
-                           }};
+  aprh_device_sink sink = {
+      &devices, [](void* context, const aprh_device* theirs) {
+        const aprh_device device = sdk::complete(theirs);
+        sdk::unwrap<std::vector<sdk::Device>>(context).push_back(
+            {device.kind, std::string(sdk::view(device.name)), std::string(sdk::view(device.description)),
+             device.memory_bytes, std::string(sdk::view(device.driver)), device.flags});
+      }};
   sdk::call(api.list_devices, &sink);
   return devices;
 }

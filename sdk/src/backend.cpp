@@ -28,8 +28,9 @@ void Program::write_cache(CacheKind, uint32_t, uint32_t, const float*) {
 
 void append(aprh_device_sink* sink, std::span<const Device> devices) {
   for (const Device& device : devices) {
-    const aprh_device abi = {sizeof abi, device.kind, to_abi(device.name), to_abi(device.description),
-                             device.memory_bytes};
+    const aprh_device abi = {
+        sizeof abi,          device.kind,           to_abi(device.name), to_abi(device.description),
+        device.memory_bytes, to_abi(device.driver), device.flags};
     sink->append(sink->context, &abi);
   }
 }

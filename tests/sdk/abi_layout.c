@@ -54,11 +54,13 @@ AT(aprh_output, logits, 8);
 AT(aprh_output, top, 16);
 AT(aprh_output, values, 24);
 
-GROWS(aprh_device, memory_bytes, 48);
+GROWS(aprh_device, reserved, 72);
 AT(aprh_device, kind, 4);
 AT(aprh_device, name, 8);
 AT(aprh_device, description, 24);
 AT(aprh_device, memory_bytes, 40);
+AT(aprh_device, driver, 48);
+AT(aprh_device, flags, 64);
 
 FROZEN(aprh_device_sink, 16);
 AT(aprh_device_sink, append, 8);

@@ -72,8 +72,9 @@ void find_memory(Adapter& adapter) {
 // Throws if the device cannot run the shaders.
 Adapter examine(VkPhysicalDevice handle, const VkPhysicalDeviceProperties& properties) {
   require(properties.apiVersion >= VK_API_VERSION_1_2, "Vulkan 1.2");
-  VkPhysicalDeviceVulkan11Properties more = {.sType =
-                                                 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+  VkPhysicalDeviceDriverProperties driver = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
+  VkPhysicalDeviceVulkan11Properties more = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES,
+                                             .pNext = &driver};
   VkPhysicalDeviceProperties2 chain = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
                                        .pNext = &more};
   vk().GetPhysicalDeviceProperties2(handle, &chain);
@@ -87,11 +88,15 @@ Adapter examine(VkPhysicalDevice handle, const VkPhysicalDeviceProperties& prope
   vk().GetPhysicalDeviceFeatures(handle, &features);
 
   const bool is_software = properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  const bool is_integrated = properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
   Adapter adapter = {
       .handle = handle,
       .listing = {.kind = is_software ? APRH_DEVICE_SOFTWARE : APRH_DEVICE_GPU,
                   .description = sdk::concat(sdk::printable(properties.deviceName), ", subgroups of ",
-                                             more.subgroupSize)},
+                                             more.subgroupSize),
+                  .driver =
+                      sdk::concat(driver.driverName, ' ', driver.driverInfo, ' ', properties.driverVersion),
+                  .flags = is_integrated ? uint32_t{APRH_DEVICE_INTEGRATED} : 0},
       .properties = properties,
       .queue_family = compute_family(handle),
       .bank_limit = features.shaderStorageBufferArrayDynamicIndexing ? buffers - kPlainBindings : 1,

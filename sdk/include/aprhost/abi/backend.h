@@ -103,12 +103,24 @@ enum {
   APRH_DEVICE_SOFTWARE = 2 /* A GPU's interface on the CPU. It is used only when asked for. */
 };
 
+enum {
+  /* A GPU that shares the CPU's memory. It is the default only where it measures faster than the CPU. */
+  APRH_DEVICE_INTEGRATED = 1,
+  /* Another backend is likely to be faster on it, so the devices of the same kind without this come first. */
+  APRH_DEVICE_SECOND_CHOICE = 2
+};
+
 typedef struct aprh_device {
   uint32_t struct_size;
   uint32_t kind;
   aprh_str name; /* What `open` takes: "0", "1". */
   aprh_str description;
   uint64_t memory_bytes; /* Zero if it has no memory of its own. */
+  /* The names and versions of the driver and of any library that computes. When this changes, the host checks
+   * the backend's results again. */
+  aprh_str driver;
+  uint32_t flags;    /* APRH_DEVICE_INTEGRATED, APRH_DEVICE_SECOND_CHOICE */
+  uint32_t reserved; /* Zero. */
 } aprh_device;
 
 /* `append` copies the device. */

@@ -33,6 +33,8 @@ struct Device {
   std::string name;
   std::string description;
   uint64_t memory_bytes = 0;
+  std::string driver;
+  uint32_t flags = 0;
 };
 
 void append(aprh_device_sink* sink, std::span<const Device> devices);
