@@ -43,7 +43,8 @@ Stream::Stream(int device) : device_(device) {
   check(cudaStreamCreateWithFlags(&queue_.stream, cudaStreamNonBlocking), "create a stream");
   stream_.reset(queue_.stream);
   queue_.multiprocessor_count = attribute(cudaDevAttrMultiProcessorCount, device);
-  queue_.shared_bytes = at_most(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device), kMostSharedBytes);
+  queue_.most_shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  queue_.shared_bytes = at_most(queue_.most_shared_bytes, kMostSharedBytes);
   queue_.l2_bytes = attribute(cudaDevAttrL2CacheSize, device);
   int driver_version = 0;
   check(cudaDriverGetVersion(&driver_version), "tell its version");

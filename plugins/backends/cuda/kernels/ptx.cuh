@@ -12,7 +12,7 @@ namespace aprhost::cuda::ptx {
 
 // The block's dynamic shared memory. The kernels have no other.
 __device__ __forceinline__ std::byte* shared_memory() {
-  extern __shared__ uint4 memory[];
+  extern __shared__ __align__(1024) uint4 memory[];
   return reinterpret_cast<std::byte*>(memory);
 }
 
@@ -77,6 +77,32 @@ __device__ __forceinline__ void await_copies() {
 #endif
 }
 
+// The copies that a thread has started since its last call become a group, which may be empty.
+__device__ __forceinline__ void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Awaits a thread's groups of copies, except for the last kPending.
+template <uint32_t kPending>
+__device__ __forceinline__ void await_copies_but() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
+// For a whole warp: four matrices of 8 rows of 16 bytes in shared memory. Lane 8i + r names row r of matrix
+// i, and lane 4g + t gets word t of row g of each.
+__device__ __forceinline__ uint4 load_matrices(const void* row) {
+  uint4 words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(row)))
+               : "memory");
+  return words;
+}
+
 // Of the low 16 bits.
 __device__ __forceinline__ float widen_half(uint32_t bits) {
   float value;
@@ -99,6 +125,21 @@ __device__ __forceinline__ uint32_t round_to_halves(float low, float high) {
 __device__ __forceinline__ uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+// The low or the high half in both. As an operand of fma_halves it costs no instruction.
+__device__ __forceinline__ uint32_t repeat_half(uint32_t halves, bool high) {
+  uint32_t result;
+  if (high) {
+    asm("{ .reg .f16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {high, high}; }"
+        : "=r"(result)
+        : "r"(halves));
+  } else {
+    asm("{ .reg .f16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {low, low}; }"
+        : "=r"(result)
+        : "r"(halves));
+  }
   return result;
 }
 

@@ -101,10 +101,20 @@ void start_copy(Item* to, const Item* from) {
   queue_copy(to, value, sizeof item);
 }
 void await_copies();
+void commit_copies();
+void await_groups(uint32_t pending);
+template <uint32_t kPending>
+void await_copies_but() {
+  await_groups(kPending);
+}
+uint4 load_matrices(const void* row, int line = __builtin_LINE());
 
 inline float widen_half(uint32_t bits) { return sdk::f16_to_float(bits); }
 uint32_t round_to_halves(float low, float high);
 uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c);
+inline uint32_t repeat_half(uint32_t halves, bool high) {
+  return (high ? halves >> 16 : halves & 0xFFFF) * 0x10001;
+}
 void mma_bytes(int32_t (&c)[4], uint32_t a0, uint32_t a1, uint32_t b, int line = __builtin_LINE());
 void mma_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 void mma_halves(float (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());

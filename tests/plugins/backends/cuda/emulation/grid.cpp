@@ -23,6 +23,7 @@ struct Copy {
   void* to;
   uint4 value;
   size_t bytes;
+  unsigned group;
 };
 
 struct Machine {
@@ -34,6 +35,7 @@ struct Machine {
   std::byte* shared;
   bool has_awaited[kMostThreads];
   std::vector<Copy> copies[kMostThreads];
+  unsigned group_counts[kMostThreads];
 
   unsigned launch_count;
   bool backwards;
@@ -75,6 +77,7 @@ void run_threads() {
   for (;;) {
     machine.has_awaited[threadIdx.x] = false;
     machine.copies[threadIdx.x].clear();
+    machine.group_counts[threadIdx.x] = 0;
     machine.grid->thread();
     if (machine.grid->overlaps && !machine.has_awaited[threadIdx.x])
       trap("a thread never awaits its inputs", 0);
@@ -148,11 +151,21 @@ std::byte* aprhost::cuda::ptx::shared_memory() { return emulation::machine.share
 void aprhost::cuda::ptx::await_inputs() { emulation::machine.has_awaited[threadIdx.x] = true; }
 
 void aprhost::cuda::ptx::queue_copy(void* to, uint4 value, size_t bytes) {
-  emulation::machine.copies[threadIdx.x].push_back({to, value, bytes});
+  emulation::machine.copies[threadIdx.x].push_back(
+      {to, value, bytes, emulation::machine.group_counts[threadIdx.x]});
+}
+
+void aprhost::cuda::ptx::commit_copies() { ++emulation::machine.group_counts[threadIdx.x]; }
+
+void aprhost::cuda::ptx::await_groups(uint32_t pending) {
+  auto& copies = emulation::machine.copies[threadIdx.x];
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->group + pending < emulation::machine.group_counts[threadIdx.x]; ++copy)
+    std::memcpy(copy->to, &copy->value, copy->bytes);
+  copies.erase(copies.begin(), copy);
 }
 
 void aprhost::cuda::ptx::await_copies() {
-  auto& copies = emulation::machine.copies[threadIdx.x];
-  for (const emulation::Copy& copy : copies) std::memcpy(copy.to, &copy.value, copy.bytes);
-  copies.clear();
+  commit_copies();
+  await_groups(0);
 }

@@ -53,6 +53,12 @@ void multiply_halves(Operands (&lanes)[kWarpLanes]) {
   multiply<float, float, 2, 16>(lanes, [](uint32_t word, unsigned i) { return widen_half(word >> 16 * i); });
 }
 
+void spread_matrices(Operands (&lanes)[kWarpLanes]) {
+  for (unsigned lane = 0; lane < kWarpLanes; ++lane) {
+    for (unsigned i = 0; i < 4; ++i) lanes[lane].c[i] = lanes[8 * i + lane / 4].a[lane % 4];
+  }
+}
+
 template <class Sum>
 void mma(emulation::Instruction instruction, Sum (&c)[4], uint4 a, uint2 b, int line) {
   Operands& mine = emulation::operands();
@@ -63,6 +69,13 @@ void mma(emulation::Instruction instruction, Sum (&c)[4], uint4 a, uint2 b, int 
 }
 
 }  // namespace
+
+uint4 load_matrices(const void* row, int line) {
+  const uint4 words = *static_cast<const uint4*>(row);
+  uint32_t own[4] = {};
+  mma(spread_matrices, own, words, {}, line);
+  return {own[0], own[1], own[2], own[3]};
+}
 
 uint32_t round_to_halves(float low, float high) {
   return sdk::float_to_f16(low) | uint32_t{sdk::float_to_f16(high)} << 16;
