@@ -36,7 +36,7 @@ aprhost_add_plugin(aprhost_vulkan ID vulkan KIND backend PRIORITY 20
   DESCRIPTION "Compute shaders on a GPU with Vulkan 1.2"
   SOURCES adapter.cpp api.cpp attention.cpp batch.cpp cache.cpp commands.cpp device.cpp experts.cpp forms.cpp
           matrices.cpp memory.cpp multiply.cpp pipeline_cache.cpp pipelines.cpp product_kernels.cpp program.cpp
-          recurrence.cpp results.cpp row_operations.cpp transfer.cpp vulkan.cpp weights.cpp ${compiled_shaders})
+          profile.cpp recurrence.cpp results.cpp row_operations.cpp transfer.cpp vulkan.cpp weights.cpp ${compiled_shaders})
 target_include_directories(aprhost_vulkan SYSTEM PRIVATE ${APRHOST_VULKAN_HEADERS} ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(aprhost_vulkan PRIVATE aprhost_backends_shared ${CMAKE_DL_LIBS})
 if(has_matrices)

@@ -107,6 +107,14 @@ Adapter examine(VkPhysicalDevice handle, const VkPhysicalDeviceProperties& prope
   return adapter;
 }
 
+// A driver may reset a device that spends 2 s on one submission. The slowest device of each kind takes a
+// quarter of that.
+uint64_t submission_gflop(const Adapter& adapter) {
+  if (adapter.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU)
+    return adapter.matrices ? 200 : 20;
+  return adapter.matrices ? 1000 : 100;
+}
+
 void apply_settings(Adapter& adapter) {
   // Every device can make a buffer of 1 GiB.
   adapter.range_bytes = std::min(adapter.range_bytes, setting("APRHOST_VULKAN_RANGE_BYTES", UINT64_MAX));
@@ -117,6 +125,11 @@ void apply_settings(Adapter& adapter) {
   const std::optional<MatrixShape> shape = find_matrix_shape(adapter.handle);
   if (is_switched_on("APRHOST_VULKAN_MATRICES", shape && shape->is_default)) adapter.matrices = shape;
   if (adapter.matrices) adapter.listing.description += ", cooperative matrices";
+  const uint64_t mflop = setting("APRHOST_VULKAN_SUBMISSION_MFLOP", submission_gflop(adapter) * 1000);
+  adapter.submission_flops = std::min<uint64_t>(mflop, UINT32_MAX) * 1'000'000;
+  adapter.is_profiled = is_switched_on("APRHOST_VULKAN_PROFILE", false);
+  if (adapter.is_profiled && !adapter.properties.limits.timestampComputeAndGraphics)
+    sdk::fail(Status::kBackendUnavailable, "APRHOST_VULKAN_PROFILE is 1, but the device has no timestamps");
 }
 
 }  // namespace

@@ -25,6 +25,8 @@ struct Adapter {
   uint64_t allocation_bytes;  // The most that one allocation may have.
   uint64_t memory_cap_bytes;
   uint64_t timeout_ms;
+  uint64_t submission_flops;  // The work after which a step goes on in another submission.
+  bool is_profiled;
   std::optional<MatrixShape> matrices;  // If they are to be used.
 
   // What a program may still take of `heap`.

@@ -20,6 +20,8 @@
   F(CmdFillBuffer)                          \
   F(CmdPipelineBarrier)                     \
   F(CmdPushConstants)                       \
+  F(CmdResetQueryPool)                      \
+  F(CmdWriteTimestamp)                      \
   F(CreateBuffer)                           \
   F(CreateCommandPool)                      \
   F(CreateComputePipelines)                 \
@@ -29,6 +31,7 @@
   F(CreateFence)                            \
   F(CreatePipelineCache)                    \
   F(CreatePipelineLayout)                   \
+  F(CreateQueryPool)                        \
   F(CreateShaderModule)                     \
   F(DestroyBuffer)                          \
   F(DestroyCommandPool)                     \
@@ -39,6 +42,7 @@
   F(DestroyPipeline)                        \
   F(DestroyPipelineCache)                   \
   F(DestroyPipelineLayout)                  \
+  F(DestroyQueryPool)                       \
   F(DestroyShaderModule)                    \
   F(EndCommandBuffer)                       \
   F(EnumerateDeviceExtensionProperties)     \
@@ -53,6 +57,7 @@
   F(GetPhysicalDeviceProperties2)           \
   F(GetPhysicalDeviceQueueFamilyProperties) \
   F(GetPipelineCacheData)                   \
+  F(GetQueryPoolResults)                    \
   F(MapMemory)                              \
   F(QueueSubmit)                            \
   F(ResetFences)                            \

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "aprhost/sdk/text.hpp"
+
 namespace aprhost::vulkan {
 namespace {
 
@@ -19,6 +21,7 @@ void Commands::order(std::span<const Binding> accesses) {
     });
   };
   if (unfinished_.size() > kMostUnfinished || std::ranges::any_of(unfinished_, conflicts)) {
+    if (stopwatch_) stopwatch_->lap(commands_.handle);
     record_barrier(commands_.handle);
     unfinished_.clear();
   }
@@ -77,7 +80,7 @@ void Commands::bind(const Pipeline& pipeline, std::span<const Binding> bindings,
                         arguments.data());
 }
 
-void Commands::launch(Groups groups) {
+void Commands::launch(const Pipeline& pipeline, Groups groups) {
   for (size_t i = 0; i < groups.size(); ++i) {
     if (const uint32_t limit = device_.limits().maxComputeWorkGroupCount[i]; groups[i] > limit) {
       sdk::fail(sdk::Status::kBackendUnavailable, "a shader would need ", groups[i],
@@ -85,12 +88,14 @@ void Commands::launch(Groups groups) {
     }
   }
   vk().CmdDispatch(commands_.handle, groups[0], groups[1], groups[2]);
+  if (stopwatch_) stopwatch_->note(sdk::concat(pipeline.name, ' ', sdk::join(groups, "x")));
 }
 
 void Commands::copy(const Region& from, const Region& to) {
   order(std::array{Binding{0, from}, Binding{0, to, kWritten}});
   const VkBufferCopy copy = {from.offset, to.offset, from.bytes};
   vk().CmdCopyBuffer(commands_.handle, from.buffer->handle.get(), to.buffer->handle.get(), 1, &copy);
+  if (stopwatch_) stopwatch_->note("copy");
 }
 
 void Commands::clear(const Region& region) {
@@ -98,7 +103,13 @@ void Commands::clear(const Region& region) {
   vk().CmdFillBuffer(commands_.handle, region.buffer->handle.get(), region.offset, region.bytes, 0);
 }
 
+void Commands::spend(uint64_t flops) {
+  if (flops_ != 0 && flops_ + flops > device_.adapter().submission_flops) cut();
+  flops_ += flops;
+}
+
 void Commands::end_part() {
+  if (stopwatch_) stopwatch_->lap(commands_.handle);
   check(vk().EndCommandBuffer(commands_.handle), "record commands");
   parts_.push_back(commands_.handle);
 }
@@ -106,6 +117,7 @@ void Commands::end_part() {
 void Commands::cut() {
   end_part();
   earlier_.push_back(std::exchange(commands_, device_.begin_commands()));
+  flops_ = 0;
   unfinished_.clear();
 }
 
@@ -113,6 +125,7 @@ void Commands::run() {
   if (!is_ended_) end_part();
   is_ended_ = true;
   device_.run(parts_);
+  if (stopwatch_) stopwatch_->report();
 }
 
 }  // namespace aprhost::vulkan

@@ -3,10 +3,12 @@
 
 #include <array>
 #include <cstring>
+#include <optional>
 #include <span>
 
 #include "plugins/backends/vulkan/memory.hpp"
 #include "plugins/backends/vulkan/pipelines.hpp"
+#include "plugins/backends/vulkan/profile.hpp"
 
 namespace aprhost::vulkan {
 
@@ -24,6 +26,11 @@ class Commands {
  public:
   explicit Commands(Device& device) : device_(device), commands_(device.begin_commands()) {}
 
+  // Before any command. Each run will count as a step of `row_count` rows.
+  void time(Profile& profile, uint32_t row_count) {
+    stopwatch_.emplace(device_, profile, row_count, commands_.handle);
+  }
+
   // `Arguments` mirrors the shader's push constants. Throws if a limit of the device is passed.
   template <class Arguments>
   void dispatch(const Pipeline* pipeline, const std::vector<Binding>& bindings, const Arguments& arguments,
@@ -32,10 +39,12 @@ class Commands {
     std::array<std::byte, kArgumentBytes> bytes = {};
     std::memcpy(bytes.data(), &arguments, sizeof arguments);
     bind(*pipeline, bindings, bytes);
-    launch(groups);
+    launch(*pipeline, groups);
   }
   void copy(const Region& from, const Region& to);
   void clear(const Region& region);
+  // Announces work, and starts another submission for it if this one would take too long with it.
+  void spend(uint64_t flops);
   // What follows is a submission of its own.
   void cut();
 
@@ -45,7 +54,7 @@ class Commands {
  private:
   void bind(const Pipeline& pipeline, std::span<const Binding> bindings,
             std::span<const std::byte> arguments);
-  void launch(Groups groups);
+  void launch(const Pipeline& pipeline, Groups groups);
   void end_part();
   void order(std::span<const Binding> accesses);
   VkDescriptorSet make_set(const Pipelines& pipelines);
@@ -57,6 +66,8 @@ class Commands {
   std::vector<VkCommandBuffer> parts_;  // Those that have ended.
   uint32_t sets_left_ = 0;
   std::vector<Binding> unfinished_;  // Since the last barrier.
+  uint64_t flops_ = 0;               // Of this submission.
+  std::optional<Stopwatch> stopwatch_;
   bool is_ended_ = false;
 };
 

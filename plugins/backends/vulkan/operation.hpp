@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <map>
 #include <tuple>
@@ -39,6 +40,22 @@ struct Pass {
     for (uint64_t first = 0; first < rows.count; first += most) {
       body(static_cast<uint32_t>(first), static_cast<uint32_t>(std::min<uint64_t>(most, rows.count - first)));
     }
+  }
+
+  // The same for rows that each take `row_flops`, in windows that fit a submission.
+  template <class Body>
+  void each_window(uint64_t row_bytes, uint64_t row_flops, Body body) const {
+    const uint32_t most = std::min(window_rows(row_bytes), submission_rows(row_flops));
+    for (uint32_t first = 0; first < rows.count; first += most) {
+      const uint32_t count = std::min(most, rows.count - first);
+      commands.spend(count * row_flops);
+      body(first, count);
+    }
+  }
+
+  // The most rows of `row_flops` that one submission should take. A power of two, so that they fill tiles.
+  uint32_t submission_rows(uint64_t row_flops) const {
+    return std::bit_floor(std::clamp<uint64_t>(adapter.submission_flops / (row_flops + 1), 1, INT32_MAX));
   }
 
   // A binding that the shader does not read still needs a buffer, so `otherwise` stands in for kNoValue.

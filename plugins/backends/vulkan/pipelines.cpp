@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "aprhost/sdk/text.hpp"
 #include "plugins/backends/vulkan/pipeline_cache.hpp"
 
 namespace aprhost::vulkan {
@@ -68,9 +69,26 @@ constexpr uint32_t kTop[] = {
 };
 
 // In the order of Shader.
-constexpr std::span<const uint32_t> kCode[] = {
-    kAttend, kBlend,          kChoose,       kCombine,       kConvolve, kDelta, kGates, kGroup, kLookup,
-    kMerge,  kMultiplyHalves, kMultiplyRows, kMultiplyTiles, kNorm,     kRope,  kRound, kStore, kTop};
+constexpr std::pair<std::string_view, std::span<const uint32_t>> kCode[] = {
+    {"attend", kAttend},
+    {"blend", kBlend},
+    {"choose", kChoose},
+    {"combine", kCombine},
+    {"convolve", kConvolve},
+    {"delta", kDelta},
+    {"gates", kGates},
+    {"group", kGroup},
+    {"lookup", kLookup},
+    {"merge", kMerge},
+    {"multiply_halves", kMultiplyHalves},
+    {"multiply_rows", kMultiplyRows},
+    {"multiply_tiles", kMultiplyTiles},
+    {"norm", kNorm},
+    {"rope", kRope},
+    {"round", kRound},
+    {"store", kStore},
+    {"top", kTop},
+};
 
 }  // namespace
 
@@ -97,8 +115,12 @@ void Pipelines::create_layouts(Device& device) {
 }
 
 const Pipeline* Pipelines::request(Shader shader, std::vector<uint32_t> constants) {
-  Pipeline& pipeline = pipelines_[{shader, std::move(constants)}];
-  pipeline.owner = this;
+  Pipeline& pipeline = pipelines_[{shader, constants}];
+  if (pipeline.owner == nullptr) {
+    pipeline.owner = this;
+    pipeline.name =
+        sdk::concat(kCode[static_cast<size_t>(shader)].first, '(', sdk::join(constants, ","), ')');
+  }
   return &pipeline;
 }
 
@@ -115,7 +137,7 @@ void Pipelines::create(Device& device) {
 
 Owned<VkPipeline> Pipelines::compile(Device& device, Shader shader, const std::vector<uint32_t>& constants,
                                      VkPipelineCache cache) {
-  const std::span<const uint32_t> code = kCode[static_cast<size_t>(shader)];
+  const std::span<const uint32_t> code = kCode[static_cast<size_t>(shader)].second;
   const Owned<VkShaderModule> module = device.make(vk().CreateShaderModule, vk().DestroyShaderModule,
                                                    {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                                     .codeSize = code.size_bytes(),

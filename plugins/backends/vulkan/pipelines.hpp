@@ -37,6 +37,7 @@ class Pipelines;
 struct Pipeline {
   const Pipelines* owner = nullptr;
   Owned<VkPipeline> handle;
+  std::string name;  // With its constants.
 };
 
 // All pipelines have one layout: kPlainBindings buffers, an array of the cache's banks, and push constants.

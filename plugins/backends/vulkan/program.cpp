@@ -179,6 +179,7 @@ void Program::write_angles(const aprh_batch& batch) const {
 Commands Program::record(const Shape& shape) {
   constexpr uint32_t kMostRowsAtOnce = 32;
   Commands commands(context_->device);
+  if (adapter_.is_profiled) commands.time(profile_, shape.all.count);
   batch_.record_upload(commands, shape);
   const Pass all = {commands, adapter_, shape.all, shape.context_pages, batch_.region(), values_};
   for (size_t index = 0; index < plan_.first_output_stage; ++index) {

@@ -75,6 +75,7 @@ class Program : public sdk::Program {
   std::vector<Operation> operations_;
   Region staging_;
   std::unique_ptr<Transfer> transfer_;
+  Profile profile_;
   std::list<Recording> recordings_;  // The most recently used first.
 };
 
