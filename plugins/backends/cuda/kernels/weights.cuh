@@ -93,11 +93,19 @@ class QuantizedChunk {
   // Four signed bytes.
   __device__ __forceinline__ uint32_t codes(uint32_t step, uint32_t half, uint32_t side) const {
     constexpr Layout kLayout = layout_of(kForm);
-    const uint32_t quad = quad_index(step, half, side);
-    uint32_t bytes = field<kLowBits>(low_, quad, kLayout.code_shift());
-    if constexpr (kHighBits != 0) bytes |= field<kHighBits>(high_, quad, kLayout.code_shift() + kLowBits);
+    const uint32_t bytes = stored_codes(quad_index(step, half, side), kLayout.code_shift());
     return kLayout.has_table ? iq4_levels(bytes) : bytes;
   }
+
+  // A quad's codes from bit `to` of each byte on.
+  __device__ __forceinline__ uint32_t stored_codes(uint32_t quad, uint32_t to) const {
+    uint32_t bytes = field<kLowBits>(low_, quad, to);
+    if constexpr (kHighBits != 0) bytes |= field<kHighBits>(high_, quad, to + kLowBits);
+    return bytes;
+  }
+  // These have 16 bits for each side.
+  __device__ __forceinline__ uint32_t group_word(uint32_t step) const { return groups_[step]; }
+  __device__ __forceinline__ uint32_t extra_word(uint32_t index) const { return extra_[index]; }
 
   __device__ __forceinline__ Factors factors(uint32_t step, uint32_t half, uint32_t side) const {
     return unpack(groups_[step], extra_ + (layout_of(kForm).groups == Groups::kScale ? step : 0), half, side);
