@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <span>
 #include <utility>
+
+#include "plugins/backends/shared/delta.hpp"
 
 namespace aprhost::backends {
 namespace {
@@ -122,6 +125,35 @@ class Fuser {
     return is_private(value, Op::kExperts) || (fusions_.norm_addends && is_private(value, Op::kRmsNorm));
   }
 
+  // q, k and v may be adjacent slices of a convolution with a silu.
+  void absorb_into_delta(const Node& delta) {
+    if (node(delta.inputs[0]).op != Op::kSlice) return;
+    const ValueId mixed = node(delta.inputs[0]).inputs[0];
+    uint32_t offset = 0;
+    for (const ValueId part : std::span(delta.inputs).first(3)) {
+      if (!is_private(part, Op::kSlice) || node(part).inputs[0] != mixed || node(part).offset != offset)
+        return;
+      offset += node(part).width;
+    }
+    if (offset != node(mixed).width || readers_[mixed] != 3 || node(mixed).op != Op::kSilu) return;
+    const ValueId convolution = node(mixed).inputs[0];
+    if (!is_private(convolution, Op::kConvolution) || weight_length(node(convolution)) != kDeltaTaps) return;
+    for (const ValueId value : {delta.inputs[0], delta.inputs[1], delta.inputs[2], mixed, convolution})
+      absorbed_[value] = true;
+  }
+
+  // One factor may be a norm of each head of a gated_delta.
+  void absorb_into_gate(const Node& mul) {
+    for (const ValueId norm : mul.inputs) {
+      if (!is_private(norm, Op::kRmsNorm) || !is_private(node(norm).inputs[0], Op::kGatedDelta)) continue;
+      const Node& delta = node(node(norm).inputs[0]);
+      const size_t size = weight_length(node(norm));
+      if (size != delta.width / graph_.input_width(delta, 3) || size > kDeltaNormSize) continue;
+      absorbed_[norm] = absorbed_[node(norm).inputs[0]] = true;
+      return absorb_into_delta(delta);
+    }
+  }
+
   void absorb_into(ValueId value) {
     const Node& root = node(value);
     if (root.op == Op::kAttention) {
@@ -135,6 +167,10 @@ class Fuser {
       if (takes_addend(term)) absorbed_[term] = true;
     } else if (root.op == Op::kSilu && is_private(root.inputs[0], Op::kConvolution)) {
       absorbed_[root.inputs[0]] = true;
+    } else if (fusions_.around_delta && root.op == Op::kGatedDelta) {
+      absorb_into_delta(root);
+    } else if (fusions_.around_delta && root.op == Op::kMul) {
+      absorb_into_gate(root);
     }
   }
 
@@ -176,6 +212,17 @@ class Fuser {
     stages_.push_back({Kind::kAttend, &root, {q.value, q.angles}, {value}, {}, {q.norm}});
   }
 
+  void emit_delta(const Node& delta, ValueId out, const Node* norm = nullptr, ValueId gate = kNoValue) {
+    Stage stage = {Kind::kDelta, &delta, delta.inputs, {out}, {}, {norm}};
+    stage.inputs.push_back(gate);
+    if (absorbed_[delta.inputs[0]]) {
+      const Node& silu = node(node(delta.inputs[0]).inputs[0]);
+      stage.convolution = &node(silu.inputs[0]);
+      std::fill_n(stage.inputs.begin(), 3, stage.convolution->inputs[0]);
+    }
+    stages_.push_back(std::move(stage));
+  }
+
   // Projections of one value run together, unless one has to wait for its addend. The logits come last.
   void emit(const Projection& projection) {
     const ValueId x = projection.main->inputs[0];
@@ -192,14 +239,17 @@ class Fuser {
     const Node& root = node(value);
     if (projections_[value].main != nullptr) return emit(projections_[value]);
     if (root.op == Op::kAttention) return emit_attention(value);
-    // An add or a silu may stand for the node that it has absorbed.
+    if (root.op == Op::kGatedDelta) return emit_delta(root, value);
+    // An add, a mul or a silu may stand for the node that it has absorbed.
     const auto inner = std::ranges::find_if(root.inputs, [&](ValueId input) { return absorbed_[input]; });
     const bool has_inner = inner != root.inputs.end();
     const Node& main = has_inner ? node(*inner) : root;
+    const auto other = [&] { return root.inputs[inner == root.inputs.begin() ? 1 : 0]; };
+    if (has_inner && root.op == Op::kMul) return emit_delta(node(main.inputs[0]), value, &main, other());
     Stage stage = {kind_of(main.op), &main, main.inputs, {value}};
     if (stage.kind == Kind::kRope) stage.inputs.push_back(angles_of(main));
     if (stage.kind == Kind::kNorm || stage.kind == Kind::kExperts) {
-      stage.inputs.push_back(has_inner ? root.inputs[inner == root.inputs.begin() ? 1 : 0] : kNoValue);
+      stage.inputs.push_back(has_inner ? other() : kNoValue);
     }
     stage.has_silu = has_inner && root.op == Op::kSilu;
     stages_.push_back(std::move(stage));

@@ -46,7 +46,7 @@ struct Stage {
     kAttend,    // q, its angles: the second half. It comes straight after the node's kStore.
     kExperts,   // x, scores, an addend for the result
     kConvolve,  // x
-    kDelta,     // q, k, v, a, b
+    kDelta,     // q, k, v, a, b, and a factor for the result if that has a norm
   };
 
   Kind kind;
@@ -55,15 +55,20 @@ struct Stage {
   // An output below the number of nodes holds that node's result once the stage has run.
   std::vector<ValueId> outputs;
   std::vector<Projection> projections;
-  // Each an rms_norm of every head, or null. In kStore, of k before its rope and of v; in kAttend, of q.
+  // Each an rms_norm of every head, or null. In kStore, of k before its rope and of v; in kAttend, of q;
+  // in kDelta, of the result.
   std::array<const sdk::Node*, 2> head_norms = {};
   bool has_silu = false;  // After a kConvolve.
+  // In a kDelta, a convolution with a silu. The first three inputs are then its input, and the node's own are
+  // slices that together make up its result.
+  const sdk::Node* convolution = nullptr;
 };
 
 // What a backend takes beyond the plain stages.
 struct Fusions {
   bool head_norms = false;
   bool norm_addends = false;
+  bool around_delta = false;  // Within the limits of delta.hpp.
 };
 
 // Points into the graph.

@@ -65,6 +65,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
 }
 
 // One thread runs at a time.
+inline void __threadfence() {}
 inline unsigned atomicAdd(unsigned* address, unsigned value) {
   return std::exchange(*address, *address + value);
 }
@@ -117,6 +118,7 @@ inline uint32_t repeat_half(uint32_t halves, bool high) {
 }
 void mma_bytes(int32_t (&c)[4], uint32_t a0, uint32_t a1, uint32_t b, int line = __builtin_LINE());
 void mma_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
+void mma_tf32(float (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 void mma_halves(float (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 
 }  // namespace aprhost::cuda::ptx
