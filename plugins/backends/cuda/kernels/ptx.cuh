@@ -31,13 +31,24 @@ __device__ __forceinline__ uint32_t pinned_thread_index() {
 // The compiler reads again what it has read before the call, and so need not keep it in a register.
 __device__ __forceinline__ void forget_memory() { asm volatile("" ::: "memory"); }
 
-// Returns when all earlier kernels have finished, and lets the next one start up to its own call. Before it,
-// a thread must write no global memory and read none that a kernel writes.
-__device__ __forceinline__ void await_inputs() {
+// Returns when all earlier kernels have finished. Before it, a thread must write no global memory and read
+// none that a kernel of this step writes.
+__device__ __forceinline__ void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+}
+
+// Once every block has called this or ended, the next kernel may start, and run up to its own wait.
+__device__ __forceinline__ void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ void await_inputs() {
+  await_earlier_kernels();
+  admit_next_kernel();
 }
 
 // For a whole warp. The address and the size are multiples of 16.

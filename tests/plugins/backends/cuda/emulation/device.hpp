@@ -83,6 +83,8 @@ inline uint32_t warp_index() { return threadIdx.x / 32; }
 inline uint32_t pinned_thread_index() { return threadIdx.x; }
 inline void forget_memory() {}
 void await_inputs();
+inline void await_earlier_kernels() { await_inputs(); }
+inline void admit_next_kernel() {}
 
 // A device ignores a wrong range. Here its ends are read, so that the sanitizer sees them.
 inline void prefetch_to_l2(const void* start, uint32_t bytes) {
