@@ -5,7 +5,10 @@ list(TRANSFORM left_out REPLACE ".+" "*\\0*/vulkan_subgroup4*")
 # With matrices only the products of many rows differ.
 set(plain .Attention Window .Capped .LargeHeads Page .States .Top .Embed .Rope .Logits .ANan SameBits)
 list(TRANSFORM plain REPLACE ".+" "*\\0*/vulkan_matrices")
-list(APPEND left_out ${plain})
+# These take the longest on the emulation, and its smaller devices are enough for them.
+set(repeated RandomGraphs .Logits MatmulGivesARow)
+list(TRANSFORM repeated REPLACE ".+" "*\\0*/cuda_emulated_132")
+list(APPEND left_out ${plain} ${repeated})
 list(JOIN left_out ":" left_out)
 aprhost_add_test(backend_tests SOURCES suite.cpp LIBRARIES aprhost_backend_cases FILTER -${left_out})
 set_target_properties(backend_tests PROPERTIES UNITY_BUILD OFF) # Each backend adds a file of the same form.

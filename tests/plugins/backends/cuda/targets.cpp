@@ -15,6 +15,8 @@ struct Setup {
 
 const Setup kSetups[] = {{"cuda_emulated", true, "capability=75,multiprocessors=1"},
                          {"cuda_emulated_fast", false, "capability=90"},
+                         // An H100, on which work is cut into the most parts.
+                         {"cuda_emulated_132", false, "capability=90,multiprocessors=132"},
                          {"cuda", true, ""},
                          {"cuda_fast", false, ""}};
 
