@@ -26,15 +26,3 @@ target_link_libraries(aprhost_emulated_cuda PRIVATE aprhost_backends_shared aprh
 target_sources(backend_tests PRIVATE targets.cpp)
 add_dependencies(backend_tests aprhost_emulated_cuda)
 aprhost_add_test(cuda_emulation_tests SOURCES emulation_test.cpp LIBRARIES aprhost_cuda_emulation)
-
-# For scripts/pack-gpu-check.
-function(add_bandwidth_program name runtime)
-  add_executable(${name} ${PROJECT_SOURCE_DIR}/bench/gpu_check/bandwidth.cpp)
-  target_link_libraries(${name} PRIVATE ${runtime})
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-endfunction()
-add_bandwidth_program(emulated_gpu_bandwidth aprhost_cuda_emulation)
-if(TARGET aprhost_cuda)
-  find_package(CUDAToolkit QUIET)
-  add_bandwidth_program(gpu_bandwidth CUDA::cudart_static)
-endif()

@@ -37,7 +37,8 @@ std::string prepare(const Setup& setup) {
     return "this process has set Vulkan up as " + kFirst + "; ctest runs each on its own";
   const auto set = [](const char* name, const std::string& value) { ::setenv(name, value.c_str(), 1); };
   set("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
-  set("VK_LAYER_SETTINGS_PATH", APRHOST_VULKAN_TESTS "/vk_layer_settings.txt");
+  // The GPU check brings a copy of the file.
+  ::setenv("VK_LAYER_SETTINGS_PATH", APRHOST_VULKAN_TESTS "/vk_layer_settings.txt", 0);
   set("XDG_CACHE_HOME", build_directory() + "/tests/cache");
   set("APRHOST_VULKAN_RANGE_BYTES", setup.range_bytes);
   set("APRHOST_VULKAN_MATRICES", setup.has_matrices ? "1" : "0");

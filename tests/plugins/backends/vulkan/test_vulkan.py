@@ -281,7 +281,7 @@ def test_large_tiles_of_matrices_agree_with_reference(aprhost, vulkan, needs_mat
     monkeypatch.syspath_prepend(Path(__file__).resolve().parents[4] / "bench" / "gpu_check")
     import shapes
 
-    monkeypatch.setitem(shapes.SHAPES, "wide", shapes.Shape("qwen2", 2, 256, 8192, 4, 2, VOCABULARY))
+    monkeypatch.setitem(shapes.SHAPES, "wide", shapes.Shape("qwen2", 2, 256, 8192, 4, 2, 64, VOCABULARY))
     model = shapes.write(tmp_path, "wide", "q4_k_m")
     expected = logits.trace(aprhost, model, IDS[:70], "--backend", "reference")
     actual = vulkan.trace(model, IDS[:70], mock="roomy", VK_INSTANCE_LAYERS="", APRHOST_VULKAN_MATRICES=1)
