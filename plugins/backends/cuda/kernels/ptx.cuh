@@ -114,6 +114,34 @@ __device__ __forceinline__ uint4 load_matrices(const void* row) {
   return words;
 }
 
+// The same, but lane 4g + t gets half g of rows 2t and 2t + 1.
+__device__ __forceinline__ uint4 load_transposed_matrices(const void* row) {
+  uint4 words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(row)))
+               : "memory");
+  return words;
+}
+
+// Whether this is the last of `count` calls for a counter in global memory, which starts as zero and is then
+// zero again. The last caller sees all that the others saw or wrote before their calls.
+__device__ __forceinline__ bool arrives_last(uint32_t* counter, uint32_t count) {
+  uint32_t earlier;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(earlier)
+               : "l"(__cvta_generic_to_global(counter)), "r"(count - 1)
+               : "memory");
+  return earlier == count - 1;
+}
+
+// Good to two units in the last place. Results below 2^-126 are zero.
+__device__ __forceinline__ float two_to_the(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
 // Of the low 16 bits.
 __device__ __forceinline__ float widen_half(uint32_t bits) {
   float value;

@@ -53,6 +53,13 @@ Number __shfl_xor_sync(unsigned mask, Number value, unsigned lane_mask, int line
   return value;
 }
 
+template <class Number>
+Number __shfl_sync(unsigned mask, Number value, unsigned lane, int line = __builtin_LINE()) {
+  return __shfl_xor_sync(mask, value, (threadIdx.x ^ lane) % 32, line);
+}
+
+inline void __syncwarp(int line = __builtin_LINE()) { __shfl_xor_sync(0xFFFFFFFF, 0, 0, line); }
+
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 
@@ -111,7 +118,13 @@ void await_copies_but() {
   await_groups(kPending);
 }
 uint4 load_matrices(const void* row, int line = __builtin_LINE());
+uint4 load_transposed_matrices(const void* row, int line = __builtin_LINE());
+inline bool arrives_last(uint32_t* counter, uint32_t count) {
+  *counter = *counter >= count - 1 ? 0 : *counter + 1;
+  return *counter == 0;
+}
 
+inline float two_to_the(float exponent) { return exponent < -126 ? 0 : std::exp2(exponent); }
 inline float widen_half(uint32_t bits) { return sdk::f16_to_float(bits); }
 uint32_t round_to_halves(float low, float high);
 uint32_t fma_halves(uint32_t a, uint32_t b, uint32_t c);

@@ -59,6 +59,17 @@ void spread_matrices(Operands (&lanes)[kWarpLanes]) {
   }
 }
 
+void spread_transposed_matrices(Operands (&lanes)[kWarpLanes]) {
+  for (unsigned lane = 0; lane < kWarpLanes; ++lane) {
+    for (unsigned i = 0; i < 4; ++i) {
+      const auto half = [&](unsigned row) {
+        return lanes[8 * i + row].a[lane / 8] >> lane / 4 % 2 * 16 & 0xFFFF;
+      };
+      lanes[lane].c[i] = half(lane % 4 * 2) | half(lane % 4 * 2 + 1) << 16;
+    }
+  }
+}
+
 void multiply_tf32(Operands (&lanes)[kWarpLanes]) {
   multiply<float, float, 1, 8>(lanes,
                                [](uint32_t word, unsigned) { return __uint_as_float(word & 0xFFFFE000); });
@@ -73,13 +84,18 @@ void mma(emulation::Instruction instruction, Sum (&c)[4], uint4 a, uint2 b, int 
   std::memcpy(c, mine.c, sizeof c);
 }
 
+uint4 spread(emulation::Instruction instruction, const void* row, int line) {
+  uint32_t own[4] = {};
+  mma(instruction, own, *static_cast<const uint4*>(row), {}, line);
+  return {own[0], own[1], own[2], own[3]};
+}
+
 }  // namespace
 
-uint4 load_matrices(const void* row, int line) {
-  const uint4 words = *static_cast<const uint4*>(row);
-  uint32_t own[4] = {};
-  mma(spread_matrices, own, words, {}, line);
-  return {own[0], own[1], own[2], own[3]};
+uint4 load_matrices(const void* row, int line) { return spread(spread_matrices, row, line); }
+
+uint4 load_transposed_matrices(const void* row, int line) {
+  return spread(spread_transposed_matrices, row, line);
 }
 
 uint32_t round_to_halves(float low, float high) {
