@@ -16,9 +16,12 @@ std::unique_ptr<core::Program> compile_on(const core::Registry& registry, const 
   aprh_limits limits = batch_limits(workload);
   limits.thread_count = choice.thread_count;
   limits.reproducible = choice.reproducible;
-  const core::MemoryCost cost = core::memory_cost(registry, name, graph, limits);
-  return std::make_unique<core::Program>(registry, name, graph,
-                                         fit_cache(graph, cost, workload, limits, last_device), cost);
+  const Sizes sizes = choose_rows(graph, workload, [&](uint32_t max_rows) -> Sizes {
+    limits.max_rows = max_rows;
+    const core::MemoryCost cost = core::memory_cost(registry, name, graph, limits);
+    return {fit_cache(graph, cost, workload, limits, last_device), cost};
+  });
+  return std::make_unique<core::Program>(registry, name, graph, sizes.limits, sizes.cost);
 }
 
 void log_cache(const core::Program& program, const Workload& workload) {
@@ -103,9 +106,13 @@ std::unique_ptr<core::Program> compile_like(const core::Registry& registry, cons
                                             std::string_view backend, const Workload& workload) {
   aprh_limits longest = current.limits();
   longest.max_positions = workload.context_tokens;
-  const core::MemoryCost cost = core::memory_cost(registry, backend, current.graph(), longest);
-  auto program = std::make_unique<core::Program>(registry, backend, current.graph(),
-                                                 refit_cache(current, cost, workload), cost);
+  const Sizes sizes = choose_rows(current.graph(), workload, [&](uint32_t max_rows) -> Sizes {
+    longest.max_rows = max_rows;
+    const core::MemoryCost cost = core::memory_cost(registry, backend, current.graph(), longest);
+    return {refit_cache(current, cost, workload, max_rows), cost};
+  });
+  auto program =
+      std::make_unique<core::Program>(registry, backend, current.graph(), sizes.limits, sizes.cost);
   log_cache(*program, workload);
   if (workload.cache_bytes != 0 && cache_bytes(*program) > workload.cache_bytes)
     sdk::warn("on ", backend, " the KV cache needs more than --cache-size to keep the context");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "aprhost/sdk/log.hpp"
 #include "core/format_bytes.hpp"
 #include "libs/engine/cache.hpp"
 #include "libs/engine/drafter.hpp"
@@ -17,6 +18,10 @@ using sdk::Status;
 
 // Enough rows to reuse each weight many times, and few enough for a step's values to stay in the cache.
 constexpr uint64_t kChunkRows = 512;
+// However many a backend prefers. Requests that arrive, and cancellations, wait for a whole step.
+constexpr uint64_t kMostRows = 8192;
+// More rows may take this part of the memory that the weights and the context leave.
+constexpr uint64_t kRowsDivisor = 4;
 // No device is used for less.
 constexpr uint32_t kLeastContextTokens = 1024;
 constexpr uint64_t kDraftDivisor = 8;
@@ -222,12 +227,13 @@ uint64_t least_cache_bytes(const sdk::Graph& graph, const core::MemoryCost& cost
   return Divider(graph, cost, workload, batch_limits(workload)).bytes_for(workload.context_tokens);
 }
 
-aprh_limits refit_cache(const core::Program& current, const core::MemoryCost& cost,
-                        const Workload& workload) {
+aprh_limits refit_cache(const core::Program& current, const core::MemoryCost& cost, const Workload& workload,
+                        uint32_t max_rows) {
   Workload next = workload;
   if (workload.cache_bytes != 0) next.context_tokens = current.limits().max_positions;
   aprh_limits limits = current.limits();
   limits.max_positions = next.context_tokens;
+  if (max_rows != 0) limits.max_rows = max_rows;
   const Divider divider(current.graph(), cost, next, limits);
   const Room room(cost, current.cost().cache_is_lazy ? cache_bytes(current) : 0);
   const uint64_t usual = workload.cache_bytes != 0 ? workload.cache_bytes : room.usual_bytes;
@@ -239,6 +245,34 @@ aprh_limits refit_cache(const core::Program& current, const core::MemoryCost& co
   if (limits.max_positions < current.limits().max_positions)
     require_context(divider, least_context(next, false), limits, budget, false);
   return limits;
+}
+
+Sizes choose_rows(const sdk::Graph& graph, const Workload& workload,
+                  const std::function<Sizes(uint32_t max_rows)>& sizes_for) {
+  const Sizes usual = sizes_for(batch_limits(workload).max_rows);
+  // A draft model is compiled first, and cannot know what the model will need.
+  if (workload.is_draft) return usual;
+  const bool is_exact = workload.cache_bytes != 0 || workload.fills_every_context;
+  const uint32_t kept =
+      std::min(usual.limits.max_positions, is_exact ? UINT32_MAX : wanted_context(workload));
+  const auto needed_bytes = [&](const Sizes& sizes) {
+    return sizes.cost.fixed_bytes() +
+           (is_exact ? sizes.cost.cache_bytes(sizes.limits)
+                     : Divider(graph, sizes.cost, workload, sizes.limits).bytes_for(kept));
+  };
+  const uint64_t spare = minus(usual.cost.free_bytes, needed_bytes(usual)) / kRowsDivisor;
+  const uint64_t tokens = uint64_t{usual.limits.max_positions} * workload.sequence_count;
+  uint64_t rows = std::min({uint64_t{usual.cost.preferred_rows}, tokens, kMostRows});
+  for (; rows > usual.limits.max_rows && spare != 0; rows = std::bit_floor(rows - 1)) {
+    try {
+      const Sizes more = sizes_for(rows);
+      if (more.limits.max_positions >= kept && minus(needed_bytes(more), needed_bytes(usual)) <= spare)
+        return more;
+    } catch (const sdk::Error& error) {
+      sdk::debug("no steps of ", rows, " rows: ", error.what());
+    }
+  }
+  return usual;
 }
 
 }  // namespace aprhost::engine

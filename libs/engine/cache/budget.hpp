@@ -1,6 +1,8 @@
 // How much memory the cache gets, and how that is divided into pages, window pages and state slots.
 #pragma once
 
+#include <functional>
+
 #include "core/backend.hpp"
 #include "core/memory_cost.hpp"
 
@@ -37,7 +39,20 @@ uint64_t least_cache_bytes(const sdk::Graph& graph, const core::MemoryCost& cost
 
 // The same for the program that takes over from `current`. Replies are under way, so it keeps the context if
 // the memory holds it, even if its pages are larger and pass the budget.
-aprh_limits refit_cache(const core::Program& current, const core::MemoryCost& cost, const Workload& workload);
+// Zero `max_rows` keeps those of `current`.
+aprh_limits refit_cache(const core::Program& current, const core::MemoryCost& cost, const Workload& workload,
+                        uint32_t max_rows = 0);
+
+// Limits with their places, and the cost from which they follow.
+struct Sizes {
+  aprh_limits limits;
+  core::MemoryCost cost;
+};
+
+// What `sizes_for` gives for the rows of batch_limits, or for more if the backend prefers them and they take
+// little of the memory that the context leaves. Throws only what it throws for the former.
+Sizes choose_rows(const sdk::Graph& graph, const Workload& workload,
+                  const std::function<Sizes(uint32_t max_rows)>& sizes_for);
 
 // What the program's cache takes when it is full.
 inline uint64_t cache_bytes(const core::Program& program) {

@@ -77,6 +77,50 @@ TEST(Budget, OfADraftModelLeavesTheGpuToTheModel) {
   EXPECT_LT(fitted(gpu_with(6 * kGiB), workload).max_positions, 16384);
 }
 
+// On a GPU whose steps take a quarter of a MiB for each row, and which refuses more than `most_rows`.
+aprh_limits with_rows(uint64_t free_bytes, const Workload& workload, uint32_t preferred_rows = 2048,
+                      uint32_t most_rows = UINT32_MAX, Memory memory = Memory::kFull) {
+  const sdk::Graph graph = make_graph(1, memory, false);
+  const auto sizes_for = [&](uint32_t rows) -> Sizes {
+    if (rows > most_rows) sdk::fail(sdk::Status::kBackendUnavailable, "too many rows");
+    core::MemoryCost cost = gpu_with(free_bytes);
+    if (memory == Memory::kWindow) cost.place_bytes[APRH_CACHE_WINDOW_PAGE] = 8 * kMiB;
+    cost.working_bytes = rows * kMiB / 4;
+    cost.preferred_rows = preferred_rows;
+    aprh_limits limits = batch_limits(workload);
+    limits.max_rows = rows;
+    return {fit_cache(graph, cost, workload, limits), cost};
+  };
+  return choose_rows(graph, workload, sizes_for).limits;
+}
+
+TEST(Budget, GivesABackendTheRowsThatItPrefersUpToWhatTheSequencesFill) {
+  EXPECT_EQ(with_rows(24 * kGiB, {8192}).max_rows, 2048);
+  EXPECT_EQ(with_rows(24 * kGiB, {8192}, 0).max_rows, 512);
+  EXPECT_EQ(with_rows(24 * kGiB, {8192}, 64).max_rows, 512);
+  EXPECT_EQ(with_rows(80 * kGiB, {32768}, UINT32_MAX).max_rows, 8192);
+  EXPECT_EQ(with_rows(24 * kGiB, {.context_tokens = 300, .sequence_count = 3}).max_rows, 900);
+  EXPECT_EQ(with_rows(24 * kGiB, {.context_tokens = 8192, .is_draft = true}).max_rows, 512);
+}
+
+TEST(Budget, GivesFewerRowsIfMemoryIsTightOrTheBackendRefusesThem) {
+  // The weights, 8,192 tokens and 512 rows. Each 512 more take 128 MiB.
+  constexpr uint64_t kNeeded = 5 * kGiB + 128 * kMiB;
+  EXPECT_EQ(with_rows(kNeeded + 1536 * kMiB, {8192}).max_rows, 2048);
+  EXPECT_EQ(with_rows(kNeeded + 1535 * kMiB, {8192}).max_rows, 1024);
+  EXPECT_EQ(with_rows(kNeeded + 511 * kMiB, {8192}).max_rows, 512);
+  EXPECT_EQ(with_rows(24 * kGiB, {8192}, 2048, 1500).max_rows, 1024);
+  EXPECT_THAT(test::error_of([] { with_rows(24 * kGiB, {8192}, 2048, 100); }), HasSubstr("too many rows"));
+}
+
+TEST(Budget, ThatIsGivenLosesNoContextToTheWindowPagesOfMoreRows) {
+  const Workload workload{.context_tokens = 131072, .cache_bytes = kGiB, .context_may_shrink = true};
+  const aprh_limits limits = with_rows(24 * kGiB, workload, 2048, UINT32_MAX, Memory::kWindow);
+  EXPECT_EQ(limits.max_rows, 512);
+  EXPECT_EQ(limits.max_positions,
+            with_rows(24 * kGiB, workload, 0, UINT32_MAX, Memory::kWindow).max_positions);
+}
+
 TEST(Budget, AfterASwapTakesOnlyAUsualContextOnTrust) {
   const Workload workload{.context_tokens = 20000, .context_may_shrink = true};
   const auto current =
