@@ -21,7 +21,9 @@ if(APRHOST_WERROR)
   list(APPEND flags -Werror=all-warnings -Xptxas=--warning-as-error)
 endif()
 foreach(architecture IN LISTS APRHOST_CUDA_ARCHITECTURES)
-  list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
+  # Hopper's fastest matrix instructions are only in its own variant, which no later device runs.
+  string(REGEX REPLACE "^90$" "90a" target ${architecture})
+  list(APPEND flags -gencode=arch=compute_${target},code=sm_${target})
 endforeach()
 list(GET APRHOST_CUDA_ARCHITECTURES -1 newest)
 list(APPEND flags -gencode=arch=compute_${newest},code=compute_${newest})
@@ -40,4 +42,4 @@ aprhost_add_plugin(aprhost_cuda ID cuda KIND backend PRIORITY 30
   DESCRIPTION "NVIDIA GPUs from Turing on"
   SOURCES ${cuda_host_sources} ${objects})
 # The static runtime opens the driver only when it is called, so the plugin loads without one.
-target_link_libraries(aprhost_cuda PRIVATE aprhost_backends_shared CUDA::cudart_static)
+target_link_libraries(aprhost_cuda PRIVATE aprhost_backends_shared CUDA::cudart_static ${CMAKE_DL_LIBS})
