@@ -31,6 +31,7 @@ class Stream {
 
   // For the kernels that follow other work than a kernel.
   Queue queue() const { return queue_; }
+  int device() const { return device_; }
   // Each thread has a current device of its own.
   void make_current() const;
   // Whether steps may be recorded.

@@ -27,6 +27,8 @@ struct Queue {
   // Whether a kernel may start, and fetch its weights, while the one before it still runs.
   bool overlaps = false;
   bool follows_kernel = false;
+  // Whether the host reads the results of nodes. Otherwise one with a single reader need not be written.
+  bool is_observed = false;
 };
 
 // Readies the kernels on the current device. Returns whether the code loaded for it can overlap.

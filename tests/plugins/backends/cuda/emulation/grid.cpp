@@ -38,6 +38,7 @@ struct Machine {
   unsigned group_counts[kMostThreads];
 
   unsigned launch_count;
+  int64_t instruction_count;
   bool backwards;
   unsigned turn;  // Counts the block's threads in the order in which they run.
   Stop warp_stop;
@@ -63,6 +64,7 @@ void stop_at(Stop stop) {
   if (turn % kWarpLanes != kWarpLanes - 1) return self.switch_to(select(turn + 1));
   if (stop.instruction != nullptr) {
     stop.instruction(machine.lanes);
+    ++machine.instruction_count;
     return self.switch_to(select(turn + 1 - kWarpLanes));
   }
   if (turn < kWarpLanes) machine.block_line = stop.line;
@@ -121,6 +123,8 @@ std::string run(const Grid& grid) {
   return sdk::concat(machine.problem, " (line ", machine.problem_line, ", block ", blockIdx.x, ", thread ",
                      threadIdx.x, ")");
 }
+
+int64_t instruction_count() { return machine.instruction_count; }
 
 Operands& operands() { return machine.lanes[threadIdx.x % kWarpLanes]; }
 

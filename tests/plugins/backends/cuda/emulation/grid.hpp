@@ -22,6 +22,9 @@ struct Grid {
 // Returns what the kernel did wrong, or nothing. [one thread at a time]
 std::string run(const Grid& grid);
 
+// The instructions of whole warps that all kernels have executed so far.
+int64_t instruction_count();
+
 // One lane's registers in an instruction of the whole warp.
 struct Operands {
   uint32_t a[4];

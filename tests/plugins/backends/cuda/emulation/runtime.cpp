@@ -3,8 +3,10 @@
 //
 // APRHOST_EMULATED_GPU describes the device, as in "capability=75,multiprocessors=40". See Settings.
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -12,6 +14,7 @@
 
 #include "aprhost/sdk/log.hpp"
 #include "tests/plugins/backends/cuda/emulation/grid.hpp"
+#include "tests/plugins/backends/cuda/emulation/library.hpp"
 
 // Returns what went wrong, or nothing.
 using Work = std::function<std::string()>;
@@ -20,6 +23,10 @@ struct CUgraph_st {
   std::vector<Work> work;
 };
 struct CUgraphExec_st : CUgraph_st {};
+struct CUevent_st {
+  // The stream may reach it after it is destroyed.
+  std::shared_ptr<std::optional<int64_t>> microseconds = std::make_shared<std::optional<int64_t>>();
+};
 struct CUstream_st {
   int device;
   std::vector<Work> pending;
@@ -28,7 +35,6 @@ struct CUstream_st {
 };
 
 namespace aprhost::emulation {
-namespace {
 
 int64_t setting(std::string_view name, int64_t otherwise) {
   const char* text = std::getenv("APRHOST_EMULATED_GPU");
@@ -37,11 +43,15 @@ int64_t setting(std::string_view name, int64_t otherwise) {
   return start == std::string::npos ? otherwise : std::stoll(list.substr(start + name.size() + 2));
 }
 
+namespace {
+
 struct Settings {
   int driver = setting("driver", CUDART_VERSION);
   int devices = setting("devices", 1);
   int capability = setting("capability", 90);
   int multiprocessors = setting("multiprocessors", 4);
+  int integrated = setting("integrated", 0);
+  int gtx = setting("gtx", 0);  // The number in the name of such a card.
   size_t memory = setting("memory", int64_t{8} << 30);
   // The call with this number fails, of those that reach the device.
   int64_t failing_call = setting("failing_call", -1);
@@ -59,10 +69,12 @@ struct State {
   std::map<Kernel, size_t> shared_limits;
   std::string failure;  // Of a kernel. Every call then fails, until the last stream is gone.
   int64_t failing_call = -1;
+  int64_t library_microseconds = 0;
   // Since the first of the present streams was made.
   int64_t call_count = 0;
   int64_t allocation_count = 0;
   int64_t kernel_count = 0;
+  int64_t library_count = 0;
   int64_t replay_count = 0;
   int64_t wait_count = 0;
 } state;
@@ -135,6 +147,22 @@ cudaError_t release(Allocations& allocations, void* pointer) {
 
 }  // namespace
 
+bool is_device_memory(const void* pointer, size_t bytes) {
+  const std::scoped_lock lock(state.mutex);
+  return holds(state.device_memory, pointer, bytes);
+}
+
+cudaError_t submit_library_work(cudaStream_t stream, std::function<void()> work, int64_t microseconds) {
+  return call([&] {
+    return submit(stream, [work = std::move(work), microseconds] {
+      work();
+      ++state.library_count;
+      state.library_microseconds += microseconds;
+      return std::string();
+    });
+  });
+}
+
 cudaError_t describe_kernel(cudaFuncAttributes* attributes) {
   attributes->ptxVersion = std::min(Settings().capability, 90);
   return call([] { return cudaSuccess; });
@@ -188,6 +216,7 @@ const char* cudaGetErrorString(cudaError_t error) {
     case cudaErrorInvalidDevice: return "invalid device ordinal";
     case cudaErrorInvalidResourceHandle: return "invalid resource handle";
     case cudaErrorIllegalState: return "the operation cannot be performed in the present state";
+    case cudaErrorNotReady: return "device not ready";
     case cudaErrorLaunchFailure: return state.failure.c_str();
     case cudaErrorStreamCaptureUnsupported: return "operation not permitted when stream is capturing";
     case cudaErrorStreamCaptureInvalidated: return "operation failed due to a previous error during capture";
@@ -209,7 +238,10 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   const Settings settings;
-  *properties = {"Emulated GPU", settings.memory, settings.capability / 10, settings.capability % 10};
+  *properties = {"Emulated GPU",           settings.memory,          settings.capability / 10,
+                 settings.capability % 10, settings.multiprocessors, settings.integrated};
+  if (settings.gtx != 0)
+    std::snprintf(properties->name, sizeof properties->name, "NVIDIA GeForce GTX %d", settings.gtx);
   return device < settings.devices ? cudaSuccess : cudaErrorInvalidDevice;
 }
 
@@ -255,8 +287,8 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
   const std::scoped_lock lock(state.mutex);
   if (state.streams.empty()) {
     state.failing_call = Settings().failing_call;
-    state.call_count = state.allocation_count = state.kernel_count = state.replay_count = state.wait_count =
-        0;
+    state.call_count = state.allocation_count = state.kernel_count = state.library_count =
+        state.replay_count = state.wait_count = 0;
   }
   *stream = state.streams.emplace_back(new CUstream_st{current_device});
   return cudaSuccess;
@@ -270,8 +302,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   delete stream;
   if (state.streams.empty()) {
     aprhost::sdk::debug("emulated GPU: allocations=", state.allocation_count, " kernels=", state.kernel_count,
-                        " replays=", state.replay_count, " waits=", state.wait_count,
-                        " calls=", state.call_count);
+                        " gemms=", state.library_count, " replays=", state.replay_count,
+                        " waits=", state.wait_count, " calls=", state.call_count);
     state.failure.clear();
   }
   return result;
@@ -283,6 +315,36 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     if (!stream->captured) return drain(stream);
     stream->is_invalidated = true;
     return cudaErrorStreamCaptureUnsupported;
+  });
+}
+
+cudaError_t cudaEventCreate(cudaEvent_t* event) {
+  return call([&] {
+    *event = new CUevent_st;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+// The device's clock is no real one: each instruction of a whole warp takes a microsecond.
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return call([&] {
+    return submit(stream, [time = event->microseconds] {
+      *time = instruction_count() + state.library_microseconds;
+      return std::string();
+    });
+  });
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return call([&] {
+    if (!*start->microseconds || !*end->microseconds) return cudaErrorNotReady;
+    *milliseconds = static_cast<float>(**end->microseconds - **start->microseconds) / 1000;
+    return cudaSuccess;
   });
 }
 
