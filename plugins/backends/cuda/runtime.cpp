@@ -48,7 +48,7 @@ Stream::Stream(int device) : device_(device) {
   queue_.l2_bytes = attribute(cudaDevAttrL2CacheSize, device);
   int driver_version = 0;
   check(cudaDriverGetVersion(&driver_version), "tell its version");
-  queue_.overlaps = load_kernels(queue_.shared_bytes) && records_ &&
+  queue_.overlaps = load_kernels(queue_.most_shared_bytes) && records_ &&
                     std::min(driver_version, CUDART_VERSION) >= kOverlapVersion;
 }
 

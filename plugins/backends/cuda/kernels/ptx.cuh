@@ -213,6 +213,27 @@ __device__ __forceinline__ void mma_bytes(int32_t (&c)[4], uint4 a, uint2 b) {
 #endif
 }
 
+// The same where `a` has unsigned bytes.
+__device__ __forceinline__ void mma_unsigned_bytes(int32_t (&c)[4], uint4 a, uint2 b) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+#else
+  const auto add = [](int32_t& first, int32_t& second, uint32_t left, uint32_t right) {
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+r"(first), "+r"(second)
+                 : "r"(left), "r"(right));
+  };
+  add(c[0], c[1], a.x, b.x);
+  add(c[2], c[3], a.y, b.x);
+  add(c[0], c[1], a.z, b.y);
+  add(c[2], c[3], a.w, b.y);
+#endif
+}
+
 // c += a b for f16, 16 x 16 times 16 x 8. a.x, a.y and b.x hold depths 2t and 2t + 1, the others those 8
 // later.
 __device__ __forceinline__ void mma_halves(float (&c)[4], uint4 a, uint2 b) {

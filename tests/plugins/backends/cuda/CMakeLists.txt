@@ -4,6 +4,7 @@ aprhost_add_library(aprhost_cuda_emulation
   emulation/fiber.cpp
   emulation/grid.cpp
   emulation/instructions.cpp
+  emulation/mailbox.cpp
   emulation/runtime.cpp)
 target_include_directories(aprhost_cuda_emulation PUBLIC emulation)
 target_compile_options(aprhost_cuda_emulation PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)

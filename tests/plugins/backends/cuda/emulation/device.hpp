@@ -71,6 +71,8 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   return pick(0) | pick(1) | pick(2) | pick(3);
 }
 
+inline float __fdividef(float a, float b) { return a / b; }
+
 // One thread runs at a time.
 inline void __threadfence() {}
 inline unsigned atomicAdd(unsigned* address, unsigned value) {
@@ -133,7 +135,20 @@ inline uint32_t repeat_half(uint32_t halves, bool high) {
 }
 void mma_bytes(int32_t (&c)[4], uint32_t a0, uint32_t a1, uint32_t b, int line = __builtin_LINE());
 void mma_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
+void mma_unsigned_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 void mma_tf32(float (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 void mma_halves(float (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
+
+// The twin of kernels/mailbox.cuh. Until a copy is awaited, NaNs lie where it goes.
+class Mailbox {
+ public:
+  void open();
+  static void publish_openings() { __syncwarp(); }
+  void order(std::byte* to, const std::byte* from, uint32_t bytes, int line = __builtin_LINE());
+  void await(uint32_t parity, int line = __builtin_LINE());
+
+ private:
+  uint64_t delivered_count_;
+};
 
 }  // namespace aprhost::cuda::ptx

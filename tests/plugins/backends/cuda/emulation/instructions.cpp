@@ -49,6 +49,20 @@ void multiply_bytes(Operands (&lanes)[kWarpLanes]) {
       lanes, [](uint32_t word, unsigned i) { return static_cast<int32_t>(word << (24 - 8 * i)) >> 24; });
 }
 
+// A byte with its top bit flipped is 128 less, so the sums of B make up the difference.
+void multiply_unsigned_bytes(Operands (&lanes)[kWarpLanes]) {
+  int32_t sums[8] = {};
+  for (unsigned lane = 0; lane < kWarpLanes; ++lane) {
+    for (uint32_t& word : lanes[lane].a) word ^= 0x80808080;
+    for (const uint32_t word : lanes[lane].b)
+      sums[lane / 4] = __dp4a(static_cast<int>(word), 0x01010101, sums[lane / 4]);
+  }
+  multiply_bytes<32>(lanes);
+  for (unsigned lane = 0; lane < kWarpLanes; ++lane) {
+    for (unsigned i = 0; i < 4; ++i) lanes[lane].c[i] += 128 * sums[lane % 4 * 2 + i % 2];
+  }
+}
+
 void multiply_halves(Operands (&lanes)[kWarpLanes]) {
   multiply<float, float, 2, 16>(lanes, [](uint32_t word, unsigned i) { return widen_half(word >> 16 * i); });
 }
@@ -115,6 +129,10 @@ void mma_bytes(int32_t (&c)[4], uint32_t a0, uint32_t a1, uint32_t b, int line) 
 void mma_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line) { mma(multiply_bytes<32>, c, a, b, line); }
 
 void mma_tf32(float (&c)[4], uint4 a, uint2 b, int line) { mma(multiply_tf32, c, a, b, line); }
+
+void mma_unsigned_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line) {
+  mma(multiply_unsigned_bytes, c, a, b, line);
+}
 
 void mma_halves(float (&c)[4], uint4 a, uint2 b, int line) { mma(multiply_halves, c, a, b, line); }
 
