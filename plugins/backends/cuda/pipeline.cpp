@@ -160,14 +160,15 @@ class Builder {
       for (size_t i = first; i < std::min(first + kMaxSegments, stage.projections.size()); ++i) {
         add_segment(stage.projections[i], product);
       }
-      context_.pipeline.launches.emplace_back([product, picks, multiply = multiplier_.launch_for(product)](
-                                                  Queue& queue, const Shape& shape, const BatchView& batch) {
-        Product bound = product;
-        bound.input.picks = picks ? batch.output_rows : nullptr;
-        bound.rows = batch.rows;
-        bound.row_count = picks ? shape.output_count : shape.row_count;
-        multiply(queue, bound);
-      });
+      context_.pipeline.launches.emplace_back(
+          [product, picks, multiply = multiplier_.launch_for(product, stage)](
+              Queue& queue, const Shape& shape, const BatchView& batch) {
+            Product bound = product;
+            bound.input.picks = picks ? batch.output_rows : nullptr;
+            bound.rows = batch.rows;
+            bound.row_count = picks ? shape.output_count : shape.row_count;
+            multiply(queue, bound);
+          });
     }
   }
 

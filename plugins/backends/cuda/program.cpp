@@ -5,6 +5,7 @@
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/threads.hpp"
 #include "plugins/backends/cuda/cache_pages.hpp"
+#include "plugins/backends/cuda/devices.hpp"
 
 namespace aprhost::cuda {
 namespace {
@@ -20,13 +21,12 @@ CacheFormats formats_for(const sdk::Graph& graph, const aprh_limits& limits) {
                               limits.thread_count != 0 ? limits.thread_count : sdk::available_threads());
 }
 
-void require_memory(const sdk::Graph& graph, const aprh_limits& limits, const CacheFormats& formats) {
+void require_memory(int device, const sdk::Graph& graph, const aprh_limits& limits,
+                    const CacheFormats& formats) {
   Memory counter(nullptr);
   build_pipeline(graph, limits, formats, counter);
   const uint64_t needed = counter.taken_bytes() + kSpareBytes;
-  size_t free = 0;
-  size_t total = 0;
-  check(cudaMemGetInfo(&free, &total), "tell the free memory");
+  const auto [free, total] = memory_of(device);
   if (needed > free) {
     sdk::fail(sdk::Status::kBackendUnavailable, "the model and its cache need ", needed,
               " bytes of device memory, but only ", free, " of ", total, " are free");
@@ -72,18 +72,14 @@ aprh_cost cost_of(int device, const sdk::Graph& graph, const aprh_limits& limits
   for (const Cache& cache : pipeline.caches) cost.place_bytes[cache.kind] += cache.page_bytes();
   for (const States& states : pipeline.states)
     cost.place_bytes[APRH_CACHE_STATE] += states.slot_values * sizeof(float);
-  size_t free = 0;
-  size_t total = 0;
-  check(cudaSetDevice(device), "select the device");
-  check(cudaMemGetInfo(&free, &total), "tell the free memory");
-  cost.free_bytes = free;
+  cost.free_bytes = memory_of(device).free_bytes;
   return cost;
 }
 
 Program::Program(int device, const sdk::Graph& graph, const aprh_limits& limits)
     : stream_(device), memory_(&stream_), vocabulary_size_(graph.vocabulary_size()), cutter_(limits) {
   const CacheFormats formats = formats_for(graph, limits);
-  require_memory(graph, limits, formats);
+  require_memory(device, graph, limits, formats);
   pipeline_ = build_pipeline(graph, limits, formats, memory_);
   stream_.wait();
   batch_ = allocate_pinned(BatchView::most_bytes(limits));
@@ -126,19 +122,21 @@ void Program::run(const Shape& shape) {
   const auto enqueue = [&] { pipeline_.enqueue(stream_.queue(), shape); };
   // The kernels of a larger batch outlast their launches, and its shape is unlikely to come again.
   if (!stream_.records() || shape.row_count > kGenerationRows || shape.output_count == 0) return enqueue();
-  auto found = recordings_.find(shape);
-  if (found == recordings_.end()) {
-    if (recordings_.size() == kMostRecordings) recordings_.clear();
-    found = recordings_.emplace(shape, stream_.record(enqueue)).first;
-  }
-  stream_.replay(found->second);
+  const auto found = recordings_.find(shape);
+  if (found != recordings_.end()) return stream_.replay(found->second);
+  // The first batch of a size may time its products, which a recording cannot.
+  enqueue();
+  if (recordings_.size() == kMostRecordings) recordings_.clear();
+  recordings_.emplace(shape, stream_.record(enqueue));
 }
 
 void Program::observe(const Shape& shape, const aprh_value_sink& sink) {
   std::vector<float> floats;
   size_t done = 0;
+  Queue queue = stream_.queue();
+  queue.is_observed = true;
   for (const Pipeline::Result& result : pipeline_.results) {
-    pipeline_.enqueue(stream_.queue(), shape, done, result.launch_count);
+    pipeline_.enqueue(queue, shape, done, result.launch_count);
     done = result.launch_count;
     floats.resize(size_t{shape.row_count} * stride_of(result.width));
     stream_.download(floats.data(), result.values, floats.size() * sizeof(float));

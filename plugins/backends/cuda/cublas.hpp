@@ -1,0 +1,46 @@
+// cuBLASLt, which is found when the program runs.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "plugins/backends/cuda/cublas_abi.hpp"
+#include "plugins/backends/cuda/kernels/kernels.hpp"
+
+namespace aprhost::cuda {
+
+// sums[row][column] is the float32 dot product of rows[row] and weights[column], which are f16. All three
+// start at multiples of 256 bytes.
+struct Gemm {
+  const uint16_t* weights;
+  const uint16_t* rows;
+  float* sums;
+  uint32_t column_count;
+  uint32_t row_count;
+  uint32_t depth;
+  uint32_t sum_stride;
+};
+
+class Cublas {
+ public:
+  // For the current device. Throws kBackendUnavailable if the library is missing or does not start. It is
+  // large, so the first call is slow. Borrows the device memory of `workspace`.
+  explicit Cublas(std::span<std::byte> workspace);
+
+  size_t version() const;
+  // With the algorithm that has this rank among the library's suggestions, or else the last of them.
+  void multiply(Queue& queue, const Gemm& gemm, uint32_t rank) const;
+
+  static constexpr uint32_t kRanks = 4;
+
+ private:
+  template <class Object>
+  using Held = std::unique_ptr<Object, lt::Status (*)(Object*)>;
+
+  std::span<std::byte> workspace_;
+  Held<lt::Handle> handle_;
+  Held<lt::Operation> operation_;
+  Held<lt::Preference> preference_;
+};
+
+}  // namespace aprhost::cuda
