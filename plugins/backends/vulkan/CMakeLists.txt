@@ -34,7 +34,8 @@ endforeach()
 
 aprhost_add_plugin(aprhost_vulkan ID vulkan KIND backend PRIORITY 20
   DESCRIPTION "Compute shaders on a GPU with Vulkan 1.2"
-  SOURCES adapter.cpp api.cpp attention.cpp batch.cpp cache.cpp commands.cpp device.cpp experts.cpp forms.cpp
+  SOURCES adapter.cpp api.cpp attention.cpp batch.cpp cache.cpp commands.cpp device.cpp dot_experts.cpp
+          dot_kernel.cpp dot_products.cpp experts.cpp forms.cpp
           matrices.cpp memory.cpp multiply.cpp pipeline_cache.cpp pipelines.cpp product_kernels.cpp program.cpp
           profile.cpp recurrence.cpp results.cpp row_operations.cpp transfer.cpp vulkan.cpp weights.cpp ${compiled_shaders})
 target_include_directories(aprhost_vulkan SYSTEM PRIVATE ${APRHOST_VULKAN_HEADERS} ${CMAKE_CURRENT_BINARY_DIR})

@@ -69,6 +69,44 @@ void find_memory(Adapter& adapter) {
   adapter.has_budget = has_extension(adapter.handle, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
 }
 
+template <class Properties>
+Properties properties_of(VkPhysicalDevice handle, VkStructureType type) {
+  Properties properties = {type};
+  VkPhysicalDeviceProperties2 chain = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &properties};
+  vk().GetPhysicalDeviceProperties2(handle, &chain);
+  return properties;
+}
+
+uint32_t count_processors(VkPhysicalDevice handle) {
+  constexpr uint32_t kGuess = 32;
+  if (has_extension(handle, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) {
+    return properties_of<VkPhysicalDeviceShaderSMBuiltinsPropertiesNV>(
+               handle, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV)
+        .shaderSMCount;
+  }
+  if (has_extension(handle, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) {
+    return properties_of<VkPhysicalDeviceShaderCoreProperties2AMD>(
+               handle, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD)
+        .activeComputeUnitCount;
+  }
+  return kGuess;
+}
+
+// A device with the extension has its one feature. By default they are used if they are instructions of their
+// own.
+bool uses_dots(VkPhysicalDevice handle) {
+  const auto subgroups = properties_of<VkPhysicalDeviceSubgroupProperties>(
+      handle, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
+  const bool has_dots = has_extension(handle, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME) &&
+                        subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT &&
+                        subgroups.subgroupSize >= 4;
+  const bool are_fast =
+      has_dots && properties_of<VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR>(
+                      handle, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR)
+                      .integerDotProduct4x8BitPackedSignedAccelerated;
+  return is_switched_on("APRHOST_VULKAN_DOTS", are_fast) && has_dots;
+}
+
 // Throws if the device cannot run the shaders.
 Adapter examine(VkPhysicalDevice handle, const VkPhysicalDeviceProperties& properties) {
   require(properties.apiVersion >= VK_API_VERSION_1_2, "Vulkan 1.2");
@@ -103,6 +141,7 @@ Adapter examine(VkPhysicalDevice handle, const VkPhysicalDeviceProperties& prope
       .range_bytes = limits.maxStorageBufferRange,
       .allocation_bytes = more.maxMemoryAllocationSize,
       .timeout_ms = is_software ? kSoftwareTimeoutMs : kGpuTimeoutMs};
+  adapter.processor_count = std::max(count_processors(handle), 1U);
   find_memory(adapter);
   return adapter;
 }
@@ -122,6 +161,8 @@ void apply_settings(Adapter& adapter) {
   adapter.memory_cap_bytes = setting("APRHOST_VULKAN_MEMORY_BYTES", UINT64_MAX);
   adapter.timeout_ms =
       std::min<uint64_t>(setting("APRHOST_VULKAN_TIMEOUT_MS", adapter.timeout_ms), UINT32_MAX);
+  adapter.has_dots = uses_dots(adapter.handle);
+  if (adapter.has_dots) adapter.listing.description += ", integer dot products";
   const std::optional<MatrixShape> shape = find_matrix_shape(adapter.handle);
   if (is_switched_on("APRHOST_VULKAN_MATRICES", shape && shape->is_default)) adapter.matrices = shape;
   if (adapter.matrices) adapter.listing.description += ", cooperative matrices";

@@ -27,6 +27,8 @@ struct Adapter {
   uint64_t timeout_ms;
   uint64_t submission_flops;  // The work after which a step goes on in another submission.
   bool is_profiled;
+  bool has_dots;             // Whether integer dot products are to be used.
+  uint32_t processor_count;  // Multiprocessors or compute units. A guess if the driver does not say.
   std::optional<MatrixShape> matrices;  // If they are to be used.
 
   // What a program may still take of `heap`.

@@ -19,12 +19,18 @@ VkDevice create_device(const Adapter& adapter) {
                                          .pQueuePriorities = &priority};
   const VkPhysicalDeviceFeatures features = {.shaderStorageBufferArrayDynamicIndexing =
                                                  adapter.bank_limit > 1};
-  const char* const budget = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
+  const VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR dots = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR,
+      .shaderIntegerDotProduct = VK_TRUE};
+  std::vector<const char*> extensions;
+  if (adapter.has_budget) extensions.push_back(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
+  if (adapter.has_dots) extensions.push_back(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
   const VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                                   .pNext = adapter.has_dots ? &dots : nullptr,
                                    .queueCreateInfoCount = 1,
                                    .pQueueCreateInfos = &queue,
-                                   .enabledExtensionCount = adapter.has_budget ? 1U : 0U,
-                                   .ppEnabledExtensionNames = &budget,
+                                   .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),
+                                   .ppEnabledExtensionNames = extensions.data(),
                                    .pEnabledFeatures = &features};
   VkDevice device = VK_NULL_HANDLE;
   check(adapter.matrices ? create_device_with_matrices(adapter.handle, info, &device)

@@ -90,7 +90,8 @@ VkResult create_device_with_matrices(VkPhysicalDevice handle, VkDeviceCreateInfo
   std::vector names(std::begin(kExtensions), std::end(kExtensions));
   names.insert(names.end(), info.ppEnabledExtensionNames,
                info.ppEnabledExtensionNames + info.enabledExtensionCount);
-  const Features features;
+  Features features;
+  features.matrices.pNext = const_cast<void*>(info.pNext);
   info.pNext = &features.core;
   info.enabledExtensionCount = names.size();
   info.ppEnabledExtensionNames = names.data();

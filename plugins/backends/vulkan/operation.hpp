@@ -71,7 +71,7 @@ using Operation = std::function<void(const Pass&)>;
 
 // What operations are made from. All that it refers to outlives them.
 struct Workshop {
-  enum class Scratch { kNormed, kHalves, kRoutes, kHidden, kResults, kGates };
+  enum class Scratch { kNormed, kChosen, kEntries, kHalves, kRoutes, kHidden, kResults, kGates };
 
   // A value that an operation has only while it runs.
   Value scratch(Scratch use, uint32_t row_count, uint32_t width) {
@@ -98,6 +98,8 @@ Operation make_norm(const Stage& stage, Workshop& workshop);
 Operation make_rope(const Stage& stage, Workshop& workshop);
 Operation make_combine(const Stage& stage, Workshop& workshop);
 Operation make_multiply(const Stage& stage, Workshop& workshop);
+Operation make_dot_products(const backends::Plan& plan, size_t index, Workshop& workshop);
+Operation make_dot_experts(const Stage& stage, Workshop& workshop);
 Operation make_store(const Stage& stage, Workshop& workshop);
 Operation make_attend(const Stage& stage, Workshop& workshop);
 Operation make_experts(const Stage& stage, Workshop& workshop);

@@ -1,9 +1,9 @@
 #include "plugins/backends/vulkan/pipelines.hpp"
 
-#include <optional>
 #include <span>
 
 #include "aprhost/sdk/text.hpp"
+#include "aprhost/sdk/threads.hpp"
 #include "plugins/backends/vulkan/pipeline_cache.hpp"
 
 namespace aprhost::vulkan {
@@ -26,6 +26,12 @@ constexpr uint32_t kConvolve[] = {
 };
 constexpr uint32_t kDelta[] = {
 #include "delta.spv.inc"
+};
+constexpr uint32_t kDotBytes[] = {
+#include "dot_bytes.spv.inc"
+};
+constexpr uint32_t kDotFloats[] = {
+#include "dot_floats.spv.inc"
 };
 constexpr uint32_t kGates[] = {
 #include "gates.spv.inc"
@@ -76,6 +82,8 @@ constexpr std::pair<std::string_view, std::span<const uint32_t>> kCode[] = {
     {"combine", kCombine},
     {"convolve", kConvolve},
     {"delta", kDelta},
+    {"dot_bytes", kDotBytes},
+    {"dot_floats", kDotFloats},
     {"gates", kGates},
     {"group", kGroup},
     {"lookup", kLookup},
@@ -124,15 +132,19 @@ const Pipeline* Pipelines::request(Shader shader, std::vector<uint32_t> constant
   return &pipeline;
 }
 
-void Pipelines::create(Device& device) {
+void Pipelines::create(Device& device, unsigned thread_count) {
   if (layout_ == nullptr) create_layouts(device);
-  std::optional<PipelineCache> cache;
-  for (auto& [key, pipeline] : pipelines_) {
-    if (pipeline.handle != nullptr) continue;
-    if (!cache) cache.emplace(device);
-    pipeline.handle = compile(device, key.first, key.second, cache->handle());
+  std::vector<decltype(pipelines_)::value_type*> missing;
+  for (auto& entry : pipelines_) {
+    if (entry.second.handle == nullptr) missing.push_back(&entry);
   }
-  if (cache) cache->save();
+  if (missing.empty()) return;
+  PipelineCache cache(device);
+  sdk::parallel_for(missing.size(), thread_count, [&](uint64_t index) {
+    auto& [key, pipeline] = *missing[index];
+    pipeline.handle = compile(device, key.first, key.second, cache.handle());
+  });
+  cache.save();
 }
 
 Owned<VkPipeline> Pipelines::compile(Device& device, Shader shader, const std::vector<uint32_t>& constants,

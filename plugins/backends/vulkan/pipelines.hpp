@@ -16,6 +16,8 @@ enum class Shader {
   kCombine,
   kConvolve,
   kDelta,
+  kDotBytes,
+  kDotFloats,
   kGates,
   kGroup,
   kLookup,
@@ -48,7 +50,7 @@ class Pipelines {
   // The result lives as long as this object, and can be used after `create`. Constant i has the id i.
   const Pipeline* request(Shader shader, std::vector<uint32_t> constants = {});
   // Always with the same device.
-  void create(Device& device);
+  void create(Device& device, unsigned thread_count);
 
   uint32_t bank_count() const { return bank_count_; }
   VkDescriptorSetLayout set_layout() const { return set_layout_.get(); }

@@ -73,14 +73,15 @@ aprh_cost Program::cost() const {
 void Program::load(std::shared_ptr<Context> context) {
   context_ = std::move(context);
   allocate();
-  pipelines_.create(context_->device);
+  const unsigned thread_count = limits_.thread_count != 0 ? limits_.thread_count : sdk::available_threads();
+  pipelines_.create(context_->device, thread_count);
   // What passes a limit of the device shows now, and not in some step.
   for (const Shape& shape : batch_.extreme_shapes()) record(shape);
   for (Angles& angles : angles_) {
     for (const uint32_t weight : angles.rope->weights)
       angles.frequencies.push_back(graph_.weights[weight].decode());
   }
-  weights_.upload(*transfer_, limits_.thread_count != 0 ? limits_.thread_count : sdk::available_threads());
+  weights_.upload(*transfer_, thread_count);
 }
 
 void Program::reserve_values() {
@@ -118,14 +119,30 @@ Operation Program::make_operation(size_t index, Workshop& workshop) {
     case Stage::Kind::kAngles: return make_angles(index);
     case Stage::Kind::kRope: return make_rope(stage, workshop);
     case Stage::Kind::kCombine: return make_combine(stage, workshop);
-    case Stage::Kind::kMultiply: return make_multiply(stage, workshop);
+    case Stage::Kind::kMultiply: return make_products(index, workshop);
     case Stage::Kind::kStore: return make_store(stage, workshop);
     case Stage::Kind::kAttend: return make_attend(stage, workshop);
-    case Stage::Kind::kExperts: return make_experts(stage, workshop);
+    case Stage::Kind::kExperts: return make_products(index, workshop);
     case Stage::Kind::kConvolve: return make_convolve(stage, workshop);
     case Stage::Kind::kDelta: return make_delta(stage, workshop);
   }
   sdk::fail(sdk::Status::kCannotLoad, "the plan has a stage that no shader computes");
+}
+
+// Few rows go through dot products, and more through tiles.
+Operation Program::make_products(size_t index, Workshop& workshop) {
+  const Stage& stage = plan_.stages[index];
+  const bool has_experts = stage.kind == Stage::Kind::kExperts;
+  Operation dots =
+      has_experts ? make_dot_experts(stage, workshop) : make_dot_products(plan_, index, workshop);
+  uint32_t most_rows = adapter_.matrices ? kMostUntiledRows / 2 : kMostUntiledRows;
+  // An expert's tile pays once it has a few rows.
+  if (has_experts)
+    most_rows = std::max(most_rows, most_rows / 4 * graph_.input_width(*stage.node, 1) / stage.node->top_k);
+  if (limits_.reproducible || limits_.max_rows <= most_rows) return dots;
+  return
+      [most_rows, dots, tiles = has_experts ? make_experts(stage, workshop) : make_multiply(stage, workshop)](
+          const Pass& pass) { (pass.rows.count <= most_rows ? dots : tiles)(pass); };
 }
 
 Operation Program::make_angles(size_t index) {

@@ -47,6 +47,7 @@ class Program : public sdk::Program {
   void reserve_values();
   void make_operations();
   Operation make_operation(size_t index, Workshop& workshop);
+  Operation make_products(size_t index, Workshop& workshop);
   Operation make_angles(size_t index);
   bool shares_host_memory() const { return adapter_.memory.memoryHeapCount == 1; }
   uint64_t needed_bytes() const;

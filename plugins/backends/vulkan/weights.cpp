@@ -13,6 +13,11 @@ using sdk::Status;
 constexpr uint64_t kMostDepth = 1 << 16;
 constexpr uint64_t kTaskBytes = 1 << 18;
 
+// Null if there is no such node or weight.
+const sdk::Tensor* weight_if_any(const sdk::Graph& graph, const sdk::Node* node, size_t index) {
+  return node != nullptr && index < node->weights.size() ? &graph.weight(*node, index) : nullptr;
+}
+
 uint64_t first_row_of(const Matrix& matrix, uint64_t panel) {
   return panel / matrix.expert_panels() * matrix.width +
          panel % matrix.expert_panels() * matrix.panel_outputs();
@@ -101,6 +106,24 @@ Region Weights::vectors(const sdk::Tensor* first, const sdk::Tensor* second) {
     largest_unit_bytes_ = std::max(largest_unit_bytes_, region.bytes);
   }
   return region;
+}
+
+const Matrix* Weights::matrix_of(const sdk::Graph& graph, const backends::Projection& projection) {
+  return matrix(graph.weight(*projection.main, 0), weight_if_any(graph, projection.factor, 0));
+}
+
+Region Weights::biases_of(const sdk::Graph& graph, const backends::Projection& projection) {
+  const sdk::Tensor* main = weight_if_any(graph, projection.main, 1);
+  const sdk::Tensor* factor = weight_if_any(graph, projection.factor, 1);
+  return main != nullptr || factor != nullptr ? vectors(main, factor) : Region();
+}
+
+ExpertMatrices Weights::experts_of(const sdk::Graph& graph, const sdk::Node& experts) {
+  const sdk::Tensor& gate = graph.weight(experts, 0);
+  const sdk::Tensor& up = graph.weight(experts, 1);
+  const bool is_paired = &up.type() == &gate.type();
+  return {is_paired ? nullptr : matrix(up), matrix(gate, is_paired ? &up : nullptr),
+          matrix(graph.weight(experts, 2))};
 }
 
 void Weights::upload(Transfer& transfer, unsigned thread_count) const {

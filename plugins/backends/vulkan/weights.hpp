@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "plugins/backends/shared/plan.hpp"
 #include "plugins/backends/vulkan/forms.hpp"
 #include "plugins/backends/vulkan/transfer.hpp"
 
@@ -30,6 +31,13 @@ struct Matrix {
   uint32_t expert_panels() const { return divide_up(width, panel_outputs()); }
 };
 
+// Gate and up are one matrix if they have one type, and then `up` is null.
+struct ExpertMatrices {
+  const Matrix* up;
+  const Matrix* gate;
+  const Matrix* down;
+};
+
 // Borrows the tensors.
 class Weights {
  public:
@@ -38,6 +46,11 @@ class Weights {
   const Matrix* matrix(const sdk::Tensor& main, const sdk::Tensor* factor = nullptr);
   // Up to two f32 tensors, each as one row of a value. If only the first is null, it is zeros.
   Region vectors(const sdk::Tensor* first, const sdk::Tensor* second);
+
+  const Matrix* matrix_of(const sdk::Graph& graph, const backends::Projection& projection);
+  // Those of the main matmul and of the factor, as `vectors`. Empty if there are none.
+  Region biases_of(const sdk::Graph& graph, const backends::Projection& projection);
+  ExpertMatrices experts_of(const sdk::Graph& graph, const sdk::Node& experts);
 
   uint64_t bytes() const { return bytes_; }
   // The most that must pass through a Transfer at once.

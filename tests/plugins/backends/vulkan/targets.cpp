@@ -42,6 +42,7 @@ std::string prepare(const Setup& setup) {
   set("XDG_CACHE_HOME", build_directory() + "/tests/cache");
   set("APRHOST_VULKAN_RANGE_BYTES", setup.range_bytes);
   set("APRHOST_VULKAN_MATRICES", setup.has_matrices ? "1" : "0");
+  set("APRHOST_VULKAN_DOTS", setup.has_matrices ? "1" : "0");
   if (setup.subgroup_size == 0) {
     if (devices().at(0).kind != APRH_DEVICE_GPU) return "this machine has no GPU with Vulkan";
   } else {
@@ -64,6 +65,7 @@ std::vector<Target> targets() {
   std::vector<Target> all;
   for (const Setup& setup : kSetups) {
     all.push_back({.backend = "vulkan",
+                   .block_error = setup.has_matrices ? 0.5 / 127 : 0,
                    // An activation is rounded to the nearest f16, and a weight as the device likes.
                    .product_error = setup.has_matrices ? 3 * 0x1p-11 : 0,
                    .reproducible = false,
