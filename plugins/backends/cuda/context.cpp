@@ -9,7 +9,7 @@ Context::Context(const sdk::Graph& whole, const aprh_limits& most, Memory& devic
       limits(most),
       memory(device),
       plan(whole, [](size_t width) -> size_t { return stride_of(width); },
-           {.head_norms = true, .norm_addends = true}),
+           {.head_norms = true, .norm_addends = true, .around_delta = true}),
       weights(device, most.thread_count != 0 ? most.thread_count : sdk::available_threads()) {}
 
 float* Context::allocate_value(uint32_t row_count, size_t width) {

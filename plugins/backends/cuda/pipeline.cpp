@@ -205,13 +205,14 @@ class Builder {
 BatchView::BatchView(void* buffer, const Shape& shape)
     : rows(static_cast<Row*>(buffer)),
       spans(reinterpret_cast<Span*>(rows + shape.row_count)),
-      output_rows(reinterpret_cast<uint32_t*>(spans + shape.cut.span_count)),
+      runs(reinterpret_cast<uint32_t*>(spans + shape.cut.span_count)),
+      output_rows(runs + shape.run_count),
       tables(output_rows + shape.output_count) {}
 
 size_t BatchView::most_bytes(const aprh_limits& limits) {
   const size_t table_entries = size_t{2} * limits.max_sequences * parts(limits.max_positions, kPageSlots);
   return limits.max_rows * (sizeof(Row) + sizeof(Span)) +
-         (limits.max_outputs + table_entries) * sizeof(uint32_t);
+         (limits.max_sequences + limits.max_outputs + table_entries) * sizeof(uint32_t);
 }
 
 void Pipeline::enqueue(Queue queue, const Shape& shape) const {

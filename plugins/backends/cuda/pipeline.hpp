@@ -21,6 +21,8 @@ struct Shape {
   uint32_t row_count;
   uint32_t output_count;
   Cut cut;
+  uint32_t run_count;  // A run is all the rows that the batch has of one sequence.
+  uint32_t longest_run;
   uint32_t top_count;  // Zero unless the device picks the best logits.
 
   auto operator<=>(const Shape&) const = default;  // NOLINT(modernize-use-nullptr): the 0 is no pointer.
@@ -33,6 +35,7 @@ struct BatchView {
 
   Row* rows;
   Span* spans;
+  uint32_t* runs;  // The first row of each.
   uint32_t* output_rows;
   uint32_t* tables;
 };

@@ -38,15 +38,16 @@ void require_memory(int device, const sdk::Graph& graph, const aprh_limits& limi
 uint32_t* describe_sequence(const aprh_batch& batch, uint32_t first, uint32_t end, const BatchView& view,
                             uint32_t* tables) {
   const uint32_t sequence = batch.sequences[first];
+  const bool has_state = batch.start_states != nullptr && batch.positions[first] != 0;
   for (uint32_t row = first; row < end; ++row) {
     view.rows[row] = {.token = static_cast<uint32_t>(batch.tokens[row]),
                       .position = batch.positions[row],
+                      .run_offset = row - first,
+                      .start_state = has_state ? batch.start_states[sequence] : APRH_NO_STATE,
                       .end_state = batch.end_states != nullptr ? batch.end_states[row] : APRH_NO_STATE,
                       .is_long = batch.long_sequences != nullptr ? batch.long_sequences[sequence] : 0U};
   }
-  const bool has_state = batch.start_states != nullptr && batch.positions[first] != 0;
   view.rows[first].run_rows = end - first;
-  view.rows[first].start_state = has_state ? batch.start_states[sequence] : APRH_NO_STATE;
   for (const uint32_t kind : {APRH_CACHE_PAGE, APRH_CACHE_WINDOW_PAGE}) {
     const aprh_page_table* given = kind == APRH_CACHE_PAGE ? batch.page_tables : batch.window_tables;
     if (given == nullptr) continue;
@@ -101,16 +102,19 @@ Shape Program::send(const aprh_batch& batch, uint32_t top_count) {
   const auto starts_sequence = [&](uint32_t row) {
     return row == 0 || batch.sequences[row] != batch.sequences[row - 1];
   };
-  const Shape shape = {.row_count = batch.row_count,
-                       .output_count = batch.output_count,
-                       .cut = cutter_.cut(batch),
-                       .top_count = top_count};
+  Shape shape = {.row_count = batch.row_count,
+                 .output_count = batch.output_count,
+                 .cut = cutter_.cut(batch),
+                 .top_count = top_count};
+  for (uint32_t row = 0; row < batch.row_count; ++row) shape.run_count += starts_sequence(row);
   const BatchView view(batch_.get(), shape);
   std::ranges::copy(cutter_.spans(), view.spans);
   std::copy_n(batch.output_rows, batch.output_count, view.output_rows);
   uint32_t* tables_end = view.tables;
-  for (uint32_t first = 0, end = 1; first < batch.row_count; first = end++) {
+  for (uint32_t first = 0, end = 1, run = 0; first < batch.row_count; first = end++) {
     while (end < batch.row_count && !starts_sequence(end)) ++end;
+    view.runs[run++] = first;
+    shape.longest_run = std::max(shape.longest_run, end - first);
     tables_end = describe_sequence(batch, first, end, view, tables_end);
   }
   stream_.upload(pipeline_.batch, batch_.get(),

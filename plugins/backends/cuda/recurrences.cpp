@@ -3,6 +3,18 @@
 #include "aprhost/sdk/backend.hpp"
 
 namespace aprhost::cuda {
+namespace {
+
+// Up to here, the one kernel that goes row by row is done sooner than the three that take tiles.
+constexpr uint32_t kLongestUntiledRun = 16;
+// A grid's last dimensions end here.
+constexpr uint32_t kMostTiledRows = 65535;
+
+Runs runs_of(const Shape& shape, const BatchView& batch) {
+  return {batch.rows, batch.runs, shape.run_count, shape.row_count};
+}
+
+}  // namespace
 
 Recurrences::Recurrences(Context& context) : context_(context) {
   // The plan may run these in another order than the neutral layout has.
@@ -14,42 +26,81 @@ Recurrences::Recurrences(Context& context) : context_(context) {
   }
 }
 
+Convolution Recurrences::convolution_of(const Node& node, ValueId x, bool has_silu) {
+  const sdk::Tensor& weight = context_.graph.weight(node, 0);
+  return {.x = context_.buffer(x),
+          .weights = context_.weights.vector(weight),
+          .taps = static_cast<uint32_t>(weight.row_values()),
+          .width = node.width,
+          .activation = has_silu ? Activation::kSilu : Activation::kNone,
+          .states = states_.at(&node)};
+}
+
 void Recurrences::add_convolution(const Stage& stage) {
-  const sdk::Tensor& weight = context_.graph.weight(*stage.node, 0);
-  Convolution convolution = {context_.buffer(stage.inputs[0]), context_.weights.vector(weight),
-                             static_cast<uint32_t>(weight.row_values()), states_.at(stage.node),
-                             context_.result_of(stage)};
-  if (stage.has_silu) convolution.finish.activation = Activation::kSilu;
   context_.pipeline.launches.emplace_back(
-      [convolution](Queue& queue, const Shape& shape, const BatchView& batch) {
-        Convolution bound = convolution;
-        bound.rows = batch.rows;
-        convolve(queue, bound, shape.row_count);
+      [convolution = convolution_of(*stage.node, stage.inputs[0], stage.has_silu),
+       out = context_.buffer(stage.outputs[0])](Queue& queue, const Shape& shape, const BatchView& batch) {
+        convolve(queue, convolution, runs_of(shape, batch), out);
       });
 }
 
-void Recurrences::add_delta(const Stage& stage) {
+Delta Recurrences::delta_of(const Stage& stage) {
   const Node& node = *stage.node;
-  const uint32_t head_count = context_.graph.input_width(node, 3);
-  const Delta delta = {.q = context_.buffer(stage.inputs[0]),
-                       .k = context_.buffer(stage.inputs[1]),
-                       .v = context_.buffer(stage.inputs[2]),
-                       .a = context_.buffer(stage.inputs[3]),
-                       .b = context_.buffer(stage.inputs[4]),
-                       .rate = context_.weights.vector(context_.graph.weight(node, 0)),
-                       .bias = context_.weights.vector(context_.graph.weight(node, 1)),
-                       .head_count = head_count,
-                       .key_head_count = context_.graph.input_width(node, 1) / node.head_size,
-                       .key_size = node.head_size,
-                       .value_size = node.width / head_count,
-                       .scale = node.scale,
-                       .epsilon = node.epsilon,
-                       .states = states_.at(&node),
-                       .out = context_.buffer(stage.outputs[0])};
-  context_.pipeline.launches.emplace_back([delta](Queue& queue, const Shape& shape, const BatchView& batch) {
+  const sdk::Graph& graph = context_.graph;
+  const auto columns = [&](size_t input) -> Columns {
+    const ValueId value = stage.inputs[input];
+    return {context_.buffer(value), stride_of(context_.plan.widths[value]),
+            stage.convolution != nullptr ? graph.nodes[node.inputs[input]].offset : 0};
+  };
+  const uint32_t head_count = graph.input_width(node, 3);
+  Delta delta = {.q = columns(0),
+                 .k = columns(1),
+                 .v = columns(2),
+                 .a = context_.buffer(stage.inputs[3]),
+                 .b = context_.buffer(stage.inputs[4]),
+                 .rate = context_.weights.vector(graph.weight(node, 0)),
+                 .bias = context_.weights.vector(graph.weight(node, 1)),
+                 .head_count = head_count,
+                 .key_head_count = graph.input_width(node, 1) / node.head_size,
+                 .key_size = node.head_size,
+                 .value_size = node.width / head_count,
+                 .scale = node.scale,
+                 .epsilon = node.epsilon,
+                 .states = states_.at(&node),
+                 .out = context_.buffer(stage.outputs[0])};
+  if (stage.convolution != nullptr)
+    delta.convolution = convolution_of(*stage.convolution, stage.inputs[0], true);
+  if (const Node* norm = stage.head_norms[0]) {
+    delta.gate = context_.buffer(stage.inputs[5]);
+    delta.norm_scale = context_.weights.vector(graph.weight(*norm, 0));
+    delta.norm_epsilon = norm->epsilon;
+  }
+  return delta;
+}
+
+std::byte* Recurrences::scratch(std::map<size_t, std::byte*>& by_size, size_t bytes) {
+  const auto [entry, is_new] = by_size.try_emplace(bytes);
+  if (is_new) entry->second = context_.memory.allocate<std::byte>(bytes);
+  return entry->second;
+}
+
+void Recurrences::add_delta(const Stage& stage) {
+  const Delta delta = delta_of(stage);
+  const aprh_limits& limits = context_.limits;
+  auto* arrivals = reinterpret_cast<uint32_t*>(
+      scratch(arrivals_, sizeof(uint32_t) * limits.max_sequences * delta.key_head_count));
+  std::byte* tiles = nullptr;
+  if (limits.reproducible == 0 && limits.max_rows > kLongestUntiledRun)
+    tiles = scratch(tiles_, delta_scratch_bytes(delta, limits.max_rows));
+  const bool may_tile = tiles != nullptr && load_delta_tiles();
+  context_.pipeline.launches.emplace_back([=](Queue& queue, const Shape& shape, const BatchView& batch) {
     Delta bound = delta;
-    bound.rows = batch.rows;
-    gated_delta(queue, bound, shape.row_count);
+    bound.runs = runs_of(shape, batch);
+    if (may_tile && shape.longest_run > kLongestUntiledRun && shape.row_count <= kMostTiledRows) {
+      delta_by_tiles(queue, bound, tiles);
+    } else {
+      delta_by_rows(queue, bound, arrivals);
+    }
   });
 }
 

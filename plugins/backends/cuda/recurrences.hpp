@@ -15,8 +15,15 @@ class Recurrences {
   void add_delta(const Stage& stage);
 
  private:
+  Convolution convolution_of(const Node& node, ValueId x, bool has_silu);
+  Delta delta_of(const Stage& stage);
+  // Layers that need the same share it.
+  std::byte* scratch(std::map<size_t, std::byte*>& by_size, size_t bytes);
+
   Context& context_;
   std::map<const Node*, States> states_;
+  std::map<size_t, std::byte*> arrivals_;
+  std::map<size_t, std::byte*> tiles_;
 };
 
 }  // namespace aprhost::cuda

@@ -40,7 +40,8 @@ struct Row {
   uint32_t pages[2];     // By Cache::kind.
   uint32_t tables[2];    // Where its sequence's pages start among all the tables.
   uint32_t run_rows;     // The rows of its sequence if it is the first of them, else zero.
-  uint32_t start_state;  // APRH_NO_STATE for zeros.
+  uint32_t run_offset;   // The rows of its sequence that come before it in the batch.
+  uint32_t start_state;  // Of its sequence. APRH_NO_STATE for zeros.
   uint32_t end_state;
   uint32_t is_long;  // Whether its sequence takes the long frequencies.
 };
@@ -81,7 +82,7 @@ void normalize(Queue& queue, const Input& input, const float* residual, uint32_t
 void pointwise(Queue& queue, const Input& input, uint32_t offset, const Finish& finish, const Row* rows,
                uint32_t row_count);
 
-constexpr uint32_t kMaxSegments = 3;
+constexpr uint32_t kMaxSegments = 4;
 
 constexpr uint32_t kMaxTopCount = 64;
 

@@ -1,4 +1,4 @@
-// The kernels of the ops with a state.
+// The kernels of the ops with a state. A run is all the rows that a batch has of one sequence.
 #pragma once
 
 #include "plugins/backends/cuda/kernels/kernels.hpp"
@@ -14,31 +14,60 @@ struct States {
   size_t slot_values;
 };
 
+struct Runs {
+  const Row* rows;
+  const uint32_t* first_rows;
+  uint32_t count;
+  uint32_t row_count;
+};
+
 struct Convolution {
   const float* x;
   const float* weights;
   uint32_t taps;
+  uint32_t width;
+  Activation activation;
   States states;
-  Finish finish;
-  const Row* rows;
 };
 
-void convolve(Queue& queue, const Convolution& convolution, uint32_t row_count);
+void convolve(Queue& queue, const Convolution& convolution, const Runs& runs, float* out);
+
+// The columns of a value from `offset` on.
+struct Columns {
+  const float* values;
+  uint32_t stride;
+  uint32_t offset;
+};
 
 // With the names of aprhost/abi/graph.h.
 struct Delta {
-  const float *q, *k, *v, *a, *b, *rate, *bias;
+  Columns q, k, v;
+  // If it has weights, q, k and v are columns of its input, and go through it first.
+  Convolution convolution;
+  const float *a, *b, *rate, *bias;
   uint32_t head_count;
   uint32_t key_head_count;
   uint32_t key_size;
   uint32_t value_size;
   float scale;
   float epsilon;
+  // With a gate, each head of the result is normalised and then multiplied by it.
+  const float* gate;
+  const float* norm_scale;
+  float norm_epsilon;
   States states;
   float* out;
-  const Row* rows;
+  Runs runs;
 };
 
-void gated_delta(Queue& queue, const Delta& delta, uint32_t row_count);
+// Takes the rows of a run one after another, so a result does not depend on the batch. `arrivals` has a zero
+// for each run and head of keys, and is left so.
+void delta_by_rows(Queue& queue, const Delta& delta, uint32_t* arrivals);
+
+// Readies the kernels of delta_by_tiles on the current device, and returns whether that can run them.
+bool load_delta_tiles();
+size_t delta_scratch_bytes(const Delta& delta, uint32_t row_count);
+// Takes 16 rows of a run at once, on the tensor cores.
+void delta_by_tiles(Queue& queue, const Delta& delta, std::byte* scratch);
 
 }  // namespace aprhost::cuda

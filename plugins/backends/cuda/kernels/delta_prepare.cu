@@ -1,0 +1,271 @@
+// All of gated_delta's WY form that does not depend on the state, with the convolution before it. A block
+// takes one tile, one head of keys, and the heads that read it.
+#include "plugins/backends/cuda/kernels/delta_tiles.cuh"
+
+namespace aprhost::cuda {
+namespace {
+
+constexpr uint32_t kPrepareWarps = 4;
+constexpr uint32_t kPrepareThreads = kPrepareWarps * kLanes;
+
+// What the solver of one head needs from the other warps.
+struct HeadGates {
+  float decays[kDeltaTileRows];
+  float strengths[kDeltaTileRows];
+  uint32_t bad_rows[kPrepareWarps];  // A bit for each row in which the warp saw something that is not finite.
+};
+
+template <uint32_t kDepth>
+struct PrepareShared {
+  TileKeys<kDepth> keys;
+  float products[2][kDeltaTileRows][kDeltaTileRows];  // K K' and Q K'.
+  HeadGates gates[2];                                 // Of even and of odd turns.
+  bool has_bad_key[kDeltaTileRows];
+};
+
+__device__ __forceinline__ uint32_t union_of_lanes(uint32_t bits) {
+#pragma unroll
+  for (uint32_t mask = 1; mask < kLanes; mask *= 2) bits |= __shfl_xor_sync(kAllLanes, bits, mask);
+  return bits;
+}
+
+__device__ __forceinline__ bool is_finite_value(float value) { return magnitude_bits(value) < kInfinityBits; }
+
+// The block's rows.
+struct TileRows {
+  __device__ __forceinline__ explicit TileRows(const Runs& runs)
+      : count(at_most(runs.row_count - first, kDeltaTileRows)) {
+    const uint32_t i = lane_index();
+    const bool starts_run = i >= count || runs.rows[first + i].run_offset == 0;
+    if (i < count) end_state = runs.rows[first + i].end_state;
+    run_starts = union_of_lanes(starts_run ? 1U << i : 0);
+    piece_starts = union_of_lanes(end_state != APRH_NO_STATE ? 2U << i : 1) | run_starts | 1;
+  }
+
+  uint32_t first = blockIdx.y * kDeltaTileRows;
+  uint32_t count;
+  uint32_t end_state = APRH_NO_STATE;  // Of the row with the lane's index.
+  uint32_t run_starts;                 // A bit for each row. Those past the batch count as runs.
+  uint32_t piece_starts;               // Those that all heads have.
+};
+
+// A column of q, k or v. Reading and convolving are apart, so that several columns can be on their way.
+class TileColumn {
+ public:
+  __device__ __forceinline__ TileColumn(const Delta& delta, const TileRows& tile, const Columns& from,
+                                        uint32_t head, uint32_t size, uint32_t element)
+      : column_(from.offset + head * size + element),
+        is_convolved_(element < size && delta.convolution.weights != nullptr) {
+    if (element >= size) return;
+    const float* first = from.values + size_t{tile.first} * from.stride + column_;
+#pragma unroll
+    for (uint32_t i = 0; i < kDeltaTileRows; ++i) {
+      if (i < tile.count) values[i] = first[i * from.stride];
+    }
+    if (is_convolved_) window_.load(delta.convolution, delta.runs.rows, tile.first, column_);
+  }
+
+  __device__ __forceinline__ void convolve(const Delta& delta, const TileRows& tile) {
+    if (!is_convolved_) return;
+    if ((tile.run_starts & 0xFFFE) == 0) {
+#pragma unroll
+      for (float& value : values) value = window_.push(value);
+      return;
+    }
+    // The values move through the array, whose indexes have to be constants.
+#pragma unroll 1
+    for (uint32_t i = 0; i < kDeltaTileRows; ++i) {
+      if (i < tile.count && (tile.run_starts >> i & 1) != 0)
+        window_.load(delta.convolution, delta.runs.rows, tile.first + i, column_);
+      const float result = window_.push(values[0]);
+#pragma unroll
+      for (uint32_t j = 0; j + 1 < kDeltaTileRows; ++j) values[j] = values[j + 1];
+      values[kDeltaTileRows - 1] = result;
+    }
+  }
+
+  float values[kDeltaTileRows] = {};
+
+ private:
+  uint32_t column_;
+  bool is_convolved_;
+  ConvolutionWindow window_;
+};
+
+template <uint32_t kDepth>
+__device__ __forceinline__ void gather_keys(const Delta& delta, const TileRows& tile,
+                                            TileKeys<kDepth>& keys) {
+#pragma unroll 1
+  for (uint32_t element = threadIdx.x; element < kDepth; element += kPrepareThreads) {
+    TileColumn k(delta, tile, delta.k, blockIdx.x, delta.key_size, element);
+    TileColumn q(delta, tile, delta.q, blockIdx.x, delta.key_size, element);
+    k.convolve(delta, tile);
+    q.convolve(delta, tile);
+#pragma unroll
+    for (uint32_t i = 0; i < kDeltaTileRows; ++i) {
+      keys.rows[i][element] = k.values[i];
+      keys.rows[kDeltaTileRows + i][element] = q.values[i];
+    }
+  }
+}
+
+// Four lanes take a row. A key that is not finite becomes zeros, and its strength then carries the NaN.
+template <uint32_t kDepth>
+__device__ __forceinline__ void normalize_keys(const Delta& delta, PrepareShared<kDepth>& shared,
+                                               TileKeys<kDepth>& out) {
+  const uint32_t row = threadIdx.x / 4;
+  const uint32_t first = threadIdx.x % 4 * 4;
+  float values[kDepth / 4];
+#pragma unroll
+  for (uint32_t i = 0; i < kDepth / 4; i += 4) {
+    const auto quad = load<float4>(&shared.keys.rows[row][first + 4 * i]);
+    values[i] = quad.x;
+    values[i + 1] = quad.y;
+    values[i + 2] = quad.z;
+    values[i + 3] = quad.w;
+  }
+  const bool is_key = row < kDeltaTileRows;
+  const float gain = gain_of_lanes<4>(values, 1, delta.epsilon) * (is_key ? 1 : delta.scale);
+  const bool is_bad = is_key && !(gain > 0 && gain < INFINITY);
+  if (is_key && first == 0) shared.has_bad_key[row] = is_bad;
+#pragma unroll
+  for (uint32_t i = 0; i < kDepth / 4; i += 4) {
+    float4 quad = {values[i] * gain, values[i + 1] * gain, values[i + 2] * gain, values[i + 3] * gain};
+    if (is_bad) quad = {0, 0, 0, 0};
+    *reinterpret_cast<float4*>(&shared.keys.rows[row][first + 4 * i]) = quad;
+    *reinterpret_cast<float4*>(&out.rows[row][first + 4 * i]) = quad;
+  }
+}
+
+// A warp multiplies all of K or of Q by eight keys.
+template <uint32_t kDepth>
+__device__ __forceinline__ void multiply_keys(PrepareShared<kDepth>& shared, uint32_t warp) {
+  const uint32_t g = lane_index() / 4;
+  const uint32_t t = lane_index() % 4;
+  const uint32_t left = warp / 2 * kDeltaTileRows + g;
+  float sums[2][4] = {};
+#pragma unroll
+  for (uint32_t step = 0; step < kDepth / 16; ++step) {
+    const uint32_t depth = step / 2 * 32 + 8 * t + step % 2 * 4;
+    const auto upper = load<float4>(&shared.keys.rows[left][depth]);
+    const auto lower = load<float4>(&shared.keys.rows[left + 8][depth]);
+    const auto key = load<float4>(&shared.keys.rows[warp % 2 * 8 + g][depth]);
+    SplitFactor(upper.x, upper.y, lower.x, lower.y).multiply_add(sums[0], key.x, key.y);
+    SplitFactor(upper.z, upper.w, lower.z, lower.w).multiply_add(sums[1], key.z, key.w);
+  }
+#pragma unroll
+  for (uint32_t i = 0; i < 4; ++i)
+    shared.products[warp / 2][g + i / 2 * 8][warp % 2 * 8 + 2 * t + i % 2] = sums[0][i] + sums[1][i];
+}
+
+// Writes the head's strips. Returns the rows in which this thread's values are not finite.
+__device__ __forceinline__ uint32_t gather_values(const DeltaTiles& tiles, const TileRows& tile,
+                                                  uint32_t head) {
+  const Delta& delta = tiles.delta;
+  TileStrip* strips = tiles.strips + (size_t{blockIdx.y} * delta.head_count + head) * tiles.strip_count;
+  uint32_t bad_rows = 0;
+#pragma unroll 1
+  for (uint32_t element = threadIdx.x; element < tiles.strip_count * kStripColumns;
+       element += kPrepareThreads) {
+    TileColumn v(delta, tile, delta.v, head, delta.value_size, element);
+    v.convolve(delta, tile);
+#pragma unroll
+    for (uint32_t i = 0; i < kDeltaTileRows; ++i) bad_rows |= is_finite_value(v.values[i]) ? 0 : 1U << i;
+#pragma unroll
+    for (uint32_t t = 0; t < 4; ++t) {
+      strips[element / kStripColumns].at(element % kStripColumns, t) = {
+          v.values[2 * t], v.values[2 * t + 1], v.values[2 * t + 8], v.values[2 * t + 9]};
+    }
+  }
+  return bad_rows;
+}
+
+// For one warp, of which half the lanes take a column of the solver, and half one of the overlaps. Without
+// the decays, the solver is (1 + strengths * the part of K K' below the diagonal)^-1 * strengths. Decays are
+// multiplied up, since a difference of summed logarithms loses its digits after a strong one.
+__device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTileRows][kDeltaTileRows],
+                                           const HeadGates& gates, const TileRows& tile, TileFactors& out) {
+  uint32_t starts = tile.piece_starts;
+#pragma unroll
+  for (const uint32_t rows : gates.bad_rows) starts |= rows;
+  const uint32_t column = lane_index() % kDeltaTileRows;
+  const bool is_solver = lane_index() < kDeltaTileRows;
+  float(&matrix)[kDeltaTileRows][kDeltaTileRows] = is_solver ? out.solver : out.overlaps;
+  float solved[kDeltaTileRows];
+  float decay = 1;
+  float tail = 1;
+  uint32_t end = column + 1;
+#pragma unroll
+  for (uint32_t row = 0; row < kDeltaTileRows; ++row) {
+    const bool starts_piece = (starts >> row & 1) != 0;
+    if (row <= column) decay = starts_piece ? gates.decays[row] : decay * gates.decays[row];
+    if (row == end && !starts_piece) {
+      ++end;
+      tail *= gates.decays[row];
+    }
+    float sum = row == column ? 1 : 0;
+#pragma unroll
+    for (uint32_t earlier = 0; earlier < row; ++earlier)
+      sum = fmaf(-products[0][row][earlier], solved[earlier], sum);
+    const bool is_inside = row + 1 == end;
+    solved[row] = is_inside ? gates.strengths[row] * sum : 0;
+    matrix[row][place_of_row(column)] =
+        is_inside ? tail * (is_solver ? solved[row] : products[1][row][column]) : 0;
+  }
+  if (!is_solver) return;
+  out.decays[place_of_row(column)] = decay;
+  out.tails[place_of_row(column)] = tail;
+  out.piece_ends[column] = end;
+  out.end_states[column] = tile.end_state;
+}
+
+// The grid is (heads of keys, tiles).
+template <uint32_t kDepth>
+__global__ void __launch_bounds__(kPrepareThreads, kDepth <= 128 ? 6 : 2)
+    delta_prepare_kernel(const __grid_constant__ DeltaTiles tiles) {
+  const Delta& delta = tiles.delta;
+  auto& shared = *reinterpret_cast<PrepareShared<kDepth>*>(ptx::shared_memory());
+  const uint32_t warp = ptx::warp_index();
+  const TileRows tile(delta.runs);
+  ptx::await_inputs();
+  gather_keys(delta, tile, shared.keys);
+  __syncthreads();
+  normalize_keys(delta, shared,
+                 static_cast<TileKeys<kDepth>*>(tiles.keys)[size_t{blockIdx.y} * gridDim.x + blockIdx.x]);
+  __syncthreads();
+  multiply_keys(shared, warp);
+#pragma unroll 1
+  for (uint32_t head = blockIdx.x, turn = 0; head < delta.head_count; head += gridDim.x, ++turn) {
+    HeadGates& gates = shared.gates[turn % 2];
+    const size_t index = size_t{tile.first + threadIdx.x} * stride_of(delta.head_count) + head;
+    const float a = threadIdx.x < tile.count ? delta.a[index] : 0;
+    const float b = threadIdx.x < tile.count ? delta.b[index] : 0;
+    uint32_t bad_rows = gather_values(tiles, tile, head);
+    if (const uint32_t row = threadIdx.x; row < kDeltaTileRows) {
+      const float decay = decay_of(delta.rate[head], a + delta.bias[head]);
+      const float strength = shared.has_bad_key[row] ? NAN : activate(Activation::kSigmoid, 0, b);
+      gates.decays[row] = decay;
+      gates.strengths[row] = strength;
+      if (!is_finite_value(decay + strength)) bad_rows |= 1U << row;
+    }
+    bad_rows = union_of_lanes(bad_rows);
+    if (lane_index() == 0) gates.bad_rows[warp] = bad_rows;
+    __syncthreads();
+    if (warp == (blockIdx.y + turn) % kPrepareWarps)
+      solve_tile(shared.products, gates, tile, tiles.factors[size_t{blockIdx.y} * delta.head_count + head]);
+  }
+}
+
+}  // namespace
+
+template <uint32_t kDepth>
+void prepare_delta_tiles(Queue& queue, const DeltaTiles& tiles) {
+  launch(queue, delta_prepare_kernel<kDepth>,
+         dim3(tiles.delta.key_head_count, parts(tiles.delta.runs.row_count, kDeltaTileRows)), kPrepareWarps,
+         sizeof(PrepareShared<kDepth>), tiles);
+}
+
+template void prepare_delta_tiles<128>(Queue&, const DeltaTiles&);
+template void prepare_delta_tiles<kMaxStateDepth>(Queue&, const DeltaTiles&);
+
+}  // namespace aprhost::cuda

@@ -1,0 +1,303 @@
+// gated_delta, one row after another, with the convolution before it and the norm and the gate after it.
+// A block keeps 128 columns of one head's state in registers: each warp has some of their depths, and each
+// lane four columns. With S decayed, a row's result is q S + (q . k) change, so one pass over the state gives
+// both products.
+#include "plugins/backends/cuda/kernels/recurrence.cuh"
+
+namespace aprhost::cuda {
+namespace {
+
+constexpr uint32_t kStateColumns = kDeltaNormSize;
+constexpr uint32_t kLaneColumns = kStateColumns / kLanes;
+
+struct DeltaRowsArguments {
+  Delta delta;
+  uint32_t* arrivals;
+};
+
+template <uint32_t kDepth, uint32_t kWarps>
+struct alignas(16) DeltaRowsShared {
+  float inputs[2][2 * kDepth + kStateColumns];  // q, k and v, of even and of odd rows.
+  float recalled[kWarps][kStateColumns];        // Each warp's share of k S.
+  float answers[kWarps][kStateColumns];         // And of q S.
+  float changes[kStateColumns];
+  float results[kStateColumns];
+  float2 gates[2];  // The decay and the strength, of even and of odd rows.
+  float q_gain;
+  float k_gain;
+  float overlap;  // q . k, after their gains.
+  bool is_last_to_arrive;
+};
+
+// One of the values in `inputs`, which a thread fetches for each row.
+struct DeltaInput {
+  static constexpr uint32_t kPadding = 0xFFFFFFFF;
+
+  uint32_t column = kPadding;
+  float value = 0;
+  ConvolutionWindow window;
+};
+
+template <uint32_t kDepth, uint32_t kWarps>
+class DeltaRows {
+ public:
+  using Shared = DeltaRowsShared<kDepth, kWarps>;
+
+  __device__ __forceinline__ explicit DeltaRows(const Delta& delta) : delta_(delta) {}
+
+  __device__ __forceinline__ void run(uint32_t* arrivals) {
+    const Runs& runs = delta_.runs;
+    const uint32_t first = runs.count == runs.row_count ? blockIdx.x : runs.first_rows[blockIdx.x];
+    const uint32_t end = first + runs.rows[first].run_rows;
+    if (const uint32_t slot = runs.rows[first].start_state; slot != APRH_NO_STATE)
+      each_of_state(slot, [](float& held, const float& stored) { held = stored; });
+    locate_inputs(first);
+    const float rate = delta_.rate[head_];
+    const float bias = delta_.bias[head_];
+    const float norm_scale = delta_.gate != nullptr && has_column() ? delta_.norm_scale[threadIdx.x] : 0;
+    // The windows of q and k belong to several blocks. The last that has read them saves them.
+    const uint32_t sharers = delta_.head_count / delta_.key_head_count * gridDim.z;
+    const bool shares_windows = has_convolution() && sharers != 1;
+    if (shares_windows) {
+      __threadfence();
+      __syncthreads();
+    }
+    ptx::await_inputs();
+    fetch(first);
+    if (threadIdx.x == 0) {
+      uint32_t* count = arrivals + size_t{blockIdx.x} * delta_.key_head_count + head_ % delta_.key_head_count;
+      shared().is_last_to_arrive = !shares_windows || atomicAdd(count, 1) == sharers - 1;
+      if (shares_windows && shared().is_last_to_arrive) *count = 0;
+    }
+
+    for (uint32_t row = first; row < end; ++row) {
+      const Fetched now = next_;
+      float* inputs = shared().inputs[row % 2];
+      publish_inputs(inputs);
+      if (warp_ == kWarps - 1 && lane_index() == 0)
+        shared().gates[row % 2] = {decay_of(rate, now.a + bias), activate(Activation::kSigmoid, 0, now.b)};
+      if (row + 1 < end) fetch(row + 1);
+      __syncthreads();
+      if (warp_ == kWarps - 1) measure_keys(inputs);
+      multiply_state(inputs);
+      if (now.end_state != APRH_NO_STATE && has_convolution()) save_windows(now.end_state);
+      __syncthreads();
+      const float2 gates = shared().gates[row % 2];
+      if (threadIdx.x < kStateColumns) find_change(inputs[2 * kDepth + threadIdx.x], gates.x, gates.y);
+      __syncthreads();
+      if (threadIdx.x < kStateColumns) write_result(row, norm_scale, now.gate);
+      update_state(inputs + kDepth, gates.x);
+      if (now.end_state != APRH_NO_STATE)
+        each_of_state(now.end_state, [](const float& held, float& stored) { stored = held; });
+    }
+  }
+
+ private:
+  static constexpr uint32_t kThreads = kWarps * kLanes;
+  static constexpr uint32_t kWarpDepth = kDepth / kWarps;
+  static constexpr uint32_t kInputCount = 2 * kDepth + kStateColumns;
+  static constexpr uint32_t kThreadInputs = parts(kInputCount, kThreads);
+
+  // What a row needs besides q, k and v. All of it is fetched a row ahead.
+  struct Fetched {
+    float a, b, gate;
+    uint32_t end_state;
+  };
+
+  __device__ __forceinline__ static Shared& shared() {
+    return *reinterpret_cast<Shared*>(ptx::shared_memory());
+  }
+  __device__ __forceinline__ bool has_convolution() const { return delta_.convolution.weights != nullptr; }
+  // Whether this thread finishes a column of the result.
+  __device__ __forceinline__ bool has_column() const {
+    return threadIdx.x < kStateColumns && first_column_ + threadIdx.x < delta_.value_size;
+  }
+
+  template <class Move>
+  __device__ __forceinline__ void each_of_state(uint32_t slot, Move move) {
+    const uint32_t first = warp_ * kWarpDepth;
+    const uint32_t column = first_column_ + lane_index();
+    float* stored = state_of(delta_, slot, head_) + size_t{first} * delta_.value_size + column;
+    if (delta_.key_size == kDepth && delta_.value_size == kStateColumns) {
+#pragma unroll
+      for (uint32_t i = 0; i < kWarpDepth * kLaneColumns; ++i)
+        move(state_[i / kLaneColumns][i % kLaneColumns], stored[i * kLanes]);
+      return;
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < kWarpDepth; ++i, stored += delta_.value_size) {
+#pragma unroll
+      for (uint32_t j = 0; j < kLaneColumns; ++j) {
+        if (first + i < delta_.key_size && column + j * kLanes < delta_.value_size)
+          move(state_[i][j], stored[j * kLanes]);
+      }
+    }
+  }
+
+  // Of the thread's nth input.
+  __device__ __forceinline__ const Columns& source_of(uint32_t n) const {
+    const uint32_t index = warp_ * kLanes + n * kThreads;
+    return index >= 2 * kDepth ? delta_.v : index < kDepth ? delta_.q : delta_.k;
+  }
+
+  __device__ __forceinline__ void locate_inputs(uint32_t row) {
+#pragma unroll
+    for (uint32_t n = 0; n < kThreadInputs; ++n) {
+      const uint32_t index = threadIdx.x + n * kThreads;
+      const bool is_value = index >= 2 * kDepth;
+      const uint32_t element = is_value ? first_column_ + index - 2 * kDepth : index % kDepth;
+      const uint32_t size = is_value ? delta_.value_size : delta_.key_size;
+      if (index >= kInputCount || element >= size) continue;
+      DeltaInput& input = inputs_[n];
+      input.column =
+          source_of(n).offset + (is_value ? head_ : head_ % delta_.key_head_count) * size + element;
+      if (has_convolution()) input.window.load(delta_.convolution, delta_.runs.rows, row, input.column);
+    }
+  }
+
+  __device__ __forceinline__ void fetch(uint32_t row) {
+#pragma unroll
+    for (uint32_t n = 0; n < kThreadInputs; ++n) {
+      if (const Columns& from = source_of(n); inputs_[n].column != DeltaInput::kPadding)
+        inputs_[n].value = from.values[size_t{row} * from.stride + inputs_[n].column];
+    }
+    const size_t index = size_t{row} * stride_of(delta_.head_count) + head_;
+    next_ = {delta_.a[index], delta_.b[index], 0, delta_.runs.rows[row].end_state};
+    if (delta_.gate != nullptr && has_column())
+      next_.gate = delta_.gate[result_index(delta_, row, head_, threadIdx.x)];
+  }
+
+  __device__ __forceinline__ void publish_inputs(float* inputs) {
+#pragma unroll
+    for (uint32_t n = 0; n < kThreadInputs; ++n) {
+      DeltaInput& input = inputs_[n];
+      if (const uint32_t index = threadIdx.x + n * kThreads; index < kInputCount)
+        inputs[index] = has_convolution() ? input.window.push(input.value) : input.value;
+    }
+  }
+
+  __device__ __forceinline__ void save_windows(uint32_t slot) const {
+#pragma unroll
+    for (uint32_t n = 0; n < kThreadInputs; ++n) {
+      const bool is_mine = threadIdx.x + n * kThreads >= 2 * kDepth || shared().is_last_to_arrive;
+      if (is_mine && inputs_[n].column != DeltaInput::kPadding)
+        inputs_[n].window.save(delta_.convolution, slot, inputs_[n].column);
+    }
+  }
+
+  // For one warp.
+  __device__ __forceinline__ void measure_keys(const float* inputs) const {
+    float q[kDepth / kLanes];
+    float k[kDepth / kLanes];
+#pragma unroll
+    for (uint32_t i = 0; i < kDepth / kLanes; ++i) {
+      q[i] = inputs[i * kLanes + lane_index()];
+      k[i] = inputs[kDepth + i * kLanes + lane_index()];
+    }
+    const float q_gain = delta_.scale * gain_of_lanes<kLanes>(q, 1, delta_.epsilon);
+    const float k_gain = gain_of_lanes<kLanes>(k, 1, delta_.epsilon);
+    float overlap = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < kDepth / kLanes; ++i) overlap = fmaf(q[i] * q_gain, k[i] * k_gain, overlap);
+    overlap = sum_of_lanes<kLanes>(overlap);
+    if (lane_index() != 0) return;
+    shared().q_gain = q_gain;
+    shared().k_gain = k_gain;
+    shared().overlap = overlap;
+  }
+
+  // Calls body(i, value) for the warp's depths of a vector.
+  template <class Body>
+  __device__ __forceinline__ void each_depth(const float* vector, Body body) const {
+#pragma unroll
+    for (uint32_t i = 0; i < kWarpDepth; i += 4) {
+      const auto quad = load<float4>(vector + warp_ * kWarpDepth + i);
+      body(i, quad.x);
+      body(i + 1, quad.y);
+      body(i + 2, quad.z);
+      body(i + 3, quad.w);
+    }
+  }
+
+  __device__ __forceinline__ void multiply_state(const float* inputs) const {
+#pragma unroll
+    for (uint32_t is_key = 0; is_key < 2; ++is_key) {
+      float sums[kLaneColumns] = {};
+      each_depth(inputs + is_key * kDepth, [&](uint32_t i, float value) {
+#pragma unroll
+        for (uint32_t j = 0; j < kLaneColumns; ++j) sums[j] = fmaf(value, state_[i][j], sums[j]);
+      });
+      float* shares = is_key != 0 ? shared().recalled[warp_] : shared().answers[warp_];
+#pragma unroll
+      for (uint32_t j = 0; j < kLaneColumns; ++j) shares[j * kLanes + lane_index()] = sums[j];
+    }
+  }
+
+  __device__ __forceinline__ void find_change(float value, float decay, float strength) const {
+    float recalled = 0;
+    float answer = 0;
+#pragma unroll
+    for (uint32_t warp = 0; warp < kWarps; ++warp) {
+      recalled += shared().recalled[warp][threadIdx.x];
+      answer += shared().answers[warp][threadIdx.x];
+    }
+    const float change = (value - recalled * shared().k_gain * decay) * strength;
+    const float result = fmaf(shared().overlap, change, answer * shared().q_gain * decay);
+    shared().changes[threadIdx.x] = change * shared().k_gain;
+    shared().results[threadIdx.x] = result;
+  }
+
+  __device__ __forceinline__ void write_result(uint32_t row, float norm_scale, float gate) const {
+    float result = shared().results[threadIdx.x];
+    if (delta_.gate != nullptr) {
+      float all[kLaneColumns];
+#pragma unroll
+      for (uint32_t j = 0; j < kLaneColumns; ++j) all[j] = shared().results[j * kLanes + lane_index()];
+      result =
+          result * gain_of_lanes<kLanes>(all, delta_.value_size, delta_.norm_epsilon) * norm_scale * gate;
+    }
+    if (has_column()) delta_.out[result_index(delta_, row, head_, first_column_ + threadIdx.x)] = result;
+  }
+
+  __device__ __forceinline__ void update_state(const float* key, float decay) {
+    float changes[kLaneColumns];
+#pragma unroll
+    for (uint32_t j = 0; j < kLaneColumns; ++j) changes[j] = shared().changes[j * kLanes + lane_index()];
+    each_depth(key, [&](uint32_t i, float value) {
+#pragma unroll
+      for (uint32_t j = 0; j < kLaneColumns; ++j)
+        state_[i][j] = fmaf(value, changes[j], state_[i][j] * decay);
+    });
+  }
+
+  const Delta& delta_;
+  const uint32_t head_ = blockIdx.y;
+  const uint32_t first_column_ = blockIdx.z * kStateColumns;
+  const uint32_t warp_ = ptx::warp_index();
+  float state_[kWarpDepth][kLaneColumns] = {};
+  DeltaInput inputs_[kThreadInputs];
+  Fetched next_ = {};
+};
+
+// The grid is (runs, heads, columns).
+template <uint32_t kDepth, uint32_t kWarps>
+__global__ void __launch_bounds__(kWarps* kLanes, kDepth <= 128 ? 2 : 1)
+    delta_rows_kernel(const __grid_constant__ DeltaRowsArguments arguments) {
+  DeltaRows<kDepth, kWarps>(arguments.delta).run(arguments.arrivals);
+}
+
+template <uint32_t kDepth, uint32_t kWarps>
+void launch_delta_rows(Queue& queue, const Delta& delta, uint32_t* arrivals) {
+  launch(queue, delta_rows_kernel<kDepth, kWarps>,
+         dim3(delta.runs.count, delta.head_count, parts(delta.value_size, kStateColumns)), kWarps,
+         sizeof(DeltaRowsShared<kDepth, kWarps>), {delta, arrivals});
+}
+
+}  // namespace
+
+void delta_by_rows(Queue& queue, const Delta& delta, uint32_t* arrivals) {
+  if (delta.key_size <= 128) return launch_delta_rows<128, 8>(queue, delta, arrivals);
+  launch_delta_rows<kMaxStateDepth, 8>(queue, delta, arrivals);
+}
+
+}  // namespace aprhost::cuda
