@@ -27,6 +27,7 @@ struct Queue {
   // Whether a kernel may start, and fetch its weights, while the one before it still runs.
   bool overlaps = false;
   bool follows_kernel = false;
+  bool has_warpgroups = false;  // Whether the code that is loaded has the instructions of warpgroup.cuh.
   // Whether the host reads the results of nodes. Otherwise one with a single reader need not be written.
   bool is_observed = false;
 };

@@ -5,14 +5,15 @@ aprhost_add_library(aprhost_cuda_emulation
   emulation/grid.cpp
   emulation/instructions.cpp
   emulation/mailbox.cpp
-  emulation/runtime.cpp)
+  emulation/runtime.cpp
+  emulation/warpgroup.cpp)
 target_include_directories(aprhost_cuda_emulation PUBLIC emulation)
 target_compile_options(aprhost_cuda_emulation PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
 
 include(${PROJECT_SOURCE_DIR}/plugins/backends/cuda/sources.cmake)
 set_source_files_properties(${cuda_kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O2)
 # These touch only their own arrays, and take most of the time, so they are fast in every build.
-set_source_files_properties(emulation/cublas.cpp emulation/grid.cpp emulation/instructions.cpp
+set_source_files_properties(emulation/cublas.cpp emulation/grid.cpp emulation/instructions.cpp emulation/warpgroup.cpp
   PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 # A shadow stack would refuse the switch.
 set_source_files_properties(emulation/fiber.cpp

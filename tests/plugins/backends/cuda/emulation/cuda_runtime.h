@@ -57,6 +57,7 @@ struct cudaDeviceProp {
 };
 
 struct cudaFuncAttributes {
+  int numRegs;
   int ptxVersion;
 };
 
@@ -139,3 +140,4 @@ template <class Arguments>
 
 // As nvcc includes the device's language in every file that it compiles.
 #include "tests/plugins/backends/cuda/emulation/device.hpp"
+#include "tests/plugins/backends/cuda/emulation/warpgroup.hpp"

@@ -164,6 +164,8 @@ cudaError_t submit_library_work(cudaStream_t stream, std::function<void()> work,
 }
 
 cudaError_t describe_kernel(cudaFuncAttributes* attributes) {
+  // Kernels for warpgroups are empty on other devices, which the backend tells by this.
+  attributes->numRegs = Settings().capability == 90 ? 168 : 4;
   attributes->ptxVersion = std::min(Settings().capability, 90);
   return call([] { return cudaSuccess; });
 }
