@@ -47,7 +47,9 @@ template <Form kForm>
 class HalfChunk<kForm, false> {
  public:
   __device__ __forceinline__ HalfChunk(const std::byte* chunk, uint32_t lane, float2 gains)
-      : chunk_(chunk, lane), gains_(gains) {}
+      : chunk_(chunk, lane), gains_(gains) {
+    if constexpr (layout_of(kForm).is_signed()) chunk_.flip_signs();
+  }
 
   __device__ __forceinline__ uint4 operand(uint32_t half_step) const {
     const uint32_t scales = scales_of(half_step);
@@ -67,9 +69,8 @@ class HalfChunk<kForm, false> {
   // Without a minimum they are 128 too large.
   __device__ __forceinline__ uint32_t bytes_of(uint32_t half_step, uint32_t side) const {
     constexpr Layout kLayout = layout_of(kForm);
-    const uint32_t bytes = kLayout.has_table ? chunk_.codes(half_step / 2, half_step % 2, side)
-                                             : chunk_.stored_codes(2 * half_step + side, 8 - kLayout.bits());
-    return kLayout.has_minimum ? bytes : bytes ^ 0x80808080;
+    return kLayout.has_table ? chunk_.codes(half_step / 2, half_step % 2, side) ^ 0x80808080
+                             : chunk_.stored_codes(2 * half_step + side, 8 - kLayout.bits());
   }
 
   // From here on, words have an f16 for each side.
@@ -81,10 +82,10 @@ class HalfChunk<kForm, false> {
   // A field of the groups, put into the fraction of `base`, less `base`. That is exact.
   __device__ __forceinline__ uint32_t group_field(uint32_t half_step, uint32_t shift, uint32_t base) const {
     constexpr Layout kLayout = layout_of(kForm);
-    constexpr uint32_t kMask = kLayout.groups == Groups::kNibblesOf16 ? 15 : 255;
     if (kLayout.has_groups_of_16()) shift += half_step % 2 * 8;
-    const uint32_t field = chunk_.group_word(half_step / 2) >> shift & kMask * kBoth;
-    return ptx::fma_halves(field ^ base * kBoth, kOnes, base * kBoth | kSigns);
+    uint32_t word = chunk_.group_word(half_step / 2) ^ (base & 128) * 0x01010101;
+    if (kLayout.groups == Groups::kNibblesOf16) word = word >> shift % 8 & 0x0F0F0F0F;
+    return ptx::fma_halves(__byte_perm(word, base, shift < 8 ? 0x5250 : 0x5351), kOnes, base * kBoth | kSigns);
   }
 
   __device__ __forceinline__ uint32_t scales_of(uint32_t half_step) const {

@@ -103,6 +103,13 @@ class QuantizedChunk {
     if constexpr (kHighBits != 0) bytes |= field<kHighBits>(high_, quad, to + kLowBits);
     return bytes;
   }
+  // Makes signed codes unsigned, by adding half their range.
+  __device__ __forceinline__ void flip_signs() {
+    constexpr uint32_t kBits = kHighBits != 0 ? kHighBits : kLowBits;
+    constexpr uint32_t kSigns = 0xFFFFFFFF / ((1U << kBits) - 1) << (kBits - 1);
+#pragma unroll
+    for (uint32_t word = 0; word < 2 * kBits; ++word) (kHighBits != 0 ? high_ : low_)[word] ^= kSigns;
+  }
   // These have 16 bits for each side.
   __device__ __forceinline__ uint32_t group_word(uint32_t step) const { return groups_[step]; }
   __device__ __forceinline__ uint32_t extra_word(uint32_t index) const { return extra_[index]; }
