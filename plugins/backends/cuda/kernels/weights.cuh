@@ -110,6 +110,10 @@ class QuantizedChunk {
 #pragma unroll
     for (uint32_t word = 0; word < 2 * kBits; ++word) (kHighBits != 0 ? high_ : low_)[word] ^= kSigns;
   }
+  // Of a form with four low bits: those of both sides, which share their bytes.
+  __device__ __forceinline__ uint32_t whole_bytes(uint32_t step, uint32_t half) const {
+    return low_[2 * step + half];
+  }
   // These have 16 bits for each side.
   __device__ __forceinline__ uint32_t group_word(uint32_t step) const { return groups_[step]; }
   __device__ __forceinline__ uint32_t extra_word(uint32_t index) const { return extra_[index]; }
@@ -143,19 +147,19 @@ class QuantizedChunk {
     if constexpr (kLayout.groups == Groups::kScale) {
       return {ptx::widen_half(group), kLayout.has_minimum ? extra(0) : 0};
     } else if constexpr (kLayout.groups == Groups::kNibblesOf16) {
-      return {extra(0) * small_float(group >> 8 * half & 15),
-              -extra(1) * small_float(group >> (8 * half + 4) & 15)};
+      return {extra(0) * byte_float(groups & 0x0F0F0F0F, 2 * side + half),
+              -extra(1) * byte_float(groups >> 4 & 0x0F0F0F0F, 2 * side + half)};
     } else if constexpr (kLayout.has_minimum) {
-      return {extra(0) * small_float(group & 255), -extra(1) * small_float(group >> 8 & 255)};
+      return {extra(0) * byte_float(groups, 2 * side), -extra(1) * byte_float(groups, 2 * side + 1)};
     } else {
-      const uint32_t s = kLayout.has_groups_of_16() ? group >> 8 * half : group;
-      return {extra(0) * small_float((s & 255) ^ 128, 128), 0};
+      const uint32_t byte = 2 * side + (kLayout.has_groups_of_16() ? half : 0);
+      return {extra(0) * byte_float(groups ^ 0x80808080, byte, 128), 0};
     }
   }
 
-  // number - offset, without the slow conversion unit.
-  static __device__ __forceinline__ float small_float(uint32_t number, float offset = 0) {
-    return __uint_as_float(0x4B000000 | number) - (0x1p23F + offset);
+  // One byte of a word less `offset`, without the slow conversion unit.
+  static __device__ __forceinline__ float byte_float(uint32_t word, uint32_t byte, float offset = 0) {
+    return __uint_as_float(__byte_perm(word, 0x4B000000, 0x7440 | byte)) - (0x1p23F + offset);
   }
 
   template <uint32_t kCount>
