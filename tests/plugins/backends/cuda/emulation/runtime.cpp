@@ -195,6 +195,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, Kernel kernel, std::functio
     return submit(config.stream,
                   [launched = Grid{grid, block.x, config.dynamicSmemBytes, overlaps, std::move(thread)}] {
                     ++state.kernel_count;
+                    cuda::ptx::device_has_warpgroups = Settings().capability == 90;
                     return run(launched);
                   });
   });
