@@ -7,6 +7,7 @@
 #include "plugins/backends/cuda/attentions.hpp"
 #include "plugins/backends/cuda/experts.hpp"
 #include "plugins/backends/cuda/multiplier.hpp"
+#include "plugins/backends/cuda/narrowing.hpp"
 #include "plugins/backends/cuda/recurrences.hpp"
 
 namespace aprhost::cuda {
@@ -34,7 +35,9 @@ class Builder {
     for (const Stage& stage : context_.plan.stages) {
       if (stage.kind == Kind::kAngles) add_angles(stage);
     }
+    const std::optional<Narrowing> narrowing = narrowing_of(context_.plan);
     for (size_t index = 0; index < context_.plan.stages.size(); ++index) {
+      if (narrowing && index == narrowing->stage) note_narrowing(*narrowing);
       add(context_.plan.stages[index]);
       note_results(context_.plan.stages[index]);
       if (index < context_.plan.first_output_stage)
@@ -71,6 +74,13 @@ class Builder {
            value == context_.plan.logits && picks_early() ? context_.pipeline.logits : context_.buffer(value),
            context_.graph.nodes[value].width, context_.pipeline.launches.size()});
     }
+  }
+
+  void note_narrowing(const Narrowing& narrowing) {
+    context_.pipeline.first_narrow_launch = context_.pipeline.launches.size();
+    for (const ValueId value : narrowing.carried)
+      context_.pipeline.carried.push_back(
+          {context_.buffer(value), static_cast<uint32_t>(context_.plan.widths[value])});
   }
 
   void add_angles(const Stage& stage) {
@@ -222,6 +232,13 @@ void Pipeline::enqueue(Queue queue, const Shape& shape) const {
 void Pipeline::enqueue(Queue queue, const Shape& shape, size_t first, size_t end) const {
   const BatchView view(batch, shape);
   for (size_t i = first; i < end; ++i) launches[i](queue, shape, view);
+}
+
+void Pipeline::enqueue_wide(Queue queue, const Shape& shape) const {
+  enqueue(queue, shape, 0, *first_narrow_launch);
+  const BatchView view(batch, shape);
+  for (const Carried& value : carried)
+    keep_rows(queue, value.values, value.width, view.output_rows, shape.output_count);
 }
 
 void check_sizes(const sdk::Graph& graph) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "aprhost/abi/backend.h"
@@ -51,13 +52,23 @@ struct Pipeline {
     size_t launch_count;
   };
 
+  // A value that the rows that want logits take along.
+  struct Carried {
+    float* values;
+    uint32_t width;
+  };
+
   // All that the shape needs, or those from `first` to before `end`.
   void enqueue(Queue queue, const Shape& shape) const;
   void enqueue(Queue queue, const Shape& shape, size_t first, size_t end) const;
+  // Those before `first_narrow_launch`. The rest then take the rows that want logits as a whole batch.
+  void enqueue_wide(Queue queue, const Shape& shape) const;
 
   std::vector<Launch> launches;
   size_t first_output_launch = 0;  // From here on the cache is not written.
-  std::vector<Cache> caches;       // The keys and then the values of each attention node that has its own.
+  std::optional<size_t> first_narrow_launch;
+  std::vector<Carried> carried;
+  std::vector<Cache> caches;  // The keys and then the values of each attention node that has its own.
   std::vector<States> states;
   std::vector<Result> results;  // In the order in which they arise.
   std::byte* batch = nullptr;

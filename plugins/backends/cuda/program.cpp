@@ -78,27 +78,42 @@ aprh_cost cost_of(int device, const sdk::Graph& graph, const aprh_limits& limits
 }
 
 Program::Program(int device, const sdk::Graph& graph, const aprh_limits& limits)
-    : stream_(device), memory_(&stream_), vocabulary_size_(graph.vocabulary_size()), cutter_(limits) {
+    : stream_(device),
+      memory_(&stream_),
+      vocabulary_size_(graph.vocabulary_size()),
+      cutter_(limits),
+      outputs_(limits) {
   const CacheFormats formats = formats_for(graph, limits);
   require_memory(device, graph, limits, formats);
   pipeline_ = build_pipeline(graph, limits, formats, memory_);
   stream_.wait();
   batch_ = allocate_pinned(BatchView::most_bytes(limits));
+  output_batch_ = allocate_pinned(BatchView::most_bytes(limits));
   top_ = allocate_pinned(size_t{limits.max_outputs} * kMaxTopCount * sizeof(aprh_candidate));
 }
 
 void Program::step(const aprh_batch& batch, const aprh_output& output) {
   stream_.make_current();
-  const Shape shape = send(batch, output.top_count <= kMaxTopCount ? output.top_count : 0);
+  const Shape shape = send(batch, output.top_count <= kMaxTopCount ? output.top_count : 0, batch_.get());
   if (output.values != nullptr) {
     observe(shape, *output.values);
+  } else if (const std::optional<aprh_batch> outputs = narrowed(batch)) {
+    pipeline_.enqueue_wide(stream_.queue(), shape);
+    const Shape narrow = send(*outputs, shape.top_count, output_batch_.get());
+    pipeline_.enqueue(stream_.queue(), narrow, *pipeline_.first_narrow_launch, pipeline_.launches.size());
   } else {
     run(shape);
   }
   receive(shape, output);
 }
 
-Shape Program::send(const aprh_batch& batch, uint32_t top_count) {
+std::optional<aprh_batch> Program::narrowed(const aprh_batch& batch) {
+  // Up to this many rows cost little more than one, and are recorded.
+  if (!pipeline_.first_narrow_launch || batch.row_count <= kGenerationRows) return std::nullopt;
+  return outputs_.of(batch);
+}
+
+Shape Program::send(const aprh_batch& batch, uint32_t top_count, void* staging) {
   const auto starts_sequence = [&](uint32_t row) {
     return row == 0 || batch.sequences[row] != batch.sequences[row - 1];
   };
@@ -107,7 +122,7 @@ Shape Program::send(const aprh_batch& batch, uint32_t top_count) {
                  .cut = cutter_.cut(batch),
                  .top_count = top_count};
   for (uint32_t row = 0; row < batch.row_count; ++row) shape.run_count += starts_sequence(row);
-  const BatchView view(batch_.get(), shape);
+  const BatchView view(staging, shape);
   std::ranges::copy(cutter_.spans(), view.spans);
   std::copy_n(batch.output_rows, batch.output_count, view.output_rows);
   uint32_t* tables_end = view.tables;
@@ -117,8 +132,7 @@ Shape Program::send(const aprh_batch& batch, uint32_t top_count) {
     shape.longest_run = std::max(shape.longest_run, end - first);
     tables_end = describe_sequence(batch, first, end, view, tables_end);
   }
-  stream_.upload(pipeline_.batch, batch_.get(),
-                 (tables_end - static_cast<uint32_t*>(batch_.get())) * sizeof(uint32_t));
+  stream_.upload(pipeline_.batch, staging, (tables_end - static_cast<uint32_t*>(staging)) * sizeof(uint32_t));
   return shape;
 }
 

@@ -79,6 +79,8 @@ void make_angles(Queue& queue, const float* frequencies, const float* long_frequ
                  float gain, const Row* rows, uint32_t row_count, float* out);
 // `residual` may be null.
 void normalize(Queue& queue, const Input& input, const float* residual, uint32_t row_count, float* out);
+// Row i of the value becomes its row picks[i]. The picks ascend.
+void keep_rows(Queue& queue, float* values, uint32_t width, const uint32_t* picks, uint32_t count);
 // Finishes the columns of `input` from `offset` on.
 void pointwise(Queue& queue, const Input& input, uint32_t offset, const Finish& finish, const Row* rows,
                uint32_t row_count);
