@@ -1,6 +1,6 @@
 option(APRHOST_CUDA "Build the cuda backend if the CUDA Toolkit is found" ON)
-set(APRHOST_CUDA_ARCHITECTURES "75;80;90" CACHE STRING
-    "Compute capabilities to make machine code for. Later devices compile the PTX of the last.")
+set(APRHOST_CUDA_ARCHITECTURES "" CACHE STRING
+    "Compute capabilities to make machine code for, such as 86. By default, all that the toolkit knows.")
 
 if(NOT APRHOST_CUDA OR APRHOST_SANITIZE)
   message(STATUS "The cuda backend is left out: APRHOST_CUDA is off, or APRHOST_SANITIZE is on")
@@ -20,13 +20,27 @@ set(flags -std=c++20 -O2 --expt-relaxed-constexpr --fmad=false -ccbin ${CMAKE_CX
 if(APRHOST_WERROR)
   list(APPEND flags -Werror=all-warnings -Xptxas=--warning-as-error)
 endif()
-foreach(architecture IN LISTS APRHOST_CUDA_ARCHITECTURES)
-  # Hopper's fastest matrix instructions are only in its own variant, which no later device runs.
-  string(REGEX REPLACE "^90$" "90a" target ${architecture})
-  list(APPEND flags -gencode=arch=compute_${target},code=sm_${target})
+set(architectures ${APRHOST_CUDA_ARCHITECTURES})
+if(NOT architectures)
+  set(architectures 75 80 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100 120)
+  endif()
+endif()
+foreach(architecture IN LISTS architectures)
+  # The kernels use nothing newer than Hopper has. So later devices share its PTX, which is compiled once.
+  set(ptx ${architecture})
+  if(architecture GREATER 90)
+    set(ptx 90)
+  endif()
+  if(architecture STREQUAL 90)
+    # Its fastest matrix instructions are only in its own variant, which no later device runs.
+    list(APPEND flags -gencode=arch=compute_90a,code=sm_90a)
+  else()
+    list(APPEND flags -gencode=arch=compute_${ptx},code=sm_${architecture})
+  endif()
 endforeach()
-list(GET APRHOST_CUDA_ARCHITECTURES -1 newest)
-list(APPEND flags -gencode=arch=compute_${newest},code=compute_${newest})
+list(APPEND flags -gencode=arch=compute_${ptx},code=compute_${ptx})
 
 include(sources.cmake)
 foreach(source IN LISTS cuda_kernel_sources)
