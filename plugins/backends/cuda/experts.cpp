@@ -7,8 +7,10 @@ namespace {
 
 using sdk::Node;
 
-// If the experts have more rows than this on average, they take the prompt kernel.
-constexpr uint32_t kMostGenerationRows = 16;
+// Whether a batch takes the f16 tensor cores. With fewer rows, most experts that are chosen have only one.
+bool is_prompt(uint32_t row_count, uint32_t top_k, uint32_t expert_count) {
+  return row_count > kGenerationPassRows && row_count * top_k >= expert_count;
+}
 
 // Only the last pass of each expert is not full.
 uint32_t most_passes(uint32_t entry_count, uint32_t expert_count, uint32_t pass_rows) {
@@ -25,10 +27,9 @@ Experts::Experts(const sdk::Graph& graph, const aprh_limits& limits, Memory& mem
     const uint32_t entries = limits.max_rows * node.top_k;
     const uint32_t expert_count = graph.input_width(node, 1);
     most_entries_ = std::max<size_t>(most_entries_, entries);
-    if (limits.reproducible || entries <= kMostGenerationRows * expert_count) continue;
-    const uint32_t depth = std::max<uint32_t>(node.width, graph.weight(node, 2).row_values());
-    const uint32_t rows = most_passes(entries, expert_count, kPromptPassRows) * kPromptPassRows;
-    prompt_bytes = std::max(prompt_bytes, prompt_scratch_bytes(rows, depth));
+    if (limits.reproducible || !is_prompt(limits.max_rows, node.top_k, expert_count)) continue;
+    prompt_bytes = std::max({prompt_bytes, prompt_scratch_bytes(limits.max_rows, node.width),
+                             prompt_scratch_bytes(entries, graph.weight(node, 2).row_values())});
   }
   if (most_entries_ == 0) return;
   routes_ = {.experts = memory.allocate<uint32_t>(most_entries_),
@@ -77,20 +78,25 @@ Pipeline::Launch Experts::launch_for(const Node& node, const float* x, const flo
   }
   add(rows, gate, gated.distance == 0 ? up : gate, gated);
   add({hidden, hidden_width}, down, down, {.width = node.width, .distance = 1, .out = results});
+  uint32_t chunk_bytes = 0;
+  for (const Product& product : products)
+    chunk_bytes = std::max(chunk_bytes, product.matrices[0].chunk_bytes);
 
   return [=, normalizes = node.normalize != 0, scratch = prompt_scratch_](Queue& queue, const Shape& shape,
                                                                           const BatchView&) {
     const uint32_t entries = shape.row_count * routes.top_k;
-    const bool is_prompt = scratch != nullptr && entries > kMostGenerationRows * routes.expert_count;
-    const uint32_t pass_rows = is_prompt ? kPromptPassRows : kGenerationPassRows;
+    const bool has_many = scratch != nullptr && is_prompt(shape.row_count, routes.top_k, routes.expert_count);
+    const uint32_t pass_rows =
+        has_many ? expert_pass_rows(queue, entries / routes.expert_count, chunk_bytes) : kGenerationPassRows;
     choose_experts(queue, scores, normalizes, routes, shape.row_count);
     // The entries of a single row have different experts already.
     if (shape.row_count > 1) group_by_expert(queue, routes, pass_rows, shape.row_count);
     for (Product product : products) {
       product.row_count = shape.row_count;
       product.pass_count = most_passes(entries, routes.expert_count, pass_rows);
-      if (is_prompt) {
-        prompt_product(queue, product, scratch);
+      if (has_many) {
+        if (product.input.picks == nullptr) product.row_count = entries;
+        expert_product(queue, product, pass_rows, scratch);
       } else {
         generation_product(queue, product);
       }

@@ -85,7 +85,8 @@ class HalfChunk<kForm, false> {
     if (kLayout.has_groups_of_16()) shift += half_step % 2 * 8;
     uint32_t word = chunk_.group_word(half_step / 2) ^ (base & 128) * 0x01010101;
     if (kLayout.groups == Groups::kNibblesOf16) word = word >> shift % 8 & 0x0F0F0F0F;
-    return ptx::fma_halves(__byte_perm(word, base, shift < 8 ? 0x5250 : 0x5351), kOnes, base * kBoth | kSigns);
+    return ptx::fma_halves(__byte_perm(word, base, shift < 8 ? 0x5250 : 0x5351), kOnes,
+                           base * kBoth | kSigns);
   }
 
   __device__ __forceinline__ uint32_t scales_of(uint32_t half_step) const {

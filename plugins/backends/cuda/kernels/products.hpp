@@ -14,7 +14,6 @@ struct Pass {
 
 // The most rows in a pass.
 constexpr uint32_t kGenerationPassRows = 8;
-constexpr uint32_t kPromptPassRows = 64;
 
 // Several matrices times one input.
 struct Product {
@@ -34,12 +33,19 @@ struct Product {
 // For few rows. A row's result does not depend on the others.
 void generation_product(Queue& queue, const Product& product);
 
-// For many rows, which it first rounds into `scratch`. That starts as zeros. With `passes`, each counts as
-// kPromptPassRows rows.
+// Readies the kernels of the following products on the current device. Returns Queue::has_warpgroups.
+bool load_tile_kernels(uint32_t shared_bytes);
+
+// For three rows or more, on f16 tensor cores. It first rounds them into `scratch`, which keeps nothing.
 size_t prompt_scratch_bytes(uint32_t row_count, uint32_t width);
 void prompt_product(Queue& queue, const Product& product, std::byte* scratch);
 // The same with each activation as the sum of two f16, which is twice the work. Not for experts.
 size_t precise_prompt_scratch_bytes(uint32_t row_count, uint32_t width);
 void precise_prompt_product(Queue& queue, const Product& product, std::byte* scratch);
+
+// The most rows in a pass of the next product, for experts with `mean_rows` and chunks up to that size.
+uint32_t expert_pass_rows(const Queue& queue, uint32_t mean_rows, uint32_t chunk_bytes);
+// prompt_product with `passes`. Here `row_count` is that of the input's values, before any are picked.
+void expert_product(Queue& queue, const Product& product, uint32_t pass_rows, std::byte* scratch);
 
 }  // namespace aprhost::cuda
