@@ -12,19 +12,39 @@ constexpr uint32_t kPoolSets = 128;
 // A barrier now and then keeps the search for conflicts short.
 constexpr size_t kMostUnfinished = 256;
 
+// What a slow device computes while it writes a byte.
+constexpr uint64_t kByteFlops = 4;
+
+// Some drivers flush more caches, or wait for other engines, if a barrier also covers copies.
+void record_shader_barrier(VkCommandBuffer commands) {
+  const VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                                   .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
+                                   .dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
+  vk().CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+                          VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1, &barrier, 0, nullptr, 0, nullptr);
+}
+
 }  // namespace
 
-void Commands::order(std::span<const Binding> accesses) {
+void Commands::order(std::span<const Binding> accesses, bool is_copy) {
   const auto conflicts = [&](const Binding& earlier) {
     return std::ranges::any_of(accesses, [&](const Binding& access) {
       return (access.is_written || earlier.is_written) && access.region.overlaps(earlier.region);
     });
   };
-  if (unfinished_.size() > kMostUnfinished || std::ranges::any_of(unfinished_, conflicts)) {
+  if (unfinished_.size() > kMostUnfinished || (is_copy && !admits_copies_) ||
+      std::ranges::any_of(unfinished_, conflicts)) {
     if (stopwatch_) stopwatch_->lap(commands_.handle);
-    record_barrier(commands_.handle);
+    admits_copies_ = is_copy || has_unfinished_copy_;
+    if (admits_copies_) {
+      record_barrier(commands_.handle);
+    } else {
+      record_shader_barrier(commands_.handle);
+    }
     unfinished_.clear();
+    has_unfinished_copy_ = false;
   }
+  has_unfinished_copy_ |= is_copy;
   unfinished_.insert(unfinished_.end(), accesses.begin(), accesses.end());
 }
 
@@ -71,7 +91,7 @@ void Commands::bind(const Pipeline& pipeline, std::span<const Binding> bindings,
                                         .pBufferInfo = &buffer};
     vk().UpdateDescriptorSets(device_.handle(), 1, &write, 0, nullptr);
   }
-  order(bindings);
+  order(bindings, false);
   VkPipelineLayout layout = pipeline.owner->layout();
   vk().CmdBindPipeline(commands_.handle, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle.get());
   vk().CmdBindDescriptorSets(commands_.handle, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &set, 0,
@@ -92,14 +112,15 @@ void Commands::launch(const Pipeline& pipeline, Groups groups) {
 }
 
 void Commands::copy(const Region& from, const Region& to) {
-  order(std::array{Binding{0, from}, Binding{0, to, kWritten}});
+  order(std::array{Binding{0, from}, Binding{0, to, kWritten}}, true);
   const VkBufferCopy copy = {from.offset, to.offset, from.bytes};
   vk().CmdCopyBuffer(commands_.handle, from.buffer->handle.get(), to.buffer->handle.get(), 1, &copy);
   if (stopwatch_) stopwatch_->note("copy");
 }
 
 void Commands::clear(const Region& region) {
-  order(std::array{Binding{0, region, kWritten}});
+  spend(kByteFlops * region.bytes);
+  order(std::array{Binding{0, region, kWritten}}, true);
   vk().CmdFillBuffer(commands_.handle, region.buffer->handle.get(), region.offset, region.bytes, 0);
 }
 
@@ -118,6 +139,8 @@ void Commands::cut() {
   end_part();
   earlier_.push_back(std::exchange(commands_, device_.begin_commands()));
   flops_ = 0;
+  admits_copies_ = true;
+  has_unfinished_copy_ = false;
   unfinished_.clear();
 }
 

@@ -56,7 +56,7 @@ class Commands {
             std::span<const std::byte> arguments);
   void launch(const Pipeline& pipeline, Groups groups);
   void end_part();
-  void order(std::span<const Binding> accesses);
+  void order(std::span<const Binding> accesses, bool is_copy);
   VkDescriptorSet make_set(const Pipelines& pipelines);
 
   Device& device_;
@@ -66,7 +66,9 @@ class Commands {
   std::vector<VkCommandBuffer> parts_;  // Those that have ended.
   uint32_t sets_left_ = 0;
   std::vector<Binding> unfinished_;  // Since the last barrier.
-  uint64_t flops_ = 0;               // Of this submission.
+  bool has_unfinished_copy_ = false;
+  bool admits_copies_ = true;  // Whether the last barrier holds back copies too.
+  uint64_t flops_ = 0;         // Of this submission.
   std::optional<Stopwatch> stopwatch_;
   bool is_ended_ = false;
 };

@@ -1,5 +1,6 @@
 #include "plugins/backends/vulkan/program.hpp"
 
+#include <chrono>
 #include <cmath>
 
 #include "aprhost/sdk/free_memory.hpp"
@@ -10,6 +11,8 @@ namespace aprhost::vulkan {
 namespace {
 
 constexpr size_t kMostRecordings = 32;
+constexpr uint32_t kProcessorRows = 24;
+constexpr uint32_t kMostPreferredRows = 2048;
 constexpr uint64_t kStagingBytes = uint64_t{16} << 20;
 // For what the driver takes itself: shaders, recorded commands and the rounding of allocations.
 constexpr uint64_t kSpareBytes = uint64_t{8} << 20;
@@ -51,9 +54,9 @@ Program::Program(const Adapter& adapter, PipelineSets& pipelines, sdk::Graph gra
       results_(graph_.vocabulary_size(), limits_.max_outputs, pipelines_, device_memory_, host_memory_) {
   reserve_values();
   make_operations();
-  staging_ = host_memory_.reserve(std::max({std::min(kStagingBytes, weights_.bytes()),
-                                            weights_.largest_unit_bytes(), cache_.page_bytes()}),
-                                  "staging");
+  const uint64_t half_bytes = std::max(
+      {std::min(kStagingBytes, weights_.bytes()), weights_.largest_unit_bytes(), cache_.page_bytes()});
+  staging_ = host_memory_.reserve(2 * round_up(half_bytes, 16), "staging");
 }
 
 uint64_t Program::needed_bytes() const {
@@ -65,6 +68,10 @@ aprh_cost Program::cost() const {
                     .working_bytes = needed_bytes() - weights_.bytes() + kSpareBytes,
                     .free_bytes = adapter_.available_bytes()};
   cache_.describe(adapter_, cost);
+  // A small card is busy with fewer rows, and its longer steps would keep a new request waiting.
+  if (adapter_.matrices && !limits_.reproducible)
+    cost.preferred_rows =
+        std::min(std::bit_floor(adapter_.processor_count * kProcessorRows), kMostPreferredRows);
   if (shares_host_memory())
     cost.free_bytes = std::min(cost.free_bytes, sdk::FreeMemory::for_planning().bytes);
   return cost;
@@ -72,16 +79,22 @@ aprh_cost Program::cost() const {
 
 void Program::load(std::shared_ptr<Context> context) {
   context_ = std::move(context);
-  allocate();
-  const unsigned thread_count = limits_.thread_count != 0 ? limits_.thread_count : sdk::available_threads();
-  pipelines_.create(context_->device, thread_count);
+  const auto timed = [](std::string_view what, const auto& work) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    sdk::debug("vulkan: ", what, " took ",
+               (std::chrono::steady_clock::now() - start) / std::chrono::milliseconds(1), " ms");
+  };
+  timed("allocating", [&] { allocate(); });
+  thread_count_ = limits_.thread_count != 0 ? limits_.thread_count : sdk::available_threads();
+  timed("compiling shaders", [&] { pipelines_.create(context_->device, thread_count_); });
   // What passes a limit of the device shows now, and not in some step.
   for (const Shape& shape : batch_.extreme_shapes()) record(shape);
   for (Angles& angles : angles_) {
     for (const uint32_t weight : angles.rope->weights)
       angles.frequencies.push_back(graph_.weights[weight].decode());
   }
-  weights_.upload(*transfer_, thread_count);
+  timed("packing and uploading", [&] { weights_.upload(*transfer_, thread_count_); });
 }
 
 void Program::reserve_values() {
@@ -90,7 +103,7 @@ void Program::reserve_values() {
   for (const Stage& stage : plan_.stages) {
     for (const ValueId id : stage.outputs) {
       if (id == plan_.logits) continue;
-      Value& value = by_offset[plan_.offsets[id]];
+      Value& value = stage.kind == Stage::Kind::kAngles ? values_[id] : by_offset[plan_.offsets[id]];
       if (value.stride == 0)
         value = device_memory_.reserve_value(limits_.max_rows, plan_.widths[id], "activations");
       values_[id] = value;
@@ -145,14 +158,21 @@ Operation Program::make_products(size_t index, Workshop& workshop) {
           const Pass& pass) { (pass.rows.count <= most_rows ? dots : tiles)(pass); };
 }
 
+// The table has memory of its own, so it can be copied with the batch, before anything waits for it.
 Operation Program::make_angles(size_t index) {
   const Stage& stage = plan_.stages[index];
-  const Value host =
-      host_memory_.reserve_value(limits_.max_rows, plan_.widths[stage.outputs[0]], "RoPE angles");
-  angles_.push_back({index >= plan_.first_output_stage, stage.node, {}, host});
-  return [host, id = stage.outputs[0]](const Pass& pass) {
-    pass.commands.copy(host.rows(0, pass.rows.count), pass.values[id].rows(0, pass.rows.count));
-  };
+  const ValueId id = stage.outputs[0];
+  const Value host = host_memory_.reserve_value(limits_.max_rows, plan_.widths[id], "RoPE angles");
+  angles_.push_back({index >= plan_.first_output_stage, stage.node, {}, host, values_[id]});
+  return [](const Pass&) {};
+}
+
+void Program::record_upload(Commands& commands, const Shape& shape) const {
+  batch_.record_upload(commands, shape);
+  for (const Angles& angles : angles_) {
+    const uint32_t count = (angles.is_for_wanted_rows ? shape.wanted : shape.all).count;
+    if (count != 0) commands.copy(angles.host.rows(0, count), angles.device.rows(0, count));
+  }
 }
 
 void Program::allocate() {
@@ -176,9 +196,10 @@ void Program::allocate() {
 }
 
 void Program::write_angles(const aprh_batch& batch) const {
+  constexpr uint32_t kLeastThreadedRows = 128;
   for (const Angles& angles : angles_) {
     const uint32_t count = angles.is_for_wanted_rows ? batch.output_count : batch.row_count;
-    for (uint32_t index = 0; index < count; ++index) {
+    sdk::parallel_for(count, count < kLeastThreadedRows ? 1 : thread_count_, [&](uint64_t index) {
       const uint32_t row = angles.is_for_wanted_rows ? batch.output_rows[index] : index;
       const std::vector<float>& frequencies = angles.frequencies[backends::frequencies_for(
           *angles.rope, batch.long_sequences, batch.sequences[row])];
@@ -189,7 +210,7 @@ void Program::write_angles(const aprh_batch& batch) const {
         out[i] = std::cos(angle) * angles.rope->gain;
         out[frequencies.size() + i] = std::sin(angle) * angles.rope->gain;
       }
-    }
+    });
   }
 }
 
@@ -197,7 +218,7 @@ Commands Program::record(const Shape& shape) {
   constexpr uint32_t kMostRowsAtOnce = 32;
   Commands commands(context_->device);
   if (adapter_.is_profiled) commands.time(profile_, shape.all.count);
-  batch_.record_upload(commands, shape);
+  record_upload(commands, shape);
   const Pass all = {commands, adapter_, shape.all, shape.context_pages, batch_.region(), values_};
   for (size_t index = 0; index < plan_.first_output_stage; ++index) {
     operations_[index](all);
@@ -237,7 +258,7 @@ void Program::observe(const Shape& shape, const aprh_value_sink& sink) {
   std::vector<float> floats;
   for (size_t index = 0; index < operations_.size(); ++index) {
     Commands commands(context_->device);
-    if (index == 0) batch_.record_upload(commands, shape);
+    if (index == 0) record_upload(commands, shape);
     const Pass pass = {commands, adapter_, shape.all, shape.context_pages, batch_.region(), values_};
     operations_[index](pass);
     if (index + 1 == operations_.size()) results_.record(pass, shape.top_count);

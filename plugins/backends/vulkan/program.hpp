@@ -37,6 +37,7 @@ class Program : public sdk::Program {
     const sdk::Node* rope;
     std::vector<std::vector<float>> frequencies;  // Each of its weights.
     Value host;
+    Value device;
   };
 
   struct Recording {
@@ -53,6 +54,7 @@ class Program : public sdk::Program {
   uint64_t needed_bytes() const;
   void allocate();
   void write_angles(const aprh_batch& batch) const;
+  void record_upload(Commands& commands, const Shape& shape) const;
   Commands record(const Shape& shape);
   Commands& commands_for(const Shape& shape);
   void observe(const Shape& shape, const aprh_value_sink& sink);
@@ -74,6 +76,7 @@ class Program : public sdk::Program {
   std::vector<Value> gathered_;  // The wanted rows of each value that the plan carries.
   std::vector<Angles> angles_;
   std::vector<Operation> operations_;
+  unsigned thread_count_ = 1;
   Region staging_;
   std::unique_ptr<Transfer> transfer_;
   Profile profile_;

@@ -7,9 +7,9 @@ namespace aprhost::vulkan {
 
 std::byte* Transfer::write(const Region& to) {
   assert(to.bytes <= capacity());
-  if (used_bytes_ + to.bytes > capacity()) finish();
+  if (to.bytes > room()) send();
   if (!pending_) pending_.emplace(device_);
-  const Region from = staging_.part(used_bytes_, to.bytes);
+  const Region from = staging_.part(half_ * capacity() + used_bytes_, to.bytes);
   pending_->copy(from, to);
   used_bytes_ += round_up(to.bytes, 16);
   return from.as<std::byte>();
@@ -42,12 +42,21 @@ void Transfer::download(const Region& from, void* to) {
   }
 }
 
-void Transfer::finish() {
-  if (!pending_) return;
+Commands Transfer::take_pending() {
   Commands commands = std::move(*pending_);
   pending_.reset();
   used_bytes_ = 0;
-  commands.run();
+  half_ ^= 1;
+  if (sent_.valid()) sent_.get();
+  return commands;
+}
+
+void Transfer::send() {
+  sent_ = std::async(std::launch::async, [commands = take_pending()]() mutable { commands.run(); });
+}
+
+void Transfer::finish() {
+  if (pending_) take_pending().run();
 }
 
 }  // namespace aprhost::vulkan

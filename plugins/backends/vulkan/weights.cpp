@@ -1,6 +1,7 @@
 #include "plugins/backends/vulkan/weights.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "aprhost/sdk/threads.hpp"
 
@@ -42,29 +43,55 @@ void pack_panels(const Matrix& matrix, uint64_t first_panel, uint64_t panel_coun
   }
 }
 
-void upload_piece(const Matrix& matrix, const Matrix::Piece& piece, Transfer& transfer,
-                  unsigned thread_count) {
-  const uint64_t panel_bytes = matrix.panel_bytes;
-  const uint64_t task_panels = divide_up(kTaskBytes, panel_bytes);
-  for (uint64_t done = 0; done < piece.panel_count;) {
-    const uint64_t panels = std::min(piece.panel_count - done, transfer.capacity() / panel_bytes);
-    const uint64_t first = piece.first_panel + done;
-    std::byte* out = transfer.write(piece.region.part(done * panel_bytes, panels * panel_bytes));
-    sdk::parallel_for(divide_up(panels, task_panels), thread_count, [&](uint64_t task) {
-      const uint64_t end = first + std::min((task + 1) * task_panels, panels);
-      for (uint64_t panel = first + task * task_panels; panel < end;) {
-        const uint64_t next = std::min(end, round_up(panel + 1, matrix.expert_panels()));
-        pack_panels(matrix, panel, next - panel, out + (panel - first) * panel_bytes);
-        panel = next;
-      }
-    });
-    const uint64_t first_row = first_row_of(matrix, first);
-    const uint64_t rows = first_row_of(matrix, first + panels) - first_row;
-    matrix.main->evict(first_row, rows);
-    if (matrix.factor != nullptr) matrix.factor->evict(first_row, rows);
-    done += panels;
+// Gathers the packing of as many panels as a Transfer can send at once, so that small matrices too keep all
+// threads busy.
+class Packing {
+ public:
+  Packing(Transfer& transfer, unsigned thread_count) : transfer_(transfer), thread_count_(thread_count) {}
+
+  void add(const Matrix& matrix, const Matrix::Piece& piece) {
+    const uint64_t panel_bytes = matrix.panel_bytes;
+    for (uint64_t done = 0; done < piece.panel_count;) {
+      const bool is_full = transfer_.room() < panel_bytes;
+      if (is_full) run();
+      const uint64_t room = is_full ? transfer_.capacity() : transfer_.room();
+      const uint64_t panels = std::min(piece.panel_count - done, room / panel_bytes);
+      add_panels(matrix, piece.first_panel + done, panels,
+                 transfer_.write(piece.region.part(done * panel_bytes, panels * panel_bytes)));
+      done += panels;
+    }
   }
-}
+
+  // The pages that one run has read are given back during the next.
+  void run() {
+    sdk::parallel_for(tasks_.size(), thread_count_, [&](uint64_t index) { tasks_[index](); });
+    tasks_ = std::exchange(evictions_, {});
+  }
+
+ private:
+  void add_panels(const Matrix& matrix, uint64_t first, uint64_t count, std::byte* out) {
+    const uint64_t task_panels = divide_up(kTaskBytes, matrix.panel_bytes);
+    for (uint64_t panel = first; panel < first + count;) {
+      const uint64_t next =
+          std::min({first + count, panel + task_panels, round_up(panel + 1, matrix.expert_panels())});
+      tasks_.emplace_back([=, &matrix] {
+        pack_panels(matrix, panel, next - panel, out + (panel - first) * matrix.panel_bytes);
+      });
+      panel = next;
+    }
+    evictions_.emplace_back([=, &matrix] {
+      const uint64_t first_row = first_row_of(matrix, first);
+      const uint64_t rows = first_row_of(matrix, first + count) - first_row;
+      matrix.main->evict(first_row, rows);
+      if (matrix.factor != nullptr) matrix.factor->evict(first_row, rows);
+    });
+  }
+
+  Transfer& transfer_;
+  unsigned thread_count_;
+  std::vector<std::function<void()>> tasks_;
+  std::vector<std::function<void()>> evictions_;
+};
 
 }  // namespace
 
@@ -134,9 +161,12 @@ void Weights::upload(Transfer& transfer, unsigned thread_count) const {
     if (tensors.second != nullptr)
       tensors.second->read(0, tensors.second->row_count(), out + region.bytes / 2);
   }
+  Packing packing(transfer, thread_count);
   for (const auto& [tensors, matrix] : matrices_) {
-    for (const Matrix::Piece& piece : matrix.pieces) upload_piece(matrix, piece, transfer, thread_count);
+    for (const Matrix::Piece& piece : matrix.pieces) packing.add(matrix, piece);
   }
+  packing.run();
+  packing.run();  // The last evictions.
   transfer.finish();
 }
 

@@ -99,6 +99,16 @@ def test_quantized_weights_lose_nothing_more(aprhost, vulkan, seeded, tmp_path):
         assert kl_from_reference(aprhost, model, ids, vulkan.trace(model, ids)) < logits.FLOAT_KL_BOUND
 
 
+def test_integer_dot_products_round_activations_as_the_cpu_does(aprhost, vulkan, seeded, tmp_path):
+    model = write_gguf(seeded("llama").model, tmp_path / "q5_1.gguf", "Q5_1")
+    exact = logits.trace(aprhost, model, IDS[:7], "--backend", "reference")
+    on_cpu = logits.mean_kl(exact, logits.trace(aprhost, model, IDS[:7], "--backend", "cpu"))
+    for options in ([], ["--stepwise"]):
+        rounded = vulkan.trace(model, IDS[:7], *options, APRHOST_VULKAN_DOTS=1)
+        # Without dot products the distance is within the bound for floats.
+        assert logits.FLOAT_KL_BOUND < logits.mean_kl(exact, rounded) < 1.5 * on_cpu
+
+
 def test_reproducible_logits_do_not_depend_on_chunking(vulkan, llama):
     whole = vulkan.trace(llama, IDS[:21], "--reproducible")
     assert np.array_equal(whole, vulkan.trace(llama, IDS[:21], "--reproducible", "--stepwise"))
@@ -169,6 +179,33 @@ def test_a_token_is_one_submission_of_recorded_commands(vulkan, llama):
     assert (long["recordings"], long["allocations"]) == (short["recordings"], short["allocations"])
     assert long["last_readback"] < 4 * VOCABULARY
     assert long["devices"] == 0
+
+
+def test_a_step_is_cut_into_submissions_by_its_work(vulkan, llama, tmp_path):
+    def trace(count, mflop):
+        command = ["trace", llama, "--ids", "-", "--logits", tmp_path / "out.npy", "--backend", "vulkan"]
+        result = vulkan(
+            *command, stdin=json.dumps(IDS[:count]), mock="", APRHOST_VULKAN_SUBMISSION_MFLOP=mflop
+        )
+        return mock_counts(result)["submissions"], np.load(tmp_path / "out.npy")
+
+    few, whole = trace(16, 10**6)
+    many, cut = trace(16, 1)
+    assert many > few + 8
+    assert logits.mean_kl(whole, cut) < logits.FLOAT_KL_BOUND
+
+
+def test_a_profile_names_the_commands_of_each_kind_of_step(vulkan, llama):
+    errors = vulkan.run(llama, "--backend", "vulkan", "--draft", "off", APRHOST_VULKAN_PROFILE=1).stderr
+    assert re.search(r"vulkan: \d+ steps of 1 rows took [\d.]+ us each", errors)
+    assert re.search(r"^ +[\d.]+ +1\.0 +[\d.]+  .*lookup\(", errors, re.MULTILINE)
+
+
+def test_weights_that_pass_through_both_staging_buffers_arrive_whole(aprhost, vulkan, tmp_path):
+    model = write_tiny(tmp_path / "model", tiny_tensors(rows=140_000))  # Two matrices of 17 MiB.
+    ids = [0, 70_000, 139_999]
+    expected = logits.trace(aprhost, model, ids, "--backend", "reference")
+    np.testing.assert_allclose(vulkan.trace(model, ids), expected, atol=1e-2)
 
 
 def test_a_software_device_is_listed_but_runs_only_when_asked_for(vulkan, llama):
