@@ -92,7 +92,11 @@ struct DeltaTables {
 void on_each_graph(Trial& t, bool with_large_heads, const std::function<void(const sdk::Graph&)>& check) {
   std::vector<sdk::Graph> graphs = {convolution_graph(70, 4, true), convolution_graph(3, 2, false),
                                     delta_graph(2, 4, 5, 67), layer_graph({1, 2, 6, 10})};
-  if (with_large_heads) graphs.push_back(delta_graph(1, 1, 128, 128));
+  // With small buffers, the rows of a batch take several dispatches.
+  if (with_large_heads) {
+    graphs.insert(graphs.end(), {delta_graph(1, 1, 128, 128), layer_graph({2, 2, 128, 16}),
+                                 convolution_graph(1030, 3, false)});
+  }
   for (const sdk::Graph& graph : graphs) t.attempt([&] { check(graph); });
 }
 

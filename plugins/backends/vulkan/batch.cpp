@@ -6,8 +6,8 @@
 namespace aprhost::vulkan {
 namespace {
 
-// Room for rows and for as many tiles.
-uint32_t words_for(uint32_t row_count) { return row_count * (kRowWords + 1) + 1; }
+// Room for rows and for as many tiles and runs.
+uint32_t words_for(uint32_t row_count) { return row_count * (kRowWords + 2) + 2; }
 
 }  // namespace
 
@@ -60,21 +60,19 @@ RowSet BatchBuffer::write_rows(const aprh_batch& batch, const uint32_t* picked, 
   return set;
 }
 
-void BatchBuffer::write_states(const aprh_batch& batch) {
-  const auto start_of = [&](uint32_t row) -> uint32_t& { return host_.as<uint32_t>()[row * kRowWords + 3]; };
-  const auto end_of = [&](uint32_t row) -> uint32_t& { return host_.as<uint32_t>()[row * kRowWords + 4]; };
-  for (uint32_t row = 0; row < batch.row_count; ++row) {
-    end_of(row) = batch.end_states[row];
-    if (row == 0 || batch.sequences[row] != batch.sequences[row - 1]) {
-      start_of(row) = batch.positions[row] == 0 ? APRH_NO_STATE : batch.start_states[batch.sequences[row]];
-    } else if (row % kRunRows != 0) {
-      start_of(row) = kContinues;
-    } else {
-      if (end_of(row - 1) == APRH_NO_STATE)
-        end_of(row - 1) = limits_.state_count + row / kRunRows % kSpareStates;
-      start_of(row) = end_of(row - 1);
-    }
+void BatchBuffer::write_states(const aprh_batch& batch, RowSet& all) {
+  uint32_t* const words = host_.as<uint32_t>();
+  all.runs_at = all.tiles_at + all.count + 1;
+  for (uint32_t row = 0, first = 0; row < batch.row_count; ++row) {
+    if (row == 0 || batch.sequences[row] != batch.sequences[row - 1])
+      words[all.runs_at + all.run_count++] = first = row;
+    uint32_t* const own = words + all.rows_at + row * kRowWords;
+    own[3] = batch.positions[first] == 0 ? APRH_NO_STATE : batch.start_states[batch.sequences[row]];
+    own[4] = batch.end_states[row];
+    own[5] = row - first;
+    all.longest_run = std::max(all.longest_run, row - first + 1);
   }
+  words[all.runs_at + all.run_count] = all.count;
 }
 
 Shape BatchBuffer::write(const aprh_batch& batch) {
@@ -89,10 +87,10 @@ Shape BatchBuffer::write(const aprh_batch& batch) {
     copy(batch.page_tables[i], 0);
     if (batch.window_tables != nullptr) copy(batch.window_tables[i], pages);
   }
-  if (batch.end_states != nullptr) write_states(batch);
   Shape shape = {.all = write_rows(batch, nullptr, batch.row_count, 0, pages),
                  .wanted = write_rows(batch, batch.output_rows, batch.output_count, wanted_at_, pages),
                  .context_pages = pages};
+  if (batch.end_states != nullptr) write_states(batch, shape.all);
   if (batch.output_count != batch.row_count) {
     shape.output_rows.assign(batch.output_rows, batch.output_rows + batch.output_count);
   }

@@ -1,7 +1,7 @@
 // A step as the device sees it. What the commands depend on is its Shape; all the rest is data, which one
-// copy brings to the device: for each row its token, its position, the start of its page table, and its start
-// and end state; the first row of each tile; and for each sequence its pages, then its window pages, each
-// with room for the shape's `context_pages`.
+// copy brings to the device: for each row its token, its position, the start of its page table, its
+// sequence's start state, its end state and its index in its run; the first row of each tile and of each run;
+// and for each sequence its pages, then its window pages, each with room for the shape's `context_pages`.
 #pragma once
 
 #include <array>
@@ -10,12 +10,8 @@
 
 namespace aprhost::vulkan {
 
-constexpr uint32_t kRowWords = 5;
-// The start state of a row that goes on from the row before it. APRH_NO_STATE starts from zeros.
-constexpr uint32_t kContinues = APRH_NO_STATE - 1;
-// States go through this many rows in one dispatch. The last of those leaves its state for the next dispatch
-// in one of two spare slots, unless it has a slot of its own.
-constexpr uint32_t kRunRows = 64;
+constexpr uint32_t kRowWords = 6;
+// Where a sequence's rows take several dispatches, its state passes between them through these slots in turn.
 constexpr uint32_t kSpareStates = 2;
 // Up to here, the kernels for few rows read the weights less often than tiles would waste work.
 constexpr uint32_t kMostUntiledRows = 16;
@@ -28,6 +24,11 @@ struct RowSet {
   // A tile is adjacent rows of one sequence, which attention takes together. Each one's first row, and then
   // `count`. Empty if the rows go one by one.
   std::vector<uint32_t> tiles;
+  // A run is all the rows of one sequence. Each one's first row lies there, and then `count`. Only with
+  // states.
+  uint32_t runs_at = 0;
+  uint32_t run_count = 0;
+  uint32_t longest_run = 0;
 
   bool operator==(const RowSet&) const = default;
 };
@@ -63,7 +64,7 @@ class BatchBuffer {
   // `picked` is null for all rows.
   RowSet write_rows(const aprh_batch& batch, const uint32_t* picked, uint32_t count, uint32_t at,
                     uint32_t context_pages);
-  void write_states(const aprh_batch& batch);
+  void write_states(const aprh_batch& batch, RowSet& all);
 
   aprh_limits limits_;
   uint32_t tile_rows_;

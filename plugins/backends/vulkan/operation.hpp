@@ -71,7 +71,19 @@ using Operation = std::function<void(const Pass&)>;
 
 // What operations are made from. All that it refers to outlives them.
 struct Workshop {
-  enum class Scratch { kNormed, kChosen, kEntries, kHalves, kRoutes, kHidden, kResults, kGates };
+  enum class Scratch {
+    kNormed,
+    kChosen,
+    kEntries,
+    kHalves,
+    kRoutes,
+    kHidden,
+    kResults,
+    kGates,
+    kConvolved,
+    kKeys,
+    kFactors
+  };
 
   // A value that an operation has only while it runs.
   Value scratch(Scratch use, uint32_t row_count, uint32_t width) {

@@ -27,6 +27,15 @@ constexpr uint32_t kConvolve[] = {
 constexpr uint32_t kDelta[] = {
 #include "delta.spv.inc"
 };
+constexpr uint32_t kDeltaNorm[] = {
+#include "delta_norm.spv.inc"
+};
+constexpr uint32_t kDeltaPrepare[] = {
+#include "delta_prepare.spv.inc"
+};
+constexpr uint32_t kDeltaScan[] = {
+#include "delta_scan.spv.inc"
+};
 constexpr uint32_t kDotBytes[] = {
 #include "dot_bytes.spv.inc"
 };
@@ -82,6 +91,9 @@ constexpr std::pair<std::string_view, std::span<const uint32_t>> kCode[] = {
     {"combine", kCombine},
     {"convolve", kConvolve},
     {"delta", kDelta},
+    {"delta_norm", kDeltaNorm},
+    {"delta_prepare", kDeltaPrepare},
+    {"delta_scan", kDeltaScan},
     {"dot_bytes", kDotBytes},
     {"dot_floats", kDotFloats},
     {"gates", kGates},

@@ -43,7 +43,7 @@ Program::Program(const Adapter& adapter, PipelineSets& pipelines, sdk::Graph gra
     : adapter_(adapter),
       graph_(std::move(graph)),
       limits_(tightened(limits)),
-      plan_(graph_, stride_of, {.head_norms = true, .norm_addends = true}),
+      plan_(graph_, stride_of, {.head_norms = true, .norm_addends = true, .around_delta = true}),
       tile_rows_(attention_tile_rows(graph_, limits_, adapter_)),
       device_memory_(adapter_, Location::kDevice),
       host_memory_(adapter_, Location::kHost),

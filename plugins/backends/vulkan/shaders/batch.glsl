@@ -1,7 +1,7 @@
 // The step's description, which batch.hpp lays out. `at` is where a row starts in it.
 layout(binding = 3) readonly buffer Batch { uint batch[]; };
 
-const uint ROW_WORDS = 5;
+const uint ROW_WORDS = 6;
 const uint PAGE_TOKENS = 64;
 
 uint token_of(uint at) { return batch[at]; }

@@ -1,36 +1,94 @@
 #version 450
-// convolution. An invocation takes one element through a run of rows.
+// convolution. An invocation takes one element of a few rows, and all go in parallel. A state that replaces the
+// one that its run starts from has to wait for all who read that, so a second dispatch may have to save it.
 #include "state.glsl"
 #include "activation.glsl"
+
+layout(constant_id = 1) const uint DEPTH = 1;  // One less than the taps.
+
+layout(local_size_x = 128) in;
 
 layout(binding = 0) readonly buffer X { float x[]; };
 layout(binding = 1) writeonly buffer Y { float y[]; };
 layout(binding = 2) readonly buffer Weights { float weights[]; };  // [width][DEPTH + 1]
 
 layout(push_constant) uniform Arguments {
-  uint rows_at;
-  uint row_count;
-  uint bank_slots;
+  Window window;
   uint width;
   uint stride;
   uint activation;
+  uint group_rows;
+  uint computes;  // The results, and the states that are not in place.
+  uint saves_in_place;
 };
 
-void main() {
-  uint row = gl_WorkGroupID.x;
-  const uint element = gl_WorkGroupID.y * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
-  const uint slot = start_state_of(rows_at + row * ROW_WORDS);
-  if (slot == CONTINUES || element >= width) return;
-  const Column column = Column(bank_slots, DEPTH * width, element, width);
-  load_state(column, slot);
-  do {
-    const float newest = x[row * stride + element];
-    precise float sum = weights[element * (DEPTH + 1) + DEPTH] * newest;
-    [[unroll]] for (uint t = 0; t < DEPTH; ++t) {
-      sum = fma(weights[element * (DEPTH + 1) + t], state[t], sum);
-      state[t] = t + 1 < DEPTH ? state[min(t + 1, DEPTH - 1)] : newest;
+const uint BURST = 8;  // The rows whose inputs are read together.
+
+uint element;
+float kept[DEPTH];  // The inputs before a row, the oldest first.
+
+void load_kept(uint row) {
+  const uint offset = run_offset_of(window, row);
+  const uint start = start_state_of(window, row);
+  const Slot slot = slot_of(window, start != NO_STATE ? start : 0, DEPTH * width);
+  [[unroll]] for (uint t = 0; t < DEPTH; ++t) {
+    if (DEPTH - t <= offset) {
+      kept[t] = x[(row - (DEPTH - t)) * stride + element];
+    } else {
+      kept[t] = start != NO_STATE ? states[slot.bank].values[slot.start + (t + offset) * width + element] : 0;
     }
-    y[row * stride + element] = activate(activation, 0, sum);
-    save_state(column, end_state_of(rows_at + row * ROW_WORDS));
-  } while (++row < row_count && start_state_of(rows_at + row * ROW_WORDS) == CONTINUES);
+  }
+}
+
+float push(float newest) {
+  precise float sum = weights[element * (DEPTH + 1) + DEPTH] * newest;
+  [[unroll]] for (uint t = 0; t < DEPTH; ++t) {
+    sum = fma(weights[element * (DEPTH + 1) + t], kept[t], sum);
+    kept[t] = t + 1 < DEPTH ? kept[min(t + 1, DEPTH - 1)] : newest;
+  }
+  return activate(activation, 0, sum);
+}
+
+void save_kept(uint end) {
+  const Slot slot = slot_of(window, end, DEPTH * width);
+  [[unroll]] for (uint t = 0; t < DEPTH; ++t) states[slot.bank].values[slot.start + t * width + element] = kept[t];
+}
+
+void take_row(uint row) {
+  const uint end = end_state_of(window, row);
+  const bool saves = end != NO_STATE && (end == start_state_of(window, row) ? saves_in_place : computes) != 0;
+  if (computes == 0 && !saves) return;
+  const float newest = x[row * stride + element];
+  load_kept(row);
+  const float result = push(newest);
+  if (computes != 0) y[row * stride + element] = result;
+  if (saves) save_kept(end);
+}
+
+// Whether the rows from `first` on are a whole burst of one run, and save nothing.
+bool is_plain(uint first) {
+  if (first + BURST > window.row_count) return false;
+  uint ends = NO_STATE;
+  [[unroll]] for (uint i = 0; i < BURST; ++i) ends &= end_state_of(window, first + i);
+  return ends == NO_STATE;
+}
+
+void main() {
+  element = gl_GlobalInvocationID.x;
+  if (element >= width) return;
+  const uint first = gl_WorkGroupID.y * group_rows;
+  const uint end = min(first + group_rows, window.row_count);
+  for (uint row = first; row < end;) {
+    if (row + BURST > end || !is_plain(row)) {
+      take_row(row++);
+      continue;
+    }
+    if (computes != 0) {
+      float inputs[BURST];
+      [[unroll]] for (uint i = 0; i < BURST; ++i) inputs[i] = x[(row + i) * stride + element];
+      load_kept(row);
+      [[unroll]] for (uint i = 0; i < BURST; ++i) y[(row + i) * stride + element] = push(inputs[i]);
+    }
+    row += BURST;
+  }
 }

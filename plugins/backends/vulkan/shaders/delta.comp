@@ -1,48 +1,132 @@
 #version 450
-// gated_delta. An invocation takes one column of one head's state through a run of rows.
-#include "state.glsl"
+// gated_delta, one row after another, and the norm and gate after it. A workgroup keeps 128 columns of one head's
+// state in registers: each 32 invocations have a slice of their depths, and each invocation four columns.
+#define THREADS 256
+#include "workgroup.glsl"
+#include "delta.glsl"
+#include "gain.glsl"
+
+layout(local_size_x_id = 3) in;  // THREADS, or half as many.
+layout(constant_id = 4) const uint SLICE_QUADS = 1;
+layout(constant_id = 5) const bool HAS_NORM = false;
 
 layout(binding = 0) readonly buffer Q { float q[]; };
 layout(binding = 1) readonly buffer K { float k[]; };
 layout(binding = 2) readonly buffer V { float v[]; };
 layout(binding = 4) writeonly buffer Y { float y[]; };
-layout(binding = 5) readonly buffer Gates { vec4 gates[]; };  // From gates.comp.
+layout(binding = 5) readonly buffer Gates { float gates[]; };  // From gates.comp.
 
-layout(push_constant) uniform Arguments {
-  uint rows_at;
-  uint row_count;
-  uint bank_slots;
-  uint value_size;
-  uint stride;
-  uint key_head_count;
-  uint key_stride;
+const uint SLICES = gl_WorkGroupSize.x / 32;
+const uint SLICE_DEPTH = 4 * SLICE_QUADS;
+
+shared vec4 queries[64];
+shared vec4 keys[64];
+// Each slice's share of k S and of q S.
+shared vec4 recalled[THREADS];
+shared vec4 answers[THREADS];
+
+vec4 state[SLICE_DEPTH];
+
+void move_state(uint slot, bool saves) {
+  const uint depth = gl_LocalInvocationIndex / 32 * SLICE_DEPTH;
+  const uint column = gl_WorkGroupID.z * 128 + gl_LocalInvocationIndex % 32;
+  const Slot head = head_in_slot(slot, gl_WorkGroupID.y);
+  const uint first = head.start + depth * VALUE_SIZE + column;
+  [[unroll]] for (uint i = 0; i < SLICE_DEPTH; ++i) {
+    [[unroll]] for (uint j = 0; j < 4; ++j) {
+      if (KEY_SIZE != SLICES * SLICE_DEPTH && depth + i >= KEY_SIZE) continue;
+      if (VALUE_SIZE % 128 != 0 && column + 32 * j >= VALUE_SIZE) continue;
+      if (saves) {
+        states[head.bank].values[first + i * VALUE_SIZE + 32 * j] = state[i][j];
+      } else {
+        state[i][j] = states[head.bank].values[first + i * VALUE_SIZE + 32 * j];
+      }
+    }
+  }
+}
+
+// What an invocation needs of a row. It is fetched a row ahead.
+struct Inputs {
+  vec4 q;
+  vec4 k;
+  vec4 v;
+  float decay;
+  float strength;
+  float factor;
+  uint end_state;
 };
 
-void main() {
-  uint row = gl_WorkGroupID.x;
+Inputs fetch(uint row) {
+  const uint thread = gl_LocalInvocationIndex;
   const uint head = gl_WorkGroupID.y;
-  const uint j = gl_WorkGroupID.z * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
-  const uint slot = start_state_of(rows_at + row * ROW_WORDS);
-  if (slot == CONTINUES || j >= value_size) return;
-  const uint head_values = DEPTH * value_size;
-  const Column column = Column(bank_slots, gl_NumWorkGroups.y * head_values, head * head_values + j, value_size);
-  load_state(column, slot);
-  do {
-    const vec4 gate = gates[row * gl_NumWorkGroups.y + head];
-    const uint key = row * key_stride + head % key_head_count * DEPTH;
-    const uint at = row * stride + head * value_size + j;
-    precise float recalled = 0;
-    [[unroll]] for (uint i = 0; i < DEPTH; ++i) {
-      state[i] *= gate.z;
-      recalled = fma(k[key + i], state[i], recalled);
+  const uint gate = row * gates_stride + 2 * head;
+  Inputs inputs = Inputs(vec4(0), vec4(0), vec4(0), gates[gate], gates[gate + 1], 1, end_state_of(window, row));
+  const uint key = row * key_stride + head % key_head_count * KEY_SIZE + 4 * thread;
+  const uint column = gl_WorkGroupID.z * 128 + thread % 32;
+  [[unroll]] for (uint j = 0; j < 4; ++j) {
+    if (4 * thread + j < KEY_SIZE) {
+      inputs.q[j] = q[key + j];
+      inputs.k[j] = k[k_offset + key + j];
     }
-    precise float change = (v[at] - recalled * gate.y) * gate.w * gate.y;
-    precise float result = 0;
-    [[unroll]] for (uint i = 0; i < DEPTH; ++i) {
-      state[i] = fma(k[key + i], change, state[i]);
-      result = fma(q[key + i], state[i], result);
-    }
-    y[at] = result * gate.x;
-    save_state(column, end_state_of(rows_at + row * ROW_WORDS));
-  } while (++row < row_count && start_state_of(rows_at + row * ROW_WORDS) == CONTINUES);
+    if (column + 32 * j < VALUE_SIZE) inputs.v[j] = v[v_offset + row * value_stride + head * VALUE_SIZE + column + 32 * j];
+  }
+  if (HAS_NORM && thread < VALUE_SIZE)
+    inputs.factor = gates[row * gates_stride + 2 * head_count + head * VALUE_SIZE + thread];
+  return inputs;
+}
+
+void take_row(uint row, Inputs inputs) {
+  const uint thread = gl_LocalInvocationIndex;
+  const uint first_quad = thread / 32 * SLICE_QUADS;
+  if (thread < SLICES * SLICE_QUADS) {
+    queries[thread] = inputs.q;
+    keys[thread] = inputs.k;
+  }
+  const vec4 squares = workgroup_sum(vec4(squares_of(inputs.q), squares_of(inputs.k)));
+  const float k_gain = gain_of(squares.zw, 1, epsilon);
+  precise vec4 sum = vec4(0);
+  [[unroll]] for (uint i = 0; i < SLICE_DEPTH; ++i) sum = fma(keys[first_quad + i / 4][i % 4].xxxx, state[i], sum);
+  recalled[thread] = sum;
+  barrier();
+
+  sum = vec4(0);
+  [[unroll]] for (uint slice = 0; slice < SLICES; ++slice) sum += recalled[32 * slice + thread % 32];
+  precise vec4 change = (inputs.v - sum * k_gain * inputs.decay) * inputs.strength * k_gain;
+  sum = vec4(0);
+  [[unroll]] for (uint i = 0; i < SLICE_DEPTH; ++i) {
+    precise vec4 updated = fma(keys[first_quad + i / 4][i % 4].xxxx, change, state[i] * inputs.decay);
+    state[i] = updated;
+    sum = fma(queries[first_quad + i / 4][i % 4].xxxx, updated, sum);
+  }
+  answers[thread] = sum;
+  barrier();
+
+  const uint column = gl_WorkGroupID.z * 128 + thread;
+  const bool has_column = thread < 128 && column < VALUE_SIZE;
+  precise float result = 0;
+  if (has_column) {
+    [[unroll]] for (uint slice = 0; slice < SLICES; ++slice) result += answers[32 * slice + thread % 32][thread / 32];
+    result *= scale * gain_of(squares.xy, 1, epsilon);
+  }
+  if (HAS_NORM) {
+    const vec2 result_squares = workgroup_sum(vec4(squares_of(vec4(result, 0, 0, 0)), 0, 0)).xy;
+    result = result * gain_of(result_squares, VALUE_SIZE, norm_epsilon) * inputs.factor;
+  }
+  if (has_column) y[row * stride + gl_WorkGroupID.y * VALUE_SIZE + column] = result;
+  if (inputs.end_state != NO_STATE) move_state(inputs.end_state, true);
+}
+
+// The workgroups are (runs, heads, columns).
+void main() {
+  const uvec2 run = run_of(window, gl_WorkGroupID.x);
+  if (run.x == run.y) return;
+  Inputs next = fetch(run.x);
+  [[unroll]] for (uint i = 0; i < SLICE_DEPTH; ++i) state[i] = vec4(0);
+  const uint start = start_state_of(window, run.x);
+  if (start != NO_STATE) move_state(start, false);
+  for (uint row = run.x; row < run.y; ++row) {
+    const Inputs inputs = next;
+    if (row + 1 < run.y) next = fetch(row + 1);
+    take_row(row, inputs);
+  }
 }

@@ -1,25 +1,27 @@
 #version 450
-// What gated_delta needs once for each row and head. A workgroup for each.
-#define THREADS 64
-#include "workgroup.glsl"
+// What gated_delta needs of a row besides q, k and v, which may meanwhile be convolved. An invocation takes one
+// head, and one element of the result.
+#extension GL_EXT_control_flow_attributes : require
 #include "activation.glsl"
-#include "gain.glsl"
 
-layout(binding = 0) readonly buffer Q { float q[]; };
-layout(binding = 1) readonly buffer K { float k[]; };
-layout(binding = 2) readonly buffer A { float a[]; };
-layout(binding = 3) readonly buffer B { float b[]; };
-layout(binding = 4) readonly buffer Weights { float weights[]; };  // [rate, bias][heads_stride]
-// [row][head]: the gains of q and of k, the decay, and the strength of the update.
-layout(binding = 5) writeonly buffer Gates { vec4 gates[]; };
+layout(local_size_x = 128) in;
+
+layout(binding = 0) readonly buffer A { float a[]; };
+layout(binding = 1) readonly buffer B { float b[]; };
+layout(binding = 2) readonly buffer Weights { float weights[]; };  // [rate, bias][heads_stride]
+layout(binding = 3) readonly buffer Gate { float gate[]; };
+layout(binding = 4) readonly buffer Norm { float norm[]; };
+// For each row: the decay and the strength of each head's update, and then `factor_count` factors by which the
+// normalised result is multiplied.
+layout(binding = 5) writeonly buffer Gates { float gates[]; };
 
 layout(push_constant) uniform Arguments {
-  uint head_size;
-  uint key_head_count;
-  uint key_stride;
+  uint head_count;
   uint heads_stride;
-  float scale;
-  float epsilon;
+  uint factor_count;
+  uint value_size;
+  uint stride;
+  uint gates_stride;
 };
 
 // By the series of atanh, since Vulkan's log is coarse near 1.
@@ -32,17 +34,11 @@ float softplus(float x) {
 }
 
 void main() {
-  const uint row = gl_WorkGroupID.x;
-  const uint head = gl_WorkGroupID.y;
-  const uint start = row * key_stride + head % key_head_count * head_size;
-  vec4 squares = vec4(0);
-  for (uint i = gl_LocalInvocationIndex; i < head_size; i += THREADS) {
-    squares += vec4(squares_of(vec4(q[start + i], 0, 0, 0)), squares_of(vec4(k[start + i], 0, 0, 0)));
-  }
-  squares = workgroup_sum(squares);
-  if (gl_LocalInvocationIndex != 0) return;
-  const uint at = row * heads_stride + head;
-  gates[row * gl_NumWorkGroups.y + head] =
-      vec4(scale * gain_of(squares.xy, 1, epsilon), gain_of(squares.zw, 1, epsilon),
-           exp(weights[head] * softplus(a[at] + weights[heads_stride + head])), activate(SIGMOID, 0, b[at]));
+  const uint i = gl_GlobalInvocationID.x;
+  const uint row = gl_WorkGroupID.y;
+  if (i < factor_count) gates[row * gates_stride + 2 * head_count + i] = gate[row * stride + i] * norm[i % value_size];
+  if (i >= head_count) return;
+  const uint at = row * heads_stride + i;
+  gates[row * gates_stride + 2 * i] = exp(weights[i] * softplus(a[at] + weights[heads_stride + i]));
+  gates[row * gates_stride + 2 * i + 1] = activate(SIGMOID, 0, b[at]);
 }

@@ -1,44 +1,54 @@
-// The state slots of one node, and how a step's rows use them. A *run* is adjacent rows of one sequence; the
-// workgroup of its first row takes the state through all of them. A workgroup reads one slot at a time, so the
-// index of a bank is dynamically uniform.
+// The state slots of one node, and how the rows of a dispatch use them. A *run* is the rows that it has of one
+// sequence. A workgroup reads one slot at a time, so the index of a bank is dynamically uniform.
 #extension GL_EXT_control_flow_attributes : require
 #include "batch.glsl"
 
 layout(constant_id = 0) const uint BANKS = 1;
-layout(constant_id = 1) const uint DEPTH = 1;  // The values of a state that one invocation holds.
-
-layout(local_size_x = 64) in;
 
 layout(binding = 6) buffer States { float values[]; } states[BANKS];
 
-// As in batch.hpp.
 const uint NO_STATE = 0xFFFFFFFFu;
-const uint CONTINUES = 0xFFFFFFFEu;
 
-uint start_state_of(uint at) { return batch[at + 3]; }
-uint end_state_of(uint at) { return batch[at + 4]; }
-
-// Where an invocation's values lie in each slot.
-struct Column {
+// As in recurrence.cpp. It is the first of a shader's arguments.
+struct Window {
+  uint rows_at;
+  uint first_row;  // Among those of the batch.
+  uint row_count;
+  uint runs_at;
   uint bank_slots;
-  uint slot_values;
-  uint first;
-  uint pitch;
+  uint spare_before;  // Holds the state of a sequence that the dispatch before has not finished.
+  uint spare_after;
 };
 
-float state[DEPTH];
+// The rows of its run that come before a row.
+uint run_offset_of(Window window, uint row) { return min(batch[window.rows_at + row * ROW_WORDS + 5], row); }
 
-void load_state(Column column, uint slot) {
-  [[unroll]] for (uint i = 0; i < DEPTH; ++i) state[i] = 0;
-  if (slot == NO_STATE) return;
-  const uint bank = BANKS == 1 ? 0 : slot / column.bank_slots;
-  const uint start = (slot - bank * column.bank_slots) * column.slot_values + column.first;
-  [[unroll]] for (uint i = 0; i < DEPTH; ++i) state[i] = states[bank].values[start + i * column.pitch];
+// Of the row's run.
+uint start_state_of(Window window, uint row) {
+  const uint at = window.rows_at + row * ROW_WORDS;
+  if (batch[at + 5] <= row) return batch[at + 3];
+  const uint before = batch[window.rows_at - ROW_WORDS + 4];
+  return before != NO_STATE ? before : window.spare_before;
 }
 
-void save_state(Column column, uint slot) {
-  if (slot == NO_STATE) return;
-  const uint bank = BANKS == 1 ? 0 : slot / column.bank_slots;
-  const uint start = (slot - bank * column.bank_slots) * column.slot_values + column.first;
-  [[unroll]] for (uint i = 0; i < DEPTH; ++i) states[bank].values[start + i * column.pitch] = state[i];
+uint end_state_of(Window window, uint row) {
+  const uint slot = batch[window.rows_at + row * ROW_WORDS + 4];
+  return slot == NO_STATE && row + 1 == window.row_count ? window.spare_after : slot;
+}
+
+// Where the batch's run `index` starts and ends in the dispatch. It may have no rows there.
+uvec2 run_of(Window window, uint index) {
+  const uvec2 rows = uvec2(batch[window.runs_at + index], batch[window.runs_at + index + 1]);
+  return clamp(rows, window.first_row, window.first_row + window.row_count) - window.first_row;
+}
+
+// A slot's values are states[bank].values[start] and those after it.
+struct Slot {
+  uint bank;
+  uint start;
+};
+
+Slot slot_of(Window window, uint slot, uint slot_values) {
+  const uint bank = BANKS == 1 ? 0 : slot / window.bank_slots;
+  return Slot(bank, (slot - bank * window.bank_slots) * slot_values);
 }
