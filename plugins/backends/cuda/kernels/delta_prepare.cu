@@ -180,18 +180,19 @@ __device__ __forceinline__ uint32_t gather_values(const DeltaTiles& tiles, const
   return bad_rows;
 }
 
-// For one warp, of which half the lanes take a column of the solver, and half one of the overlaps. Without
-// the decays, the solver is (1 + strengths * the part of K K' below the diagonal)^-1 * strengths. Decays are
-// multiplied up, since a difference of summed logarithms loses its digits after a strong one.
+// For one warp, of which half the lanes take a column of the solver, and half one of the mixer. Let T be
+// (1 + strengths * the part of K K' below the diagonal)^-1 * strengths. The mixer is the lower part of Q K'
+// times T, decayed from each column to each row, and the solver is T, decayed from each column to the end of
+// its piece. Decays are multiplied up, since a difference of summed logarithms loses its digits after a
+// strong one.
 __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTileRows][kDeltaTileRows],
                                            const HeadGates& gates, const TileRows& tile, TileFactors& out) {
   uint32_t starts = tile.piece_starts;
 #pragma unroll
   for (const uint32_t rows : gates.bad_rows) starts |= rows;
   const uint32_t column = lane_index() % kDeltaTileRows;
-  const bool is_solver = lane_index() < kDeltaTileRows;
-  float(&matrix)[kDeltaTileRows][kDeltaTileRows] = is_solver ? out.solver : out.overlaps;
   float solved[kDeltaTileRows];
+  float tails[kDeltaTileRows];  // From after the column's row until after each.
   float decay = 1;
   float tail = 1;
   uint32_t end = column + 1;
@@ -207,21 +208,29 @@ __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTile
 #pragma unroll
     for (uint32_t earlier = 0; earlier < row; ++earlier)
       sum = fmaf(-products[0][row][earlier], solved[earlier], sum);
-    const bool is_inside = row + 1 == end;
-    solved[row] = is_inside ? gates.strengths[row] * sum : 0;
-    matrix[row][place_of_row(column)] =
-        is_inside ? tail * (is_solver ? solved[row] : products[1][row][column]) : 0;
+    solved[row] = row + 1 == end ? gates.strengths[row] * sum : 0;
+    tails[row] = tail;
+  }
+  const bool is_solver = lane_index() < kDeltaTileRows;
+  float(&matrix)[kDeltaTileRows][kDeltaTileRows] = is_solver ? out.solver : out.mixer;
+#pragma unroll
+  for (uint32_t row = 0; row < kDeltaTileRows; ++row) {
+    float mixed = 0;
+#pragma unroll
+    for (uint32_t earlier = 0; earlier <= row; ++earlier)
+      mixed = fmaf(products[1][row][earlier], solved[earlier], mixed);
+    const float entry = is_solver ? tail * solved[row] : tails[row] * mixed;
+    matrix[row][place_of_row(column)] = row >= column && row < end ? entry : 0;
   }
   if (!is_solver) return;
   out.decays[place_of_row(column)] = decay;
-  out.tails[place_of_row(column)] = tail;
   out.piece_ends[column] = end;
   out.end_states[column] = tile.end_state;
 }
 
 // The grid is (heads of keys, tiles).
 template <uint32_t kDepth>
-__global__ void __launch_bounds__(kPrepareThreads, kDepth <= 128 ? 6 : 2)
+__global__ void __launch_bounds__(kPrepareThreads, kDepth <= 128 ? 5 : 2)
     delta_prepare_kernel(const __grid_constant__ DeltaTiles tiles) {
   const Delta& delta = tiles.delta;
   auto& shared = *reinterpret_cast<PrepareShared<kDepth>*>(ptx::shared_memory());

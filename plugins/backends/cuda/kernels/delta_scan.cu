@@ -1,19 +1,30 @@
 // The part of gated_delta's WY form that passes the state from piece to piece, and the norm and gate after
 // it. Four warps keep a strip of one head's state, transposed, as the sums of the tensor cores, each a
-// quarter of its depths. In that form it is also a left factor, so it never leaves the registers.
+// quarter of its depths. In that form it is also a left factor, so it never leaves the registers. Four
+// more warps help with all that the next piece need not wait for: the copies and the results.
 #include "plugins/backends/cuda/kernels/delta_tiles.cuh"
 
 namespace aprhost::cuda {
 namespace {
 
 constexpr uint32_t kStripWarps = 4;
+constexpr uint32_t kScanHelpers = 4;  // Warps.
+
+// Some rows of a tile.
+struct Piece {
+  uint32_t first;
+  uint32_t end;
+
+  __device__ __forceinline__ bool has(uint32_t row) const { return row - first < end - first; }
+};
 
 // For the warp with depths from d on, sums[j] of the state's first 32 hold depths d + j, d + 4 + j, and so
 // on. Then all reads of K and Q take 16 bytes.
-template <uint32_t kDepth, uint32_t kStrips, uint32_t kStages>
+template <uint32_t kDepth, uint32_t kStripCount, uint32_t kStages>
 class DeltaScan {
  public:
-  static constexpr uint32_t kThreads = kStrips * kStripWarps * kLanes;
+  static constexpr uint32_t kStrips = kStripCount;
+  static constexpr uint32_t kWarps = kStrips * kStripWarps + kScanHelpers;
 
   struct Stage {
     TileKeys<kDepth> keys;
@@ -33,44 +44,49 @@ class DeltaScan {
     const uint32_t first = runs.first_rows[blockIdx.z];
     const uint32_t end = first + runs.rows[first].run_rows;
     const uint32_t start_state = runs.rows[first].start_state;
-    if (start_state != APRH_NO_STATE)
+    if (!is_helper_ && start_state != APRH_NO_STATE)
       each_of_state(start_state, [](float& held, const float& stored) { held = stored; });
     ptx::await_inputs();
 
-    const uint32_t first_tile = first / kDeltaTileRows;
-    const uint32_t tile_count = parts(end, kDeltaTileRows) - first_tile;
-    for (uint32_t i = 0; i + 1 < kStages; ++i) request(first_tile, i, tile_count);
-    uint32_t row = first;
+    const uint32_t end_tile = parts(end, kDeltaTileRows);
+    for (uint32_t i = 0; is_helper_ && i + 1 < kStages; ++i) request(first / kDeltaTileRows + i, end_tile);
     uint32_t in_place_row = end;
-    for (uint32_t i = 0; i < tile_count; ++i) {
-      ptx::await_copies_but<kStages - 2>();
+    for (uint32_t row = first; row < end;) {
+      const uint32_t tile = row / kDeltaTileRows;
+      const bool is_new_tile = row == first || row % kDeltaTileRows == 0;
+      Stage& stage = shared().stages[tile % kStages];
+      if (is_helper_ && is_new_tile) ptx::await_copies_but<kStages - 2>();
       __syncthreads();
-      Stage& stage = shared().stages[i % kStages];
-      const uint32_t base = (first_tile + i) * kDeltaTileRows;
-      request(first_tile, i + kStages - 1, tile_count);
-      for (;;) {
-        const uint32_t piece_end = stage.factors.piece_ends[row - base];
-        const uint32_t slot = stage.factors.end_states[piece_end - 1];
-        take_piece(stage, base, row - base, piece_end);
-        row = base + piece_end;
-        if (slot != APRH_NO_STATE) {
+      const Piece piece = {row % kDeltaTileRows, stage.factors.piece_ends[row % kDeltaTileRows]};
+      const uint32_t slot = stage.factors.end_states[piece.end - 1];
+      row = tile * kDeltaTileRows + piece.end;
+      if (is_helper_) {
+        finish_results();
+        if (is_new_tile) request(tile + kStages - 1, end_tile);
+      } else {
+        multiply_state(stage.keys, 0);
+      }
+      __syncthreads();
+      if (is_helper_) {
+        if (strip_ < kStrips) start_results(stage, tile, piece);
+        if (slot != APRH_NO_STATE && slot == start_state) in_place_row = row - 1;
+        if (slot != APRH_NO_STATE && slot != start_state) save_windows(row - 1);
+      } else {
+        advance_state(stage, piece);
+        if (slot != APRH_NO_STATE)
           each_of_state(slot, [](const float& held, float& stored) { stored = held; });
-          if (slot == start_state) {
-            in_place_row = row - 1;
-          } else {
-            save_windows(row - 1);
-          }
-        }
-        if (piece_end == kDeltaTileRows || row == end) break;
-        __syncthreads();
       }
     }
+    __syncthreads();
+    if (!is_helper_) return;
+    finish_results();
     if (in_place_row != end) save_windows(in_place_row);
   }
 
  private:
   static constexpr uint32_t kWarpDepth = kDepth / kStripWarps;
   static constexpr uint32_t kBlocks = kWarpDepth / 32;
+  static constexpr uint32_t kHelperThreads = kScanHelpers * kLanes;
 
   __device__ __forceinline__ static Shared& shared() {
     return *reinterpret_cast<Shared*>(ptx::shared_memory());
@@ -88,14 +104,16 @@ class DeltaScan {
   __device__ __forceinline__ void each_of_state(uint32_t slot, Move move) {
     const Delta& delta = tiles_.delta;
     // Computed anew, or every address would be kept in a register for the whole run.
-    const uint32_t first = quarter_ * kWarpDepth + ptx::pinned_thread_index() % 4 * 8;
-    float* stored = state_of(delta, slot, head_) + size_t{first} * delta.value_size;
+    const uint32_t first = part_ * kWarpDepth + ptx::pinned_thread_index() % 4 * 8;
+    float* stored = state_of(delta, slot, head_) + size_t{first} * delta.value_size + column_of_sum(0);
 #pragma unroll
-    for (uint32_t n = 0; n < kBlocks * 16; ++n) {
-      const uint32_t i = n % 4;
-      const uint32_t depth = n / 16 * 32 + i % 2 * 4 + n / 4 % 4;
-      if (first + depth < delta.key_size && column_of_sum(i) < delta.value_size)
-        move(state_[n / 16][n / 4 % 4][i], stored[depth * delta.value_size + column_of_sum(i)]);
+    for (uint32_t n = 0; n < kBlocks * 8; ++n) {
+      const uint32_t depth = n / 8 * 32 + n % 8;
+      float(&sums)[4] = state_[n / 8][n % 4];
+      float* row = stored + size_t{depth} * delta.value_size;
+      const bool has_depth = first + depth < delta.key_size;
+      if (has_depth && column_of_sum(0) < delta.value_size) move(sums[n / 4 % 2], row[0]);
+      if (has_depth && column_of_sum(2) < delta.value_size) move(sums[2 + n / 4 % 2], row[8]);
     }
   }
 
@@ -103,8 +121,8 @@ class DeltaScan {
   __device__ __forceinline__ void save_windows(uint32_t row) const {
     const Delta& delta = tiles_.delta;
     if (delta.convolution.weights == nullptr) return;
-    for (uint32_t column = (blockIdx.y * gridDim.x + blockIdx.x) * kThreads + threadIdx.x;
-         column < delta.convolution.width; column += gridDim.x * gridDim.y * kThreads) {
+    for (uint32_t column = (blockIdx.y * gridDim.x + blockIdx.x) * kHelperThreads + threadIdx.x;
+         column < delta.convolution.width; column += gridDim.x * gridDim.y * kHelperThreads) {
       save_window(delta.convolution, delta.runs.rows, row, column);
     }
   }
@@ -113,32 +131,33 @@ class DeltaScan {
   __device__ __forceinline__ static void start_copies(Item& to, const void* from) {
     constexpr uint32_t kCount = sizeof(Item) / 16;
 #pragma unroll
-    for (uint32_t i = 0; i < kCount; i += kThreads) {
-      if (i + kThreads <= kCount || i + threadIdx.x < kCount) {
+    for (uint32_t i = 0; i < kCount; i += kHelperThreads) {
+      if (i + kHelperThreads <= kCount || i + threadIdx.x < kCount) {
         ptx::start_copy(reinterpret_cast<uint4*>(&to) + threadIdx.x + i,
                         static_cast<const uint4*>(from) + threadIdx.x + i);
       }
     }
   }
 
-  // Starts the copies of the run's tile `index`, as one group.
-  __device__ __forceinline__ void request(uint32_t first_tile, uint32_t index, uint32_t tile_count) const {
-    if (index < tile_count) {
+  // Starts the copies of a tile, as one group.
+  __device__ __forceinline__ void request(uint32_t tile, uint32_t end_tile) const {
+    if (tile < end_tile) {
       const Delta& delta = tiles_.delta;
-      Stage& stage = shared().stages[index % kStages];
-      const size_t tile = first_tile + index;
-      const size_t of_head = tile * delta.head_count + head_;
+      Stage& stage = shared().stages[tile % kStages];
+      const uint32_t of_head = tile * delta.head_count + head_;
       start_copies(stage.keys, static_cast<const TileKeys<kDepth>*>(tiles_.keys) +
-                                   tile * delta.key_head_count + key_head_);
+                                   (tile * delta.key_head_count + key_head_));
       start_copies(stage.factors, tiles_.factors + of_head);
-      start_copies(stage.strips, tiles_.strips + of_head * tiles_.strip_count + blockIdx.x * kStrips);
+      start_copies(stage.strips, tiles_.strips + size_t{of_head} * tiles_.strip_count + blockIdx.x * kStrips);
     }
     ptx::commit_copies();
   }
 
-  // The warp's share of the state's products with the four times eight rows of K and Q.
-  __device__ __forceinline__ void multiply_state(const TileKeys<kDepth>& keys) const {
-    float sums[4][4] = {};
+  using Sums = float[2][2][4];  // For each half of a tile, in two parts that need not wait for each other.
+
+  // The warp's share of the state's product with K, or with Q if `which` is 1.
+  __device__ __forceinline__ void find_shares(const TileKeys<kDepth>& keys, uint32_t which,
+                                              Sums& sums) const {
 #pragma unroll
     for (uint32_t block = 0; block < kBlocks; ++block) {
       const auto factor = [&](uint32_t j) {
@@ -147,19 +166,33 @@ class DeltaScan {
       };
       const SplitFactor factors[4] = {factor(0), factor(1), factor(2), factor(3)};
 #pragma unroll
-      for (uint32_t n = 0; n < 4; ++n) {
-        const float* first = &keys.rows[8 * n + g_][quarter_ * kWarpDepth + 32 * block + 8 * t_];
+      for (uint32_t half = 0; half < 2; ++half) {
+        const float* first =
+            &keys.rows[which * kDeltaTileRows + 8 * half + g_][part_ * kWarpDepth + 32 * block + 8 * t_];
         const auto even = load<float4>(first);
         const auto odd = load<float4>(first + 4);
-        factors[0].multiply_add(sums[n], even.x, odd.x);
-        factors[1].multiply_add(sums[n], even.y, odd.y);
-        factors[2].multiply_add(sums[n], even.z, odd.z);
-        factors[3].multiply_add(sums[n], even.w, odd.w);
+        factors[0].multiply_add(sums[half][0], even.x, odd.x);
+        factors[1].multiply_add(sums[half][1], even.y, odd.y);
+        factors[2].multiply_add(sums[half][0], even.z, odd.z);
+        factors[3].multiply_add(sums[half][1], even.w, odd.w);
       }
     }
+  }
+
+  __device__ __forceinline__ static float4 total(const float (&a)[4], const float (&b)[4]) {
+    return {a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]};
+  }
+
+  __device__ __forceinline__ void publish_shares(uint32_t which, const Sums& sums) const {
 #pragma unroll
-    for (uint32_t n = 0; n < 4; ++n)
-      shared().shares[strip_][n][quarter_][lane_index()] = {sums[n][0], sums[n][1], sums[n][2], sums[n][3]};
+    for (uint32_t half = 0; half < 2; ++half)
+      shared().shares[strip_][2 * which + half][part_][lane_index()] = total(sums[half][0], sums[half][1]);
+  }
+
+  __device__ __forceinline__ void multiply_state(const TileKeys<kDepth>& keys, uint32_t which) const {
+    Sums sums = {};
+    find_shares(keys, which, sums);
+    publish_shares(which, sums);
   }
 
   __device__ __forceinline__ float4 sum_of_shares(uint32_t n) const {
@@ -173,110 +206,111 @@ class DeltaScan {
   }
 
   // Rows outside the piece become zeros, also if they hold NaNs.
-  __device__ __forceinline__ float4 clip(float4 sums, uint32_t half, uint32_t first, uint32_t end) const {
-    const bool even = row_of_sum(half, 0) - first < end - first;
-    const bool odd = row_of_sum(half, 1) - first < end - first;
+  __device__ __forceinline__ SplitFactor clip(float4 sums, uint32_t half, Piece piece) const {
+    const bool even = piece.has(row_of_sum(half, 0));
+    const bool odd = piece.has(row_of_sum(half, 1));
     return {even ? sums.x : 0, odd ? sums.y : 0, even ? sums.z : 0, odd ? sums.w : 0};
   }
 
-  __device__ __forceinline__ static SplitFactor factor_of(float4 x) { return {x.x, x.y, x.z, x.w}; }
-
-  // Each of the strip's warps finds all the changes of the piece, by halves of the tile.
-  __device__ __forceinline__ void find_changes(Stage& stage, uint32_t first, uint32_t end,
-                                               float4 (&changes)[2]) const {
+  // One half of R.
+  __device__ __forceinline__ SplitFactor find_missing(Stage& stage, uint32_t half, Piece piece) const {
     const auto decays = load<float4>(&stage.factors.decays[4 * t_]);
     const float4 upper = stage.strips[strip_].at(g_, t_);
     const float4 lower = stage.strips[strip_].at(g_ + 8, t_);
-    const auto missing = [&](uint32_t half, float4 values, float even, float odd) {
-      const float4 recalled = sum_of_shares(half);
-      return factor_of(clip({fmaf(-even, recalled.x, values.x), fmaf(-odd, recalled.y, values.y),
-                             fmaf(-even, recalled.z, values.z), fmaf(-odd, recalled.w, values.w)},
-                            half, first, end));
-    };
-    const SplitFactor early = missing(0, {upper.x, upper.y, lower.x, lower.y}, decays.x, decays.y);
-    const SplitFactor late = missing(1, {upper.z, upper.w, lower.z, lower.w}, decays.z, decays.w);
-    const auto top = load<float2>(&stage.factors.solver[g_][4 * t_]);
-    const auto bottom = load<float4>(&stage.factors.solver[g_ + 8][4 * t_]);
-    float sums[3][4] = {};
-    early.multiply_add(sums[0], top.x, top.y);
-    early.multiply_add(sums[1], bottom.x, bottom.y);
-    late.multiply_add(sums[2], bottom.z, bottom.w);
-    changes[0] = clip({sums[0][0], sums[0][1], sums[0][2], sums[0][3]}, 0, first, end);
-    changes[1] = clip(
-        {sums[1][0] + sums[2][0], sums[1][1] + sums[2][1], sums[1][2] + sums[2][2], sums[1][3] + sums[2][3]},
-        1, first, end);
+    const float4 values =
+        half == 0 ? float4{upper.x, upper.y, lower.x, lower.y} : float4{upper.z, upper.w, lower.z, lower.w};
+    const float even = half == 0 ? decays.x : decays.z;
+    const float odd = half == 0 ? decays.y : decays.w;
+    const float4 recalled = sum_of_shares(half);
+    return clip({fmaf(-even, recalled.x, values.x), fmaf(-odd, recalled.y, values.y),
+                 fmaf(-even, recalled.z, values.z), fmaf(-odd, recalled.w, values.w)},
+                half, piece);
   }
 
+  // Each of the strip's warps finds all of solver R. Q S fills the time in which that waits for its steps.
   // The tensor cores round toward zero, so the state itself is summed apart from them.
-  __device__ __forceinline__ void update_state(const Stage& stage, const float4 (&changes)[2], float decay) {
-    const auto tails = load<float4>(&stage.factors.tails[4 * t_]);
-    const SplitFactor factors[2] = {
-        {changes[0].x * tails.x, changes[0].y * tails.y, changes[0].z * tails.x, changes[0].w * tails.y},
-        {changes[1].x * tails.z, changes[1].y * tails.w, changes[1].z * tails.z, changes[1].w * tails.w}};
+  __device__ __forceinline__ void advance_state(Stage& stage, Piece piece) {
+    const SplitFactor early = find_missing(stage, 0, piece);
+    const SplitFactor late = find_missing(stage, 1, piece);
+    const auto top = load<float2>(&stage.factors.solver[g_][4 * t_]);
+    const auto bottom = load<float4>(&stage.factors.solver[g_ + 8][4 * t_]);
+    const float decay = stage.factors.decays[place_of_row(piece.end - 1)];
+    Sums answers = {};
+    find_shares(stage.keys, 1, answers);
+    float solved[3][4] = {};
+    early.multiply_add(solved[0], top.x, top.y);
+    early.multiply_add(solved[1], bottom.x, bottom.y);
+    late.multiply_add(solved[2], bottom.z, bottom.w);
+    const SplitFactor changes[2] = {clip({solved[0][0], solved[0][1], solved[0][2], solved[0][3]}, 0, piece),
+                                    clip(total(solved[1], solved[2]), 1, piece)};
 #pragma unroll
     for (uint32_t block = 0; block < kBlocks; ++block) {
       float sums[4][4] = {};
 #pragma unroll
       for (uint32_t half = 0; half < 2; ++half) {
-        const uint32_t depth = quarter_ * kWarpDepth + 32 * block + 4 * g_;
+        const uint32_t depth = part_ * kWarpDepth + 32 * block + 4 * g_;
         const auto even = load<float4>(&stage.keys.rows[row_of_sum(half, 0)][depth]);
         const auto odd = load<float4>(&stage.keys.rows[row_of_sum(half, 1)][depth]);
-        factors[half].multiply_add(sums[0], even.x, odd.x);
-        factors[half].multiply_add(sums[1], even.y, odd.y);
-        factors[half].multiply_add(sums[2], even.z, odd.z);
-        factors[half].multiply_add(sums[3], even.w, odd.w);
+        changes[half].multiply_add(sums[0], even.x, odd.x);
+        changes[half].multiply_add(sums[1], even.y, odd.y);
+        changes[half].multiply_add(sums[2], even.z, odd.z);
+        changes[half].multiply_add(sums[3], even.w, odd.w);
       }
 #pragma unroll
       for (uint32_t n = 0; n < 16; ++n)
         state_[block][n / 4][n % 4] = fmaf(state_[block][n / 4][n % 4], decay, sums[n / 4][n % 4]);
     }
+    publish_shares(1, answers);
   }
 
-  // Each warp writes one row of each pair, in one half of the tile.
-  __device__ __forceinline__ void write_results(const Stage& stage, const float4 (&changes)[2], uint32_t base,
-                                                uint32_t first, uint32_t end) const {
-    const uint32_t half = quarter_ / 2;
-    const bool is_odd = quarter_ % 2 != 0;
-    const auto overlaps = load<float4>(&stage.factors.overlaps[8 * half + g_][4 * t_]);
+  // A helper takes the results of one half of a tile. Their term with Q S is there after the next barrier.
+  __device__ __forceinline__ void start_results(Stage& stage, uint32_t tile, Piece piece) {
+    const auto mixer = load<float4>(&stage.factors.mixer[8 * part_ + g_][4 * t_]);
     float sums[2][4] = {};
-    factor_of(changes[0]).multiply_add(sums[0], overlaps.x, overlaps.y);
-    factor_of(changes[1]).multiply_add(sums[1], overlaps.z, overlaps.w);
-    const float4 answers = sum_of_shares(2 + half);
-    const uint32_t row = row_of_sum(half, is_odd);
-    const float decay = stage.factors.decays[place_of_row(row)];
-    const float upper = fmaf(decay, is_odd ? answers.y : answers.x,
-                             is_odd ? sums[0][1] + sums[1][1] : sums[0][0] + sums[1][0]);
-    const float lower = fmaf(decay, is_odd ? answers.w : answers.z,
-                             is_odd ? sums[0][3] + sums[1][3] : sums[0][2] + sums[1][2]);
-    const Delta& delta = tiles_.delta;
-    float* out = delta.out + result_index(delta, base + row, head_, column_of_sum(0));
-    const bool is_inside = row - first < end - first;
-    if (is_inside && column_of_sum(0) < delta.value_size) out[0] = upper;
-    if (is_inside && column_of_sum(2) < delta.value_size) out[8] = lower;
+    find_missing(stage, 0, piece).multiply_add(sums[0], mixer.x, mixer.y);
+    find_missing(stage, 1, piece).multiply_add(sums[1], mixer.z, mixer.w);
+    results_ = {total(sums[0], sums[1]), load<float2>(&stage.factors.decays[4 * t_ + 2 * part_]), tile,
+                piece};
   }
 
-  __device__ __forceinline__ void take_piece(Stage& stage, uint32_t base, uint32_t first, uint32_t end) {
-    multiply_state(stage.keys);
-    __syncthreads();
-    float4 changes[2];
-    find_changes(stage, first, end, changes);
-    update_state(stage, changes, stage.factors.decays[place_of_row(end - 1)]);
-    write_results(stage, changes, base, first, end);
+  __device__ __forceinline__ void finish_results() const {
+    if (results_.piece.end == 0) return;
+    const Delta& delta = tiles_.delta;
+    const float4 answers = sum_of_shares(2 + part_);
+    const auto [mixed, decays, tile, piece] = results_;
+    const float values[4] = {fmaf(decays.x, answers.x, mixed.x), fmaf(decays.y, answers.y, mixed.y),
+                             fmaf(decays.x, answers.z, mixed.z), fmaf(decays.y, answers.w, mixed.w)};
+#pragma unroll
+    for (uint32_t i = 0; i < 2; ++i) {
+      const uint32_t row = row_of_sum(part_, i);
+      float* out = delta.out + result_index(delta, tile * kDeltaTileRows + row, head_, column_of_sum(0));
+      if (piece.has(row) && column_of_sum(0) < delta.value_size) out[0] = values[i];
+      if (piece.has(row) && column_of_sum(2) < delta.value_size) out[8] = values[2 + i];
+    }
   }
 
   const DeltaTiles& tiles_;
   const uint32_t head_ = blockIdx.y;
   const uint32_t key_head_ = head_ % tiles_.delta.key_head_count;
-  const uint32_t strip_ = ptx::warp_index() / kStripWarps;
-  const uint32_t quarter_ = ptx::warp_index() % kStripWarps;
+  const uint32_t warp_ = ptx::warp_index();
+  const bool is_helper_ = warp_ < kScanHelpers;
+  // A part is a quarter of the depths, or for a helper a half of the rows. A helper may have no strip.
+  const uint32_t strip_ = is_helper_ ? warp_ / 2 : (warp_ - kScanHelpers) / kStripWarps;
+  const uint32_t part_ = warp_ % (is_helper_ ? 2 : kStripWarps);
   const uint32_t g_ = lane_index() / 4;
   const uint32_t t_ = lane_index() % 4;
   float state_[kBlocks][4][4] = {};
+  struct {
+    float4 mixed;
+    float2 decays;
+    uint32_t tile;
+    Piece piece;
+  } results_ = {};
 };
 
 // The grid is (strips, heads, runs).
 template <class Scan>
-__global__ void __launch_bounds__(Scan::kThreads, 1)
+__global__ void __launch_bounds__(Scan::kWarps* kLanes, 1)
     delta_scan_kernel(const __grid_constant__ DeltaTiles tiles) {
   Scan(tiles).run();
 }
@@ -309,7 +343,7 @@ __global__ void __launch_bounds__(kGateWarps* kLanes) delta_gate_kernel(const __
 // With few heads, narrow blocks reach more multiprocessors. Wide ones read K and Q half as often.
 using NarrowScan = DeltaScan<128, 1, 3>;
 using WideScan = DeltaScan<128, 2, 3>;
-using DeepScan = DeltaScan<kMaxStateDepth, 2, 2>;
+using DeepScan = DeltaScan<kMaxStateDepth, 1, 2>;
 
 template <class Scan>
 bool load_scan() {
@@ -324,10 +358,11 @@ bool load_scan() {
 
 template <class Scan>
 void launch_scan(Queue& queue, const DeltaTiles& tiles) {
-  const uint32_t warps = Scan::kThreads / kLanes;
+  // Blocks that start early pile up on the first multiprocessors to fall idle, and then take twice as long.
+  queue.follows_kernel = false;
   launch(queue, delta_scan_kernel<Scan>,
-         dim3(tiles.strip_count * kStripWarps / warps, tiles.delta.head_count, tiles.delta.runs.count), warps,
-         sizeof(typename Scan::Shared), tiles);
+         dim3(tiles.strip_count / Scan::kStrips, tiles.delta.head_count, tiles.delta.runs.count),
+         Scan::kWarps, sizeof(typename Scan::Shared), tiles);
 }
 
 // Whole blocks of either width.

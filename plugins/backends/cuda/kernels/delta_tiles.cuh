@@ -4,9 +4,9 @@
 // that saves its state, and at a row that is not finite, which so reaches no row before it. With S the state
 // before a piece, and a row of K, Q and V for each of its rows:
 //
-//   U = solver (V - decays * K S)          the changes
-//   results = decays * Q S + overlaps U
-//   S = the last of decays * S + K' (tails * U)
+//   R = V - decays * K S
+//   results = decays * Q S + mixer R
+//   S = the last of decays * S + K' (solver R)
 //
 // Only S passes from piece to piece. All the rest is prepared for all tiles at once.
 #pragma once
@@ -31,9 +31,8 @@ struct alignas(16) TileKeys {
 struct alignas(16) TileFactors {
   // Both are zero above the diagonal and between pieces.
   float solver[kDeltaTileRows][kDeltaTileRows];
-  float overlaps[kDeltaTileRows][kDeltaTileRows];
+  float mixer[kDeltaTileRows][kDeltaTileRows];
   float decays[kDeltaTileRows];  // From before its piece until after a row.
-  float tails[kDeltaTileRows];   // From after a row until after its piece.
   uint32_t piece_ends[kDeltaTileRows];
   uint32_t end_states[kDeltaTileRows];
 };
