@@ -78,7 +78,7 @@ aprh_cost cost_of(int device, const sdk::Graph& graph, const aprh_limits& limits
 }
 
 Program::Program(int device, const sdk::Graph& graph, const aprh_limits& limits)
-    : stream_(device),
+    : stream_(device, limits.reproducible != 0),
       memory_(&stream_),
       vocabulary_size_(graph.vocabulary_size()),
       cutter_(limits),

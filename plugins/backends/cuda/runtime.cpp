@@ -36,7 +36,7 @@ PinnedBytes allocate_pinned(size_t bytes) {
   return PinnedBytes(pointer);
 }
 
-Stream::Stream(int device) : device_(device) {
+Stream::Stream(int device, bool is_reproducible) : device_(device) {
   const char* plain = std::getenv("APRHOST_CUDA_PLAIN");
   records_ = plain == nullptr || std::string_view(plain) != "1";
   make_current();
@@ -49,8 +49,10 @@ Stream::Stream(int device) : device_(device) {
   queue_.has_warpgroups = load_tile_kernels(queue_.most_shared_bytes);
   int driver_version = 0;
   check(cudaDriverGetVersion(&driver_version), "tell its version");
-  queue_.overlaps = load_kernels(queue_.most_shared_bytes) && records_ &&
-                    std::min(driver_version, CUDART_VERSION) >= kOverlapVersion;
+  queue_.can_overlap =
+      load_kernels(queue_.most_shared_bytes) && std::min(driver_version, CUDART_VERSION) >= kOverlapVersion;
+  queue_.overlaps = queue_.can_overlap && records_;
+  queue_.is_reproducible = is_reproducible;
 }
 
 void Stream::make_current() const { check(cudaSetDevice(device_), "select the device"); }

@@ -27,7 +27,7 @@ PinnedBytes allocate_pinned(size_t bytes);
 class Stream {
  public:
   // Makes `device` current.
-  explicit Stream(int device);
+  Stream(int device, bool is_reproducible);
 
   // For the kernels that follow other work than a kernel.
   Queue queue() const { return queue_; }

@@ -14,6 +14,21 @@ namespace aprhost::cuda {
 constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 constexpr uint32_t kInfinityBits = 0x7F800000;
 
+// Lets the blocks of a kernel take up to `bytes` of shared memory.
+template <class Arguments>
+void allow_shared_bytes(void (*kernel)(Arguments), uint32_t bytes) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(bytes)),
+        "reserve shared memory");
+}
+
+// A multiprocessor divides its memory between L1 and shared memory only while it is idle. This makes a kernel
+// leave all there is for one that starts beside it.
+template <class Arguments>
+void prefer_shared_memory(void (*kernel)(Arguments)) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, 100),
+        "reserve shared memory");
+}
+
 // Every thread of `kernel` must call ptx::await_inputs.
 template <class Arguments>
 void launch(Queue& queue, void (*kernel)(Arguments), dim3 grid, uint32_t warp_count, size_t shared_bytes,

@@ -25,8 +25,11 @@ struct Queue {
   uint32_t most_shared_bytes = 0;  // And if it does not.
   uint32_t l2_bytes = 0;
   // Whether a kernel may start, and fetch its weights, while the one before it still runs.
-  bool overlaps = false;
+  bool can_overlap = false;
+  bool overlaps = false;  // The same, unless that is switched off.
   bool follows_kernel = false;
+  uint32_t stream_count = 0;  // The products of one or two rows so far.
+  bool is_reproducible = false;
   bool has_warpgroups = false;  // Whether the code that is loaded has the instructions of warpgroup.cuh.
   // Whether the host reads the results of nodes. Otherwise one with a single reader need not be written.
   bool is_observed = false;
