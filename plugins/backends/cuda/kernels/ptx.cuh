@@ -135,6 +135,15 @@ __device__ __forceinline__ bool arrives_last(uint32_t* counter, uint32_t count) 
   return earlier == count - 1;
 }
 
+__device__ __forceinline__ uint32_t largest_of_warp(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(0xFFFFFFFF, value);
+#else
+  for (uint32_t mask = 1; mask < 32; mask *= 2) value = max(value, __shfl_xor_sync(0xFFFFFFFF, value, mask));
+  return value;
+#endif
+}
+
 // Good to two units in the last place. Results below 2^-126 are zero.
 __device__ __forceinline__ float two_to_the(float exponent) {
   float power;

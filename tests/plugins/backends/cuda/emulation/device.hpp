@@ -71,6 +71,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   return pick(0) | pick(1) | pick(2) | pick(3);
 }
 
+inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 inline float __fdividef(float a, float b) { return a / b; }
 
 // One thread runs at a time.
@@ -121,6 +122,12 @@ void await_copies_but() {
 }
 uint4 load_matrices(const void* row, int line = __builtin_LINE());
 uint4 load_transposed_matrices(const void* row, int line = __builtin_LINE());
+inline uint32_t largest_of_warp(uint32_t value, int line = __builtin_LINE()) {
+  for (unsigned mask = 1; mask < 32; mask *= 2) {
+    if (const uint32_t other = __shfl_xor_sync(0xFFFFFFFF, value, mask, line); other > value) value = other;
+  }
+  return value;
+}
 inline bool arrives_last(uint32_t* counter, uint32_t count) {
   *counter = *counter >= count - 1 ? 0 : *counter + 1;
   return *counter == 0;
