@@ -1,6 +1,7 @@
 #include "plugins/backends/cuda/experts.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace aprhost::cuda {
 namespace {
@@ -91,6 +92,7 @@ Pipeline::Launch Experts::launch_for(const Node& node, const float* x, const flo
     choose_experts(queue, scores, normalizes, routes, shape.row_count);
     // The entries of a single row have different experts already.
     if (shape.row_count > 1) group_by_expert(queue, routes, pass_rows, shape.row_count);
+    bool is_first = true;
     for (Product product : products) {
       product.row_count = shape.row_count;
       product.pass_count = most_passes(entries, routes.expert_count, pass_rows);
@@ -98,6 +100,7 @@ Pipeline::Launch Experts::launch_for(const Node& node, const float* x, const flo
         if (product.input.picks == nullptr) product.row_count = entries;
         expert_product(queue, product, pass_rows, scratch);
       } else {
+        product.has_old_passes = !std::exchange(is_first, false);
         generation_product(queue, product);
       }
     }

@@ -28,9 +28,11 @@ struct Product {
   const Pass* passes;
   uint32_t pass_count;
   uint32_t least_passes = 1;  // In any batch.
+  // Whether an earlier product has awaited the passes before it admitted the next kernel.
+  bool has_old_passes = false;
 };
 
-// For few rows. A row's result does not depend on the others.
+// For few rows. On a reproducible queue, a row's result does not depend on the others.
 void generation_product(Queue& queue, const Product& product);
 
 // Readies the kernels of the following products on the current device. Returns Queue::has_warpgroups.

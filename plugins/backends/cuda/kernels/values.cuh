@@ -49,6 +49,16 @@ __device__ __forceinline__ Moments measure(const Input& input, const float* row)
   return moments;
 }
 
+__device__ __forceinline__ float sum_of_squares(float4 x) {
+  return fmaf(x.x, x.x, x.y * x.y) + fmaf(x.z, x.z, x.w * x.w);
+}
+
+// For a whole warp: those of an RMS norm, from the sum of the row's squares unless that has overflowed.
+__device__ __forceinline__ Moments rms_moments(const Input& input, const float* row, float squares) {
+  return squares != INFINITY ? Moments{0, 1 / sqrtf(squares / input.width + input.epsilon)}
+                             : measure(input, row);
+}
+
 // For a whole warp: 1 / sqrt(the sum of the squares / `divisor` + epsilon), of values at any address.
 __device__ __forceinline__ float gain_of(const float* values, uint32_t count, float divisor, float epsilon) {
   float gain = 0;
@@ -198,11 +208,11 @@ constexpr uint32_t pass_count(const Product& product, uint32_t pass_rows) {
   return product.passes != nullptr ? product.pass_count : parts(product.row_count, pass_rows);
 }
 
-// Experts are chosen in the same step, so for them this has to await the inputs.
+// Experts are chosen in the same step, so for them this may have to await the inputs.
 __device__ __forceinline__ Pass pass_of(const Product& product, uint32_t index, uint32_t pass_rows) {
   if (product.passes == nullptr)
     return {index * pass_rows, at_most(product.row_count - index * pass_rows, pass_rows), 0};
-  ptx::await_inputs();
+  if (!product.has_old_passes) ptx::await_inputs();
   return product.passes[index];
 }
 
