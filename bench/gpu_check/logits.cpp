@@ -121,7 +121,7 @@ class Trial {
     logits_.assign(batch_.output_count() * program_.vocabulary_size(), NAN);
     program_.step(batch_, logits_);
     out_.write(reinterpret_cast<const char*>(logits_.data()), logits_.size() * sizeof(float)).flush();
-    std::cout << batch_.output_count() << ' ' << name << std::endl;
+    std::cout << "batch " << batch_.output_count() << ' ' << name << std::endl;
     batch_.clear();
   }
 

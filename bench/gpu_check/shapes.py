@@ -29,7 +29,9 @@ class Shape(NamedTuple):
     is_tied: bool = True
     experts: int = 0
     chosen: int = 0
-    delta_heads: int = 0  # Of the values of Gated DeltaNet, which has three layers in four.
+    delta_heads: int = 0  # Of the values of Gated DeltaNet.
+    delta_key_heads: int = 16
+    period: int = 1  # Of so many layers, the last has full attention. The others are recurrent or windowed.
 
     @property
     def is_gemma(self) -> bool:
@@ -38,13 +40,13 @@ class Shape(NamedTuple):
     @property
     def own_cache_layers(self) -> int:
         """The later layers of Gemma 4 read the caches of earlier ones, and have wider feed-forward blocks."""
-        return min(self.layers, max(GEMMA_PERIOD, self.layers * 3 // 7)) if self.is_gemma else self.layers
+        return min(self.layers, max(self.period, self.layers * 3 // 7)) if self.is_gemma else self.layers
 
     def is_recurrent(self, layer: int) -> bool:
-        return self.delta_heads != 0 and (layer + 1) % DELTA_PERIOD != 0
+        return self.delta_heads != 0 and (layer + 1) % self.period != 0
 
     def has_window(self, layer: int) -> bool:
-        return self.is_gemma and (layer + 1) % GEMMA_PERIOD != 0
+        return self.is_gemma and (layer + 1) % self.period != 0
 
     def head_size_of(self, layer: int) -> int:
         return self.head_size * (2 if self.is_gemma and not self.has_window(layer) else 1)
@@ -62,11 +64,11 @@ SHAPES = {
     "qwen3-0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
     "qwen3-moe": Shape("qwen3moe", 6, 1024, 512, 16, 8, 128, 49152, False, experts=128, chosen=8),
     "qwen3-30b-a3b": Shape("qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, False, experts=128, chosen=8),
-    "qwen3.5-2b": Shape("qwen35", 24, 2048, 6144, 8, 2, 256, 248320, delta_heads=16),
-    "gemma-4-e2b": Shape("gemma4", 35, 1536, 6144, 8, 1, 256, 262144),
+    "qwen3.5-2b": Shape("qwen35", 24, 2048, 6144, 8, 2, 256, 248320, delta_heads=16, period=4),
+    "gemma-4-e2b": Shape("gemma4", 35, 1536, 6144, 8, 1, 256, 262144, period=5),
 }
-DELTA_KEY_HEADS, DELTA_SIZE, DELTA_TAPS, DELTA_PERIOD = 16, 128, 4, 4
-GEMMA_PERIOD, GEMMA_WINDOW, GEMMA_LAYER_INPUT = 5, 512, 256
+DELTA_SIZE, DELTA_TAPS = 128, 4
+GEMMA_WINDOW, GEMMA_LAYER_INPUT = 512, 256
 
 # GGUF's number for the type, and the values and bytes of a block.
 TYPES = {"f32": (0, 1, 4), "f16": (1, 1, 2), "q4_k": (12, 256, 144), "q6_k": (14, 256, 210)}
@@ -145,7 +147,7 @@ def attention_of(shape: Shape, layer: int, usual: str, varied: str) -> list[Tens
 
 def delta_of(shape: Shape, usual: str, varied: str) -> list[Tensor]:
     value_width = shape.delta_heads * DELTA_SIZE
-    mixed_width = 2 * DELTA_KEY_HEADS * DELTA_SIZE + value_width
+    mixed_width = 2 * shape.delta_key_heads * DELTA_SIZE + value_width
     return [
         matrix("attn_qkv", varied, mixed_width, shape.width),
         matrix("attn_gate", usual, value_width, shape.width),
@@ -233,9 +235,9 @@ def settings_of(shape: Shape) -> dict[str, int | float | list[int]]:
         settings |= {
             "rope.freq_base": 1e7,
             "rope.dimension_count": shape.head_size // 4,
-            "full_attention_interval": DELTA_PERIOD,
+            "full_attention_interval": shape.period,
             "ssm.conv_kernel": DELTA_TAPS,
-            "ssm.group_count": DELTA_KEY_HEADS,
+            "ssm.group_count": shape.delta_key_heads,
             "ssm.state_size": DELTA_SIZE,
             "ssm.time_step_rank": shape.delta_heads,
             "ssm.inner_size": shape.delta_heads * DELTA_SIZE,
@@ -247,7 +249,7 @@ def settings_of(shape: Shape) -> dict[str, int | float | list[int]]:
             "attention.value_length": 2 * shape.head_size,
             "attention.key_length_swa": shape.head_size,
             "attention.sliding_window": GEMMA_WINDOW,
-            "attention.sliding_window_pattern": GEMMA_PERIOD,
+            "attention.sliding_window_pattern": shape.period,
             "attention.shared_kv_layers": shape.layers - shape.own_cache_layers,
             "embedding_length_per_layer_input": GEMMA_LAYER_INPUT,
             "final_logit_softcapping": 30.0,

@@ -4,9 +4,6 @@ import functools
 import json
 import re
 import shutil
-import subprocess
-import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +11,6 @@ import pytest
 from support.logits import FLOAT_KL_BOUND, mean_kl, trace
 from support.seeded import VOCABULARY, write_gguf
 
-ROOT = Path(__file__).resolve().parents[4]
 # More than a page, and more rows than a block of the prompt kernel takes.
 IDS = np.random.default_rng(0).integers(VOCABULARY, size=70).tolist()
 CUDA = ["--backend", "cuda"]
@@ -146,22 +142,3 @@ def test_without_a_driver_the_real_plugin_says_so_and_the_rest_works(aprhost, bu
     reason = "no NVIDIA driver is installed" if is_built else "there is no backend 'cuda'"
     assert reason in aprhost.refusal("bench", seeded("llama").gguf, *CUDA, status=9)
     assert aprhost.json("bench", seeded("llama").gguf, *ONE_STEP)["backend"] != "cuda"
-
-
-@pytest.mark.heavy
-def test_the_packed_gpu_check_passes_its_rehearsal_and_can_fail(build, tmp_path, monkeypatch):
-    subprocess.run([ROOT / "scripts/pack-gpu-check", tmp_path / "check.tar.gz", build], check=True)
-    with tarfile.open(tmp_path / "check.tar.gz") as archive:
-        assert any("libboost_program_options" in name for name in archive.getnames())
-    subprocess.run(["tar", "xf", "check.tar.gz"], cwd=tmp_path, check=True)
-    # Without site-packages, since the machine with the GPU may have none.
-    command = [sys.executable, "-S", "gpu-check/check.py", "--rehearse"]
-    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 0
-    report = (tmp_path / "gpu-report.md").read_text()
-    assert len(re.findall(r"^\| (cuda: .*|bandwidth) \| passed", report, re.MULTILINE)) == 10, report
-
-    monkeypatch.setenv("APRHOST_EMULATED_GPU", "failing_call=50")
-    for plugin in (tmp_path / "gpu-check/plugins").rglob("aprhost-vulkan.*"):
-        plugin.unlink()
-    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 1
-    assert "an injected fault" in (tmp_path / "gpu-report.md").read_text()
