@@ -1,6 +1,8 @@
 // All of these are bound by memory, so each reads and writes a value once.
 #include "plugins/backends/cuda/kernels/library.hpp"
 
+#include <algorithm>
+
 #include "plugins/backends/cuda/kernels/halves.cuh"
 #include "plugins/backends/cuda/kernels/values.cuh"
 
@@ -9,10 +11,9 @@ namespace {
 
 constexpr uint32_t kDecodingWarps = 8;
 constexpr uint32_t kFinishingWarps = 4;
-constexpr uint32_t kFinishingRows = 4;  // That a thread has in flight.
-constexpr uint32_t kFinishedRows = 8;   // By a block.
-constexpr uint32_t kMostRowWarps = 32;
-constexpr uint32_t kWarpChunks = 7;  // Of a row.
+constexpr uint32_t kFinishedRows = 4;  // By a block.
+constexpr uint32_t kMostRowWarps = 16;
+constexpr uint32_t kWarpChunks = 2;  // The least of a row.
 
 struct DecodingArguments {
   Product product;
@@ -53,10 +54,68 @@ __global__ void __launch_bounds__(kDecodingWarps* kLanes)
   });
 }
 
-// Of all by which a row of weights was multiplied. That is a power of two, so its exponent is negated.
-__device__ __forceinline__ float inverse_weight_gain(Form form, float row_gain) {
-  return __uint_as_float(2 * __float_as_uint(1) - (__float_as_uint(half_gain(form)) - __float_as_uint(1)) -
-                         __float_as_uint(row_gain));
+// What follows finishes four columns at a time, and gives the same bits as an Ending.
+
+template <class Function, class... Quads>
+__device__ __forceinline__ float4 each_column(Function function, Quads... quads) {
+  return {function(quads.x...), function(quads.y...), function(quads.z...), function(quads.w...)};
+}
+
+// Adding what it gives for null changes nothing.
+__device__ __forceinline__ float4 addends_at(const float* values, size_t index) {
+  return values != nullptr ? load<float4>(values + index) : float4{-0.0F, -0.0F, -0.0F, -0.0F};
+}
+
+__device__ __forceinline__ float4 added(float4 a, float4 b) {
+  return each_column([](float x, float y) { return x + y; }, a, b);
+}
+
+__device__ __forceinline__ float4 activated(const Finish& finish, float4 x) {
+  if (finish.activation == Activation::kNone) return x;
+  return each_column([&](float value) { return activate(finish.activation, finish.parameter, value); }, x);
+}
+
+// Of all by which four rows of weights were multiplied. Those are powers of two, so the exponents are
+// negated.
+__device__ __forceinline__ float4 inverse_gains_at(const Matrix& matrix, uint32_t index) {
+  const uint32_t bits = 3 * __float_as_uint(1) - __float_as_uint(half_gain(matrix.form));
+  return each_column([&](float gain) { return __uint_as_float(bits - __float_as_uint(gain)); },
+                     load<float4>(matrix.gains + index));
+}
+
+__device__ __forceinline__ float4 without_gains(float4 sums, float4 inverse_gains, float inverse_row_gain) {
+  return each_column([&](float sum, float inverse) { return sum * inverse * inverse_row_gain; }, sums,
+                     inverse_gains);
+}
+
+// One side of four pairs.
+__device__ __forceinline__ float4 side_of(float4 low, float4 high, uint32_t side) {
+  return side == 0 ? float4{low.x, low.z, high.x, high.z} : float4{low.y, low.w, high.y, high.w};
+}
+
+// Columns k to k + 3 of a product whose distance is zero.
+__device__ __forceinline__ float4 gated(const Finish& finish, float4 low, float4 high, uint32_t k) {
+  return each_column([](float gate, float factor) { return gate * factor; },
+                     activated(finish, added(side_of(low, high, 0), addends_at(finish.biases[0], k))),
+                     added(side_of(low, high, 1), addends_at(finish.biases[1], k)));
+}
+
+// Whether each side of four pairs is a whole quad where it goes.
+constexpr bool is_in_quads(const Finish& finish) {
+  const bool is_adjacent =
+      finish.out != nullptr || (finish.cache.head_size % 4 == 0 && finish.cache.offset(0, 3) == 3);
+  return is_adjacent && finish.width % kTileColumns == 0 && finish.multiplier == nullptr &&
+         (finish.distance % 4 == 0 || (finish.distance == 1 && finish.angles == nullptr));
+}
+
+__device__ __forceinline__ void store_quad(const Finish& finish, size_t index, float4 x) {
+  if (finish.out != nullptr) {
+    *reinterpret_cast<float4*>(finish.out + index) = added(x, addends_at(finish.residual, index));
+    return;
+  }
+  x = each_column([&](float value) { return finish.cache.to_stored(value); }, x);
+  *reinterpret_cast<uint2*>(finish.cache.halves() + index) = {ptx::round_to_halves(x.x, x.y),
+                                                              ptx::round_to_halves(x.z, x.w)};
 }
 
 struct FinishingArguments {
@@ -67,43 +126,63 @@ struct FinishingArguments {
   uint32_t block_rows;
 };
 
-// A thread takes one pair through several rows.
+// A thread takes four pairs through a few rows.
+template <bool kIsInQuads>
 __global__ void __launch_bounds__(kFinishingWarps* kLanes)
     finish_sums_kernel(const __grid_constant__ FinishingArguments arguments) {
   ptx::await_inputs();
   const Product& product = arguments.product;
-  const uint32_t index = blockIdx.x * kFinishingWarps * kLanes + threadIdx.x;
+  const uint32_t index = 4 * (blockIdx.x * kFinishingWarps * kLanes + threadIdx.x);
   const uint32_t pairs = arguments.tiles.count * kTilePairs;
   if (index >= pairs) return;
   const Share share = share_of(product, arguments.tiles.first + index / kTilePairs, 1);
   const uint32_t pair = share.first_tile * kTilePairs + index % kTilePairs;
   const Finish& finish = product.finishes[share.segment];
-  const Matrix& matrix = product.matrices[share.segment];
-  const auto gains = load<float2>(matrix.gains + 2 * pair);
-  const float2 inverse = {inverse_weight_gain(matrix.form, gains.x),
-                          inverse_weight_gain(matrix.form, gains.y)};
-  const Ending ending(finish, product.rows, 0, pair);
+  const float4 low_gains = inverse_gains_at(product.matrices[share.segment], 2 * pair);
+  const float4 high_gains = inverse_gains_at(product.matrices[share.segment], 2 * pair + 4);
+  const uint32_t first = first_of_pair(pair, finish.distance);
+  const uint32_t second = first + (finish.distance == 1 ? 4 : finish.distance);
+  // An index is the sum of a row's part and a column's.
+  const size_t origin = index_of(finish, product.rows, 0, 0);
+  const auto first_place = static_cast<uint32_t>(index_of(finish, product.rows, 0, first) - origin);
+  const auto second_place = static_cast<uint32_t>(index_of(finish, product.rows, 0, second) - origin);
+  const uint32_t angle = finish.angles != nullptr ? pair % finish.distance : 0;
   const uint32_t end = at_most((blockIdx.y + 1) * arguments.block_rows, product.row_count);
 #pragma unroll 1
-  for (uint32_t first = blockIdx.y * arguments.block_rows; first < end; first += kFinishingRows) {
-    float2 sums[kFinishingRows];
-    float scales[kFinishingRows];
-    Ending endings[kFinishingRows];
-#pragma unroll
-    for (uint32_t i = 0; i < kFinishingRows; ++i) {
-      const uint32_t row = at_most(first + i, end - 1);
-      sums[i] = load<float2>(arguments.sums + 2 * (size_t{row} * pairs + index));
-      scales[i] = arguments.inverse_gains[row];
-    }
-#pragma unroll
-    for (uint32_t i = 0; i < kFinishingRows; ++i) {
-      endings[i] = ending.moved(finish, product.rows, 0, at_most(first + i, end - 1));
-      endings[i].read_inputs(finish);
-    }
-#pragma unroll
-    for (uint32_t i = 0; i < kFinishingRows; ++i) {
-      if (first + i >= end) break;
-      endings[i].store(finish, {sums[i].x * inverse.x * scales[i], sums[i].y * inverse.y * scales[i]});
+  for (uint32_t row = blockIdx.y * arguments.block_rows; row < end; ++row) {
+    const float* sums = arguments.sums + 2 * (size_t{row} * pairs + index);
+    const float4 low = without_gains(load<float4>(sums), low_gains, arguments.inverse_gains[row]);
+    const float4 high = without_gains(load<float4>(sums + 4), high_gains, arguments.inverse_gains[row]);
+    if constexpr (!kIsInQuads) {
+#pragma unroll 1
+      for (uint32_t i = 0; i < 4; ++i) {
+        const float4 two = i < 2 ? low : high;
+        Ending ending(finish, product.rows, row, pair + i);
+        ending.read_inputs(finish);
+        ending.store(finish, i % 2 == 0 ? float2{two.x, two.y} : float2{two.z, two.w});
+      }
+    } else {
+      const size_t start = index_of(finish, product.rows, row, 0);
+      if (finish.distance == 0) {
+        store_quad(finish, start + first_place, gated(finish, low, high, first));
+        continue;
+      }
+      float4 a = finish.distance == 1 ? low : side_of(low, high, 0);
+      float4 b = finish.distance == 1 ? high : side_of(low, high, 1);
+      a = activated(finish, added(a, addends_at(finish.biases[0], first)));
+      b = activated(finish, added(b, addends_at(finish.biases[1], second)));
+      if (finish.angles != nullptr) {
+        const float* angles = finish.angles + size_t{row} * stride_of(2 * finish.distance) + angle;
+        const auto cosines = load<float4>(angles);
+        const auto sines = load<float4>(angles + finish.distance);
+        const float4 turned = each_column(
+            [](float x, float y, float c, float s) { return fmaf(x, c, -y * s); }, a, b, cosines, sines);
+        b = each_column([](float x, float y, float c, float s) { return fmaf(x, s, y * c); }, a, b, cosines,
+                        sines);
+        a = turned;
+      }
+      store_quad(finish, start + first_place, a);
+      store_quad(finish, start + second_place, b);
     }
   }
 }
@@ -122,43 +201,45 @@ struct RowArguments {
 // The row follows it.
 struct alignas(16) RowSummary {
   uint32_t peaks[kMostRowWarps];
+  float squares[kMostRowWarps];
   Moments moments;
 };
 
 enum class RowSource { kValue, kSums, kGatedSums };
 
-// Columns k to k + 3 of the results, with the same bits as from an Ending.
+// Columns k to k + 3 of the block's row.
 template <bool kIsGated>
-__device__ __forceinline__ float4 finished_quad(const RowArguments& arguments, float scale, uint32_t k) {
+__device__ __forceinline__ float4 finished_quad(const RowArguments& arguments, float inverse_gain,
+                                                uint32_t k) {
   constexpr uint32_t kSides = kIsGated ? 2 : 1;
-  constexpr float4 kNothing = {-0.0F, -0.0F, -0.0F, -0.0F};
   const Finish& finish = arguments.finish;
-  float4 sums[kSides];
-  float4 gains[kSides];
-  float4 biases[kSides];
-#pragma unroll
-  for (uint32_t i = 0; i < kSides; ++i) {
-    sums[i] = load<float4>(arguments.sums + (size_t{blockIdx.x} * finish.width + k) * kSides + 4 * i);
-    gains[i] = load<float4>(arguments.matrix.gains + k * kSides + 4 * i);
-    biases[i] = finish.biases[i] != nullptr ? load<float4>(finish.biases[i] + k) : kNothing;
+  const float4 residual = addends_at(finish.residual, size_t{blockIdx.x} * stride_of(finish.width) + k);
+  const auto sums_at = [&](uint32_t index) {
+    return without_gains(load<float4>(arguments.sums + size_t{blockIdx.x} * finish.width * kSides + index),
+                         inverse_gains_at(arguments.matrix, index), inverse_gain);
+  };
+  if constexpr (kIsGated) {
+    return added(gated(finish, sums_at(2 * k), sums_at(2 * k + 4), k), residual);
+  } else {
+    return added(activated(finish, added(sums_at(k), addends_at(finish.biases[0], k))), residual);
   }
-  const float4 residual =
-      finish.residual != nullptr
-          ? load<float4>(finish.residual + size_t{blockIdx.x} * stride_of(finish.width) + k)
-          : kNothing;
-  const auto at = [](float4 x, uint32_t i) { return i == 0 ? x.x : i == 1 ? x.y : i == 2 ? x.z : x.w; };
-  const auto term = [&](uint32_t column, uint32_t side) {
-    const uint32_t i = column * kSides + side;
-    return at(sums[i / 4], i % 4) * inverse_weight_gain(arguments.matrix.form, at(gains[i / 4], i % 4)) *
-               scale +
-           at(biases[side], column);
-  };
-  const auto result = [&](uint32_t column) {
-    float value = activate(finish.activation, finish.parameter, term(column, 0));
-    if constexpr (kIsGated) value *= term(column, 1);
-    return value + at(residual, column);
-  };
-  return {result(0), result(1), result(2), result(3)};
+}
+
+// For a whole block, each of whose threads has the sum of some squares.
+__device__ __forceinline__ Moments moments_of_row(const Input& input, const float* row, float squares,
+                                                  RowSummary& summary) {
+  squares = sum_of_lanes<kLanes>(squares);
+  if (lane_index() == 0) summary.squares[threadIdx.x / kLanes] = squares;
+  __syncthreads();
+  squares = sum_of_lanes<kLanes>(lane_index() < blockDim.x / kLanes ? summary.squares[lane_index()] : 0);
+  if (input.norm_bias == nullptr && squares != INFINITY)
+    return {0, 1 / sqrtf(squares / input.width + input.epsilon)};
+  if (ptx::warp_index() == 0) {
+    const Moments moments = measure(input, row);
+    if (threadIdx.x == 0) summary.moments = moments;
+  }
+  __syncthreads();
+  return summary.moments;
 }
 
 // One block for each row.
@@ -174,22 +255,23 @@ __global__ void __launch_bounds__(kMostRowWarps* kLanes)
   auto* staged = reinterpret_cast<float*>(&summary + 1);
   const float* row = row_of(input, blockIdx.x);
   uint32_t peak_bits = 0;
+  float squares = 0;
+  const auto take = [&](uint32_t k, float4 x) {
+    peak_bits = larger(peak_bits, magnitude_bits(x));
+    squares = fmaf(x.x, x.x, fmaf(x.y, x.y, fmaf(x.z, x.z, fmaf(x.w, x.w, squares))));
+    if (arguments.is_staged) *reinterpret_cast<float4*>(staged + k) = x;
+  };
   if constexpr (kSource == RowSource::kValue) {
-#pragma unroll 4
-    for (uint32_t k = first; k < stride; k += gap) {
-      const auto x = load<float4>(row + k);
-      peak_bits = larger(peak_bits, magnitude_bits(x));
-      if (arguments.is_staged) *reinterpret_cast<float4*>(staged + k) = x;
-    }
+#pragma unroll 2
+    for (uint32_t k = first; k < stride; k += gap) take(k, load<float4>(row + k));
   } else {
-    const float scale = arguments.rounded.inverse_gains[blockIdx.x];
+    const float inverse_gain = arguments.rounded.inverse_gains[blockIdx.x];
     float* out = arguments.finish.out + size_t{blockIdx.x} * stride;
 #pragma unroll 1
     for (uint32_t k = first; k < stride; k += gap) {
       float4 x = {0, 0, 0, 0};
-      if (k < input.width) x = finished_quad<kSource == RowSource::kGatedSums>(arguments, scale, k);
-      peak_bits = larger(peak_bits, magnitude_bits(x));
-      if (arguments.is_staged) *reinterpret_cast<float4*>(staged + k) = x;
+      if (k < input.width) x = finished_quad<kSource == RowSource::kGatedSums>(arguments, inverse_gain, k);
+      take(k, x);
       if (arguments.keeps_results || !arguments.is_staged) *reinterpret_cast<float4*>(out + k) = x;
     }
   }
@@ -197,13 +279,7 @@ __global__ void __launch_bounds__(kMostRowWarps* kLanes)
 
   Moments moments;
   if (input.norm_scale != nullptr) {
-    __syncthreads();
-    if (ptx::warp_index() == 0) {
-      moments = measure(input, row);
-      if (threadIdx.x == 0) summary.moments = moments;
-    }
-    __syncthreads();
-    moments = summary.moments;
+    moments = moments_of_row(input, row, squares, summary);
     peak_bits = 0;
 #pragma unroll 2
     for (uint32_t k = first; k < stride; k += gap)
@@ -258,9 +334,10 @@ void decode_tiles(Queue& queue, const Product& product, TileRange tiles, uint16_
 void finish_sums(Queue& queue, const Product& product, TileRange tiles, const float* sums, RoundedRows rows) {
   constexpr uint32_t kMostRowBlocks = 65535;
   const uint32_t block_rows = kFinishedRows * parts(product.row_count, kMostRowBlocks);
-  const dim3 grid(parts(tiles.count * kTilePairs, kFinishingWarps * kLanes),
+  const dim3 grid(parts(tiles.count * kTilePairs / 4, kFinishingWarps * kLanes),
                   parts(product.row_count, block_rows));
-  launch(queue, finish_sums_kernel, grid, kFinishingWarps, 0,
+  const bool in_quads = std::all_of(product.finishes, product.finishes + product.segment_count, is_in_quads);
+  launch(queue, in_quads ? finish_sums_kernel<true> : finish_sums_kernel<false>, grid, kFinishingWarps, 0,
          FinishingArguments{product, tiles, sums, rows.inverse_gains, block_rows});
 }
 
