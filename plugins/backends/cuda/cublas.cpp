@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
-
 #include "aprhost/sdk/error.hpp"
 
 namespace aprhost::cuda {
@@ -61,8 +59,24 @@ auto make_in_cublas(lt::Status (*create)(Object**, Parameters...), lt::Status (*
                     Arguments... arguments) {
   Object* object = nullptr;
   check_cublas(create(&object, arguments...), "make an object");
-  return std::unique_ptr<Object, lt::Status (*)(Object*)>(object, destroy);
+  return lt::Held<Object>(object, destroy);
 }
+
+struct GemmLayouts {
+  static auto make(int type, uint32_t length, uint32_t count, uint32_t stride) {
+    return make_in_cublas(cublas().MatrixLayoutCreate, cublas().MatrixLayoutDestroy, type, length, count,
+                          stride);
+  }
+
+  explicit GemmLayouts(const Gemm& gemm)
+      : weights(make(lt::kF16, gemm.depth, gemm.column_count, gemm.depth)),
+        rows(make(lt::kF16, gemm.depth, gemm.row_count, gemm.depth)),
+        sums(make(lt::kF32, gemm.column_count, gemm.row_count, gemm.sum_stride)) {}
+
+  const lt::Held<lt::MatrixLayout> weights;
+  const lt::Held<lt::MatrixLayout> rows;
+  const lt::Held<lt::MatrixLayout> sums;
+};
 
 }  // namespace
 
@@ -79,32 +93,40 @@ Cublas::Cublas(std::span<std::byte> workspace)
   check_cublas(cublas().MatmulPreferenceSetAttribute(preference_.get(), lt::kWorkspaceBytesAttribute, &bytes,
                                                      sizeof bytes),
                "take its workspace");
+  // The first question is slow, whatever it is.
+  algorithms_for({.column_count = 4096, .row_count = 1024, .depth = 4096, .sum_stride = 4096});
 }
 
 size_t Cublas::version() const { return cublas().GetVersion(); }
 
 // Each of the library's ways to split a sum adds the parts in a fixed order, here in float32.
-void Cublas::multiply(Queue& queue, const Gemm& gemm, uint32_t rank) const {
-  const auto layout = [](int type, uint32_t length, uint32_t count, uint32_t stride) {
-    return make_in_cublas(cublas().MatrixLayoutCreate, cublas().MatrixLayoutDestroy, type, length, count,
-                          stride);
-  };
-  const auto weights = layout(lt::kF16, gemm.depth, gemm.column_count, gemm.depth);
-  const auto rows = layout(lt::kF16, gemm.depth, gemm.row_count, gemm.depth);
-  const auto sums = layout(lt::kF32, gemm.column_count, gemm.row_count, gemm.sum_stride);
+const Cublas::Algorithms& Cublas::algorithms_for(const Gemm& gemm) {
+  constexpr size_t kMostSizes = 1024;
+  const std::array sizes = {gemm.column_count, gemm.row_count, gemm.depth, gemm.sum_stride};
+  if (const auto known = algorithms_.find(sizes); known != algorithms_.end()) return known->second;
+  const GemmLayouts layouts(gemm);
   lt::Suggestion suggestions[kRanks] = {};
   int found = 0;
-  check_cublas(cublas().MatmulAlgoGetHeuristic(handle_.get(), operation_.get(), weights.get(), rows.get(),
-                                               sums.get(), sums.get(), preference_.get(),
-                                               static_cast<int>(rank + 1), suggestions, &found),
+  check_cublas(cublas().MatmulAlgoGetHeuristic(handle_.get(), operation_.get(), layouts.weights.get(),
+                                               layouts.rows.get(), layouts.sums.get(), layouts.sums.get(),
+                                               preference_.get(), kRanks, suggestions, &found),
                "find an algorithm");
+  if (algorithms_.size() == kMostSizes) algorithms_.clear();
+  Algorithms& algorithms = algorithms_[sizes];
+  for (int rank = 0; rank < int{kRanks}; ++rank)
+    algorithms[rank] = suggestions[rank < found ? rank : 0].algorithm;
+  return algorithms;
+}
+
+void Cublas::multiply(Queue& queue, const Gemm& gemm, uint32_t rank) {
+  const GemmLayouts layouts(gemm);
   const float one = 1;
   const float zero = 0;
-  check_cublas(cublas().Matmul(handle_.get(), operation_.get(), &one, gemm.weights, weights.get(), gemm.rows,
-                               rows.get(), &zero, gemm.sums, sums.get(), gemm.sums, sums.get(),
-                               &suggestions[std::max(found, 1) - 1].algorithm, workspace_.data(),
-                               workspace_.size(), queue.stream),
-               "multiply");
+  check_cublas(
+      cublas().Matmul(handle_.get(), operation_.get(), &one, gemm.weights, layouts.weights.get(), gemm.rows,
+                      layouts.rows.get(), &zero, gemm.sums, layouts.sums.get(), gemm.sums, layouts.sums.get(),
+                      &algorithms_for(gemm)[rank], workspace_.data(), workspace_.size(), queue.stream),
+      "multiply");
   // Its last work need not be a kernel.
   queue.follows_kernel = false;
 }

@@ -1,7 +1,8 @@
 // cuBLASLt, which is found when the program runs.
 #pragma once
 
-#include <memory>
+#include <array>
+#include <map>
 #include <span>
 
 #include "plugins/backends/cuda/cublas_abi.hpp"
@@ -28,19 +29,22 @@ class Cublas {
   explicit Cublas(std::span<std::byte> workspace);
 
   size_t version() const;
-  // With the algorithm that has this rank among the library's suggestions, or else the last of them.
-  void multiply(Queue& queue, const Gemm& gemm, uint32_t rank) const;
+  // With the algorithm that has this rank among the library's suggestions, or else the first.
+  void multiply(Queue& queue, const Gemm& gemm, uint32_t rank);
 
-  static constexpr uint32_t kRanks = 4;
+  static constexpr uint32_t kRanks = 3;
 
  private:
-  template <class Object>
-  using Held = std::unique_ptr<Object, lt::Status (*)(Object*)>;
+  using Algorithms = std::array<lt::Algorithm, kRanks>;
+
+  const Algorithms& algorithms_for(const Gemm& gemm);
 
   std::span<std::byte> workspace_;
-  Held<lt::Handle> handle_;
-  Held<lt::Operation> operation_;
-  Held<lt::Preference> preference_;
+  lt::Held<lt::Handle> handle_;
+  lt::Held<lt::Operation> operation_;
+  lt::Held<lt::Preference> preference_;
+  // By the sizes. The library itself remembers only its first suggestion.
+  std::map<std::array<uint32_t, 4>, Algorithms> algorithms_;
 };
 
 }  // namespace aprhost::cuda

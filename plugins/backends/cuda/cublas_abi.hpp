@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 namespace aprhost::cuda::lt {
 
@@ -17,6 +18,9 @@ constexpr int kComputeF32 = 68;              // CUBLAS_COMPUTE_32F
 constexpr int kTransposeAAttribute = 3;      // CUBLASLT_MATMUL_DESC_TRANSA, an int32_t
 constexpr int32_t kTransposed = 1;           // CUBLAS_OP_T
 constexpr int kWorkspaceBytesAttribute = 1;  // CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, a uint64_t
+
+template <class Object>
+using Held = std::unique_ptr<Object, Status (*)(Object*)>;
 
 struct Handle;
 struct Operation;

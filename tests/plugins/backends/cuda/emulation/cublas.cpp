@@ -31,7 +31,7 @@ constexpr Status kNotInitialized = 1;
 constexpr Status kInvalidValue = 7;
 constexpr Status kExecutionFailed = 13;
 // Fewer than the backend asks for.
-constexpr int kAlgorithms = 3;
+constexpr int kAlgorithms = 2;
 
 template <class Object>
 Status release(Object* object) {
