@@ -17,9 +17,12 @@ namespace {
 
 // The kernels of prompts take no fewer rows.
 constexpr uint32_t kLeastPromptRows = 3;
+// Up to this many, the generation kernel usually wins.
+constexpr uint32_t kUsualGenerationRows = 4;
 // With fewer rows, decoding the weights for the library takes longer than our whole product.
 constexpr uint32_t kLeastLibraryRows = 256;
-// The host gives more than these rows only if it has memory to spare, which the library's scratch needs.
+// The host gives more than these rows only if it has memory to spare, which the library's scratch needs. With
+// more, the library usually wins.
 constexpr uint32_t kUsualMostRows = 512;
 // A smaller product takes little longer than its launch, whichever way it goes.
 constexpr size_t kLeastTimedWeights = 1 << 19;
@@ -109,10 +112,8 @@ class Multiplier::Products {
     const auto bytes_for = amplifies_errors_ ? precise_prompt_scratch_bytes : prompt_scratch_bytes;
     scratch_ = context.memory.allocate<std::byte>(bytes_for(max_rows, deepest));
     if (const Stream* stream = context.memory.stream()) device_ = identity_of(stream->device());
-    if (use_ != LibraryUse::kNever && deepest != 0 &&
-        max_rows > (use_ == LibraryUse::kAlways ? kGenerationRows : kUsualMostRows)) {
-      library_.emplace(context);
-    }
+    const uint32_t too_few = use_ == LibraryUse::kAlways ? kGenerationRows : kUsualMostRows;
+    if (use_ != LibraryUse::kNever && deepest != 0 && max_rows > too_few) library_.emplace(context);
   }
 
   ProductSite& add(const Product& product) {
@@ -166,26 +167,26 @@ class Multiplier::Products {
     const uint32_t rows = row_class_of(product.row_count);
     if (const auto known = family.methods.find(rows); known != family.methods.end()) return known->second;
     const std::vector<Method> methods = candidates(family, rows);
-    return family.methods[rows] = methods[methods.size() == 1 ? 0 : fastest(queue, site, product, methods)];
+    const bool is_timed = methods.size() > 1 && is_worth_timing(product);
+    return family.methods[rows] = methods[is_timed ? fastest(queue, site, product, methods) : 0];
   }
 
   // The first is the one that usually wins.
   std::vector<Method> candidates(const ProductFamily& family, uint32_t rows) {
-    const bool is_timed = is_worth_timing(*family.members[0]);
-    std::vector<Method> methods = {{family.own_kind}};
-    if (rows <= kGenerationRows) {
-      methods.insert(rows <= kGenerationPassRows ? methods.begin() : methods.end(), {Method::kGeneration});
-    } else if (library_ && family.own_kind == Method::kPrompt) {
-      if (use_ == LibraryUse::kAlways) {
-        if (library_->library() == nullptr)
-          sdk::fail(sdk::Status::kBackendUnavailable, "APRHOST_CUBLAS is 1, but ", library_->absence());
-        return {{Method::kLibrary}};
-      }
-      if (is_timed && rows >= kLeastLibraryRows && library_->library() != nullptr) {
-        for (uint32_t rank = 0; rank < Cublas::kRanks; ++rank) methods.push_back({Method::kLibrary, rank});
-      }
+    const Method own = {family.own_kind};
+    const Method generation = {Method::kGeneration};
+    if (rows <= kUsualGenerationRows) return {generation, own};
+    if (rows <= kGenerationRows) return {own, generation};
+    if (!library_ || own.kind != Method::kPrompt) return {own};
+    if (use_ == LibraryUse::kAlways) {
+      if (library_->library() == nullptr)
+        sdk::fail(sdk::Status::kBackendUnavailable, "APRHOST_CUBLAS is 1, but ", library_->absence());
+      return {{Method::kLibrary}};
     }
-    if (!is_timed) methods.resize(1);
+    if (rows < kLeastLibraryRows || library_->library() == nullptr) return {own};
+    std::vector<Method> methods;
+    for (uint32_t rank = 0; rank < Cublas::kRanks; ++rank) methods.push_back({Method::kLibrary, rank});
+    methods.insert(rows > kUsualMostRows ? methods.end() : methods.begin(), own);
     return methods;
   }
 
@@ -205,15 +206,12 @@ class Multiplier::Products {
                           run(raced, method, other, handover);
                         }});
     }
-    const bool has_library = methods.back().kind == Method::kLibrary;
+    const bool has_library = std::ranges::count(methods, Method::kLibrary, &Method::kind) != 0;
     // So that zeros, which a card multiplies faster, are not what the library is timed on.
     if (has_library) library_->round(queue, product);
-    constexpr uint32_t kBurstRows = 2048;
-    constexpr uint32_t kLongestBurst = 8;
     return race(queue,
                 has_library ? sdk::concat(device_, ", cuBLASLt ", library_->library()->version()) : device_,
-                sdk::concat("up to ", row_class_of(product.row_count), " rows of ", family.shape), racers,
-                std::clamp(kBurstRows / product.row_count, 1U, kLongestBurst));
+                sdk::concat("up to ", row_class_of(product.row_count), " rows of ", family.shape), racers);
   }
 
   const LibraryUse use_ = library_use();

@@ -9,10 +9,13 @@
 namespace aprhost::cuda {
 namespace {
 
-// Each racer's best counts, since other work on the card can only slow it.
-constexpr uint32_t kHeats = 2;
+// After a first heat of single runs, each of the others lasts about this long. A racer's best counts, since
+// other work on the card can only slow it.
+constexpr uint32_t kLongerHeats = 2;
+constexpr float kHeatMicroseconds = 200;
+constexpr float kLongestBurst = 16;
 // Within this, noise would decide, and the results of a machine that cannot remember would vary.
-constexpr float kClearLead = 0.97F;
+constexpr float kClearLead = 0.96F;
 
 using TimedEvent = Owned<CUevent_st, cudaEventDestroy>;
 
@@ -37,10 +40,24 @@ float microseconds_of(Queue& queue, const Racer& racer, uint32_t burst, uint32_t
   return 1000 * milliseconds / burst;
 }
 
+std::vector<float> times_of(Queue& queue, std::span<const Racer> racers) {
+  std::vector<float> times;
+  uint32_t turn = 0;
+  for (const Racer& racer : racers) times.push_back(microseconds_of(queue, racer, 1, turn));
+  for (uint32_t heat = 0; heat < kLongerHeats; ++heat) {
+    const float hopeless = 2 * std::ranges::min(times) + kHeatMicroseconds;
+    for (size_t i = 0; i < racers.size(); ++i) {
+      if (times[i] > hopeless) continue;
+      const auto burst = static_cast<uint32_t>(std::clamp(kHeatMicroseconds / times[i], 1.0F, kLongestBurst));
+      times[i] = std::min(times[i], microseconds_of(queue, racers[i], burst, turn));
+    }
+  }
+  return times;
+}
+
 }  // namespace
 
-size_t race(Queue& queue, const std::string& device, const std::string& work, std::span<const Racer> racers,
-            uint32_t burst) {
+size_t race(Queue& queue, const std::string& device, const std::string& work, std::span<const Racer> racers) {
   std::vector<std::string> names(racers.size());
   std::ranges::transform(racers, names.begin(), &Racer::name);
   const sdk::CacheFile file("cuda", sdk::concat(device, '\n', work, '\n', sdk::join(names)));
@@ -48,12 +65,7 @@ size_t race(Queue& queue, const std::string& device, const std::string& work, st
     sdk::debug("cuda: ", *known, " is remembered for ", work);
     return known - names.begin();
   }
-  std::vector<float> times(racers.size(), INFINITY);
-  uint32_t turn = 0;
-  for (uint32_t heat = 0; heat < kHeats; ++heat) {
-    for (size_t i = 0; i < racers.size(); ++i)
-      times[i] = std::min(times[i], microseconds_of(queue, racers[i], burst, turn));
-  }
+  const std::vector<float> times = times_of(queue, racers);
   size_t winner = 0;
   std::vector<std::string> results;
   for (size_t i = 0; i < racers.size(); ++i) {

@@ -16,9 +16,8 @@ struct Racer {
 };
 
 // The index of the winner, which is the first unless another is clearly faster. It is read from the user's
-// cache folder if it is there, under `device`, `work` and the names. Otherwise this times `burst` runs in a
-// row, and waits for them, so the stream must not be recording.
-size_t race(Queue& queue, const std::string& device, const std::string& work, std::span<const Racer> racers,
-            uint32_t burst);
+// cache folder if it is there, under `device`, `work` and the names. Otherwise this runs each a few times and
+// waits for them, so the stream must not be recording.
+size_t race(Queue& queue, const std::string& device, const std::string& work, std::span<const Racer> racers);
 
 }  // namespace aprhost::cuda
