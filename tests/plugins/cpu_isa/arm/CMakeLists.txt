@@ -28,7 +28,7 @@ endforeach()
 file(GLOB cases CONFIGURE_DEPENDS ${root}/libs/conform/backend/*.cpp)
 add_executable(backend_tests
   registry.cpp ../choice_test.cpp
-  ${cases} ${root}/libs/conform/findings.cpp ${root}/libs/conform/random.cpp ${root}/tests/plugins/backends/suite.cpp
+  ${cases} ${root}/libs/conform/findings.cpp ${root}/libs/seeded/random.cpp ${root}/tests/plugins/backends/suite.cpp
   ${root}/core/backend.cpp ${root}/core/graph_builder.cpp ${root}/core/open_backend.cpp
   ${root}/core/team.cpp ${root}/core/thread_pool.cpp ${root}/tests/support/support.cpp
   ${APRHOST_GOOGLETEST}/src/gtest-all.cc ${APRHOST_GOOGLETEST}/src/gtest_main.cc)

@@ -1,4 +1,4 @@
-#include "libs/conform/random.hpp"
+#include "libs/seeded/random.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/half.hpp"
 
-namespace aprhost::conform {
+namespace aprhost::seeded {
 namespace {
 
 // Where a block's f16 scales lie, and about how large its integers are.
@@ -16,12 +16,22 @@ struct BlockScales {
   std::string_view type;
   std::vector<size_t> offsets;
   float level;
+  float centre = 0;  // The second scale, in units of the first, that gives the values a mean of zero.
 };
 
 const BlockScales kBlockScales[] = {
-    {"q4_0", {0}, 8},       {"q4_1", {0, 2}, 16},   {"q5_0", {0}, 16},    {"q5_1", {0, 2}, 32},
-    {"q8_0", {0}, 128},     {"q2_k", {80, 82}, 32}, {"q3_k", {108}, 64},  {"q4_k", {0, 2}, 512},
-    {"q5_k", {0, 2}, 1024}, {"q6_k", {208}, 2048},  {"iq4_nl", {0}, 128}, {"iq4_xs", {0}, 2048},
+    {"q4_0", {0}, 8},
+    {"q4_1", {0, 2}, 16, -7.5F},
+    {"q5_0", {0}, 16},
+    {"q5_1", {0, 2}, 32, -15.5F},
+    {"q8_0", {0}, 128},
+    {"q2_k", {80, 82}, 32, 1.5F},
+    {"q3_k", {108}, 64},
+    {"q4_k", {0, 2}, 512, 7.5F},
+    {"q5_k", {0, 2}, 1024, 15.5F},
+    {"q6_k", {208}, 2048},
+    {"iq4_nl", {0}, 128},
+    {"iq4_xs", {0}, 2048},
 };
 
 }  // namespace
@@ -62,8 +72,12 @@ sdk::Tensor Random::matrix(std::string_view type_name, uint64_t rows, uint64_t d
     for (std::byte& byte : bytes) byte = static_cast<std::byte>(fill < 0 ? engine_() : fill);
     const BlockScales& scales = *std::ranges::find(kBlockScales, type_name, &BlockScales::type);
     for (size_t block = 0; block < bytes.size(); block += type.block_bytes) {
-      for (const size_t offset : scales.offsets)
-        put(block + offset, sdk::float_to_f16(floats(1, size / scales.level)[0]));
+      float scale = 0;
+      for (const size_t offset : scales.offsets) {
+        const bool follows = fill == kCentred && offset != scales.offsets[0];
+        scale = follows ? scale * scales.centre : floats(1, size / scales.level)[0];
+        put(block + offset, sdk::float_to_f16(scale));
+      }
     }
   } else {
     const Floats values = floats(rows * depth, size);
@@ -88,4 +102,4 @@ sdk::Tensor lazy(const sdk::Tensor& tensor) {
       {.read = [tensor](uint64_t first, uint64_t count, std::byte* out) { tensor.read(first, count, out); }}};
 }
 
-}  // namespace aprhost::conform
+}  // namespace aprhost::seeded

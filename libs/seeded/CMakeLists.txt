@@ -1,0 +1,1 @@
+aprhost_add_library(aprhost_seeded random.cpp)
