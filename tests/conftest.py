@@ -12,10 +12,15 @@ import pytest
 from support.program import Program
 
 ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("APRHOST_BUILD", ROOT / "build")).resolve()
 
 
 def pytest_configure():
-    """Programs inherit an ignored signal, as under nohup or in the background, and tests send them these."""
+    # Real models stay in the user's cache. Verdicts of the probe and compiled shaders do not go there.
+    users_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(users_cache / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(BUILD / "tests" / "cache")
+    # Programs inherit an ignored signal, as under nohup or in the background, and tests send them these.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
@@ -41,10 +46,9 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def build():
-    path = Path(os.environ.get("APRHOST_BUILD", ROOT / "build")).resolve()
-    os.environ["APRHOST_BUILD"] = str(path)  # The tests' own programs read it too, in other folders.
-    os.environ.setdefault("MESA_SHADER_CACHE_DIR", str(path / "tests" / "cache"))
-    return path
+    os.environ["APRHOST_BUILD"] = str(BUILD)  # The tests' own programs read it too, in other folders.
+    os.environ.setdefault("MESA_SHADER_CACHE_DIR", str(BUILD / "tests" / "cache"))
+    return BUILD
 
 
 @pytest.fixture(scope="session")
@@ -56,6 +60,13 @@ def aprhost(build):
 def cuda_emulation(build):
     """A folder for --add-plugins. Its backend `cuda` runs on an emulated GPU, and outranks the real one."""
     return build / "tests" / "cuda-emulation"
+
+
+@pytest.fixture(autouse=True)
+def no_probe_on_emulated_gpus(request, monkeypatch):
+    """It takes seconds there, and would meet the faults that these tests inject. tests/libs/probe runs it."""
+    if {"cuda_emulation", "vulkan"} & set(request.fixturenames):
+        monkeypatch.setenv("APRHOST_PROBE", "off")
 
 
 @pytest.fixture(scope="session")

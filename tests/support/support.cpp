@@ -13,6 +13,10 @@ std::string build_directory() {
   return moved != nullptr ? moved : APRHOST_BUILD_DIRECTORY;
 }
 
+// What backends and the probe remember stays out of the user's home.
+[[maybe_unused]] const int kCacheIsMoved =
+    ::setenv("XDG_CACHE_HOME", fs::absolute(build_directory() + "/tests/cache").c_str(), 1);
+
 const core::Registry& registry() {
   static const core::Registry instance({.usual = {build_directory() + "/plugins"}});
   return instance;

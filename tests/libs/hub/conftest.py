@@ -13,7 +13,7 @@ from support.tiny import write_tiny
 def hub(monkeypatch, tmp_path):
     """A mock hub, and an environment that knows of nothing else."""
     for name in list(os.environ):
-        prefixed = name.startswith(("HF_", "HUGGING", "TRANSFORMERS_", "SSL_CERT_", "XDG_CACHE"))
+        prefixed = name.startswith(("HF_", "HUGGING", "TRANSFORMERS_", "SSL_CERT_"))
         if prefixed or name.upper().endswith(("_PROXY", "_CA_BUNDLE")):
             monkeypatch.delenv(name)
     server = Hub()

@@ -127,7 +127,7 @@ def test_pull_finds_and_repairs_damage_that_keeps_the_size(aprhost, hub, cache):
 
 def test_where_the_cache_is(aprhost, hub, tmp_path):
     hub.publish({"m.gguf": b"weights"})
-    env = {"HF_HOME": ""}
+    env = {"HF_HOME": "", "XDG_CACHE_HOME": ""}
     for variable, value, folder in [
         ("HOME", tmp_path, ".cache/huggingface/hub"),
         ("XDG_CACHE_HOME", tmp_path / "a", "a/huggingface/hub"),
