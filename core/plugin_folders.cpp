@@ -26,6 +26,8 @@ const fs::path kOwnFile = own_file();
 
 }  // namespace
 
+std::string own_prefix() { return "/" / kOwnFile.parent_path().parent_path(); }
+
 std::vector<std::string> default_plugin_folders() {
   std::vector<std::string> folders;
   const char* variable = std::getenv("APRHOST_PLUGINS");
@@ -35,7 +37,7 @@ std::vector<std::string> default_plugin_folders() {
   }
   if (!folders.empty()) return folders;
 
-  const fs::path prefix = "/" / kOwnFile.parent_path().parent_path();
+  const fs::path prefix = own_prefix();
   const fs::path installed = prefix / "lib/aprhost/plugins";
   const fs::path built = prefix / "plugins";
   std::error_code absent;

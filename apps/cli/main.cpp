@@ -11,6 +11,7 @@
 #include "apps/cli/signals.hpp"
 #include "aprhost/sdk/text.hpp"
 #include "core/host.hpp"
+#include "libs/probe/helper.hpp"
 
 namespace aprhost::app {
 namespace {
@@ -54,6 +55,7 @@ int main(int argc, char** argv) {
   using aprhost::sdk::Status;
   aprhost::app::prepare_process();
   try {
+    aprhost::probe::act_as_helper({argv, argv + argc});
     return static_cast<int>(aprhost::app::run_command_line({argv + 1, argv + argc}));
   } catch (const aprhost::sdk::Error& error) {
     return report(error.status(), error.what());

@@ -17,4 +17,4 @@ aprhost_add_library(aprhost_diagnose
   unobserved.cpp)
 target_link_libraries(aprhost_diagnose
   PUBLIC aprhost_convert aprhost_runtime
-  PRIVATE aprhost::sdk_json CURL::libcurl)
+  PRIVATE aprhost_probe aprhost::sdk_json CURL::libcurl)

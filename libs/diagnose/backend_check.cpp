@@ -51,7 +51,7 @@ class Examiner {
         tokens_(tokens),
         seen_(record(program, tokens, kSingleTokens)) {
     if (suspect_.name.empty()) suspect_.name = program.backend_id();
-    suspect_.silent = true;
+    suspect_.silent = suspect_.examines = true;
   }
 
   BackendCheck run() const {

@@ -10,6 +10,7 @@
 #include "libs/convert/conversion.hpp"
 #include "libs/diagnose/activations.hpp"
 #include "libs/diagnose/recording.hpp"
+#include "libs/probe/probe.hpp"
 
 namespace aprhost::diagnose {
 namespace {
@@ -159,7 +160,7 @@ std::vector<Column> list_columns(const core::Registry& registry, const engine::B
     column.choice.name = plugin->id;
     bool is_gpu = false;
     try {
-      is_gpu = core::list_devices(*plugin).at(0).kind == APRH_DEVICE_GPU;
+      is_gpu = probe::list_devices(registry, *plugin).at(0).kind == APRH_DEVICE_GPU;
     } catch (const sdk::Error& error) {
       column.settled = skipped(error.what());
     }

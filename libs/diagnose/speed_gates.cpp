@@ -111,7 +111,8 @@ Gate ollama_gate(Examination& e) {
 Gate gpu_speedup_gate(Examination& e) {
   if (e.device_kind != APRH_DEVICE_GPU) return skipped("the model does not run on a GPU");
   const double gpu = speed_of(e).overall;
-  auto program = e.specimen.compile({.name = "cpu", .thread_count = e.options.backend.thread_count});
+  auto program =
+      e.specimen.compile({.name = "cpu", .thread_count = e.options.backend.thread_count, .examines = true});
   const double cpu = measure(program, e.specimen, e.options).overall;
   const double least = e.options.least_gpu_speedup;
   return judged(gpu / cpu >= least,

@@ -4,6 +4,7 @@ aprhost_add_library(aprhost_engine
   cache/prefix_index.cpp
   cache/reuse.cpp
   cache/transfer.cpp
+  candidates.cpp
   compile.cpp
   drafter.cpp
   engine.cpp
@@ -15,6 +16,6 @@ aprhost_add_library(aprhost_engine
   scheduling/speculation.cpp
   score.cpp
   stop_strings.cpp)
-target_link_libraries(aprhost_engine PUBLIC aprhost_core PRIVATE PkgConfig::xxHash)
+target_link_libraries(aprhost_engine PUBLIC aprhost_core PRIVATE aprhost_probe PkgConfig::xxHash)
 # Lets the passes over all logits use vectors. Neither flag changes a result.
 set_source_files_properties(sampler.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

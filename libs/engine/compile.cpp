@@ -1,9 +1,8 @@
 #include "libs/engine/compile.hpp"
 
-#include <algorithm>
-
 #include "aprhost/sdk/log.hpp"
 #include "core/format_bytes.hpp"
+#include "libs/engine/candidates.hpp"
 
 namespace aprhost::engine {
 namespace {
@@ -40,34 +39,13 @@ void log_cache(const core::Program& program, const Workload& workload) {
   }
 }
 
-// The devices to try, in order. Adds to `reasons` why others are left out.
-std::vector<std::string> candidates(const core::Registry& registry, const BackendChoice& choice,
-                                    std::vector<std::string>& reasons) {
-  if (!choice.name.empty()) return {choice.name};
-  std::vector<const core::PluginManifest*> plugins = registry.of_kind("backend");
-  std::ranges::stable_sort(plugins, std::greater(), &core::PluginManifest::priority);
-  std::vector<std::string> names;
-  for (const core::PluginManifest* plugin : plugins) {
-    if (!plugin->priority) continue;
-    try {
-      for (const sdk::Device& device : core::list_devices(*plugin)) {
-        const std::string name = device.name.empty() ? plugin->id : sdk::concat(plugin->id, ':', device.name);
-        if (device.kind == APRH_DEVICE_SOFTWARE) {
-          reasons.push_back(sdk::concat(name, " is a software device"));
-        } else if (device.kind == APRH_DEVICE_GPU || !choice.gpu_only) {
-          names.push_back(name);
-        }
-      }
-    } catch (const sdk::Error& error) {
-      reasons.push_back(sdk::concat(plugin->id, ": ", error.what()));
-    }
-  }
-  if (names.empty()) {
-    reasons.push_back(registry.describe_installed("backend"));
-    sdk::fail(choice.gpu_only ? Status::kBackendUnavailable : Status::kCannotLoad, "there is no ",
-              choice.gpu_only ? "GPU" : "default backend", " (", sdk::join(reasons, "; "), ")");
-  }
-  return names;
+void require_right(const core::Registry& registry, const core::Program& current, std::string_view backend) {
+  probe::require_right(registry,
+                       {.name = std::string(backend),
+                        .thread_count = current.limits().thread_count,
+                        .reproducible = current.limits().reproducible != 0,
+                        .is_needed = true},
+                       current.graph());
 }
 
 }  // namespace
@@ -75,12 +53,13 @@ std::vector<std::string> candidates(const core::Registry& registry, const Backen
 std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk::Graph& graph,
                                        const BackendChoice& choice, const Workload& workload) {
   std::vector<std::string> reasons;
-  const std::vector<std::string> names = candidates(registry, choice, reasons);
-  for (auto name = names.begin();; ++name) {
+  Candidates candidates(registry, choice, reasons);
+  for (;; candidates.next()) {
     try {
-      auto program = compile_on(registry, *name, graph, choice, workload, name + 1 == names.end());
+      candidates.qualify(graph);
+      auto program = compile_on(registry, candidates.name(), graph, choice, workload, candidates.is_last());
       if (choice.silent) return program;
-      sdk::inform("backend: ", *name, " (", program->device_description(), ")",
+      sdk::inform("backend: ", candidates.name(), " (", program->device_description(), ")",
                   reasons.empty() ? "" : "; passed over: ", sdk::join(reasons, "; "));
       log_cache(*program, workload);
       return program;
@@ -88,7 +67,7 @@ std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk
       // No other device can mend a damaged or overwritten file.
       if (error.status() == Status::kCheckFailed || error.status() == Status::kIoError) throw;
       reasons.emplace_back(error.what());
-      if (name + 1 != names.end()) continue;
+      if (!candidates.is_last()) continue;
       if (!choice.gpu_only) throw;
       sdk::fail(Status::kBackendUnavailable, "no GPU can run the model (", sdk::join(reasons, "; "), ")");
     }
@@ -96,7 +75,8 @@ std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk
 }
 
 std::unique_ptr<core::Program> compile_like(const core::Registry& registry, const core::Program& current,
-                                            std::string_view backend) {
+                                            std::string_view backend, bool examines) {
+  if (!examines) require_right(registry, current, backend);
   return std::make_unique<core::Program>(
       registry, backend, current.graph(), current.limits(),
       core::memory_cost(registry, backend, current.graph(), current.limits()));
@@ -104,6 +84,7 @@ std::unique_ptr<core::Program> compile_like(const core::Registry& registry, cons
 
 std::unique_ptr<core::Program> compile_like(const core::Registry& registry, const core::Program& current,
                                             std::string_view backend, const Workload& workload) {
+  require_right(registry, current, backend);
   aprh_limits longest = current.limits();
   longest.max_positions = workload.context_tokens;
   const Sizes sizes = choose_rows(current.graph(), workload, [&](uint32_t max_rows) -> Sizes {

@@ -16,18 +16,19 @@ struct BackendChoice {
   bool gpu_only = false;  // Without a name, do not fall back to the CPU.
   uint32_t thread_count = 0;
   bool reproducible = false;
-  bool silent = false;  // Do not log the choice.
+  bool silent = false;    // Do not log the choice.
+  bool examines = false;  // The caller looks for faults, so a backend that it names need not pass the probe.
 };
 
 // Logs the choice, a context that has shrunk, and why a better backend was passed over. A named backend never
-// falls back.
+// falls back. Like the functions below, it uses only a backend that passes its probe.
 std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk::Graph& graph,
                                        const BackendChoice& choice, const Workload& workload);
 
 // A program with the same limits, to swap to. It only reads what never changes in `current`, which may be
 // stepping meanwhile.
 std::unique_ptr<core::Program> compile_like(const core::Registry& registry, const core::Program& current,
-                                            std::string_view backend);
+                                            std::string_view backend, bool examines = false);
 // The same with a cache that suits the new device. `workload` is the one that `current` was compiled for.
 std::unique_ptr<core::Program> compile_like(const core::Registry& registry, const core::Program& current,
                                             std::string_view backend, const Workload& workload);

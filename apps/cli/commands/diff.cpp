@@ -25,7 +25,7 @@ constexpr size_t kSampleTokens = 24;
 constexpr size_t kMostTokens = 256;  // Every value of every node is kept for each.
 
 engine::BackendChoice side_choice(const Invocation& invocation, std::string_view option) {
-  engine::BackendChoice choice = backend_choice(invocation);
+  engine::BackendChoice choice = examined_backend(invocation);
   if (const auto name = invocation.text(option)) {
     choice.name = sdk::lower_case(*name);
     choice.gpu_only = false;

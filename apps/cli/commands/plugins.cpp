@@ -7,6 +7,7 @@
 #include "core/backend.hpp"
 #include "core/checker.hpp"
 #include "libs/model/facts.hpp"
+#include "libs/probe/probe.hpp"
 #include "libs/tokenizer/export.hpp"
 #include "libs/tokenizer/reading.hpp"
 
@@ -17,12 +18,12 @@ using core::Verdict;
 
 // Tokenizers stay closed here. A library of another kind is opened, to see whether it loads, and a backend
 // must have a device.
-Verdict judge_alone(const core::PluginManifest& plugin) {
+Verdict judge_alone(const core::Registry& registry, const core::PluginManifest& plugin) {
   if (plugin.kind == "tokenizer")
     return {&plugin, true, sdk::concat("for a model that needs ", sdk::join(plugin.algorithms, " or "))};
   try {
+    if (plugin.kind == "backend") probe::list_devices(registry, plugin);
     core::Registry::load(plugin, sdk::concat("aprhost.", plugin.kind, "/1"), sizeof(uint32_t));
-    if (plugin.kind == "backend") core::list_devices(plugin);
     return {&plugin, true, plugin.description.empty() ? "it loads" : plugin.description};
   } catch (const sdk::Error& error) {
     return {&plugin, false, error.what()};
@@ -60,7 +61,7 @@ std::vector<Verdict> judge(const Invocation& invocation) {
   }
   for (const core::PluginManifest& plugin : invocation.registry().plugins()) {
     if (file && plugin.kind == "tokenizer") continue;
-    Verdict& verdict = verdicts.emplace_back(judge_alone(plugin));
+    Verdict& verdict = verdicts.emplace_back(judge_alone(invocation.registry(), plugin));
     if (file && plugin.kind == "format" && verdict.usable) {
       verdict.usable = plugin.id == file->format;
       verdict.reason =

@@ -87,7 +87,8 @@ void read_previous_report(const std::string& path, diagnose::GateOptions& option
 }
 
 diagnose::GateOptions read_gate_options(const Invocation& invocation) {
-  diagnose::GateOptions options{.backend = backend_choice(invocation), .load = specimen_options(invocation)};
+  diagnose::GateOptions options{.backend = examined_backend(invocation),
+                                .load = specimen_options(invocation)};
   for (const Skip& skip : kSkips) {
     if (invocation.has(skip.option)) options.skipped.insert(skip.gate);
   }
@@ -183,7 +184,7 @@ std::vector<std::string> qualify_matrix(const Invocation& invocation, Json& repo
   refuse_options(invocation, gate_options() + skips, "sets a gate, and --matrix has fixed checks of its own");
   ProgressBar bar;
   diagnose::MatrixOptions options{
-      .backend = backend_choice(invocation),
+      .backend = examined_backend(invocation),
       .load = specimen_options(invocation),
       .formats = {std::begin(kFormats), std::end(kFormats)},
       .work_folder = invocation.text("work-dir").value_or(variable_or("TMPDIR", "/var/tmp")),

@@ -54,7 +54,7 @@ Status trace_stages(const Invocation& invocation) {
   if (!runs)
     refuse_options(invocation, Options{{"layer"}, {"max-tokens"}} + compute_options(), "needs --payload");
   const uint32_t reply_tokens = invocation.count("max-tokens", 0, INT32_MAX).value_or(kReplyTokens);
-  backend_choice(invocation);
+  examined_backend(invocation);
 
   const runtime::Model model = load_model(invocation, runs ? Need::kRunnable : Need::kTokenizerOnly);
   const core::ModelFile& file = model.file();
@@ -87,7 +87,7 @@ Status write_logits(const Invocation& invocation) {
   const std::optional<std::string> logits_path = invocation.text("logits");
   if (!ids_path || !logits_path)
     sdk::fail(Status::kBadArgument, "trace needs --ids FILE and --logits OUT.npy");
-  const engine::BackendChoice choice = backend_choice(invocation);
+  const engine::BackendChoice choice = examined_backend(invocation);
   SwapPlan swaps(invocation);
   const runtime::Model model = load_weights(invocation);
   const uint32_t vocabulary_size = model.network().settings.vocabulary_size;
@@ -105,7 +105,7 @@ Status write_logits(const Invocation& invocation) {
     done = until_swap.size();
     if (done == ids.size()) break;
     const std::string backend = swaps.take_next();
-    auto next = engine::compile_like(invocation.registry(), *program, backend);
+    auto next = engine::compile_like(invocation.registry(), *program, backend, choice.examines);
     engine::log_swap(backend, *next, scorer.swap(*next, swaps.transfer()));
     program = std::move(next);
   }

@@ -42,6 +42,12 @@ engine::BackendChoice backend_choice(const Invocation& invocation) {
   return choice;
 }
 
+engine::BackendChoice examined_backend(const Invocation& invocation) {
+  engine::BackendChoice choice = backend_choice(invocation);
+  choice.examines = true;
+  return choice;
+}
+
 runtime::RunOptions run_options(const Invocation& invocation) {
   const std::optional<std::string> size = invocation.text("cache-size");
   return {

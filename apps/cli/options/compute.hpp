@@ -15,6 +15,8 @@ Options cache_options();
 
 // Both check the flags, so call one before any slow work. The second borrows the invocation.
 engine::BackendChoice backend_choice(const Invocation& invocation);
+// For a command that looks for faults, and so runs a named backend that fails its probe.
+engine::BackendChoice examined_backend(const Invocation& invocation);
 runtime::RunOptions run_options(const Invocation& invocation);
 
 // From --manifest, --quantize and --context.

@@ -126,7 +126,7 @@ void trace_payload(const Invocation& invocation, const runtime::Model& model, co
   engine::require_room(prompt.tokens.size(), limit);
   const auto context = static_cast<uint32_t>(std::min(prompt.tokens.size() + reply_tokens + 1, limit));
   auto program = model.compile(
-      backend_choice(invocation),
+      examined_backend(invocation),
       {.context_tokens = context, .outputs_per_sequence = std::min(context, kTracedRowsPerStep)});
   const auto activations = diagnose::Activations::measure(*program, prompt.tokens, kTopTokens);
   if (activations.nodes.size() == 1)
