@@ -23,7 +23,7 @@ execute_process(COMMAND ${APRHOST_GLSLC} --target-env=vulkan1.2 ${CMAKE_CURRENT_
 if(NOT has_matrices OR complaint MATCHES "extension not supported")
   message(STATUS "The vulkan backend is built without cooperative matrices: the headers or glslc are too old")
   set(has_matrices OFF)
-  list(FILTER shaders EXCLUDE REGEX "/multiply_halves.comp$")
+  list(FILTER shaders EXCLUDE REGEX "_halves.comp$")
 endif()
 foreach(shader IN LISTS shaders)
   cmake_path(GET shader STEM name)
@@ -34,7 +34,8 @@ endforeach()
 
 aprhost_add_plugin(aprhost_vulkan ID vulkan KIND backend PRIORITY 20
   DESCRIPTION "Compute shaders on a GPU with Vulkan 1.2"
-  SOURCES adapter.cpp api.cpp attention.cpp batch.cpp cache.cpp commands.cpp device.cpp dot_experts.cpp
+  SOURCES adapter.cpp api.cpp attention.cpp attention_kernels.cpp
+          batch.cpp cache.cpp commands.cpp device.cpp dot_experts.cpp
           dot_kernel.cpp dot_products.cpp experts.cpp forms.cpp
           matrices.cpp memory.cpp multiply.cpp pipeline_cache.cpp pipelines.cpp product_kernels.cpp program.cpp
           profile.cpp recurrence.cpp results.cpp row_operations.cpp transfer.cpp vulkan.cpp weights.cpp ${compiled_shaders})

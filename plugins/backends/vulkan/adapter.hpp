@@ -10,7 +10,7 @@
 namespace aprhost::vulkan {
 
 // A shader binds this many single buffers, and after them the banks of the cache.
-constexpr uint32_t kPlainBindings = 6;
+constexpr uint32_t kPlainBindings = 10;
 
 struct Adapter {
   VkPhysicalDevice handle;

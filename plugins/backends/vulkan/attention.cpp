@@ -1,259 +1,269 @@
-// Attention: a store into the cache, then one workgroup for each group of queries and split of the context.
-#include <bit>
-#include <numeric>
-
-#include "plugins/backends/vulkan/operation.hpp"
+// Attention: a store into the cache, then one workgroup for each group of queries and split of the context. A
+// batch of one row takes one dispatch for both.
+#include "plugins/backends/vulkan/attention_kernels.hpp"
+#include "plugins/backends/vulkan/splits.hpp"
 
 namespace aprhost::vulkan {
 namespace {
 
 using sdk::kPageTokens;
 
-// Single rows are too few to fill a GPU, so their context is cut into up to this many splits.
-constexpr uint32_t kRowSplits = 32;
+// One workgroup joins the splits, so more would cost more than they save.
+constexpr uint32_t kMostContextSplits = 32;
 // Longer splits would approach the number of rounds after which lavapipe ends a loop.
-constexpr uint32_t kMostSplitPages = 32;
-constexpr uint32_t kReproducibleSplitPages = 4;
-constexpr uint32_t kMostHeadSize = 1024;
-constexpr uint64_t kMostScratchBytes = uint64_t{64} << 20;
+constexpr uint32_t kMostSoftwareSplitPages = 32;
+constexpr uint64_t kMostScratchBytes = uint64_t{32} << 20;
 
-// How store.comp and attend.comp read their heads and find their pages.
+// As in shaders/heads.glsl. The arrays are of queries, keys and values.
 struct HeadArguments {
-  uint32_t rows_at, stride, head_size, angles_stride, pair_count, bank_pages, table_offset, has_norm;
-  float epsilon;
-};
-struct StoreArguments {
-  HeadArguments heads;
-  uint32_t has_value_norm;
-  float value_epsilon;
-};
-struct AttendArguments {
-  HeadArguments heads;
-  uint32_t tiles_at, key_head_count, group_heads, split_pages, is_partial;
+  uint32_t rows_at, head_size, key_head_count, angles_stride, pair_count, bank_pages, table_offset;
+  uint32_t strides[3], has_norms[3];
+  float epsilons[3];
+  uint32_t tiles_at, least_split_pages;
   float scale;
   uint32_t window;
   float cap;
 };
-struct MergeArguments {
-  uint32_t rows_at, stride, head_size, split_pages, split_count, window;
-};
 
-// The most queries, up to `most`, whose shared arrays in attend.comp fit the device.
-uint32_t fitting_queries(const sdk::Node& node, uint32_t most, const Adapter& adapter) {
-  const uint64_t floats =
-      adapter.properties.limits.maxComputeSharedMemorySize / sizeof(float) - 4 * kPageTokens;
-  require_size(node, "head size", node.head_size,
-               std::min<uint64_t>(kMostHeadSize, (floats / 4 - kPageTokens) / 8 * 8));
-  return std::min<uint64_t>(floats / (round_up(node.head_size, 8) + kPageTokens) / 4 * 4, most);
-}
-
-uint32_t split_pages_for(uint32_t context_pages, bool is_tiled, bool is_reproducible) {
-  if (is_reproducible) return kReproducibleSplitPages;
-  return is_tiled ? kMostSplitPages
-                  : std::min<uint32_t>(divide_up(context_pages, kRowSplits), kMostSplitPages);
-}
-
-uint64_t partial_row_bytes(const sdk::Node& node, uint64_t split_count) {
-  return node.width / node.head_size * split_count * (node.head_size + 2) * sizeof(float);
-}
-
-// Null if there is no norm.
-Region norm_scale(const sdk::Node* norm, Workshop& workshop) {
-  return norm != nullptr ? workshop.weights.vectors(&workshop.graph.weight(*norm, 0), nullptr) : Region();
-}
-
-// The keys of a kStore or the queries of a kAttend, and the cache.
+// What a kAttend, a kStore or both read.
 class Heads {
  public:
-  Heads(const Stage& stage, Workshop& workshop)
-      : stage_(stage),
+  Heads(const Stage* attend, const Stage* store, Workshop& workshop)
+      : either_(attend != nullptr ? *attend : *store),
         cache_(workshop.cache),
-        layer_(cache_.layer(*stage.node)),
-        norm_scale_(norm_scale(stage.head_norms[0], workshop)),
-        pair_count_(stage.inputs[1] != kNoValue ? workshop.widths[stage.inputs[1]] / 2 : 0) {}
+        layer_(cache_.layer(*either_.node)),
+        pair_count_(either_.inputs[1] != kNoValue ? workshop.widths[either_.inputs[1]] / 2 : 0) {
+    const auto kind = [&](const Stage& stage, size_t input, const sdk::Node* norm) {
+      return Kind{
+          stage.inputs[input], norm,
+          norm != nullptr ? workshop.weights.vectors(&workshop.graph.weight(*norm, 0), nullptr) : Region()};
+    };
+    if (attend != nullptr) kinds_[0] = kind(*attend, 0, attend->head_norms[0]);
+    if (store == nullptr) return;
+    kinds_[1] = kind(*store, 0, store->head_norms[0]);
+    kinds_[2] = kind(*store, 2, store->head_norms[1]);
+  }
 
-  // Those of shaders/turn.glsl, the batch, and the banks.
-  std::vector<Binding> bindings(const Pass& pass, uint32_t first, uint32_t count) const {
-    const Region x = pass.values[stage_.inputs[0]].rows(first, count);
-    std::vector<Binding> bindings = {{0, x},
-                                     {2, pass.rows_or(stage_.inputs[1], first, count, x)},
-                                     {3, pass.batch},
-                                     {4, stage_.head_norms[0] != nullptr ? norm_scale_ : x}};
-    cache_.bind(layer_, stage_.kind == Stage::Kind::kStore, bindings);
+  // Those of shaders/heads.glsl, and the banks.
+  std::vector<Binding> bindings(const Pass& pass, uint32_t first, uint32_t count, bool may_write) const {
+    constexpr uint32_t kRowBindings[] = {0, 6, 7};
+    constexpr uint32_t kNormBindings[] = {4, 8, 9};
+    std::vector<Binding> bindings = {{2, pass.rows_or(either_.inputs[1], first, count, pass.batch)},
+                                     {3, pass.batch}};
+    for (size_t i = 0; i < kinds_.size(); ++i) {
+      bindings.push_back({kRowBindings[i], pass.rows_or(kinds_[i].rows, first, count, pass.batch)});
+      bindings.push_back({kNormBindings[i], kinds_[i].norm != nullptr ? kinds_[i].norm_scale : pass.batch});
+    }
+    cache_.bind(layer_, may_write, bindings);
     return bindings;
   }
 
   HeadArguments arguments(const Pass& pass, uint32_t first) const {
-    const sdk::Node* norm = stage_.head_norms[0];
-    return {.rows_at = pass.row_at(first),
-            .stride = pass.values[stage_.inputs[0]].stride,
-            .head_size = layer_.head_size,
-            .angles_stride = static_cast<uint32_t>(stride_of(2 * pair_count_)),
-            .pair_count = pair_count_,
-            .bank_pages = layer_.bank_places,
-            .table_offset = stage_.node->window != 0 ? pass.context_pages : 0,
-            .has_norm = norm != nullptr,
-            .epsilon = norm != nullptr ? norm->epsilon : 0};
+    const sdk::Node& node = *either_.node;
+    HeadArguments arguments = {.rows_at = pass.row_at(first),
+                               .head_size = layer_.head_size,
+                               .key_head_count = layer_.head_count,
+                               .angles_stride = static_cast<uint32_t>(stride_of(2 * pair_count_)),
+                               .pair_count = pair_count_,
+                               .bank_pages = layer_.bank_places,
+                               .table_offset = node.window != 0 ? pass.context_pages : 0,
+                               .scale = node.scale,
+                               .window = node.window,
+                               .cap = node.cap};
+    for (size_t i = 0; i < kinds_.size(); ++i) {
+      if (kinds_[i].rows != kNoValue) arguments.strides[i] = pass.values[kinds_[i].rows].stride;
+      arguments.has_norms[i] = kinds_[i].norm != nullptr;
+      if (kinds_[i].norm != nullptr) arguments.epsilons[i] = kinds_[i].norm->epsilon;
+    }
+    return arguments;
   }
 
  private:
-  const Stage& stage_;
+  struct Kind {
+    ValueId rows = kNoValue;
+    const sdk::Node* norm = nullptr;
+    Region norm_scale;
+  };
+
+  const Stage& either_;
   const Cache& cache_;
   const Cache::Layer& layer_;
-  Region norm_scale_;
   uint32_t pair_count_;
+  std::array<Kind, 3> kinds_;
 };
+
+// Whether a stage is a kStore that leaves a batch of one row to the kAttend after it. The last one cannot,
+// because rows that want no logits end there.
+bool leaves_row_to_attention(const backends::Plan& plan, size_t index, const Workshop& workshop) {
+  const Stage& store = plan.stages[index];
+  return store.kind == Stage::Kind::kStore && index + 1 < plan.first_output_stage &&
+         store.inputs[1] == plan.stages[index + 1].inputs[1] && can_store_in_attention(*store.node, workshop);
+}
 
 class Attend {
  public:
-  Attend(const Stage& stage, Workshop& workshop)
+  // `store` is null unless it leaves single rows to this.
+  Attend(const Stage& stage, const Stage* store, Workshop& workshop)
       : stage_(stage),
         node_(*stage.node),
         layer_(workshop.cache.layer(node_)),
-        heads_(stage, workshop),
-        group_heads_(node_.width / node_.head_size / layer_.head_count),
-        row_heads_(fitting_queries(node_, group_heads_ > 4 ? 8 : 4, workshop.adapter)),
+        adapter_(workshop.adapter),
+        heads_(&stage, nullptr, workshop),
+        all_heads_(&stage, store, workshop),
+        kernels_(node_, store != nullptr, workshop),
         tile_rows_(workshop.tile_rows),
-        is_reproducible_(workshop.limits.reproducible),
-        partials_(workshop.partials),
-        merge_(workshop.pipelines.request(Shader::kMerge)) {
-    const auto request = [&](uint32_t rows, uint32_t heads) {
-      const uint32_t head = layer_.padded_head();
-      const uint32_t per_word = layer_.elements_per_word();
-      const uint32_t loads = rows == 1 ? 4 : 2;
-      const uint32_t value_loads = std::bit_floor(std::clamp(256 * per_word * loads / head, 1U, 4 * loads));
-      return workshop.pipelines.request(Shader::kAttend, {workshop.cache.bank_count(), head, per_word, rows,
-                                                          heads, std::gcd(head / 8, loads), value_loads});
-    };
-    for_rows_ = request(1, row_heads_);
-    if (tile_rows_ != 0) for_tiles_ = request(tile_rows_, 1);
+        is_reproducible_(workshop.limits.reproducible) {
+    require_size(node_, "number of heads", node_.width / node_.head_size, kMostSplitGroups);
+    const uint32_t pages = divide_up(workshop.limits.max_positions, kPageTokens);
+    const Grid row = grid_for(kernels_.for_rows, 1, 1, pages);
+    uint64_t bytes = scratch_bytes_for(kernels_.for_rows, 1, workshop.limits.max_rows, pages);
+    if (kernels_.for_tiles) {
+      bytes = std::max(bytes, scratch_bytes_for(*kernels_.for_tiles, tile_rows_,
+                                                divide_up(workshop.limits.max_rows, tile_rows_), pages));
+    }
+    const uint64_t most = std::min(kMostScratchBytes, adapter_.range_bytes / 2);
+    bytes = std::max(std::min(bytes, most), row.least_splits * row.split_bytes);
+    if (bytes != 0)
+      partials_ = workshop.scratch(Workshop::Scratch::kPartials, 1, kMostSplitGroups + bytes / 4).region;
   }
 
   void operator()(const Pass& pass) const {
-    const std::vector<uint32_t>& tiles = pass.rows.tiles;
-    if (const Splits splits = splits_for(pass, !tiles.empty());
-        !tiles.empty() && splits.window_rows >= tile_rows_) {
-      for (uint32_t tile = 0; tile + 1 < tiles.size();) {
-        const uint32_t end =
-            std::ranges::upper_bound(tiles, uint64_t{tiles[tile]} + splits.window_rows) - tiles.begin() - 1;
-        record(pass, splits, tiles[tile], tiles[end] - tiles[tile], tile, end - tile);
-        tile = end;
-      }
-      return;
-    }
-    const Splits splits = splits_for(pass, false);
-    for (uint64_t first = 0; first < pass.rows.count; first += splits.window_rows) {
-      record(pass, splits, first, std::min<uint64_t>(splits.window_rows, pass.rows.count - first), 0, 0);
-    }
+    if (pass.rows.tiles.empty() || !record_tiles(pass)) record_rows(pass);
   }
 
  private:
-  struct Splits {
-    uint32_t pages;
-    uint32_t count;
-    bool is_partial;  // They go through `partials_` and are merged.
-    uint32_t window_rows;
+  // How a kernel takes some tiles.
+  struct Grid {
+    const AttentionKernel& kernel;
+    uint32_t width;         // Workgroups for one split of one tile.
+    uint64_t split_bytes;   // What they leave in `partials_`, or zero if there cannot be two splits.
+    uint32_t least_splits;  // More than one only for reproducible results, and on a software device.
+    uint32_t splits;
+    uint64_t row_flops;
   };
 
-  Splits splits_for(const Pass& pass, bool is_tiled) const {
-    // The most pages that one workgroup's rows see.
-    uint64_t seen = pass.context_pages;
-    if (node_.window != 0) {
-      seen = std::min(seen,
-                      divide_up(uint64_t{node_.window} + (is_tiled ? tile_rows_ : 1) - 2, kPageTokens) + 1);
-    }
-    Splits splits = {split_pages_for(seen, is_tiled, is_reproducible_)};
-    if (seen <= splits.pages && !is_reproducible_) splits.pages = pass.context_pages;
-    // Splits start at multiples of their length, and a window need not.
-    splits.count =
-        std::min(divide_up(pass.context_pages, splits.pages), divide_up(seen - 1, splits.pages) + 1);
-    splits.is_partial = splits.count > 1 || is_reproducible_;
-    splits.window_rows = pass.window_rows(stride_of(node_.width) * sizeof(float));
-    if (splits.is_partial) {
-      splits.window_rows =
-          std::min<uint64_t>(splits.window_rows, partials_.bytes / partial_row_bytes(node_, splits.count));
-    }
-    return splits;
+  Grid grid_for(const AttentionKernel& kernel, uint32_t tile_rows, uint32_t tile_count,
+                uint32_t context_pages) const {
+    uint32_t seen = context_pages;  // The most pages that one tile sees.
+    if (node_.window != 0)
+      seen = std::min<uint64_t>(seen, divide_up(uint64_t{node_.window} + tile_rows - 2, kPageTokens) + 1);
+    const uint32_t group = node_.width / node_.head_size / layer_.head_count;
+    const uint32_t width = layer_.head_count * divide_up(uint64_t{tile_rows} * group, kernel.queries);
+    const uint32_t most = divide_up(seen, kernel.least_split_pages);
+    uint32_t least =
+        adapter_.listing.kind == APRH_DEVICE_SOFTWARE ? divide_up(seen, kMostSoftwareSplitPages) : 1;
+    if (is_reproducible_) least = most;
+    const uint32_t filling = adapter_.processor_count * kernel.resident / width / tile_count;
+    const uint32_t splits = std::min({filling, most, kMostContextSplits, most_groups(2)});
+    // The budget of a submission is meant for the matrix units, if there are any.
+    const uint64_t slowness = adapter_.matrices && !kernel.takes_halves ? 8 : 1;
+    return {kernel,
+            width,
+            most == 1 ? 0 : uint64_t{width} * kernel.queries * (layer_.padded_head() + 4) * sizeof(float),
+            least,
+            std::max(splits, least),
+            slowness * 4 * node_.width * seen * kPageTokens};
   }
 
-  // With no tiles, the rows go one by one.
-  void record(const Pass& pass, const Splits& splits, uint32_t first, uint32_t count, uint32_t first_tile,
-              uint32_t tile_count) const {
-    const Value& y = pass.values[stage_.outputs[0]];
-    const Region partials = partials_.part(0, count * partial_row_bytes(node_, splits.count));
-    std::vector<Binding> bindings = heads_.bindings(pass, first, count);
-    bindings.push_back({1, splits.is_partial ? partials : y.rows(first, count), kWritten});
-    const bool is_tiled = tile_count != 0;
-    pass.commands.dispatch(
-        is_tiled ? for_tiles_ : for_rows_, bindings,
-        AttendArguments{heads_.arguments(pass, first), pass.rows.tiles_at + first_tile, layer_.head_count,
-                        group_heads_, splits.pages, splits.is_partial, node_.scale, node_.window, node_.cap},
-        {is_tiled ? tile_count : count,
-         layer_.head_count * divide_up(group_heads_, is_tiled ? 1 : row_heads_), splits.count});
-    if (!splits.is_partial) return;
-    pass.commands.dispatch(merge_, {{0, partials}, {1, y.rows(first, count), kWritten}, {3, pass.batch}},
-                           MergeArguments{pass.row_at(first), y.stride, node_.head_size, splits.pages,
-                                          splits.count, node_.window},
-                           {count, node_.width / node_.head_size, 1});
+  uint64_t scratch_bytes_for(const AttentionKernel& kernel, uint32_t tile_rows, uint32_t most_tiles,
+                             uint32_t pages) const {
+    const Grid grid = grid_for(kernel, tile_rows, 1, pages);
+    const uint64_t filling = adapter_.processor_count * kernel.resident / grid.width;
+    const uint64_t needed = grid.least_splits > 1 ? uint64_t{grid.least_splits} * most_tiles : 0;
+    return std::max(needed, std::min(filling, uint64_t{grid.splits} * most_tiles)) * grid.split_bytes;
+  }
+
+  uint32_t most_groups(size_t axis) const {
+    return adapter_.properties.limits.maxComputeWorkGroupCount[axis];
+  }
+
+  // The most tiles of one dispatch. It gives up splits that the scratch has no room for.
+  uint32_t fit(Grid& grid, uint32_t tile_count) const {
+    if (grid.splits == 1) return most_groups(1);
+    const uint64_t slots = (partials_.bytes - kMostSplitGroups * sizeof(uint32_t)) / grid.split_bytes;
+    grid.splits = std::clamp<uint64_t>(slots / tile_count, grid.least_splits, grid.splits);
+    if (grid.splits == 1) return most_groups(1);
+    return std::min<uint64_t>({most_groups(1), slots / grid.splits, kMostSplitGroups / grid.width});
+  }
+
+  uint32_t window_rows(const Pass& pass) const {
+    return pass.window_rows(stride_of(node_.width) * sizeof(float));
+  }
+
+  // False if a tile passes a limit of the device.
+  bool record_tiles(const Pass& pass) const {
+    const std::vector<uint32_t>& tiles = pass.rows.tiles;
+    Grid grid = grid_for(*kernels_.for_tiles, tile_rows_, tiles.size() - 1, pass.context_pages);
+    const uint32_t most_tiles = fit(grid, tiles.size() - 1);
+    if (most_tiles == 0 || window_rows(pass) < tile_rows_ || grid.width > most_groups(0)) return false;
+    const uint64_t most_rows =
+        std::clamp(pass.submission_rows(grid.row_flops), tile_rows_, window_rows(pass));
+    for (uint32_t tile = 0, end; tile + 1 < tiles.size(); tile = end) {
+      end = std::ranges::upper_bound(tiles, tiles[tile] + most_rows) - tiles.begin() - 1;
+      end = tile + std::min(end - tile, most_tiles);
+      record(pass, grid, heads_, tiles[tile], tiles[end] - tiles[tile], pass.rows.tiles_at + tile,
+             end - tile);
+    }
+    return true;
+  }
+
+  void record_rows(const Pass& pass) const {
+    const uint32_t rows = pass.rows.count;
+    const bool stores = kernels_.storing && rows == 1;
+    Grid grid = grid_for(stores ? *kernels_.storing : kernels_.for_rows, 1, rows, pass.context_pages);
+    const uint32_t most =
+        std::min({fit(grid, rows), window_rows(pass), pass.submission_rows(grid.row_flops)});
+    for (uint32_t first = 0; first < rows; first += most) {
+      const uint32_t count = std::min(most, rows - first);
+      record(pass, grid, stores ? all_heads_ : heads_, first, count, 0, count);
+    }
+  }
+
+  void record(const Pass& pass, const Grid& grid, const Heads& heads, uint32_t first, uint32_t count,
+              uint32_t tiles_at, uint32_t tile_count) const {
+    const Region y = pass.values[stage_.outputs[0]].rows(first, count);
+    std::vector<Binding> bindings = heads.bindings(pass, first, count, !grid.kernel.takes_halves);
+    bindings.push_back({1, y, kWritten});
+    bindings.push_back({5, grid.splits > 1 ? partials_ : y, kWritten});
+    HeadArguments arguments = heads.arguments(pass, first);
+    arguments.tiles_at = tiles_at;
+    arguments.least_split_pages = grid.kernel.least_split_pages;
+    pass.commands.spend(count * grid.row_flops);
+    pass.commands.dispatch(grid.kernel.pipeline, bindings, arguments, {grid.width, tile_count, grid.splits});
   }
 
   const Stage& stage_;
   const sdk::Node& node_;
   const Cache::Layer& layer_;
+  const Adapter& adapter_;
   Heads heads_;
-  uint32_t group_heads_;  // Heads that share their keys.
-  uint32_t row_heads_;    // Those of them that a workgroup takes for a single row.
+  Heads all_heads_;  // With the keys and values.
+  AttentionKernels kernels_;
   uint32_t tile_rows_;
   bool is_reproducible_;
   Region partials_;
-  const Pipeline* merge_;
-  const Pipeline* for_rows_ = nullptr;
-  const Pipeline* for_tiles_ = nullptr;
 };
 
 }  // namespace
 
-uint32_t attention_tile_rows(const sdk::Graph& graph, const aprh_limits& limits, const Adapter& adapter) {
-  if (limits.reproducible || limits.max_rows <= kMostUntiledRows) return 0;
-  uint32_t rows = 16;
-  for (const sdk::Node& node : graph.nodes) {
-    if (node.op == sdk::Op::kAttention) rows = fitting_queries(node, rows, adapter);
-  }
-  return rows;
-}
-
-uint64_t attention_scratch_bytes(const sdk::Graph& graph, const aprh_limits& limits, const Adapter& adapter) {
-  const uint64_t pages = divide_up(limits.max_positions, kPageTokens);
-  const uint64_t splits = limits.reproducible ? divide_up(pages, kReproducibleSplitPages)
-                                              : std::max(std::min<uint64_t>(pages, kRowSplits + 1),
-                                                         divide_up(pages, kMostSplitPages));
-  uint64_t row_bytes = 0;
-  for (const sdk::Node& node : graph.nodes) {
-    if (node.op == sdk::Op::kAttention) row_bytes = std::max(row_bytes, partial_row_bytes(node, splits));
-  }
-  return std::max(row_bytes, std::min({row_bytes * limits.max_rows, kMostScratchBytes, adapter.range_bytes}));
-}
-
-Operation make_store(const Stage& stage, Workshop& workshop) {
+Operation make_store(const backends::Plan& plan, size_t index, Workshop& workshop) {
+  const Stage& stage = plan.stages[index];
   const Cache::Layer& layer = workshop.cache.layer(*stage.node);
   const Pipeline* pipeline = workshop.pipelines.request(
       Shader::kStore, {workshop.cache.bank_count(), layer.padded_head(), layer.elements_per_word()});
-  return [&stage, &layer, pipeline, heads = Heads(stage, workshop),
-          value_scale = norm_scale(stage.head_norms[1], workshop)](const Pass& pass) {
-    const Value& v = pass.values[stage.inputs[2]];
-    const sdk::Node* norm = stage.head_norms[1];
-    pass.each_window(v.row_bytes(), [&](uint32_t first, uint32_t count) {
-      std::vector<Binding> bindings = heads.bindings(pass, first, count);
-      bindings.push_back({1, v.rows(first, count)});
-      bindings.push_back({5, norm != nullptr ? value_scale : v.rows(first, count)});
-      pass.commands.dispatch(
-          pipeline, bindings,
-          StoreArguments{heads.arguments(pass, first), norm != nullptr, norm != nullptr ? norm->epsilon : 0},
-          {count, layer.head_count, 1});
+  return [&stage, &layer, pipeline, heads = Heads(nullptr, &stage, workshop),
+          leaves_row = leaves_row_to_attention(plan, index, workshop)](const Pass& pass) {
+    if (leaves_row && pass.rows.count == 1) return;
+    pass.each_window(pass.values[stage.inputs[2]].row_bytes(), [&](uint32_t first, uint32_t count) {
+      pass.commands.dispatch(pipeline, heads.bindings(pass, first, count, kWritten),
+                             heads.arguments(pass, first), {count, layer.head_count, 1});
     });
   };
 }
 
-Operation make_attend(const Stage& stage, Workshop& workshop) { return Attend(stage, workshop); }
+Operation make_attend(const backends::Plan& plan, size_t index, Workshop& workshop) {
+  const bool stores = leaves_row_to_attention(plan, index - 1, workshop);
+  return Attend(plan.stages[index], stores ? &plan.stages[index - 1] : nullptr, workshop);
+}
 
 }  // namespace aprhost::vulkan

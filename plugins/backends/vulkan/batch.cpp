@@ -53,8 +53,8 @@ RowSet BatchBuffer::write_rows(const aprh_batch& batch, const uint32_t* picked, 
     }
     previous = row;
   }
-  // Tiles that are mostly empty do more work than single rows.
-  if (set.tiles.size() * tile_rows_ > size_t{4} * count) set.tiles.clear();
+  // Tiles of very few rows do more work than single rows.
+  if (set.tiles.size() * 4 > count) set.tiles.clear();
   if (!set.tiles.empty()) set.tiles.push_back(count);
   std::ranges::copy(set.tiles, words + set.tiles_at);
   return set;

@@ -9,9 +9,11 @@ using Scratch = Workshop::Scratch;
 
 constexpr uint32_t kMostExperts = 1024;
 constexpr uint32_t kRouteWords = 7;
-constexpr uint32_t kBlendColumns = 128;
+constexpr uint32_t kBlendColumns = 512;
 // More would approach the number of rounds after which lavapipe ends a loop.
 constexpr uint32_t kMostEntries = 1 << 15;
+// The experts together have enough panels to fill any device.
+constexpr uint64_t kAllPanels = UINT32_MAX;
 
 struct ChooseArguments {
   uint32_t expert_count, stride, top_k, normalizes;
@@ -23,6 +25,11 @@ struct BlendArguments {
   uint32_t width, stride, top_k, has_addend;
 };
 
+uint32_t group_threads(const Adapter& adapter) {
+  const VkPhysicalDeviceLimits& limits = adapter.properties.limits;
+  return std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U});
+}
+
 // One of the products.
 struct Stack {
   enum class Role { kUp, kGate, kDown };
@@ -32,12 +39,16 @@ struct Stack {
   ProductKernels kernels;
 };
 
+backends::Activation activation_of(Stack::Role role) {
+  return role == Stack::Role::kGate ? backends::Activation::kSilu : backends::Activation::kNone;
+}
+
 // In their order. Gate and up are one matrix if they have one type.
 std::vector<Stack> stacks_of(const sdk::Node& node, Workshop& workshop) {
   std::vector<Stack> stacks;
   const auto add = [&](Stack::Role role, size_t index, const sdk::Tensor* factor = nullptr) {
     const Matrix* matrix = workshop.weights.matrix(workshop.graph.weight(node, index), factor);
-    stacks.push_back({role, matrix, {*matrix, workshop}});
+    stacks.push_back({role, matrix, {*matrix, activation_of(role), workshop}});
   };
   const sdk::Tensor& up = workshop.graph.weight(node, 1);
   const bool is_paired = &up.type() == &workshop.graph.weight(node, 0).type();
@@ -55,13 +66,13 @@ class Experts {
         expert_count_(workshop.graph.input_width(node_, 1)),
         stacks_(stacks_of(node_, workshop)),
         choose_(workshop.pipelines.request(Shader::kChoose)),
-        group_(workshop.pipelines.request(Shader::kGroup)),
+        group_(workshop.pipelines.request(Shader::kGroup, {group_threads(workshop.adapter)})),
         blend_(workshop.pipelines.request(Shader::kBlend)) {
     require_size(node_, "number of experts", expert_count_, kMostExperts);
     const Adapter& adapter = workshop.adapter;
     const uint32_t hidden_width = stacks_[0].matrix->width;
     const uint64_t row_bytes =
-        stride_of(std::max({node_.width, hidden_width, expert_count_})) * sizeof(float);
+        stride_of(std::max({node_.width, hidden_width, expert_count_, Rounder::kLeastWidth})) * sizeof(float);
     const uint64_t entries =
         std::min<uint64_t>({adapter.range_bytes / row_bytes,
                             adapter.properties.limits.maxComputeWorkGroupCount[0], kMostEntries});
@@ -74,8 +85,12 @@ class Experts {
   }
 
   void operator()(const Pass& pass) const {
-    for (uint32_t first = 0; first < pass.rows.count; first += window_rows_) {
-      record(pass, first, std::min(window_rows_, pass.rows.count - first));
+    const uint64_t row_flops = uint64_t{6} * node_.top_k * node_.width * stacks_[0].matrix->width;
+    const uint32_t most = std::min(window_rows_, pass.submission_rows(row_flops));
+    for (uint32_t first = 0; first < pass.rows.count; first += most) {
+      const uint32_t count = std::min(most, pass.rows.count - first);
+      pass.commands.spend(count * row_flops);
+      record(pass, first, count);
     }
   }
 
@@ -83,7 +98,7 @@ class Experts {
   // What all products take.
   struct Tiles {
     uint32_t entry_count;
-    uint32_t expert_rows;  // About as many as an expert has, which selects the kernel.
+    uint32_t expert_rows;  // A little more than an expert has on average, which selects the kernel.
     uint32_t most;
   };
 
@@ -95,7 +110,7 @@ class Experts {
                            ChooseArguments{expert_count_, scores.stride, node_.top_k, node_.normalize != 0},
                            {count, 1, 1});
     const Tiles tiles = group(pass, count);
-    const bool rounds = stacks_[0].kernels.for_rows(tiles.expert_rows).takes_halves;
+    const bool rounds = stacks_[0].kernels.take_halves();
     Value rows = rounds ? rounders_[0].record(pass, x, first, count) : Value{x.rows(first, count), x.stride};
     for (const Stack& stack : stacks_) {
       if (stack.role == Stack::Role::kDown)
@@ -112,12 +127,10 @@ class Experts {
                            {count, divide_up(node_.width, kBlendColumns), 1});
   }
 
-  // The entries of a single row have different experts already.
   Tiles group(const Pass& pass, uint32_t row_count) const {
     const uint32_t entries = row_count * node_.top_k;
-    if (row_count == 1) return {entries, 1, entries};
-    const uint32_t expert_rows = std::max<uint32_t>(divide_up(entries, expert_count_), 2);
-    const uint32_t tile_rows = stacks_[0].kernels.for_rows(expert_rows).rows;
+    const uint32_t expert_rows = divide_up(entries + entries / 4, expert_count_);
+    const uint32_t tile_rows = stacks_[0].kernels.for_rows(expert_rows, kAllPanels).rows;
     pass.commands.dispatch(group_, {{3, routes_, kWritten}},
                            GroupArguments{expert_count_, entries, node_.top_k, tile_rows}, {1, 1, 1});
     return {entries, expert_rows, std::min(entries, entries / tile_rows + expert_count_)};
@@ -127,14 +140,12 @@ class Experts {
     const bool is_down = stack.role == Stack::Role::kDown;
     const Value& y = is_down ? results_ : hidden_;
     const Matrix& matrix = *stack.matrix;
-    const ProductKernels::Kernel& kernel = stack.kernels.for_rows(tiles.expert_rows);
+    const ProductKernels::Kernel& kernel = stack.kernels.for_rows(tiles.expert_rows, kAllPanels);
     ProductArguments arguments = arguments_for(matrix, x, y);
     arguments.panel_count = matrix.expert_panels();
     arguments.picks_sources = !is_down;
-    if (stack.role == Stack::Role::kGate) {
-      arguments.activation = static_cast<uint32_t>(backends::Activation::kSilu);
-      arguments.scales_y = !arguments.is_gated;
-    }
+    arguments.activation = static_cast<uint32_t>(activation_of(stack.role));
+    arguments.scales_y = stack.role == Stack::Role::kGate && !arguments.is_gated;
     for (const Matrix::Piece& piece : matrix.pieces) {
       arguments.first_expert = piece.first_panel / matrix.expert_panels();
       arguments.expert_count = piece.panel_count / matrix.expert_panels();
@@ -144,7 +155,7 @@ class Experts {
                               {2, y.rows(0, tiles.entry_count), kWritten},
                               {3, routes_},
                               {4, routes_},
-                              {5, routes_}},
+                              {5, y.rows(0, tiles.entry_count), kWritten}},
                              arguments, {tiles.most, divide_up(matrix.expert_panels(), kernel.panels), 1});
     }
   }

@@ -41,7 +41,7 @@ bool is_usable(const VkCooperativeMatrixPropertiesKHR& shape, uint32_t subgroup_
   return shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
          shape.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && shape.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
          !shape.saturatingAccumulation && shape.scope == VK_SCOPE_SUBGROUP_KHR && fits(shape.MSize) &&
-         fits(shape.NSize) && fits(shape.KSize) && shape.NSize <= subgroup_size;
+         fits(shape.NSize) && fits(shape.KSize) && std::max(shape.MSize, shape.NSize) <= subgroup_size;
 }
 
 // AMD's own drivers offer matrices also on GPUs that have no units for them, and llama.cpp reports that
@@ -57,12 +57,17 @@ std::optional<MatrixShape> find_matrix_shape(VkPhysicalDevice handle) {
   if (!has_features(handle)) return std::nullopt;
   VkPhysicalDeviceSubgroupSizeControlProperties sizes = {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
-  VkPhysicalDeviceDriverProperties driver = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES, &sizes};
+  VkPhysicalDeviceSubgroupProperties subgroups = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES,
+                                                  &sizes};
+  VkPhysicalDeviceDriverProperties driver = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES, &subgroups};
   VkPhysicalDeviceProperties2 chain = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &driver};
   vk().GetPhysicalDeviceProperties2(handle, &chain);
   const uint32_t subgroup_size = std::clamp(32U, sizes.minSubgroupSize, sizes.maxSubgroupSize);
   const VkPhysicalDeviceLimits& limits = chain.properties.limits;
-  if (!(sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) || subgroup_size > 64 ||
+  constexpr VkSubgroupFeatureFlags kOperations =
+      VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
+  if ((subgroups.supportedOperations & kOperations) != kOperations ||
+      !(sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) || subgroup_size > 64 ||
       sizes.maxComputeWorkgroupSubgroups * uint64_t{subgroup_size} < 256 ||
       std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) < 256 ||
       limits.maxComputeSharedMemorySize < 32768) {
@@ -83,6 +88,11 @@ std::optional<MatrixShape> find_matrix_shape(VkPhysicalDevice handle) {
       best = {shape.MSize, shape.NSize, shape.KSize, subgroup_size,
               is_default(driver.driverID, sizes.minSubgroupSize)};
   }
+  const auto is_narrow = [&](const VkCooperativeMatrixPropertiesKHR& shape) {
+    return is_usable(shape, subgroup_size) && shape.MSize == 16 && shape.NSize == 8 && shape.KSize == 16;
+  };
+  if (best && driver.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY && subgroup_size == 32)
+    best->has_known_order = std::ranges::any_of(shapes, is_narrow);
   return best;
 }
 

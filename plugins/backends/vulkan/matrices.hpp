@@ -12,9 +12,12 @@ struct MatrixShape {
   uint32_t m, n, k;
   uint32_t subgroup_size;
   bool is_default;  // Whether this driver is expected to be faster with them.
+  // Whether it also has 16 x 16 times 16 x 8, and keeps the latter in registers as
+  // shaders/multiply_halves.comp describes. Vulkan leaves that open, but NVIDIA's instructions fix it.
+  bool has_known_order = false;
 };
 
-// The best that the device has and shaders/multiply_halves.comp can use. None if the plugin was built with
+// The best that the device has and the shaders can use. None if the plugin was built with
 // tools that do not know them.
 std::optional<MatrixShape> find_matrix_shape(VkPhysicalDevice handle);
 

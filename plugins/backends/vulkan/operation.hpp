@@ -76,6 +76,7 @@ struct Workshop {
     kChosen,
     kEntries,
     kHalves,
+    kPartials,
     kRoutes,
     kHidden,
     kResults,
@@ -101,7 +102,6 @@ struct Workshop {
   Pipelines& pipelines;
   const Cache& cache;
   uint32_t tile_rows;  // Of attention.
-  Region partials;     // Scratch for attention.
   std::map<std::tuple<Scratch, uint32_t, uint32_t>, Value> scratch_values;
 };
 
@@ -112,8 +112,8 @@ Operation make_combine(const Stage& stage, Workshop& workshop);
 Operation make_multiply(const Stage& stage, Workshop& workshop);
 Operation make_dot_products(const backends::Plan& plan, size_t index, Workshop& workshop);
 Operation make_dot_experts(const Stage& stage, Workshop& workshop);
-Operation make_store(const Stage& stage, Workshop& workshop);
-Operation make_attend(const Stage& stage, Workshop& workshop);
+Operation make_store(const backends::Plan& plan, size_t index, Workshop& workshop);
+Operation make_attend(const backends::Plan& plan, size_t index, Workshop& workshop);
 Operation make_experts(const Stage& stage, Workshop& workshop);
 Operation make_convolve(const Stage& stage, Workshop& workshop);
 Operation make_delta(const Stage& stage, Workshop& workshop);
@@ -126,7 +126,6 @@ using Normalizer = std::function<void(const Pass&, const Value& x, ValueId adden
 Normalizer make_normalizer(const sdk::Node& node, Workshop& workshop);
 
 // The rows in a tile of attention, or zero if it takes none.
-uint32_t attention_tile_rows(const sdk::Graph& graph, const aprh_limits& limits, const Adapter& adapter);
-uint64_t attention_scratch_bytes(const sdk::Graph& graph, const aprh_limits& limits, const Adapter& adapter);
+uint32_t attention_tile_rows(const aprh_limits& limits, const Adapter& adapter);
 
 }  // namespace aprhost::vulkan

@@ -12,6 +12,13 @@ namespace {
 constexpr uint32_t kAttend[] = {
 #include "attend.spv.inc"
 };
+constexpr uint32_t kAttendHalves[] = {
+#ifdef APRHOST_VULKAN_MATRICES
+#include "attend_halves.spv.inc"
+#else
+    0
+#endif
+};
 constexpr uint32_t kBlend[] = {
 #include "blend.spv.inc"
 };
@@ -51,18 +58,12 @@ constexpr uint32_t kGroup[] = {
 constexpr uint32_t kLookup[] = {
 #include "lookup.spv.inc"
 };
-constexpr uint32_t kMerge[] = {
-#include "merge.spv.inc"
-};
 constexpr uint32_t kMultiplyHalves[] = {
 #ifdef APRHOST_VULKAN_MATRICES
 #include "multiply_halves.spv.inc"
 #else
     0
 #endif
-};
-constexpr uint32_t kMultiplyRows[] = {
-#include "multiply_rows.spv.inc"
 };
 constexpr uint32_t kMultiplyTiles[] = {
 #include "multiply_tiles.spv.inc"
@@ -86,6 +87,7 @@ constexpr uint32_t kTop[] = {
 // In the order of Shader.
 constexpr std::pair<std::string_view, std::span<const uint32_t>> kCode[] = {
     {"attend", kAttend},
+    {"attend_halves", kAttendHalves},
     {"blend", kBlend},
     {"choose", kChoose},
     {"combine", kCombine},
@@ -99,9 +101,7 @@ constexpr std::pair<std::string_view, std::span<const uint32_t>> kCode[] = {
     {"gates", kGates},
     {"group", kGroup},
     {"lookup", kLookup},
-    {"merge", kMerge},
     {"multiply_halves", kMultiplyHalves},
-    {"multiply_rows", kMultiplyRows},
     {"multiply_tiles", kMultiplyTiles},
     {"norm", kNorm},
     {"rope", kRope},
@@ -180,7 +180,8 @@ Owned<VkPipeline> Pipelines::compile(Device& device, Shader shader, const std::v
                                       .layout = layout()};
   VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT subgroups = {
       VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT};
-  if (const auto& matrices = device.adapter().matrices; matrices && shader == Shader::kMultiplyHalves) {
+  if (const auto& matrices = device.adapter().matrices;
+      matrices && (shader == Shader::kMultiplyHalves || shader == Shader::kAttendHalves)) {
     subgroups.requiredSubgroupSize = matrices->subgroup_size;
     info.stage.pNext = &subgroups;
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;

@@ -11,6 +11,7 @@ namespace aprhost::vulkan {
 // The files in shaders/.
 enum class Shader {
   kAttend,
+  kAttendHalves,
   kBlend,
   kChoose,
   kCombine,
@@ -24,9 +25,7 @@ enum class Shader {
   kGates,
   kGroup,
   kLookup,
-  kMerge,
   kMultiplyHalves,
-  kMultiplyRows,
   kMultiplyTiles,
   kNorm,
   kRope,

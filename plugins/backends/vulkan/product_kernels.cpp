@@ -1,21 +1,46 @@
 #include "plugins/backends/vulkan/product_kernels.hpp"
 
+#include "plugins/backends/shared/tuning.hpp"
+#include "plugins/backends/vulkan/splits.hpp"
+
 namespace aprhost::vulkan {
 namespace {
 
-constexpr uint32_t kFewRows = 4;
-constexpr uint32_t kMostNarrowPanels = 512;
-constexpr uint32_t kTileSize = 64;
-constexpr uint32_t kSharedPitch = 9;  // Vectors of 16 bytes, as in the shaders.
+constexpr uint32_t kFloatTileSize = 64;
+constexpr uint32_t kMostDepthSplits = 16;
+constexpr uint32_t kLeastSplitSlices = 8;
+constexpr uint32_t kRoundThreads = 256;
+constexpr uint32_t kMostHeldUnits = 4;
+constexpr uint32_t kChunkValues = 4 * kSliceValues;
+
+// The constants of shaders/multiply_halves.comp.
+struct HalvesTile {
+  uint32_t rows, columns, steps, subgroups;
+  uint32_t resident;  // The workgroups for each multiprocessor that splits should make.
+
+  uint32_t outputs() const { return columns * subgroups; }
+  uint32_t vectors(bool fills) const {
+    return std::max(2 * rows * (4 * steps + 1) + (fills ? 0 : 5 * outputs()),
+                    subgroups * 16 * (columns / 4 + 1));
+  }
+};
+
+// By their rows. All fit 32 KiB of shared memory, and have at most 256 invocations.
+std::vector<HalvesTile> halves_tiles(const Form& form, const Adapter& adapter) {
+  // Lavapipe takes long to compile each product of two matrices.
+  if (adapter.listing.kind == APRH_DEVICE_SOFTWARE) return {{16, 8, 1, 4, 1}};
+  const uint32_t resident = backends::tuned("vulkan.splits", {2, 1, 3, 4});
+  const uint32_t wide = 256 / adapter.matrices->subgroup_size;
+  std::vector<HalvesTile> tiles = {{32, 16, 4, wide, resident}, {64, 16, 2, wide, resident}};
+  // The registers do not hold both a large tile and its weights in float32.
+  if (form.low_bits != 32) tiles.push_back({128, 32, 1, 4, 0});
+  return tiles;
+}
 
 struct RoundArguments {
   uint32_t depth, x_stride, y_stride, has_norm;
   float epsilon;
 };
-
-bool has_tiles(const Workshop& workshop) {
-  return !workshop.limits.reproducible && workshop.limits.max_rows > kMostUntiledRows;
-}
 
 const Pipeline* request(Shader shader, const Matrix& matrix, std::initializer_list<uint32_t> more,
                         Workshop& workshop) {
@@ -36,70 +61,58 @@ ProductArguments arguments_for(const Matrix& matrix, const Value& x, const Value
           .is_gated = matrix.factor != nullptr};
 }
 
-ProductKernels::ProductKernels(const Matrix& matrix, Workshop& workshop, bool keeps_f32) {
-  if (workshop.limits.reproducible) {
-    add_for_rows(matrix, kFewRows, UINT32_MAX, workshop);
+uint32_t ProductKernels::Kernel::split_count(uint32_t row_count, uint64_t stage_panels,
+                                             uint32_t slice_count) const {
+  const uint64_t wanted =
+      std::min<uint64_t>({std::min(filling, kMostSplitGroups) / tile_count(row_count, stage_panels),
+                          slice_count / kLeastSplitSlices, kMostDepthSplits});
+  return std::max<uint64_t>(wanted, 1);
+}
+
+ProductKernels::ProductKernels(const Matrix& matrix, backends::Activation activation, Workshop& workshop,
+                               bool keeps_f32)
+    : take_halves_(workshop.adapter.matrices && !keeps_f32),
+      processor_count_(workshop.adapter.processor_count) {
+  if (!take_halves_) {
+    kernels_.push_back(
+        {request(Shader::kMultiplyTiles, matrix, {}, workshop), kFloatTileSize, kFloatTileSize / kPanelRows});
     return;
   }
-  add_for_rows(matrix, 1, 1, workshop);
-  if (workshop.limits.max_rows > 1) add_for_rows(matrix, kFewRows, kMostUntiledRows, workshop);
-  if (!has_tiles(workshop)) return;
-  if (workshop.adapter.matrices && !keeps_f32) {
-    add_for_halves(matrix, *workshop.adapter.matrices, workshop);
-  } else {
-    kernels_.push_back({request(Shader::kMultiplyTiles, matrix, {}, workshop), kTileSize,
-                        kTileSize / kPanelRows, UINT32_MAX});
-  }
-}
-
-// A narrow matrix has too few rows to keep a GPU's loads in flight, so more invocations share each. Those of
-// a wide one share the staging of x instead.
-void ProductKernels::add_for_rows(const Matrix& matrix, uint32_t rows, uint32_t most, Workshop& workshop) {
-  const VkPhysicalDeviceLimits& limits = workshop.adapter.properties.limits;
-  const bool is_narrow = matrix.slice_count > 32 && matrix.expert_panels() <= kMostNarrowPanels;
-  uint32_t lanes = is_narrow ? 64 : 16;
-  uint32_t panels = is_narrow ? 1 : 2;
-  const auto threads = [&] { return kPanelRows * lanes * panels; };
-  const auto chunk_slices = [&] { return std::max(lanes, 64 / rows); };
-  const auto vectors = [&] {
-    return std::max(rows * chunk_slices() * kSharedPitch, threads() * (1 + (rows + 1) / 2));
-  };
-  while (threads() > std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]) ||
-         vectors() * 16 > limits.maxComputeSharedMemorySize) {
-    (panels > 1 ? panels : lanes) /= 2;
-  }
-  kernels_.push_back(
-      {request(Shader::kMultiplyRows, matrix, {rows, panels, chunk_slices(), vectors(), threads()}, workshop),
-       rows, panels, most});
-}
-
-// Large tiles decode each weight half as often, but there have to be enough of them to fill a GPU.
-void ProductKernels::add_for_halves(const Matrix& matrix, const MatrixShape& shape, Workshop& workshop) {
-  constexpr uint32_t kLargeTile = 2 * kTileSize;
-  constexpr uint32_t kLeastLargeTiles = 128;
-  const auto add = [&](uint32_t tile, uint32_t most) {
+  MatrixShape shape = *workshop.adapter.matrices;
+  const bool fills = shape.has_known_order && backends::tuned("vulkan.fills", {1, 0}) != 0;
+  if (fills) shape = {16, 8, 16, shape.subgroup_size};
+  const bool is_software = workshop.adapter.listing.kind == APRH_DEVICE_SOFTWARE;
+  for (const HalvesTile& tile : halves_tiles(matrix.packer->form, workshop.adapter)) {
+    const uint32_t threads = tile.subgroups * shape.subgroup_size;
     kernels_.push_back({request(Shader::kMultiplyHalves, matrix,
-                                {shape.m, shape.n, shape.k, shape.subgroup_size, tile, 2 * tile}, workshop),
-                        tile, tile / kPanelRows, most, true});
-  };
-  const uint64_t across = divide_up(matrix.expert_panels(), kLargeTile / kPanelRows);
-  const uint32_t most_small =
-      std::max<uint32_t>((divide_up(kLeastLargeTiles, across) - 1) * kLargeTile, kTileSize);
-  const bool has_large = matrix.main->shape().size() == 2 && most_small < workshop.limits.max_rows &&
-                         2 * kLargeTile * (16 * kSharedPitch + 4) <=
-                             workshop.adapter.properties.limits.maxComputeSharedMemorySize;
-  add(kTileSize, has_large ? most_small : UINT32_MAX);
-  if (has_large) add(kLargeTile, UINT32_MAX);
+                                {shape.m, shape.n, shape.k, shape.subgroup_size, is_software, threads,
+                                 threads, fills, tile.rows, tile.columns, tile.steps, tile.vectors(fills),
+                                 static_cast<uint32_t>(activation)},
+                                workshop),
+                        tile.rows, tile.outputs() / kPanelRows, tile.resident * processor_count_});
+    if (tile.rows >= workshop.limits.max_rows) break;
+  }
+}
+
+// Larger tiles decode each weight less often, but those that take no splits must be enough to fill the
+// device.
+const ProductKernels::Kernel& ProductKernels::for_rows(uint32_t count, uint64_t stage_panels) const {
+  const Kernel* kernel = kernels_.data();
+  while (kernel->rows < count && kernel != &kernels_.back() &&
+         (kernel[1].filling != 0 || kernel[1].tile_count(count, stage_panels) >= processor_count_)) {
+    ++kernel;
+  }
+  return *kernel;
 }
 
 Rounder::Rounder(uint32_t most_rows, uint32_t depth, const sdk::Node* rms_norm, Workshop& workshop)
     : depth_(depth), rms_norm_(rms_norm) {
-  if (!workshop.adapter.matrices || !has_tiles(workshop)) return;
-  pipeline_ = workshop.pipelines.request(Shader::kRound);
+  if (!workshop.adapter.matrices) return;
+  const uint32_t held = divide_up(depth, 16 * kRoundThreads);
+  pipeline_ = workshop.pipelines.request(Shader::kRound, {std::min(held, kMostHeldUnits)});
   if (rms_norm != nullptr)
     norm_scale_ = workshop.weights.vectors(&workshop.graph.weight(*rms_norm, 0), nullptr);
-  // No longer than a row of x, so that as many fit a binding.
-  halves_ = workshop.scratch(Workshop::Scratch::kHalves, most_rows, stride_of(depth) / 2 + 2);
+  halves_ = workshop.scratch(Workshop::Scratch::kHalves, most_rows, round_up(depth, kChunkValues) / 2 + 4);
 }
 
 Value Rounder::record(const Pass& pass, const Value& x, uint32_t first, uint32_t count) const {

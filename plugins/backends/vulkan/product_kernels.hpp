@@ -10,7 +10,7 @@ struct ProductArguments {
   uint32_t row_count, depth, width, x_stride, y_stride, slice_count, panel_bytes, panel_count, first_output;
   uint32_t activation, is_gated, bias_count, has_addend, has_norm;
   float epsilon, parameter;
-  uint32_t first_expert, expert_count, picks_sources, scales_y;
+  uint32_t first_expert, expert_count, picks_sources, scales_y, zero;
 };
 
 // Those that follow from the matrix and the values.
@@ -24,29 +24,41 @@ class ProductKernels {
     const Pipeline* pipeline;
     uint32_t rows;
     uint32_t panels;
-    uint32_t most_batch_rows;
-    bool takes_halves = false;  // Its x comes from a Rounder.
+    uint32_t filling = 0;  // With fewer workgroups than this, the depth is cut into splits.
+
+    uint64_t tile_count(uint32_t row_count, uint64_t panel_count) const {
+      return divide_up(row_count, rows) * divide_up(panel_count, panels);
+    }
+    // `stage_panels` are those of all the products that run at the same time.
+    uint32_t split_count(uint32_t row_count, uint64_t stage_panels, uint32_t slice_count) const;
+    // What the splits of one matrix leave in their scratch.
+    uint64_t partial_floats(uint32_t row_count, uint64_t panel_count, uint32_t split_count) const {
+      return split_count == 1 ? 0
+                              : tile_count(row_count, panel_count) * split_count * rows * panels * kPanelRows;
+    }
   };
 
   // With `keeps_f32`, none of them rounds to f16.
-  ProductKernels(const Matrix& matrix, Workshop& workshop, bool keeps_f32 = false);
+  ProductKernels(const Matrix& matrix, backends::Activation activation, Workshop& workshop,
+                 bool keeps_f32 = false);
 
-  // Reproducible results get the same one for any number of rows. For experts, its `rows` depend on nothing
-  // but `count`.
-  const Kernel& for_rows(uint32_t count) const {
-    return *std::ranges::lower_bound(kernels_, count, {}, &Kernel::most_batch_rows);
-  }
+  // Whether x comes from a Rounder.
+  bool take_halves() const { return take_halves_; }
+  // Its `rows` depend on nothing but the arguments.
+  const Kernel& for_rows(uint32_t count, uint64_t stage_panels) const;
 
  private:
-  void add_for_rows(const Matrix& matrix, uint32_t rows, uint32_t most, Workshop& workshop);
-  void add_for_halves(const Matrix& matrix, const MatrixShape& shape, Workshop& workshop);
-
-  std::vector<Kernel> kernels_;
+  bool take_halves_;
+  uint32_t processor_count_;
+  std::vector<Kernel> kernels_;  // By their rows.
 };
 
 // Rounds rows to f16, after an RMS norm unless that is null.
 class Rounder {
  public:
+  // A rounded row is no longer than a value's row that is this wide, or as wide as itself.
+  static constexpr uint32_t kLeastWidth = 128;
+
   Rounder(uint32_t most_rows, uint32_t depth, const sdk::Node* rms_norm, Workshop& workshop);
 
   // The result is good until the next call of any Rounder.

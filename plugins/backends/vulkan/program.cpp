@@ -44,7 +44,7 @@ Program::Program(const Adapter& adapter, PipelineSets& pipelines, sdk::Graph gra
       graph_(std::move(graph)),
       limits_(tightened(limits)),
       plan_(graph_, stride_of, {.head_norms = true, .norm_addends = true, .around_delta = true}),
-      tile_rows_(attention_tile_rows(graph_, limits_, adapter_)),
+      tile_rows_(attention_tile_rows(limits_, adapter_)),
       device_memory_(adapter_, Location::kDevice),
       host_memory_(adapter_, Location::kHost),
       weights_(adapter_, device_memory_),
@@ -116,10 +116,8 @@ void Program::reserve_values() {
 }
 
 void Program::make_operations() {
-  const Region partials =
-      device_memory_.reserve(attention_scratch_bytes(graph_, limits_, adapter_), "attention");
-  Workshop workshop = {graph_,   plan_.widths, limits_, adapter_,   device_memory_,
-                       weights_, pipelines_,   cache_,  tile_rows_, partials};
+  Workshop workshop = {graph_,   plan_.widths, limits_, adapter_,  device_memory_,
+                       weights_, pipelines_,   cache_,  tile_rows_};
   for (size_t index = 0; index < plan_.stages.size(); ++index)
     operations_.push_back(make_operation(index, workshop));
 }
@@ -133,8 +131,8 @@ Operation Program::make_operation(size_t index, Workshop& workshop) {
     case Stage::Kind::kRope: return make_rope(stage, workshop);
     case Stage::Kind::kCombine: return make_combine(stage, workshop);
     case Stage::Kind::kMultiply: return make_products(index, workshop);
-    case Stage::Kind::kStore: return make_store(stage, workshop);
-    case Stage::Kind::kAttend: return make_attend(stage, workshop);
+    case Stage::Kind::kStore: return make_store(plan_, index, workshop);
+    case Stage::Kind::kAttend: return make_attend(plan_, index, workshop);
     case Stage::Kind::kExperts: return make_products(index, workshop);
     case Stage::Kind::kConvolve: return make_convolve(stage, workshop);
     case Stage::Kind::kDelta: return make_delta(stage, workshop);

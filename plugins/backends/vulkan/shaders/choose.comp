@@ -1,5 +1,5 @@
 #version 450
-// Chooses a row's experts, and gives each entry a tile of its own. A workgroup for each row.
+// Chooses a row's experts. A workgroup for each row.
 #define THREADS 128
 #include "workgroup.glsl"
 #include "rank.glsl"
@@ -41,6 +41,7 @@ void main() {
   total = workgroup_sum(vec4(total)).x;
   for (uint i = thread; i < top_k; i += THREADS) {
     const uint entry = row * top_k + i;
-    routes[entry] = Route(chosen[i], exp(scores[start + chosen[i]] - peak) / total, entry, row, chosen[i], entry, 1);
+    routes[entry].expert = chosen[i];
+    routes[entry].share = exp(scores[start + chosen[i]] - peak) / total;
   }
 }

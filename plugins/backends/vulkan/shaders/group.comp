@@ -3,9 +3,9 @@
 // is left to chance, since a row's product does not depend on its place.
 #include "route.glsl"
 
-const uint THREADS = 128;
+layout(local_size_x_id = 0) in;
 
-layout(local_size_x = THREADS) in;
+#define THREADS gl_WorkGroupSize.x
 
 layout(binding = 3) coherent buffer Routes { Route routes[]; };
 

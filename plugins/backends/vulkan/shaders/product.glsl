@@ -10,6 +10,9 @@ layout(binding = 2) buffer Y { float y[]; };
 layout(binding = 3) readonly buffer Addend { float addend[]; };
 layout(binding = 3) readonly buffer Routes { Route routes[]; };  // For experts, which have no addend.
 layout(binding = 4) readonly buffer Bias { float bias[]; };  // [main, factor][y_stride]
+layout(binding = 2) buffer YQuads { vec4 y_quads[]; };
+layout(binding = 3) readonly buffer AddendQuads { vec4 addend_quads[]; };
+layout(binding = 4) readonly buffer BiasQuads { vec4 bias_quads[]; };
 layout(binding = 5) readonly buffer NormScale { vec4 norm_scale[]; };
 
 layout(push_constant) uniform Arguments {
@@ -34,6 +37,7 @@ layout(push_constant) uniform Arguments {
   uint expert_count;
   bool picks_sources;  // x has the rows of the batch, not places.
   bool scales_y;       // The result is multiplied by what y holds.
+  uint zero;
 };
 
 // A workgroup's rows, of which it may have none, and where their matrix starts.
@@ -69,4 +73,18 @@ void finish(uint row, uint panel, uint panel_row, float main_sum, float factor_s
   if (scales_y) result *= y[row * y_stride + column];
   if (has_addend) result += addend[row * y_stride + column];
   y[row * y_stride + column] = result;
+}
+
+vec4 addend_at(uint row, uint column) { return has_addend ? addend_quads[(row * y_stride + column) / 4] : vec4(0); }
+
+// Takes the sums of four outputs, and in a gated matrix their factors. The padding of y stays zero.
+void finish_quad(uint row, uint column, uint kind, vec4 sums, vec4 factors, vec4 addends) {
+  const uint at = (row * y_stride + column) / 4;
+  if (bias_count >= 1) sums += bias_quads[column / 4];
+  if (bias_count == 2) factors += bias_quads[(y_stride + column) / 4];
+  [[unroll]] for (uint i = 0; i < 4; ++i) sums[i] = activate(kind, parameter, sums[i]);
+  if (is_gated) sums *= factors;
+  if (scales_y) sums *= y_quads[at];
+  if (has_addend) sums += addends;
+  y_quads[at] = mix(vec4(0), sums, lessThan(column + uvec4(0, 1, 2, 3), uvec4(width)));
 }

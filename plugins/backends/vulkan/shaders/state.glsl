@@ -5,7 +5,7 @@
 
 layout(constant_id = 0) const uint BANKS = 1;
 
-layout(binding = 6) buffer States { float values[]; } states[BANKS];
+layout(binding = 10) buffer States { float values[]; } states[BANKS];
 
 const uint NO_STATE = 0xFFFFFFFFu;
 

@@ -22,6 +22,9 @@ layout(binding = 0) readonly buffer Weights4 { uint weights4[]; };
 
 // A device may flush subnormal halves, and the scales of K-quants often are subnormal.
 float exact_half(uint bits) {
+#ifdef KEEPS_SUBNORMALS
+  if (KEEPS_SUBNORMALS) return unpackHalf2x16(bits).x;
+#endif
   const float subnormal = float(bits & 0x3FF) * ((bits & 0x8000) != 0 ? -1.0 : 1.0) / 16777216.0;
   return (bits & 0x7C00) == 0 ? subnormal : unpackHalf2x16(bits).x;
 }
@@ -49,12 +52,16 @@ struct Slice {
 };
 
 // `panel` is where the panel starts, in units of 16 bytes.
+uvec4 load_low(uint panel, uint slice, uint part, uint row) {
+  return weights16[panel + (slice * (LOW_BITS / 4) + part) * PANEL_ROWS + row];
+}
+
 Slice load_slice(uint panel, uint slice_count, uint slice, uint row) {
   const uint index = slice * PANEL_ROWS + row;
   Slice raw;
   [[unroll]] for (uint i = 0; i < 8; ++i) {
     raw.low[i] = uvec4(0);
-    if (i < LOW_BITS / 4) raw.low[i] = weights16[panel + (slice * (LOW_BITS / 4) + i) * PANEL_ROWS + row];
+    if (i < LOW_BITS / 4) raw.low[i] = load_low(panel, slice, i, row);
   }
   if (LOW_BITS == 2) raw.low[0].xy = weights8[panel * 2 + index];
 

@@ -3,7 +3,9 @@
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_KHR_shader_subgroup_arithmetic : require
 
+#ifndef SIZE_IS_SPECIALISED
 layout(local_size_x = THREADS) in;
+#endif
 
 shared vec4 by_subgroup[THREADS];
 

@@ -70,7 +70,7 @@ void properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* out) {
   if (!is("gpu")) return;
   out->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   out->limits.maxComputeSharedMemorySize = 16384;
-  out->limits.maxPerStageDescriptorStorageBuffers = 32;
+  out->limits.maxPerStageDescriptorStorageBuffers = 36;
   std::fill_n(out->limits.maxComputeWorkGroupCount, 3, kMostGroups);
 }
 
