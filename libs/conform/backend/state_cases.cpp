@@ -73,7 +73,7 @@ struct DeltaTables {
     const auto table = [&](const Floats& values) {
       return g.embed(random.tensor({kTokens, values.size() / kTokens}, values));
     };
-    g.gated_delta({table(q), table(k), table(v), table(a), table(b), random.tensor({2}, Floats{-1e-4F, -8}),
+    g.gated_delta({table(q), table(k), table(v), table(a), table(b), random.tensor({2}, rates),
                    random.tensor({2}), key_size, 1, 1e-6F});
     return std::move(g).finish();
   }
@@ -81,6 +81,7 @@ struct DeltaTables {
   uint32_t key_size;
   uint32_t value_size;
   Random random{3};
+  Floats rates = {-1e-4F, -8};
   Floats q = random.floats(size_t{kTokens} * key_size);
   Floats k = random.floats(size_t{kTokens} * key_size);
   Floats v = random.floats(size_t{kTokens} * 2 * value_size);
@@ -226,6 +227,41 @@ void delta_rule_takes_repeated_keys_and_strong_decay(Trial& t) {
   }
 }
 
+// The sequences of a batch differ in size by far, and each is held to its own peak. Later they go on with one
+// another's values, so some have a state that is far larger than those, and some one that is far smaller.
+void delta_rule_takes_values_of_any_size(Trial& t) {
+  constexpr uint32_t kEach = kTokens / 3;
+  constexpr uint32_t kRows = 53;
+  for (const float rate : {-1e-4F, 0.3F}) {
+    DeltaTables tables(8, 4);
+    tables.rates[0] = rate;
+    constexpr float kSizes[] = {1e-20F, 1e15F, 1};
+    for (size_t i = 0; i < tables.v.size(); ++i) tables.v[i] *= kSizes[3 * i / tables.v.size()];
+    const sdk::Graph graph = tables.graph();
+    Runner runner = t.runner(graph, kOptions);
+    Runner reference = t.reference(graph, kOptions);
+    std::vector<int32_t> tokens = Random(5).tokens(size_t{3} * kRows, kEach);
+    for (size_t i = 0; i < tokens.size(); ++i) tokens[i] += static_cast<int32_t>(i / kRows * kEach);
+    // One large value in the middle of small ones.
+    tokens[2 * kRows + kRows / 2] = kEach;
+    for (const uint32_t turn : {0, 1}) {
+      std::vector<Runner::Part> parts;
+      for (const uint32_t i : {0, 1, 2})
+        parts.push_back({i, turn * kRows, std::span(tokens).subspan(size_t{(i + turn) % 3} * kRows, kRows)});
+      const Floats actual = runner.step(parts);
+      const Floats expected = reference.step(parts);
+      for (const uint32_t i : {0, 1, 2}) {
+        const auto own = [&](const Floats& all) {
+          const std::span part = std::span(all).subspan(i * all.size() / 3, all.size() / 3);
+          return Floats(part.begin(), part.end());
+        };
+        t.expect(is_near(own(actual), own(expected), graph), "rate ", rate, ", turn ", turn, ", sequence ",
+                 i);
+      }
+    }
+  }
+}
+
 // The same results are not finite, and the others are near.
 Fault is_near_where_finite(Floats actual, Floats expected, const sdk::Graph& graph) {
   for (size_t i = 0; i < std::min(actual.size(), expected.size()); ++i) {
@@ -267,6 +303,7 @@ std::vector<BackendCase> state_cases() {
       {"StatesSavedAfterAnyRowGoOnWithTheSameBits", states_saved_after_any_row_go_on_with_the_same_bits},
       {"PromptsSaveStatesAfterAnyRow", prompts_save_states_after_any_row},
       {"DeltaRuleTakesRepeatedKeysAndStrongDecay", delta_rule_takes_repeated_keys_and_strong_decay},
+      {"DeltaRuleTakesValuesOfAnySize", delta_rule_takes_values_of_any_size},
       {"ANanReachesOnlyLaterRowsOfItsSequence", a_nan_reaches_only_later_rows_of_its_sequence},
   };
 }

@@ -1,5 +1,7 @@
 #include "plugins/backends/cuda/recurrences.hpp"
 
+#include <algorithm>
+
 #include "aprhost/sdk/backend.hpp"
 
 namespace aprhost::cuda {
@@ -7,8 +9,6 @@ namespace {
 
 // Up to here, the one kernel that goes row by row is done sooner than the three that take tiles.
 constexpr uint32_t kLongestUntiledRun = 16;
-// A grid's last dimensions end here.
-constexpr uint32_t kMostTiledRows = 65535;
 
 Runs runs_of(const Shape& shape, const BatchView& batch) {
   return {batch.rows, batch.runs, shape.run_count, shape.row_count};
@@ -74,29 +74,32 @@ Delta Recurrences::delta_of(const Stage& stage) {
     delta.gate = context_.buffer(stage.inputs[5]);
     delta.norm_scale = context_.weights.vector(graph.weight(*norm, 0));
     delta.norm_epsilon = norm->epsilon;
+    delta.norm_weight = 1.0F / static_cast<float>(delta.value_size);
   }
   return delta;
 }
 
-std::byte* Recurrences::scratch(std::map<size_t, std::byte*>& by_size, size_t bytes) {
-  const auto [entry, is_new] = by_size.try_emplace(bytes);
-  if (is_new) entry->second = context_.memory.allocate<std::byte>(bytes);
-  return entry->second;
+std::byte* Recurrences::scratch_for_tiles(const Stage& stage, const Delta& delta) {
+  const aprh_limits& limits = context_.limits;
+  if (limits.reproducible != 0 || limits.max_rows <= kLongestUntiledRun) return nullptr;
+  const auto [entry, is_new] = scratch_.try_emplace(delta_scratch_bytes(delta, limits.max_rows));
+  if (is_new) entry->second = context_.memory.allocate<std::byte>(entry->first);
+  if (context_.memory.stream() == nullptr) return nullptr;
+  const bool decays = std::ranges::all_of(context_.graph.weight(*stage.node, 0).decode(),
+                                          [](float rate) { return rate <= 0; });
+  return decays && load_delta_tiles(context_.memory.stream()->queue(), delta) ? entry->second : nullptr;
 }
 
 void Recurrences::add_delta(const Stage& stage) {
   const Delta delta = delta_of(stage);
-  const aprh_limits& limits = context_.limits;
-  auto* arrivals = reinterpret_cast<uint32_t*>(
-      scratch(arrivals_, sizeof(uint32_t) * limits.max_sequences * delta.key_head_count));
-  std::byte* tiles = nullptr;
-  if (limits.reproducible == 0 && limits.max_rows > kLongestUntiledRun)
-    tiles = scratch(tiles_, delta_scratch_bytes(delta, limits.max_rows));
-  const bool may_tile = tiles != nullptr && load_delta_tiles();
+  auto* arrivals =
+      context_.memory.allocate<uint32_t>(size_t{context_.limits.max_sequences} * delta.key_head_count);
+  if (context_.memory.stream() != nullptr) load_delta_rows();
+  std::byte* tiles = scratch_for_tiles(stage, delta);
   context_.pipeline.launches.emplace_back([=](Queue& queue, const Shape& shape, const BatchView& batch) {
     Delta bound = delta;
     bound.runs = runs_of(shape, batch);
-    if (may_tile && shape.longest_run > kLongestUntiledRun && shape.row_count <= kMostTiledRows) {
+    if (tiles != nullptr && shape.longest_run > kLongestUntiledRun && shape.row_count <= kMostTiledRows) {
       delta_by_tiles(queue, bound, tiles);
     } else {
       delta_by_rows(queue, bound, arrivals);

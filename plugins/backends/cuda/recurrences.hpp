@@ -17,13 +17,12 @@ class Recurrences {
  private:
   Convolution convolution_of(const Node& node, ValueId x, bool has_silu);
   Delta delta_of(const Stage& stage);
-  // Layers that need the same share it.
-  std::byte* scratch(std::map<size_t, std::byte*>& by_size, size_t bytes);
+  // Null if the stage's rows always go one by one.
+  std::byte* scratch_for_tiles(const Stage& stage, const Delta& delta);
 
   Context& context_;
   std::map<const Node*, States> states_;
-  std::map<size_t, std::byte*> arrivals_;
-  std::map<size_t, std::byte*> tiles_;
+  std::map<size_t, std::byte*> scratch_;  // By its size.
 };
 
 }  // namespace aprhost::cuda

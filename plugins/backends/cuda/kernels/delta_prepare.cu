@@ -17,7 +17,10 @@ struct HeadGates {
 
 template <uint32_t kDepth>
 struct PrepareShared {
-  TileKeys<kDepth> keys;
+  union {
+    float inputs[2 * kDeltaTileRows][kDepth + 4];  // K and Q before they are normalised.
+    TileKeys<kDepth> keys;
+  };
   float products[2][kDeltaTileRows][kDeltaTileRows];  // K K' and Q K'.
   HeadGates gates[2];                                 // Of even and of odd turns.
   bool has_bad_key[kDeltaTileRows];
@@ -29,23 +32,21 @@ __device__ __forceinline__ uint32_t union_of_lanes(uint32_t bits) {
   return bits;
 }
 
-__device__ __forceinline__ bool is_finite_value(float value) { return magnitude_bits(value) < kInfinityBits; }
-
 // The block's rows.
 struct TileRows {
   __device__ __forceinline__ explicit TileRows(const Runs& runs)
       : count(at_most(runs.row_count - first, kDeltaTileRows)) {
     const uint32_t i = lane_index();
-    const bool starts_run = i >= count || runs.rows[first + i].run_offset == 0;
+    const bool starts_run = i < count && runs.rows[first + i].run_offset == 0;
     if (i < count) end_state = runs.rows[first + i].end_state;
     run_starts = union_of_lanes(starts_run ? 1U << i : 0);
-    piece_starts = union_of_lanes(end_state != APRH_NO_STATE ? 2U << i : 1) | run_starts | 1;
+    piece_starts = union_of_lanes(end_state != APRH_NO_STATE ? 2U << i : 1);
   }
 
   uint32_t first = blockIdx.y * kDeltaTileRows;
   uint32_t count;
   uint32_t end_state = APRH_NO_STATE;  // Of the row with the lane's index.
-  uint32_t run_starts;                 // A bit for each row. Those past the batch count as runs.
+  uint32_t run_starts;                 // A bit for each row.
   uint32_t piece_starts;               // Those that all heads have.
 };
 
@@ -67,7 +68,7 @@ class TileColumn {
 
   __device__ __forceinline__ void convolve(const Delta& delta, const TileRows& tile) {
     if (!is_convolved_) return;
-    if ((tile.run_starts & 0xFFFE) == 0) {
+    if (tile.run_starts <= 1) {
 #pragma unroll
       for (float& value : values) value = window_.push(value);
       return;
@@ -75,7 +76,7 @@ class TileColumn {
     // The values move through the array, whose indexes have to be constants.
 #pragma unroll 1
     for (uint32_t i = 0; i < kDeltaTileRows; ++i) {
-      if (i < tile.count && (tile.run_starts >> i & 1) != 0)
+      if ((tile.run_starts >> i & 1) != 0)
         window_.load(delta.convolution, delta.runs.rows, tile.first + i, column_);
       const float result = window_.push(values[0]);
 #pragma unroll
@@ -94,7 +95,7 @@ class TileColumn {
 
 template <uint32_t kDepth>
 __device__ __forceinline__ void gather_keys(const Delta& delta, const TileRows& tile,
-                                            TileKeys<kDepth>& keys) {
+                                            PrepareShared<kDepth>& shared) {
 #pragma unroll 1
   for (uint32_t element = threadIdx.x; element < kDepth; element += kPrepareThreads) {
     TileColumn k(delta, tile, delta.k, blockIdx.x, delta.key_size, element);
@@ -103,8 +104,8 @@ __device__ __forceinline__ void gather_keys(const Delta& delta, const TileRows& 
     q.convolve(delta, tile);
 #pragma unroll
     for (uint32_t i = 0; i < kDeltaTileRows; ++i) {
-      keys.rows[i][element] = k.values[i];
-      keys.rows[kDeltaTileRows + i][element] = q.values[i];
+      shared.inputs[i][element] = k.values[i];
+      shared.inputs[kDeltaTileRows + i][element] = q.values[i];
     }
   }
 }
@@ -114,48 +115,47 @@ template <uint32_t kDepth>
 __device__ __forceinline__ void normalize_keys(const Delta& delta, PrepareShared<kDepth>& shared,
                                                TileKeys<kDepth>& out) {
   const uint32_t row = threadIdx.x / 4;
-  const uint32_t first = threadIdx.x % 4 * 4;
+  const uint32_t first = threadIdx.x % 4 * 8;
   float values[kDepth / 4];
 #pragma unroll
   for (uint32_t i = 0; i < kDepth / 4; i += 4) {
-    const auto quad = load<float4>(&shared.keys.rows[row][first + 4 * i]);
+    const auto quad = load<float4>(&shared.inputs[row][first + i / 8 * 32 + i % 8]);
     values[i] = quad.x;
     values[i + 1] = quad.y;
     values[i + 2] = quad.z;
     values[i + 3] = quad.w;
   }
-  const bool is_key = row < kDeltaTileRows;
-  const float gain = gain_of_lanes<4>(values, 1, delta.epsilon) * (is_key ? 1 : delta.scale);
-  const bool is_bad = is_key && !(gain > 0 && gain < INFINITY);
-  if (is_key && first == 0) shared.has_bad_key[row] = is_bad;
+  const float gain = gain_of_lanes<4>(values, 1, delta.epsilon);
+  const bool is_bad = row < kDeltaTileRows && !(gain > 0 && gain < INFINITY);
+  if (row < kDeltaTileRows && first == 0) shared.has_bad_key[row] = is_bad;
+  __syncthreads();
 #pragma unroll
-  for (uint32_t i = 0; i < kDepth / 4; i += 4) {
-    float4 quad = {values[i] * gain, values[i + 1] * gain, values[i + 2] * gain, values[i + 3] * gain};
-    if (is_bad) quad = {0, 0, 0, 0};
-    *reinterpret_cast<float4*>(&shared.keys.rows[row][first + 4 * i]) = quad;
-    *reinterpret_cast<float4*>(&out.rows[row][first + 4 * i]) = quad;
+  for (uint32_t i = 0; i < kDepth / 4; i += 8) {
+    SplitLeft eight =
+        split_left({values[i] * gain, values[i + 1] * gain, values[i + 2] * gain, values[i + 3] * gain},
+                   {values[i + 4] * gain, values[i + 5] * gain, values[i + 6] * gain, values[i + 7] * gain});
+    if (is_bad) eight = {};
+    const auto write = [&](TileKeys<kDepth>& keys) {
+      *reinterpret_cast<uint4*>(&keys.halves[row][first + 4 * i]) = eight.high;
+      *reinterpret_cast<uint4*>(&keys.halves[row][kDepth + first + 4 * i]) = eight.low;
+    };
+    write(shared.keys);
+    write(out);
   }
 }
 
 // A warp multiplies all of K or of Q by eight keys.
 template <uint32_t kDepth>
 __device__ __forceinline__ void multiply_keys(PrepareShared<kDepth>& shared, uint32_t warp) {
-  const uint32_t g = lane_index() / 4;
-  const uint32_t t = lane_index() % 4;
-  const uint32_t left = warp / 2 * kDeltaTileRows + g;
-  float sums[2][4] = {};
+  SplitSums sums;
 #pragma unroll
-  for (uint32_t step = 0; step < kDepth / 16; ++step) {
-    const uint32_t depth = step / 2 * 32 + 8 * t + step % 2 * 4;
-    const auto upper = load<float4>(&shared.keys.rows[left][depth]);
-    const auto lower = load<float4>(&shared.keys.rows[left + 8][depth]);
-    const auto key = load<float4>(&shared.keys.rows[warp % 2 * 8 + g][depth]);
-    SplitFactor(upper.x, upper.y, lower.x, lower.y).multiply_add(sums[0], key.x, key.y);
-    SplitFactor(upper.z, upper.w, lower.z, lower.w).multiply_add(sums[1], key.z, key.w);
-  }
-#pragma unroll
-  for (uint32_t i = 0; i < 4; ++i)
-    shared.products[warp / 2][g + i / 2 * 8][warp % 2 * 8 + 2 * t + i % 2] = sums[0][i] + sums[1][i];
+  for (uint32_t depth = 0; depth < kDepth; depth += 16)
+    sums.add(shared.keys.left(warp / 2 * kDeltaTileRows, depth),
+             shared.keys.transposed_right(warp % 2 * 8, depth));
+  const float4 total = sums.total();
+  float* upper = &shared.products[warp / 2][lane_index() / 4][warp % 2 * 8 + lane_index() % 4 * 2];
+  *reinterpret_cast<float2*>(upper) = {total.x, total.y};
+  *reinterpret_cast<float2*>(upper + 8 * kDeltaTileRows) = {total.z, total.w};
 }
 
 // Writes the head's strips. Returns the rows in which this thread's values are not finite.
@@ -169,8 +169,13 @@ __device__ __forceinline__ uint32_t gather_values(const DeltaTiles& tiles, const
        element += kPrepareThreads) {
     TileColumn v(delta, tile, delta.v, head, delta.value_size, element);
     v.convolve(delta, tile);
+    float peak = 0;
 #pragma unroll
-    for (uint32_t i = 0; i < kDeltaTileRows; ++i) bad_rows |= is_finite_value(v.values[i]) ? 0 : 1U << i;
+    for (uint32_t i = 0; i < kDeltaTileRows; ++i) {
+      bad_rows |= is_finite_value(v.values[i]) ? 0 : 1U << i;
+      peak = finite_peak(peak, v.values[i]);
+    }
+    strips[element / kStripColumns].peaks[element % kStripColumns] = peak;
 #pragma unroll
     for (uint32_t t = 0; t < 4; ++t) {
       strips[element / kStripColumns].at(element % kStripColumns, t) = {
@@ -212,7 +217,6 @@ __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTile
     tails[row] = tail;
   }
   const bool is_solver = lane_index() < kDeltaTileRows;
-  float(&matrix)[kDeltaTileRows][kDeltaTileRows] = is_solver ? out.solver : out.mixer;
 #pragma unroll
   for (uint32_t row = 0; row < kDeltaTileRows; ++row) {
     float mixed = 0;
@@ -220,7 +224,10 @@ __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTile
     for (uint32_t earlier = 0; earlier <= row; ++earlier)
       mixed = fmaf(products[1][row][earlier], solved[earlier], mixed);
     const float entry = is_solver ? tail * solved[row] : tails[row] * mixed;
-    matrix[row][place_of_row(column)] = row >= column && row < end ? entry : 0;
+    const SplitPair split(row >= column && row < end ? entry : 0, 0);
+    uint16_t* halves = out.matrices.halves[is_solver ? row : kDeltaTileRows + row];
+    halves[column] = static_cast<uint16_t>(split.high);
+    halves[kDeltaTileRows + column] = static_cast<uint16_t>(split.low);
   }
   if (!is_solver) return;
   out.decays[place_of_row(column)] = decay;
@@ -237,7 +244,7 @@ __global__ void __launch_bounds__(kPrepareThreads, kDepth <= 128 ? 5 : 2)
   const uint32_t warp = ptx::warp_index();
   const TileRows tile(delta.runs);
   ptx::await_inputs();
-  gather_keys(delta, tile, shared.keys);
+  gather_keys(delta, tile, shared);
   __syncthreads();
   normalize_keys(delta, shared,
                  static_cast<TileKeys<kDepth>*>(tiles.keys)[size_t{blockIdx.y} * gridDim.x + blockIdx.x]);

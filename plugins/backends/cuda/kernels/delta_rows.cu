@@ -22,7 +22,7 @@ struct alignas(16) DeltaRowsShared {
   float answers[kWarps][kStateColumns];         // And of q S.
   float changes[kStateColumns];
   float results[kStateColumns];
-  float2 gates[2];  // The decay and the strength, of even and of odd rows.
+  float2 gates;  // The decay and the strength.
   float q_gain;
   float k_gain;
   float overlap;  // q . k, after their gains.
@@ -58,31 +58,27 @@ class DeltaRows {
     // The windows of q and k belong to several blocks. The last that has read them saves them.
     const uint32_t sharers = delta_.head_count / delta_.key_head_count * gridDim.z;
     const bool shares_windows = has_convolution() && sharers != 1;
-    if (shares_windows) {
-      __threadfence();
-      __syncthreads();
+    if (shares_windows) __syncthreads();
+    if (threadIdx.x == 0) {
+      uint32_t* count = arrivals + size_t{blockIdx.x} * delta_.key_head_count + head_ % delta_.key_head_count;
+      shared().is_last_to_arrive = !shares_windows || ptx::arrives_last(count, sharers);
     }
     ptx::await_inputs();
     fetch(first);
-    if (threadIdx.x == 0) {
-      uint32_t* count = arrivals + size_t{blockIdx.x} * delta_.key_head_count + head_ % delta_.key_head_count;
-      shared().is_last_to_arrive = !shares_windows || atomicAdd(count, 1) == sharers - 1;
-      if (shares_windows && shared().is_last_to_arrive) *count = 0;
-    }
 
     for (uint32_t row = first; row < end; ++row) {
       const Fetched now = next_;
       float* inputs = shared().inputs[row % 2];
       publish_inputs(inputs);
-      if (warp_ == kWarps - 1 && lane_index() == 0)
-        shared().gates[row % 2] = {decay_of(rate, now.a + bias), activate(Activation::kSigmoid, 0, now.b)};
       if (row + 1 < end) fetch(row + 1);
       __syncthreads();
       if (warp_ == kWarps - 1) measure_keys(inputs);
+      if (warp_ == kWarps - 2 && lane_index() == 0)
+        shared().gates = {decay_of(rate, now.a + bias), activate(Activation::kSigmoid, 0, now.b)};
       multiply_state(inputs);
       if (now.end_state != APRH_NO_STATE && has_convolution()) save_windows(now.end_state);
       __syncthreads();
-      const float2 gates = shared().gates[row % 2];
+      const float2 gates = shared().gates;
       if (threadIdx.x < kStateColumns) find_change(inputs[2 * kDepth + threadIdx.x], gates.x, gates.y);
       __syncthreads();
       if (threadIdx.x < kStateColumns) write_result(row, norm_scale, now.gate);
@@ -194,12 +190,17 @@ class DeltaRows {
       q[i] = inputs[i * kLanes + lane_index()];
       k[i] = inputs[kDepth + i * kLanes + lane_index()];
     }
+    const auto dot = [&](float q_factor, float k_factor) {
+      float sum = 0;
+#pragma unroll
+      for (uint32_t i = 0; i < kDepth / kLanes; ++i) sum = fmaf(q[i] * q_factor, k[i] * k_factor, sum);
+      return sum_of_lanes<kLanes>(sum);
+    };
+    // The three sums go side by side, unless the last has overflowed.
     const float q_gain = delta_.scale * gain_of_lanes<kLanes>(q, 1, delta_.epsilon);
     const float k_gain = gain_of_lanes<kLanes>(k, 1, delta_.epsilon);
-    float overlap = 0;
-#pragma unroll
-    for (uint32_t i = 0; i < kDepth / kLanes; ++i) overlap = fmaf(q[i] * q_gain, k[i] * k_gain, overlap);
-    overlap = sum_of_lanes<kLanes>(overlap);
+    float overlap = dot(1, 1) * q_gain * k_gain;
+    if (!is_finite_value(overlap)) overlap = dot(q_gain, k_gain);
     if (lane_index() != 0) return;
     shared().q_gain = q_gain;
     shared().k_gain = k_gain;
@@ -254,7 +255,7 @@ class DeltaRows {
 #pragma unroll
       for (uint32_t j = 0; j < kLaneColumns; ++j) all[j] = shared().results[j * kLanes + lane_index()];
       result =
-          result * gain_of_lanes<kLanes>(all, delta_.value_size, delta_.norm_epsilon) * norm_scale * gate;
+          result * gain_of_lanes<kLanes>(all, delta_.norm_weight, delta_.norm_epsilon) * norm_scale * gate;
     }
     if (has_column()) delta_.out[result_index(delta_, row, head_, first_column_ + threadIdx.x)] = result;
   }
@@ -294,6 +295,8 @@ void launch_delta_rows(Queue& queue, const Delta& delta, uint32_t* arrivals) {
 }
 
 }  // namespace
+
+void load_delta_rows() { prefer_shared_memory(delta_rows_kernel<128, 8>); }
 
 void delta_by_rows(Queue& queue, const Delta& delta, uint32_t* arrivals) {
   if (delta.key_size <= 128) return launch_delta_rows<128, 8>(queue, delta, arrivals);

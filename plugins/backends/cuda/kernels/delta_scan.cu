@@ -3,6 +3,7 @@
 // quarter of its depths. In that form it is also a left factor, so it never leaves the registers. Four
 // more warps help with all that the next piece need not wait for: the copies and the results.
 #include "plugins/backends/cuda/kernels/delta_tiles.cuh"
+#include "plugins/backends/shared/gain.hpp"
 
 namespace aprhost::cuda {
 namespace {
@@ -11,16 +12,17 @@ constexpr uint32_t kStripWarps = 4;
 constexpr uint32_t kScanHelpers = 4;  // Warps.
 
 // Some rows of a tile.
-struct Piece {
+struct TilePiece {
   uint32_t first;
   uint32_t end;
 
   __device__ __forceinline__ bool has(uint32_t row) const { return row - first < end - first; }
 };
 
-// For the warp with depths from d on, sums[j] of the state's first 32 hold depths d + j, d + 4 + j, and so
-// on. Then all reads of K and Q take 16 bytes.
-template <uint32_t kDepth, uint32_t kStripCount, uint32_t kStages>
+// Each column of V and of the state is scaled, for a whole run, by the power of two that brings the largest
+// of its values and of its first state below 2^7. A row adds at most the square of its value to the sum of
+// the state's squares, so nothing passes the range of f16 within kMostTiledRows.
+template <uint32_t kDepth, uint32_t kStripCount, uint32_t kStages, uint32_t kAhead = 0>
 class DeltaScan {
  public:
   static constexpr uint32_t kStrips = kStripCount;
@@ -45,11 +47,14 @@ class DeltaScan {
     const uint32_t end = first + runs.rows[first].run_rows;
     const uint32_t start_state = runs.rows[first].start_state;
     if (!is_helper_ && start_state != APRH_NO_STATE)
-      each_of_state(start_state, [](float& held, const float& stored) { held = stored; });
+      each_of_state(start_state, [](float& held, const float& stored, uint32_t) { held = stored; });
     ptx::await_inputs();
 
     const uint32_t end_tile = parts(end, kDeltaTileRows);
     for (uint32_t i = 0; is_helper_ && i + 1 < kStages; ++i) request(first / kDeltaTileRows + i, end_tile);
+    if (!is_helper_) find_peaks(first, end);
+    __syncthreads();
+    if (strip_ < kStrips) choose_gains();
     uint32_t in_place_row = end;
     for (uint32_t row = first; row < end;) {
       const uint32_t tile = row / kDeltaTileRows;
@@ -57,14 +62,15 @@ class DeltaScan {
       Stage& stage = shared().stages[tile % kStages];
       if (is_helper_ && is_new_tile) ptx::await_copies_but<kStages - 2>();
       __syncthreads();
-      const Piece piece = {row % kDeltaTileRows, stage.factors.piece_ends[row % kDeltaTileRows]};
+      const TilePiece piece = {row % kDeltaTileRows, stage.factors.piece_ends[row % kDeltaTileRows]};
       const uint32_t slot = stage.factors.end_states[piece.end - 1];
       row = tile * kDeltaTileRows + piece.end;
       if (is_helper_) {
         finish_results();
         if (is_new_tile) request(tile + kStages - 1, end_tile);
       } else {
-        multiply_state(stage.keys, 0);
+        split_state();
+        publish_shares(0, multiply_state(stage.keys, 0));
       }
       __syncthreads();
       if (is_helper_) {
@@ -74,7 +80,8 @@ class DeltaScan {
       } else {
         advance_state(stage, piece);
         if (slot != APRH_NO_STATE)
-          each_of_state(slot, [](const float& held, float& stored) { stored = held; });
+          each_of_state(
+              slot, [&](const float& held, float& stored, uint32_t side) { stored = held * losses_[side]; });
       }
     }
     __syncthreads();
@@ -85,7 +92,7 @@ class DeltaScan {
 
  private:
   static constexpr uint32_t kWarpDepth = kDepth / kStripWarps;
-  static constexpr uint32_t kBlocks = kWarpDepth / 32;
+  static constexpr uint32_t kSteps = kWarpDepth / 16;
   static constexpr uint32_t kHelperThreads = kScanHelpers * kLanes;
 
   __device__ __forceinline__ static Shared& shared() {
@@ -104,23 +111,72 @@ class DeltaScan {
   __device__ __forceinline__ void each_of_state(uint32_t slot, Move move) {
     const Delta& delta = tiles_.delta;
     // Computed anew, or every address would be kept in a register for the whole run.
-    const uint32_t first = part_ * kWarpDepth + ptx::pinned_thread_index() % 4 * 8;
+    const uint32_t first = part_ * kWarpDepth + ptx::pinned_thread_index() % 4 * 2;
     float* stored = state_of(delta, slot, head_) + size_t{first} * delta.value_size + column_of_sum(0);
 #pragma unroll
-    for (uint32_t n = 0; n < kBlocks * 8; ++n) {
-      const uint32_t depth = n / 8 * 32 + n % 8;
-      float(&sums)[4] = state_[n / 8][n % 4];
+    for (uint32_t n = 0; n < 4 * kSteps; ++n) {
+      const uint32_t depth = n / 2 * 8 + n % 2;
+      float4& sums = state_[n / 2];
       float* row = stored + size_t{depth} * delta.value_size;
       const bool has_depth = first + depth < delta.key_size;
-      if (has_depth && column_of_sum(0) < delta.value_size) move(sums[n / 4 % 2], row[0]);
-      if (has_depth && column_of_sum(2) < delta.value_size) move(sums[2 + n / 4 % 2], row[8]);
+      if (has_depth && column_of_sum(0) < delta.value_size) move(n % 2 == 0 ? sums.x : sums.y, row[0], 0);
+      if (has_depth && column_of_sum(2) < delta.value_size) move(n % 2 == 0 ? sums.z : sums.w, row[8], 1);
     }
+  }
+
+  // The strip's lanes share out the tiles. Only the first and the last may have rows of other runs.
+  __device__ __forceinline__ void find_peaks(uint32_t first, uint32_t end) const {
+    const auto strip_in = [&](uint32_t tile) -> TileStrip& {
+      return tiles_.strips[(size_t{tile} * tiles_.delta.head_count + head_) * tiles_.strip_count +
+                           blockIdx.x * kStrips + strip_];
+    };
+    const uint32_t last_tile = (end - 1) / kDeltaTileRows;
+    const uint32_t edge = part_ % 2 == 0 ? first / kDeltaTileRows : last_tile;
+    const float4 edges[2] = {strip_in(edge).at(g_, t_), strip_in(edge).at(g_ + 8, t_)};
+    float peaks[2] = {};
+#pragma unroll 8
+    for (uint32_t tile = first / kDeltaTileRows + 1 + 4 * part_ + t_; tile < last_tile;
+         tile += 4 * kStripWarps) {
+      peaks[0] = fmaxf(peaks[0], strip_in(tile).peaks[g_]);
+      peaks[1] = fmaxf(peaks[1], strip_in(tile).peaks[g_ + 8]);
+    }
+#pragma unroll
+    for (uint32_t side = 0; side < 2; ++side) {
+      const float values[4] = {edges[side].x, edges[side].y, edges[side].z, edges[side].w};
+#pragma unroll
+      for (uint32_t i = 0; i < 4; ++i) {
+        if (TilePiece{first, end}.has(edge * kDeltaTileRows + row_of_sum(i / 2, i)))
+          peaks[side] = finite_peak(peaks[side], values[i]);
+      }
+#pragma unroll
+      for (const float4& sums : state_)
+        peaks[side] =
+            finite_peak(finite_peak(peaks[side], side == 0 ? sums.x : sums.z), side == 0 ? sums.y : sums.w);
+    }
+    shared().shares[strip_][0][part_][lane_index()] = {largest_of_lanes<4>(peaks[0]),
+                                                       largest_of_lanes<4>(peaks[1]), 0, 0};
+  }
+
+  __device__ __forceinline__ void choose_gains() {
+#pragma unroll
+    for (uint32_t side = 0; side < 2; ++side) {
+      float peak = 0;
+#pragma unroll
+      for (const auto& shares : shared().shares[strip_][0])
+        peak = fmaxf(peak, side == 0 ? shares[lane_index()].x : shares[lane_index()].y);
+      gains_[side] = __uint_as_float(backends::gain_bits(__float_as_uint(peak))) * 0x1p-8F;
+      losses_[side] = 1 / gains_[side];
+    }
+#pragma unroll
+    for (float4& sums : state_)
+      sums = {sums.x * gains_[0], sums.y * gains_[0], sums.z * gains_[1], sums.w * gains_[1]};
   }
 
   // The blocks of a run share out the convolution's columns.
   __device__ __forceinline__ void save_windows(uint32_t row) const {
     const Delta& delta = tiles_.delta;
     if (delta.convolution.weights == nullptr) return;
+#pragma unroll 1
     for (uint32_t column = (blockIdx.y * gridDim.x + blockIdx.x) * kHelperThreads + threadIdx.x;
          column < delta.convolution.width; column += gridDim.x * gridDim.y * kHelperThreads) {
       save_window(delta.convolution, delta.runs.rows, row, column);
@@ -151,48 +207,47 @@ class DeltaScan {
       start_copies(stage.strips, tiles_.strips + size_t{of_head} * tiles_.strip_count + blockIdx.x * kStrips);
     }
     ptx::commit_copies();
-  }
-
-  using Sums = float[2][2][4];  // For each half of a tile, in two parts that need not wait for each other.
-
-  // The warp's share of the state's product with K, or with Q if `which` is 1.
-  __device__ __forceinline__ void find_shares(const TileKeys<kDepth>& keys, uint32_t which,
-                                              Sums& sums) const {
-#pragma unroll
-    for (uint32_t block = 0; block < kBlocks; ++block) {
-      const auto factor = [&](uint32_t j) {
-        return SplitFactor(state_[block][j][0], state_[block][j][1], state_[block][j][2],
-                           state_[block][j][3]);
-      };
-      const SplitFactor factors[4] = {factor(0), factor(1), factor(2), factor(3)};
-#pragma unroll
-      for (uint32_t half = 0; half < 2; ++half) {
-        const float* first =
-            &keys.rows[which * kDeltaTileRows + 8 * half + g_][part_ * kWarpDepth + 32 * block + 8 * t_];
-        const auto even = load<float4>(first);
-        const auto odd = load<float4>(first + 4);
-        factors[0].multiply_add(sums[half][0], even.x, odd.x);
-        factors[1].multiply_add(sums[half][1], even.y, odd.y);
-        factors[2].multiply_add(sums[half][0], even.z, odd.z);
-        factors[3].multiply_add(sums[half][1], even.w, odd.w);
-      }
+    if (kAhead != 0 && tile + kAhead < end_tile) {
+      const Delta& delta = tiles_.delta;
+      const uint32_t of_head = (tile + kAhead) * delta.head_count + head_;
+      if (warp_ == 1 && blockIdx.x == 0)
+        ptx::prefetch_to_l2(static_cast<const TileKeys<kDepth>*>(tiles_.keys) +
+                                ((tile + kAhead) * delta.key_head_count + key_head_),
+                            sizeof(TileKeys<kDepth>));
+      if (warp_ == 2 && blockIdx.x == 0) ptx::prefetch_to_l2(tiles_.factors + of_head, sizeof(TileFactors));
+      if (warp_ == 3 && blockIdx.x == 0)
+        ptx::prefetch_to_l2(tiles_.strips + size_t{of_head} * tiles_.strip_count,
+                            sizeof(TileStrip) * tiles_.strip_count);
     }
   }
 
-  __device__ __forceinline__ static float4 total(const float (&a)[4], const float (&b)[4]) {
-    return {a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]};
+  __device__ __forceinline__ void split_state() {
+#pragma unroll
+    for (uint32_t step = 0; step < kSteps; ++step)
+      split_[step] = split_left(state_[2 * step], state_[2 * step + 1]);
   }
 
-  __device__ __forceinline__ void publish_shares(uint32_t which, const Sums& sums) const {
+  struct Shares {
+    SplitSums halves[2];  // Of a tile.
+  };
+
+  // The warp's share of the state's product with K, or with Q if `which` is 1.
+  __device__ __forceinline__ Shares multiply_state(const TileKeys<kDepth>& keys, uint32_t which) const {
+    uint4 rights[kSteps][2];
+#pragma unroll
+    for (uint32_t n = 0; n < 2 * kSteps; ++n)
+      rights[n / 2][n % 2] =
+          keys.transposed_right(which * kDeltaTileRows + n % 2 * 8, part_ * kWarpDepth + n / 2 * 16);
+    Shares shares;
+#pragma unroll
+    for (uint32_t n = 0; n < 2 * kSteps; ++n) shares.halves[n % 2].add(split_[n / 2], rights[n / 2][n % 2]);
+    return shares;
+  }
+
+  __device__ __forceinline__ void publish_shares(uint32_t which, const Shares& shares) const {
 #pragma unroll
     for (uint32_t half = 0; half < 2; ++half)
-      shared().shares[strip_][2 * which + half][part_][lane_index()] = total(sums[half][0], sums[half][1]);
-  }
-
-  __device__ __forceinline__ void multiply_state(const TileKeys<kDepth>& keys, uint32_t which) const {
-    Sums sums = {};
-    find_shares(keys, which, sums);
-    publish_shares(which, sums);
+      shared().shares[strip_][2 * which + half][part_][lane_index()] = shares.halves[half].total();
   }
 
   __device__ __forceinline__ float4 sum_of_shares(uint32_t n) const {
@@ -206,71 +261,58 @@ class DeltaScan {
   }
 
   // Rows outside the piece become zeros, also if they hold NaNs.
-  __device__ __forceinline__ SplitFactor clip(float4 sums, uint32_t half, Piece piece) const {
-    const bool even = piece.has(row_of_sum(half, 0));
-    const bool odd = piece.has(row_of_sum(half, 1));
-    return {even ? sums.x : 0, odd ? sums.y : 0, even ? sums.z : 0, odd ? sums.w : 0};
+  __device__ __forceinline__ SplitLeft clip(float4 early, float4 late, TilePiece piece) const {
+    const auto inside = [&](float4 sums, uint32_t half) -> float4 {
+      const bool even = piece.has(row_of_sum(half, 0));
+      const bool odd = piece.has(row_of_sum(half, 1));
+      return {even ? sums.x : 0, odd ? sums.y : 0, even ? sums.z : 0, odd ? sums.w : 0};
+    };
+    return split_left(inside(early, 0), inside(late, 1));
   }
 
-  // One half of R.
-  __device__ __forceinline__ SplitFactor find_missing(Stage& stage, uint32_t half, Piece piece) const {
+  // R
+  __device__ __forceinline__ SplitLeft find_missing(Stage& stage, TilePiece piece) const {
     const auto decays = load<float4>(&stage.factors.decays[4 * t_]);
     const float4 upper = stage.strips[strip_].at(g_, t_);
     const float4 lower = stage.strips[strip_].at(g_ + 8, t_);
-    const float4 values =
-        half == 0 ? float4{upper.x, upper.y, lower.x, lower.y} : float4{upper.z, upper.w, lower.z, lower.w};
-    const float even = half == 0 ? decays.x : decays.z;
-    const float odd = half == 0 ? decays.y : decays.w;
-    const float4 recalled = sum_of_shares(half);
-    return clip({fmaf(-even, recalled.x, values.x), fmaf(-odd, recalled.y, values.y),
-                 fmaf(-even, recalled.z, values.z), fmaf(-odd, recalled.w, values.w)},
-                half, piece);
+    const auto missing = [&](float4 values, float even, float odd, float4 recalled) -> float4 {
+      return {fmaf(-even, recalled.x, values.x * gains_[0]), fmaf(-odd, recalled.y, values.y * gains_[0]),
+              fmaf(-even, recalled.z, values.z * gains_[1]), fmaf(-odd, recalled.w, values.w * gains_[1])};
+    };
+    return clip(missing({upper.x, upper.y, lower.x, lower.y}, decays.x, decays.y, sum_of_shares(0)),
+                missing({upper.z, upper.w, lower.z, lower.w}, decays.z, decays.w, sum_of_shares(1)), piece);
   }
 
   // Each of the strip's warps finds all of solver R. Q S fills the time in which that waits for its steps.
   // The tensor cores round toward zero, so the state itself is summed apart from them.
-  __device__ __forceinline__ void advance_state(Stage& stage, Piece piece) {
-    const SplitFactor early = find_missing(stage, 0, piece);
-    const SplitFactor late = find_missing(stage, 1, piece);
-    const auto top = load<float2>(&stage.factors.solver[g_][4 * t_]);
-    const auto bottom = load<float4>(&stage.factors.solver[g_ + 8][4 * t_]);
+  __device__ __forceinline__ void advance_state(Stage& stage, TilePiece piece) {
+    const SplitLeft missing = find_missing(stage, piece);
     const float decay = stage.factors.decays[place_of_row(piece.end - 1)];
-    Sums answers = {};
-    find_shares(stage.keys, 1, answers);
-    float solved[3][4] = {};
-    early.multiply_add(solved[0], top.x, top.y);
-    early.multiply_add(solved[1], bottom.x, bottom.y);
-    late.multiply_add(solved[2], bottom.z, bottom.w);
-    const SplitFactor changes[2] = {clip({solved[0][0], solved[0][1], solved[0][2], solved[0][3]}, 0, piece),
-                                    clip(total(solved[1], solved[2]), 1, piece)};
+    const uint4 solver[2] = {stage.factors.matrices.transposed_right(0, 0),
+                             stage.factors.matrices.transposed_right(8, 0)};
+    const Shares answers = multiply_state(stage.keys, 1);
+    SplitSums solved[2];
+    solved[0].add(missing, solver[0]);
+    solved[1].add(missing, solver[1]);
+    const SplitLeft changes = clip(solved[0].total(), solved[1].total(), piece);
 #pragma unroll
-    for (uint32_t block = 0; block < kBlocks; ++block) {
-      float sums[4][4] = {};
-#pragma unroll
-      for (uint32_t half = 0; half < 2; ++half) {
-        const uint32_t depth = part_ * kWarpDepth + 32 * block + 4 * g_;
-        const auto even = load<float4>(&stage.keys.rows[row_of_sum(half, 0)][depth]);
-        const auto odd = load<float4>(&stage.keys.rows[row_of_sum(half, 1)][depth]);
-        changes[half].multiply_add(sums[0], even.x, odd.x);
-        changes[half].multiply_add(sums[1], even.y, odd.y);
-        changes[half].multiply_add(sums[2], even.z, odd.z);
-        changes[half].multiply_add(sums[3], even.w, odd.w);
-      }
-#pragma unroll
-      for (uint32_t n = 0; n < 16; ++n)
-        state_[block][n / 4][n % 4] = fmaf(state_[block][n / 4][n % 4], decay, sums[n / 4][n % 4]);
+    for (uint32_t n = 0; n < 2 * kSteps; ++n) {
+      SplitSums sums;
+      sums.add(changes, stage.keys.right(0, part_ * kWarpDepth + 8 * n));
+      const float4 more = sums.total();
+      float4& held = state_[n];
+      held = {fmaf(held.x, decay, more.x), fmaf(held.y, decay, more.y), fmaf(held.z, decay, more.z),
+              fmaf(held.w, decay, more.w)};
     }
     publish_shares(1, answers);
   }
 
   // A helper takes the results of one half of a tile. Their term with Q S is there after the next barrier.
-  __device__ __forceinline__ void start_results(Stage& stage, uint32_t tile, Piece piece) {
-    const auto mixer = load<float4>(&stage.factors.mixer[8 * part_ + g_][4 * t_]);
-    float sums[2][4] = {};
-    find_missing(stage, 0, piece).multiply_add(sums[0], mixer.x, mixer.y);
-    find_missing(stage, 1, piece).multiply_add(sums[1], mixer.z, mixer.w);
-    results_ = {total(sums[0], sums[1]), load<float2>(&stage.factors.decays[4 * t_ + 2 * part_]), tile,
-                piece};
+  __device__ __forceinline__ void start_results(Stage& stage, uint32_t tile, TilePiece piece) {
+    SplitSums sums;
+    sums.add(find_missing(stage, piece),
+             stage.factors.matrices.transposed_right(kDeltaTileRows + 8 * part_, 0));
+    results_ = {sums.total(), load<float2>(&stage.factors.decays[4 * t_ + 2 * part_]), tile, piece};
   }
 
   __device__ __forceinline__ void finish_results() const {
@@ -284,8 +326,10 @@ class DeltaScan {
     for (uint32_t i = 0; i < 2; ++i) {
       const uint32_t row = row_of_sum(part_, i);
       float* out = delta.out + result_index(delta, tile * kDeltaTileRows + row, head_, column_of_sum(0));
-      if (piece.has(row) && column_of_sum(0) < delta.value_size) out[0] = values[i];
-      if (piece.has(row) && column_of_sum(2) < delta.value_size) out[8] = values[2 + i];
+      if (piece.has(row) && column_of_sum(0) < delta.value_size)
+        out[0] = values[i] * delta.scale * losses_[0];
+      if (piece.has(row) && column_of_sum(2) < delta.value_size)
+        out[8] = values[2 + i] * delta.scale * losses_[1];
     }
   }
 
@@ -299,12 +343,15 @@ class DeltaScan {
   const uint32_t part_ = warp_ % (is_helper_ ? 2 : kStripWarps);
   const uint32_t g_ = lane_index() / 4;
   const uint32_t t_ = lane_index() % 4;
-  float state_[kBlocks][4][4] = {};
+  float gains_[2] = {};   // Of the lane's two columns.
+  float losses_[2] = {};  // Their inverses.
+  float4 state_[2 * kSteps] = {};
+  SplitLeft split_[kSteps] = {};
   struct {
     float4 mixed;
     float2 decays;
     uint32_t tile;
-    Piece piece;
+    TilePiece piece;
   } results_ = {};
 };
 
@@ -333,7 +380,7 @@ __global__ void __launch_bounds__(kGateWarps* kLanes) delta_gate_kernel(const __
     values[i] = delta.out[first + i * kLanes];
     factors[i] = delta.gate[first + i * kLanes] * delta.norm_scale[i * kLanes + lane_index()];
   }
-  const float gain = gain_of_lanes<kLanes>(values, delta.value_size, delta.norm_epsilon);
+  const float gain = gain_of_lanes<kLanes>(values, delta.norm_weight, delta.norm_epsilon);
 #pragma unroll
   for (uint32_t i = 0; i < kCount; ++i) {
     if (has_column(i)) delta.out[first + i * kLanes] = values[i] * gain * factors[i];
@@ -342,18 +389,18 @@ __global__ void __launch_bounds__(kGateWarps* kLanes) delta_gate_kernel(const __
 
 // With few heads, narrow blocks reach more multiprocessors. Wide ones read K and Q half as often.
 using NarrowScan = DeltaScan<128, 1, 3>;
-using WideScan = DeltaScan<128, 2, 3>;
+using WideScan = DeltaScan<128, 2, 2>;
 using DeepScan = DeltaScan<kMaxStateDepth, 1, 2>;
 
 template <class Scan>
-bool load_scan() {
-  cudaFuncAttributes attributes = {};
-  check(cudaFuncGetAttributes(&attributes, delta_scan_kernel<Scan>), "load its kernels");
-  if (attributes.ptxVersion < 80) return false;
-  check(cudaFuncSetAttribute(delta_scan_kernel<Scan>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             sizeof(typename Scan::Shared)),
-        "reserve shared memory");
-  return true;
+bool scan_fits(const Queue& queue) {
+  return sizeof(typename Scan::Shared) <= queue.most_shared_bytes;
+}
+
+template <class Scan>
+bool load_scan(const Queue& queue) {
+  if (scan_fits<Scan>(queue)) allow_shared_bytes(delta_scan_kernel<Scan>, sizeof(typename Scan::Shared));
+  return scan_fits<Scan>(queue);
 }
 
 template <class Scan>
@@ -370,7 +417,11 @@ uint32_t strips_of(const Delta& delta) { return 2 * parts(delta.value_size, 2 * 
 
 }  // namespace
 
-bool load_delta_tiles() { return load_scan<NarrowScan>() && load_scan<WideScan>() && load_scan<DeepScan>(); }
+bool load_delta_tiles(const Queue& queue, const Delta& delta) {
+  if (delta.key_size > 128) return load_scan<DeepScan>(queue);
+  load_scan<NarrowScan>(queue);
+  return load_scan<WideScan>(queue);
+}
 
 size_t delta_scratch_bytes(const Delta& delta, uint32_t row_count) {
   const size_t key_bytes = delta.key_size <= 128 ? sizeof(TileKeys<128>) : sizeof(TileKeys<kMaxStateDepth>);
@@ -389,7 +440,8 @@ void delta_by_tiles(Queue& queue, const Delta& delta, std::byte* scratch) {
     launch_scan<DeepScan>(queue, tiles);
   } else {
     prepare_delta_tiles<128>(queue, tiles);
-    const bool is_narrow = tiles.strip_count * delta.head_count <= queue.multiprocessor_count;
+    const bool is_narrow =
+        scan_fits<NarrowScan>(queue) && tiles.strip_count * delta.head_count <= queue.multiprocessor_count;
     (is_narrow ? launch_scan<NarrowScan> : launch_scan<WideScan>)(queue, tiles);
   }
   if (delta.gate != nullptr) {

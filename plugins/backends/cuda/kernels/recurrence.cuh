@@ -33,10 +33,16 @@ __device__ __forceinline__ bool saves_in_place(const Row& row) {
 // For a row with an end state. The oldest input goes first, so that it also works in place.
 __device__ __forceinline__ void save_window(const Convolution& convolution, const Row* rows, uint32_t row,
                                             uint32_t column) {
+#pragma unroll 1
   for (uint32_t age = convolution.taps - 1; age != 0; --age) {
     window_in_slot(convolution, rows[row].end_state, age, column) =
         earlier_input(convolution, rows, row, age - 1, column);
   }
+}
+
+// Within a few units in the last place of 1, and without the branches of an exact quotient.
+__device__ __forceinline__ float quick_sigmoid(float x) {
+  return __fdividef(1, 1 + ptx::two_to_the(-1.4426950409F * x));
 }
 
 // One column of the convolution in a Delta, in registers.
@@ -56,7 +62,7 @@ class ConvolutionWindow {
     inputs_[2] = inputs_[1];
     inputs_[1] = inputs_[0];
     inputs_[0] = x;
-    return activate(Activation::kSilu, 0, sum);
+    return sum * quick_sigmoid(sum);
   }
 
   __device__ __forceinline__ void save(const Convolution& convolution, uint32_t slot, uint32_t column) const {
@@ -72,15 +78,17 @@ class ConvolutionWindow {
   float inputs_[kKept] = {};  // The newest first.
 };
 
+__device__ __forceinline__ bool is_finite_value(float value) { return magnitude_bits(value) < kInfinityBits; }
+
 // `a` has its bias.
 __device__ __forceinline__ float decay_of(float rate, float a) {
   return expf(rate * (larger(a, 0.0F) + log1pf(expf(-fabsf(a)))));
 }
 
-// 1 / sqrt(the sum of the squares / `divisor` + epsilon), of what each group of kLaneCount lanes holds. It
-// is above zero if all of that is finite.
+// 1 / sqrt(the sum of the squares * `weight` + epsilon), of what each group of kLaneCount lanes holds. It is
+// above zero if all of that is finite.
 template <uint32_t kLaneCount, uint32_t kCount>
-__device__ __forceinline__ float gain_of_lanes(const float (&values)[kCount], float divisor, float epsilon) {
+__device__ __forceinline__ float gain_of_lanes(const float (&values)[kCount], float weight, float epsilon) {
   constexpr float kShrink = 0x1p-80F;
   float squares = 0;
   float shrunk_squares = 0;  // For when the others overflow.
@@ -92,8 +100,7 @@ __device__ __forceinline__ float gain_of_lanes(const float (&values)[kCount], fl
   squares = sum_of_lanes<kLaneCount>(squares);
   shrunk_squares = sum_of_lanes<kLaneCount>(shrunk_squares);
   const bool is_huge = squares == INFINITY;
-  return (is_huge ? kShrink : 1) /
-         sqrtf((is_huge ? shrunk_squares : squares) / divisor + (is_huge ? 0 : epsilon));
+  return (is_huge ? kShrink : 1) * rsqrtf(is_huge ? shrunk_squares * weight : fmaf(squares, weight, epsilon));
 }
 
 __device__ __forceinline__ size_t result_index(const Delta& delta, uint32_t row, uint32_t head,

@@ -55,19 +55,25 @@ struct Delta {
   const float* gate;
   const float* norm_scale;
   float norm_epsilon;
+  float norm_weight;  // 1 / value_size
   States states;
   float* out;
   Runs runs;
 };
 
+// Readies the kernels of delta_by_rows on the current device.
+void load_delta_rows();
 // Takes the rows of a run one after another, so a result does not depend on the batch. `arrivals` has a zero
-// for each run and head of keys, and is left so.
+// for each run and head of keys, and is left so. No other kernel of the step may use it.
 void delta_by_rows(Queue& queue, const Delta& delta, uint32_t* arrivals);
 
+// A state's bound, and a grid's last dimensions, hold up to here.
+constexpr uint32_t kMostTiledRows = 65535;
+
 // Readies the kernels of delta_by_tiles on the current device, and returns whether that can run them.
-bool load_delta_tiles();
+bool load_delta_tiles(const Queue& queue, const Delta& delta);
 size_t delta_scratch_bytes(const Delta& delta, uint32_t row_count);
-// Takes 16 rows of a run at once, on the tensor cores.
+// Takes 16 rows of a run at once, on the tensor cores. No rate may be above zero.
 void delta_by_tiles(Queue& queue, const Delta& delta, std::byte* scratch);
 
 }  // namespace aprhost::cuda
