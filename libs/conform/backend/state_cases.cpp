@@ -185,7 +185,7 @@ void prompts_save_states_after_any_row(Trial& t) {
       {{1, 2, rows(10, 1)}, {0, 3, rows(20, 35), 35, 0, ends}, {2, 1, rows(60, 2)}},
       {{0, 38, rows(70, 1), 1, 5}, {1, 3, rows(80, 1)}, {2, 3, rows(90, 1)}}};
   for (const sdk::Graph& graph :
-       {layer_graph({1, 1, 128, 128}), layer_graph({2, 6, 20, 7}), layer_graph({1, 1, 256, 24}),
+       {layer_graph({1, 2, 128, 128}), layer_graph({2, 6, 20, 7}), layer_graph({1, 1, 256, 24}),
         layer_graph({1, 2, 9, 131}), layer_graph({1, 1, 130, 3, 3}), convolution_graph(130, 9, true)}) {
     t.attempt([&] {
       Runner runner = t.runner(graph, kOptions);

@@ -58,10 +58,10 @@ class TileColumn {
       : column_(from.offset + head * size + element),
         is_convolved_(element < size && delta.convolution.weights != nullptr) {
     if (element >= size) return;
-    const float* first = from.values + size_t{tile.first} * from.stride + column_;
+    const float* next = from.values + size_t{tile.first} * from.stride + column_;
 #pragma unroll
-    for (uint32_t i = 0; i < kDeltaTileRows; ++i) {
-      if (i < tile.count) values[i] = first[i * from.stride];
+    for (uint32_t i = 0; i < kDeltaTileRows; ++i, next += from.stride) {
+      if (i < tile.count) values[i] = *next;
     }
     if (is_convolved_) window_.load(delta.convolution, delta.runs.rows, tile.first, column_);
   }
@@ -195,11 +195,10 @@ __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTile
   uint32_t starts = tile.piece_starts;
 #pragma unroll
   for (const uint32_t rows : gates.bad_rows) starts |= rows;
-  const uint32_t column = lane_index() % kDeltaTileRows;
+  const uint32_t column = ptx::pinned_thread_index() % kDeltaTileRows;
   float solved[kDeltaTileRows];
-  float tails[kDeltaTileRows];  // From after the column's row until after each.
   float decay = 1;
-  float tail = 1;
+  float tail = 1;  // From after the column's row until after its piece.
   uint32_t end = column + 1;
 #pragma unroll
   for (uint32_t row = 0; row < kDeltaTileRows; ++row) {
@@ -214,16 +213,17 @@ __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTile
     for (uint32_t earlier = 0; earlier < row; ++earlier)
       sum = fmaf(-products[0][row][earlier], solved[earlier], sum);
     solved[row] = row + 1 == end ? gates.strengths[row] * sum : 0;
-    tails[row] = tail;
   }
   const bool is_solver = lane_index() < kDeltaTileRows;
+  float so_far = 1;  // The same until after `row`.
 #pragma unroll
   for (uint32_t row = 0; row < kDeltaTileRows; ++row) {
+    if (row > column) so_far *= gates.decays[row];
     float mixed = 0;
 #pragma unroll
     for (uint32_t earlier = 0; earlier <= row; ++earlier)
       mixed = fmaf(products[1][row][earlier], solved[earlier], mixed);
-    const float entry = is_solver ? tail * solved[row] : tails[row] * mixed;
+    const float entry = is_solver ? tail * solved[row] : so_far * mixed;
     const SplitPair split(row >= column && row < end ? entry : 0, 0);
     uint16_t* halves = out.matrices.halves[is_solver ? row : kDeltaTileRows + row];
     halves[column] = static_cast<uint16_t>(split.high);
@@ -237,7 +237,7 @@ __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTile
 
 // The grid is (heads of keys, tiles).
 template <uint32_t kDepth>
-__global__ void __launch_bounds__(kPrepareThreads, kDepth <= 128 ? 5 : 2)
+__global__ void __launch_bounds__(kPrepareThreads, kDepth <= kUsualDepth ? 5 : 2)
     delta_prepare_kernel(const __grid_constant__ DeltaTiles tiles) {
   const Delta& delta = tiles.delta;
   auto& shared = *reinterpret_cast<PrepareShared<kDepth>*>(ptx::shared_memory());
@@ -259,7 +259,7 @@ __global__ void __launch_bounds__(kPrepareThreads, kDepth <= 128 ? 5 : 2)
     uint32_t bad_rows = gather_values(tiles, tile, head);
     if (const uint32_t row = threadIdx.x; row < kDeltaTileRows) {
       const float decay = decay_of(delta.rate[head], a + delta.bias[head]);
-      const float strength = shared.has_bad_key[row] ? NAN : activate(Activation::kSigmoid, 0, b);
+      const float strength = shared.has_bad_key[row] ? NAN : quick_sigmoid(b);
       gates.decays[row] = decay;
       gates.strengths[row] = strength;
       if (!is_finite_value(decay + strength)) bad_rows |= 1U << row;
@@ -281,7 +281,7 @@ void prepare_delta_tiles(Queue& queue, const DeltaTiles& tiles) {
          sizeof(PrepareShared<kDepth>), tiles);
 }
 
-template void prepare_delta_tiles<128>(Queue&, const DeltaTiles&);
+template void prepare_delta_tiles<kUsualDepth>(Queue&, const DeltaTiles&);
 template void prepare_delta_tiles<kMaxStateDepth>(Queue&, const DeltaTiles&);
 
 }  // namespace aprhost::cuda

@@ -7,6 +7,7 @@
 namespace aprhost::cuda {
 namespace {
 
+constexpr uint32_t kDeltaRowsWarps = 8;
 constexpr uint32_t kStateColumns = kDeltaNormSize;
 constexpr uint32_t kLaneColumns = kStateColumns / kLanes;
 
@@ -15,11 +16,15 @@ struct DeltaRowsArguments {
   uint32_t* arrivals;
 };
 
-template <uint32_t kDepth, uint32_t kWarps>
+template <uint32_t kDepth>
 struct alignas(16) DeltaRowsShared {
-  float inputs[2][2 * kDepth + kStateColumns];  // q, k and v, of even and of odd rows.
-  float recalled[kWarps][kStateColumns];        // Each warp's share of k S.
-  float answers[kWarps][kStateColumns];         // And of q S.
+  // Of even and of odd rows: q, k, v, and then the extras, which are the gate, a and b.
+  float inputs[2][2 * kDepth + 2 * kStateColumns + 4];
+  float recalled[kDeltaRowsWarps][kStateColumns];         // Each warp's share of k S.
+  float answers[kDeltaRowsWarps][kStateColumns];          // And of q S.
+  ConvolutionWindow windows[2 * kDepth + kStateColumns];  // Each for the thread of its input alone.
+  float norm_scale[kStateColumns];
+  float2 rate_and_bias;
   float changes[kStateColumns];
   float results[kStateColumns];
   float2 gates;  // The decay and the strength.
@@ -35,13 +40,15 @@ struct DeltaInput {
 
   uint32_t column = kPadding;
   float value = 0;
-  ConvolutionWindow window;
 };
 
-template <uint32_t kDepth, uint32_t kWarps>
+// Usual heads have 128 x 128 values. All others are padded to the largest.
+template <bool kIsUsual>
 class DeltaRows {
  public:
-  using Shared = DeltaRowsShared<kDepth, kWarps>;
+  static constexpr uint32_t kDepth = kIsUsual ? kUsualDepth : kMaxStateDepth;
+  static constexpr uint32_t kWarps = kDeltaRowsWarps;
+  using Shared = DeltaRowsShared<kDepth>;
 
   __device__ __forceinline__ explicit DeltaRows(const Delta& delta) : delta_(delta) {}
 
@@ -52,39 +59,39 @@ class DeltaRows {
     if (const uint32_t slot = runs.rows[first].start_state; slot != APRH_NO_STATE)
       each_of_state(slot, [](float& held, const float& stored) { held = stored; });
     locate_inputs(first);
-    const float rate = delta_.rate[head_];
-    const float bias = delta_.bias[head_];
-    const float norm_scale = delta_.gate != nullptr && has_column() ? delta_.norm_scale[threadIdx.x] : 0;
+    if (threadIdx.x == 0) shared().rate_and_bias = {delta_.rate[head_], delta_.bias[head_]};
+    if (delta_.gate != nullptr && has_column())
+      shared().norm_scale[threadIdx.x] = delta_.norm_scale[threadIdx.x];
     // The windows of q and k belong to several blocks. The last that has read them saves them.
     const uint32_t sharers = delta_.head_count / delta_.key_head_count * gridDim.z;
     const bool shares_windows = has_convolution() && sharers != 1;
     if (shares_windows) __syncthreads();
     if (threadIdx.x == 0) {
+      // This may come before the wait, since no other kernel has the count.
       uint32_t* count = arrivals + size_t{blockIdx.x} * delta_.key_head_count + head_ % delta_.key_head_count;
       shared().is_last_to_arrive = !shares_windows || ptx::arrives_last(count, sharers);
     }
-    ptx::await_inputs();
+    ptx::await_earlier_kernels();
     fetch(first);
 
     for (uint32_t row = first; row < end; ++row) {
-      const Fetched now = next_;
+      const uint32_t end_state = end_state_;
       float* inputs = shared().inputs[row % 2];
       publish_inputs(inputs);
       if (row + 1 < end) fetch(row + 1);
       __syncthreads();
       if (warp_ == kWarps - 1) measure_keys(inputs);
-      if (warp_ == kWarps - 2 && lane_index() == 0)
-        shared().gates = {decay_of(rate, now.a + bias), activate(Activation::kSigmoid, 0, now.b)};
+      if (warp_ == kWarps - 2 && lane_index() == 0) find_gates(inputs + kInputCount + kStateColumns);
       multiply_state(inputs);
-      if (now.end_state != APRH_NO_STATE && has_convolution()) save_windows(now.end_state);
+      if (end_state != APRH_NO_STATE && has_convolution()) save_windows(end_state);
       __syncthreads();
       const float2 gates = shared().gates;
       if (threadIdx.x < kStateColumns) find_change(inputs[2 * kDepth + threadIdx.x], gates.x, gates.y);
       __syncthreads();
-      if (threadIdx.x < kStateColumns) write_result(row, norm_scale, now.gate);
+      if (threadIdx.x < kStateColumns) write_result(row, inputs[kInputCount + threadIdx.x]);
       update_state(inputs + kDepth, gates.x);
-      if (now.end_state != APRH_NO_STATE)
-        each_of_state(now.end_state, [](const float& held, float& stored) { stored = held; });
+      if (end_state != APRH_NO_STATE)
+        each_of_state(end_state, [](const float& held, float& stored) { stored = held; });
     }
   }
 
@@ -94,37 +101,29 @@ class DeltaRows {
   static constexpr uint32_t kInputCount = 2 * kDepth + kStateColumns;
   static constexpr uint32_t kThreadInputs = parts(kInputCount, kThreads);
 
-  // What a row needs besides q, k and v. All of it is fetched a row ahead.
-  struct Fetched {
-    float a, b, gate;
-    uint32_t end_state;
-  };
-
   __device__ __forceinline__ static Shared& shared() {
     return *reinterpret_cast<Shared*>(ptx::shared_memory());
+  }
+  __device__ __forceinline__ uint32_t key_size() const { return kIsUsual ? kDepth : delta_.key_size; }
+  __device__ __forceinline__ uint32_t value_size() const {
+    return kIsUsual ? kStateColumns : delta_.value_size;
   }
   __device__ __forceinline__ bool has_convolution() const { return delta_.convolution.weights != nullptr; }
   // Whether this thread finishes a column of the result.
   __device__ __forceinline__ bool has_column() const {
-    return threadIdx.x < kStateColumns && first_column_ + threadIdx.x < delta_.value_size;
+    return threadIdx.x < kStateColumns && first_column_ + threadIdx.x < value_size();
   }
 
   template <class Move>
   __device__ __forceinline__ void each_of_state(uint32_t slot, Move move) {
     const uint32_t first = warp_ * kWarpDepth;
     const uint32_t column = first_column_ + lane_index();
-    float* stored = state_of(delta_, slot, head_) + size_t{first} * delta_.value_size + column;
-    if (delta_.key_size == kDepth && delta_.value_size == kStateColumns) {
+    float* stored = state_of(delta_, slot, head_) + size_t{first} * value_size() + column;
 #pragma unroll
-      for (uint32_t i = 0; i < kWarpDepth * kLaneColumns; ++i)
-        move(state_[i / kLaneColumns][i % kLaneColumns], stored[i * kLanes]);
-      return;
-    }
-#pragma unroll
-    for (uint32_t i = 0; i < kWarpDepth; ++i, stored += delta_.value_size) {
+    for (uint32_t i = 0; i < kWarpDepth; ++i, stored += value_size()) {
 #pragma unroll
       for (uint32_t j = 0; j < kLaneColumns; ++j) {
-        if (first + i < delta_.key_size && column + j * kLanes < delta_.value_size)
+        if (kIsUsual || (first + i < key_size() && column + j * kLanes < value_size()))
           move(state_[i][j], stored[j * kLanes]);
       }
     }
@@ -142,12 +141,13 @@ class DeltaRows {
       const uint32_t index = threadIdx.x + n * kThreads;
       const bool is_value = index >= 2 * kDepth;
       const uint32_t element = is_value ? first_column_ + index - 2 * kDepth : index % kDepth;
-      const uint32_t size = is_value ? delta_.value_size : delta_.key_size;
+      const uint32_t size = is_value ? value_size() : key_size();
       if (index >= kInputCount || element >= size) continue;
       DeltaInput& input = inputs_[n];
       input.column =
           source_of(n).offset + (is_value ? head_ : head_ % delta_.key_head_count) * size + element;
-      if (has_convolution()) input.window.load(delta_.convolution, delta_.runs.rows, row, input.column);
+      if (has_convolution())
+        shared().windows[index].load(delta_.convolution, delta_.runs.rows, row, input.column);
     }
   }
 
@@ -157,18 +157,22 @@ class DeltaRows {
       if (const Columns& from = source_of(n); inputs_[n].column != DeltaInput::kPadding)
         inputs_[n].value = from.values[size_t{row} * from.stride + inputs_[n].column];
     }
-    const size_t index = size_t{row} * stride_of(delta_.head_count) + head_;
-    next_ = {delta_.a[index], delta_.b[index], 0, delta_.runs.rows[row].end_state};
     if (delta_.gate != nullptr && has_column())
-      next_.gate = delta_.gate[result_index(delta_, row, head_, threadIdx.x)];
+      extra_ = delta_.gate[result_index(delta_, row, head_, threadIdx.x)];
+    if (const uint32_t i = threadIdx.x - kStateColumns; i < 2)
+      extra_ = (i == 0 ? delta_.a : delta_.b)[size_t{row} * stride_of(delta_.head_count) + head_];
+    end_state_ = delta_.runs.rows[row].end_state;
   }
 
   __device__ __forceinline__ void publish_inputs(float* inputs) {
+    if (threadIdx.x < kStateColumns + 2) inputs[kInputCount + threadIdx.x] = extra_;
 #pragma unroll
     for (uint32_t n = 0; n < kThreadInputs; ++n) {
       DeltaInput& input = inputs_[n];
       if (const uint32_t index = threadIdx.x + n * kThreads; index < kInputCount)
-        inputs[index] = has_convolution() ? input.window.push(input.value) : input.value;
+        inputs[index] = has_convolution() && input.column != DeltaInput::kPadding
+                            ? shared().windows[index].push(input.value)
+                            : input.value;
     }
   }
 
@@ -177,8 +181,13 @@ class DeltaRows {
     for (uint32_t n = 0; n < kThreadInputs; ++n) {
       const bool is_mine = threadIdx.x + n * kThreads >= 2 * kDepth || shared().is_last_to_arrive;
       if (is_mine && inputs_[n].column != DeltaInput::kPadding)
-        inputs_[n].window.save(delta_.convolution, slot, inputs_[n].column);
+        shared().windows[threadIdx.x + n * kThreads].save(delta_.convolution, slot, inputs_[n].column);
     }
+  }
+
+  __device__ __forceinline__ void find_gates(const float* a_and_b) const {
+    const auto [rate, bias] = shared().rate_and_bias;
+    shared().gates = {decay_of(rate, a_and_b[0] + bias), quick_sigmoid(a_and_b[1])};
   }
 
   // For one warp.
@@ -190,17 +199,30 @@ class DeltaRows {
       q[i] = inputs[i * kLanes + lane_index()];
       k[i] = inputs[kDepth + i * kLanes + lane_index()];
     }
-    const auto dot = [&](float q_factor, float k_factor) {
-      float sum = 0;
+    // The squares of q and of k, and their product, side by side.
+    float sums[3] = {};
 #pragma unroll
-      for (uint32_t i = 0; i < kDepth / kLanes; ++i) sum = fmaf(q[i] * q_factor, k[i] * k_factor, sum);
-      return sum_of_lanes<kLanes>(sum);
-    };
-    // The three sums go side by side, unless the last has overflowed.
-    const float q_gain = delta_.scale * gain_of_lanes<kLanes>(q, 1, delta_.epsilon);
-    const float k_gain = gain_of_lanes<kLanes>(k, 1, delta_.epsilon);
-    float overlap = dot(1, 1) * q_gain * k_gain;
-    if (!is_finite_value(overlap)) overlap = dot(q_gain, k_gain);
+    for (uint32_t i = 0; i < kDepth / kLanes; ++i) {
+      sums[0] = fmaf(q[i], q[i], sums[0]);
+      sums[1] = fmaf(k[i], k[i], sums[1]);
+      sums[2] = fmaf(q[i], k[i], sums[2]);
+    }
+#pragma unroll
+    for (uint32_t mask = 1; mask < kLanes; mask *= 2) {
+#pragma unroll
+      for (float& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, mask);
+    }
+    float q_gain = delta_.scale * rsqrtf(sums[0] + delta_.epsilon);
+    float k_gain = rsqrtf(sums[1] + delta_.epsilon);
+    float overlap = sums[2] * q_gain * k_gain;
+    if (sums[0] + sums[1] == INFINITY) {
+      q_gain = delta_.scale * gain_of_lanes<kLanes>(q, 1, delta_.epsilon);
+      k_gain = gain_of_lanes<kLanes>(k, 1, delta_.epsilon);
+      overlap = 0;
+#pragma unroll
+      for (uint32_t i = 0; i < kDepth / kLanes; ++i) overlap = fmaf(q[i] * q_gain, k[i] * k_gain, overlap);
+      overlap = sum_of_lanes<kLanes>(overlap);
+    }
     if (lane_index() != 0) return;
     shared().q_gain = q_gain;
     shared().k_gain = k_gain;
@@ -248,14 +270,14 @@ class DeltaRows {
     shared().results[threadIdx.x] = result;
   }
 
-  __device__ __forceinline__ void write_result(uint32_t row, float norm_scale, float gate) const {
+  __device__ __forceinline__ void write_result(uint32_t row, float gate) const {
     float result = shared().results[threadIdx.x];
     if (delta_.gate != nullptr) {
       float all[kLaneColumns];
 #pragma unroll
       for (uint32_t j = 0; j < kLaneColumns; ++j) all[j] = shared().results[j * kLanes + lane_index()];
-      result =
-          result * gain_of_lanes<kLanes>(all, delta_.norm_weight, delta_.norm_epsilon) * norm_scale * gate;
+      result = result * gain_of_lanes<kLanes>(all, delta_.norm_weight, delta_.norm_epsilon) *
+               shared().norm_scale[threadIdx.x] * gate;
     }
     if (has_column()) delta_.out[result_index(delta_, row, head_, first_column_ + threadIdx.x)] = result;
   }
@@ -273,34 +295,45 @@ class DeltaRows {
 
   const Delta& delta_;
   const uint32_t head_ = blockIdx.y;
-  const uint32_t first_column_ = blockIdx.z * kStateColumns;
+  const uint32_t first_column_ = kIsUsual ? 0 : blockIdx.z * kStateColumns;
   const uint32_t warp_ = ptx::warp_index();
   float state_[kWarpDepth][kLaneColumns] = {};
+  // These are fetched a row ahead.
   DeltaInput inputs_[kThreadInputs];
-  Fetched next_ = {};
+  float extra_ = 0;
+  uint32_t end_state_ = APRH_NO_STATE;
 };
 
+// A bound that allows for one more warp than there is leaves enough registers for a product's block beside
+// this one. Only Hopper's code gets by with so few.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+[[maybe_unused]] constexpr uint32_t kSpareWarps = 1;
+#else
+[[maybe_unused]] constexpr uint32_t kSpareWarps = 0;
+#endif
+
 // The grid is (runs, heads, columns).
-template <uint32_t kDepth, uint32_t kWarps>
-__global__ void __launch_bounds__(kWarps* kLanes, kDepth <= 128 ? 2 : 1)
+template <bool kIsUsual>
+__global__ void __launch_bounds__((kDeltaRowsWarps + (kIsUsual ? kSpareWarps : 0)) * kLanes, kIsUsual ? 2 : 1)
     delta_rows_kernel(const __grid_constant__ DeltaRowsArguments arguments) {
-  DeltaRows<kDepth, kWarps>(arguments.delta).run(arguments.arrivals);
+  ptx::admit_next_kernel();
+  DeltaRows<kIsUsual>(arguments.delta).run(arguments.arrivals);
 }
 
-template <uint32_t kDepth, uint32_t kWarps>
+template <bool kIsUsual>
 void launch_delta_rows(Queue& queue, const Delta& delta, uint32_t* arrivals) {
-  launch(queue, delta_rows_kernel<kDepth, kWarps>,
-         dim3(delta.runs.count, delta.head_count, parts(delta.value_size, kStateColumns)), kWarps,
-         sizeof(DeltaRowsShared<kDepth, kWarps>), {delta, arrivals});
+  launch(queue, delta_rows_kernel<kIsUsual>,
+         dim3(delta.runs.count, delta.head_count, parts(delta.value_size, kStateColumns)), kDeltaRowsWarps,
+         sizeof(typename DeltaRows<kIsUsual>::Shared), {delta, arrivals});
 }
 
 }  // namespace
 
-void load_delta_rows() { prefer_shared_memory(delta_rows_kernel<128, 8>); }
+void load_delta_rows() { prefer_shared_memory(delta_rows_kernel<true>); }
 
 void delta_by_rows(Queue& queue, const Delta& delta, uint32_t* arrivals) {
-  if (delta.key_size <= 128) return launch_delta_rows<128, 8>(queue, delta, arrivals);
-  launch_delta_rows<kMaxStateDepth, 8>(queue, delta, arrivals);
+  const bool is_usual = delta.key_size == kUsualDepth && delta.value_size == kStateColumns;
+  (is_usual ? launch_delta_rows<true> : launch_delta_rows<false>)(queue, delta, arrivals);
 }
 
 }  // namespace aprhost::cuda

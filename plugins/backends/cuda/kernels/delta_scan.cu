@@ -388,8 +388,8 @@ __global__ void __launch_bounds__(kGateWarps* kLanes) delta_gate_kernel(const __
 }
 
 // With few heads, narrow blocks reach more multiprocessors. Wide ones read K and Q half as often.
-using NarrowScan = DeltaScan<128, 1, 3>;
-using WideScan = DeltaScan<128, 2, 2>;
+using NarrowScan = DeltaScan<kUsualDepth, 1, 3>;
+using WideScan = DeltaScan<kUsualDepth, 2, 2>;
 using DeepScan = DeltaScan<kMaxStateDepth, 1, 2>;
 
 template <class Scan>
@@ -418,13 +418,14 @@ uint32_t strips_of(const Delta& delta) { return 2 * parts(delta.value_size, 2 * 
 }  // namespace
 
 bool load_delta_tiles(const Queue& queue, const Delta& delta) {
-  if (delta.key_size > 128) return load_scan<DeepScan>(queue);
+  if (delta.key_size > kUsualDepth) return load_scan<DeepScan>(queue);
   load_scan<NarrowScan>(queue);
   return load_scan<WideScan>(queue);
 }
 
 size_t delta_scratch_bytes(const Delta& delta, uint32_t row_count) {
-  const size_t key_bytes = delta.key_size <= 128 ? sizeof(TileKeys<128>) : sizeof(TileKeys<kMaxStateDepth>);
+  const size_t key_bytes =
+      delta.key_size <= kUsualDepth ? sizeof(TileKeys<kUsualDepth>) : sizeof(TileKeys<kMaxStateDepth>);
   const size_t head_bytes = sizeof(TileFactors) + strips_of(delta) * sizeof(TileStrip);
   return parts(row_count, kDeltaTileRows) *
          (delta.key_head_count * key_bytes + delta.head_count * head_bytes);
@@ -435,11 +436,11 @@ void delta_by_tiles(Queue& queue, const Delta& delta, std::byte* scratch) {
   DeltaTiles tiles = {delta, strips_of(delta), reinterpret_cast<TileFactors*>(scratch)};
   tiles.strips = reinterpret_cast<TileStrip*>(tiles.factors + count);
   tiles.keys = tiles.strips + count * tiles.strip_count;
-  if (delta.key_size > 128) {
+  if (delta.key_size > kUsualDepth) {
     prepare_delta_tiles<kMaxStateDepth>(queue, tiles);
     launch_scan<DeepScan>(queue, tiles);
   } else {
-    prepare_delta_tiles<128>(queue, tiles);
+    prepare_delta_tiles<kUsualDepth>(queue, tiles);
     const bool is_narrow =
         scan_fits<NarrowScan>(queue) && tiles.strip_count * delta.head_count <= queue.multiprocessor_count;
     (is_narrow ? launch_scan<NarrowScan> : launch_scan<WideScan>)(queue, tiles);

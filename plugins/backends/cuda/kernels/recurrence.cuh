@@ -10,6 +10,8 @@ namespace aprhost::cuda {
 using backends::kDeltaNormSize;
 using backends::kDeltaTaps;
 
+constexpr uint32_t kUsualDepth = 128;  // The size of keys that the kernels are made for.
+
 __device__ __forceinline__ float& window_in_slot(const Convolution& convolution, uint32_t slot, uint32_t age,
                                                  uint32_t column) {
   return convolution.states.values[slot * convolution.states.slot_values +
@@ -40,12 +42,12 @@ __device__ __forceinline__ void save_window(const Convolution& convolution, cons
   }
 }
 
-// Within a few units in the last place of 1, and without the branches of an exact quotient.
+// A little less exact than `activate`, but without the branches of an exact quotient.
 __device__ __forceinline__ float quick_sigmoid(float x) {
   return __fdividef(1, 1 + ptx::two_to_the(-1.4426950409F * x));
 }
 
-// One column of the convolution in a Delta, in registers.
+// One column of the convolution in a Delta.
 class ConvolutionWindow {
  public:
   // As it is before `row`.
