@@ -32,6 +32,7 @@ constexpr const char* kHelperOption = "--probe-for-" APRHOST_VERSION;
 constexpr std::string_view kMark = "\x1e";
 constexpr char kDoing = '.';  // In place of a verdict's kind.
 constexpr size_t kLongestLine = 4096;
+constexpr auto kStartLimit = 60s;  // Until it calls a plugin.
 
 bool is_own_helper = false;
 
@@ -84,7 +85,7 @@ class Helper {
       if (Clock::now() - heard_at_ > limit && !doing_.empty())
         return Verdict{Verdict::Kind::kBroke,
                        sdk::concat("it hung for ", limit.count(), " s while ", doing_)};
-      if (Clock::now() - heard_at_ > limit) return std::nullopt;
+      if (Clock::now() - start > kStartLimit && doing_.empty()) return std::nullopt;
       if (Clock::now() - start > 10s && !std::exchange(has_explained, true))
         sdk::inform("waiting for the probe of backend '", task.backend, "'");
     }

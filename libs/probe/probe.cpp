@@ -87,7 +87,8 @@ Verdict judge(const core::Registry& registry, Task task, const Entrant& entrant)
   std::vector<std::string> folders;
   for (const core::PluginManifest* plugin : plugins) {
     key += identity_of(*plugin);
-    folders.push_back(fs::absolute(plugin->path).parent_path());
+    // Of two plugins with one id, the helper takes the first.
+    folders.insert(plugin->added ? folders.begin() : folders.end(), fs::absolute(plugin->path).parent_path());
   }
   const sdk::CacheFile file("probe", std::move(key));
   if (std::optional<Verdict> known = settings.forgets ? std::nullopt : recall(file, entrant.is_needed))

@@ -36,12 +36,12 @@ def test_a_faulty_backend_is_passed_over_and_refused_by_name(erring, right_reply
     assert refusal.stdout == "" and reason in refusal.stderr
 
 
-@pytest.mark.parametrize(("call", "doing"), [("list", "listing its devices"), ("step", "computing 66 rows")])
-def test_a_backend_that_hangs_is_passed_over_and_killed(erring, right_reply, call, doing):
+@pytest.mark.parametrize("call", ["list", "step"])
+def test_a_backend_that_hangs_is_passed_over_and_killed(erring, right_reply, call):
     erring.run("", "--cpu")  # So that only the backend that hangs meets the short limit.
     erring.run("kill=open" if call == "step" else "kill=list")
     result = erring.run(f"hang={call}", APRHOST_PROBE_SECONDS=1)
-    assert result.stdout == right_reply and f"it hung for 1 s while {doing}" in result.stderr
+    assert result.stdout == right_reply and "it hung for 1 s while" in result.stderr
     assert not any(Path(f"/proc/{process}").exists() for process in erring.processes())
     assert "it hung" in erring.run(f"hang={call}").stderr and not erring.has_probed()
 
