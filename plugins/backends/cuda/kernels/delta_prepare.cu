@@ -237,7 +237,7 @@ __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTile
 
 // The grid is (heads of keys, tiles).
 template <uint32_t kDepth>
-__global__ void __launch_bounds__(kPrepareThreads, kDepth <= kUsualDepth ? 5 : 2)
+__global__ void __launch_bounds__(kPrepareThreads, kDepth <= kUsualDepth ? 4 : 2)
     delta_prepare_kernel(const __grid_constant__ DeltaTiles tiles) {
   const Delta& delta = tiles.delta;
   auto& shared = *reinterpret_cast<PrepareShared<kDepth>*>(ptx::shared_memory());
