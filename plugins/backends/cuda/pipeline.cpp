@@ -192,15 +192,13 @@ class Builder {
                   batch.rows, shape.output_count);
       });
     }
-    context_.pipeline.top =
-        context_.memory.allocate<aprh_candidate>(size_t{context_.limits.max_outputs} * kMaxTopCount);
-    context_.pipeline.launches.emplace_back(
-        [logits, width,
-         scratch = context_.memory.allocate<std::byte>(top_scratch_bytes(context_.limits.max_outputs, width)),
-         top = context_.pipeline.top](Queue& queue, const Shape& shape, const BatchView&) {
-          if (shape.top_count != 0)
-            select_top(queue, logits, shape.output_count, width, shape.top_count, scratch, top);
-        });
+    context_.pipeline.launches.emplace_back([logits, width,
+                                             scratch = context_.memory.allocate<std::byte>(
+                                                 top_scratch_bytes(context_.limits.max_outputs, width))](
+                                                Queue& queue, const Shape& shape, const BatchView& batch) {
+      if (shape.top_count != 0)
+        select_top(queue, logits, shape.output_count, width, shape.top_count, scratch, batch.top);
+    });
   }
 
   Context context_;
@@ -230,7 +228,8 @@ void Pipeline::enqueue(Queue queue, const Shape& shape) const {
 }
 
 void Pipeline::enqueue(Queue queue, const Shape& shape, size_t first, size_t end) const {
-  const BatchView view(batch, shape);
+  BatchView view(batch, shape);
+  view.top = top;
   for (size_t i = first; i < end; ++i) launches[i](queue, shape, view);
 }
 

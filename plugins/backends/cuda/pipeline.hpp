@@ -39,6 +39,7 @@ struct BatchView {
   uint32_t* runs;  // The first row of each.
   uint32_t* output_rows;
   uint32_t* tables;
+  aprh_candidate* top = nullptr;  // Not in that buffer: Pipeline::top.
 };
 
 struct Pipeline {
@@ -72,8 +73,8 @@ struct Pipeline {
   std::vector<States> states;
   std::vector<Result> results;  // In the order in which they arise.
   std::byte* batch = nullptr;
-  float* logits = nullptr;  // A value with the rows that want logits.
-  aprh_candidate* top = nullptr;
+  float* logits = nullptr;        // A value with the rows that want logits.
+  aprh_candidate* top = nullptr;  // Pinned host memory, which the owner provides. That saves a copy.
   uint64_t weight_bytes = 0;
 };
 

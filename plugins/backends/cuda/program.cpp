@@ -90,6 +90,7 @@ Program::Program(int device, const sdk::Graph& graph, const aprh_limits& limits)
   batch_ = allocate_pinned(BatchView::most_bytes(limits));
   output_batch_ = allocate_pinned(BatchView::most_bytes(limits));
   top_ = allocate_pinned(size_t{limits.max_outputs} * kMaxTopCount * sizeof(aprh_candidate));
+  pipeline_.top = static_cast<aprh_candidate*>(top_.get());
 }
 
 void Program::step(const aprh_batch& batch, const aprh_output& output) {
@@ -168,9 +169,8 @@ void Program::receive(const Shape& shape, const aprh_output& output) {
   if (shape.output_count == 0) return stream_.wait();
   if (shape.top_count != 0) {
     const size_t count = size_t{shape.output_count} * shape.top_count;
-    stream_.download(top_.get(), pipeline_.top, count * sizeof(aprh_candidate));
     stream_.wait();
-    std::copy_n(static_cast<const aprh_candidate*>(top_.get()), count, output.top);
+    std::copy_n(pipeline_.top, count, output.top);
     return;
   }
   const size_t width = vocabulary_size_;
