@@ -260,30 +260,30 @@ void logits_do_not_depend_on_batching_or_chunking(Trial& t) {
   }
 }
 
-void top_is_sorted_with_lower_tokens_and_nans_first(Trial& t) {
-  constexpr uint32_t kLogits = 7001;
+// The first row has many ties, the second also a NaN, and in the third the best lie side by side.
+void expect_top(Trial& t, uint32_t width, std::initializer_list<uint32_t> counts) {
   Random random(6);
-  Floats logits(2 * kLogits);
+  Floats logits(3 * width);
   for (float& logit : logits) logit = random.below(500);
-  logits[kLogits + 6500] = NAN;
+  logits[width + 6500] = NAN;
+  std::iota(logits.end() - width, logits.end(), -1e5F);
   GraphBuilder g;
-  g.embed(random.tensor({2, kLogits}, logits));
+  g.embed(random.tensor({3, width}, logits));
   Runner runner = t.runner(std::move(g).finish(), {.threads = 3});
 
-  for (const std::vector<int32_t>& rows : {std::vector{0}, {1}, {1, 0}}) {
-    for (const uint32_t count : {1U, 40U, kLogits}) {
+  for (const std::vector<int32_t>& rows : {std::vector{0}, {1}, {2, 1, 0}}) {
+    for (const uint32_t count : counts) {
       std::vector<int32_t> expected;
       for (const int32_t row : rows) {
-        std::vector<int32_t> order(kLogits);
+        std::vector<int32_t> order(width);
         std::iota(order.begin(), order.end(), 0);
-        std::ranges::stable_sort(order, std::greater(), [&](int32_t token) {
-          return std::fmin(logits[row * kLogits + token], 1000);
-        });
+        std::ranges::stable_sort(order, std::greater(),
+                                 [&](int32_t token) { return std::fmin(logits[row * width + token], 1000); });
         expected.insert(expected.end(), order.begin(), order.begin() + count);
       }
       const std::vector<aprh_candidate> top = runner.top({{0, 0, rows}}, count);
       for (size_t i = 0; i < top.size(); ++i) {
-        const float logit = logits[rows[i / count] * kLogits + expected[i]];
+        const float logit = logits[rows[i / count] * width + expected[i]];
         // A GPU gives every NaN its own bits.
         const bool is_same = std::isnan(logit)
                                  ? std::isnan(top[i].logit)
@@ -295,6 +295,11 @@ void top_is_sorted_with_lower_tokens_and_nans_first(Trial& t) {
       }
     }
   }
+}
+
+void top_is_sorted_with_lower_tokens_and_nans_first(Trial& t) {
+  expect_top(t, 7001, {1, 40, 64, 7001});
+  expect_top(t, 70001, {40});
 }
 
 void a_nan_passes_through_every_row_op(Trial& t) {
