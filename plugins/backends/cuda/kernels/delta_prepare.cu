@@ -21,7 +21,7 @@ struct PrepareShared {
     float inputs[2 * kDeltaTileRows][kDepth + 4];  // K and Q before they are normalised.
     TileKeys<kDepth> keys;
   };
-  float products[2][kDeltaTileRows][kDeltaTileRows];  // K K' and Q K'.
+  float products[2][kDeltaTileRows][kDeltaTileRows];  // K K' and Q K', with zeros above the diagonal.
   HeadGates gates[2];                                 // Of even and of odd turns.
   bool has_bad_key[kDeltaTileRows];
 };
@@ -153,9 +153,13 @@ __device__ __forceinline__ void multiply_keys(PrepareShared<kDepth>& shared, uin
     sums.add(shared.keys.left(warp / 2 * kDeltaTileRows, depth),
              shared.keys.transposed_right(warp % 2 * 8, depth));
   const float4 total = sums.total();
-  float* upper = &shared.products[warp / 2][lane_index() / 4][warp % 2 * 8 + lane_index() % 4 * 2];
-  *reinterpret_cast<float2*>(upper) = {total.x, total.y};
-  *reinterpret_cast<float2*>(upper + 8 * kDeltaTileRows) = {total.z, total.w};
+  const float values[4] = {total.x, total.y, total.z, total.w};
+#pragma unroll
+  for (uint32_t i = 0; i < 4; ++i) {
+    const uint32_t row = lane_index() / 4 + i / 2 * 8;
+    const uint32_t column = warp % 2 * 8 + lane_index() % 4 * 2 + i % 2;
+    shared.products[warp / 2][row][column] = column <= row ? values[i] : 0;
+  }
 }
 
 // Writes the head's strips. Returns the rows in which this thread's values are not finite.
@@ -185,7 +189,7 @@ __device__ __forceinline__ uint32_t gather_values(const DeltaTiles& tiles, const
   return bad_rows;
 }
 
-// For one warp, of which half the lanes take a column of the solver, and half one of the mixer. Let T be
+// For one warp, of which two lanes take a column, each in half the rows. Let T be
 // (1 + strengths * the part of K K' below the diagonal)^-1 * strengths. The mixer is the lower part of Q K'
 // times T, decayed from each column to each row, and the solver is T, decayed from each column to the end of
 // its piece. Decays are multiplied up, since a difference of summed logarithms loses its digits after a
@@ -197,11 +201,14 @@ __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTile
   for (const uint32_t rows : gates.bad_rows) starts |= rows;
   const uint32_t column = ptx::pinned_thread_index() % kDeltaTileRows;
   float solved[kDeltaTileRows];
+  const uint32_t first_row = lane_index() / kDeltaTileRows * 8;
+  float so_far = 1;  // From after the column's row until before the lane's next.
   float decay = 1;
   float tail = 1;  // From after the column's row until after its piece.
   uint32_t end = column + 1;
 #pragma unroll
   for (uint32_t row = 0; row < kDeltaTileRows; ++row) {
+    if (row == first_row) so_far = tail;
     const bool starts_piece = (starts >> row & 1) != 0;
     if (row <= column) decay = starts_piece ? gates.decays[row] : decay * gates.decays[row];
     if (row == end && !starts_piece) {
@@ -214,22 +221,24 @@ __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTile
       sum = fmaf(-products[0][row][earlier], solved[earlier], sum);
     solved[row] = row + 1 == end ? gates.strengths[row] * sum : 0;
   }
-  const bool is_solver = lane_index() < kDeltaTileRows;
-  float so_far = 1;  // The same until after `row`.
+  const auto write = [&](uint32_t matrix, uint32_t row, float entry) {
+    const SplitPair split(row >= column && row < end ? entry : 0, 0);
+    uint16_t* halves = out.matrices.halves[matrix * kDeltaTileRows + row];
+    halves[column] = static_cast<uint16_t>(split.high);
+    halves[kDeltaTileRows + column] = static_cast<uint16_t>(split.low);
+  };
 #pragma unroll
-  for (uint32_t row = 0; row < kDeltaTileRows; ++row) {
+  for (uint32_t i = 0; i < 8; ++i)
+    write(0, first_row + i, tail * (first_row == 0 ? solved[i] : solved[8 + i]));
+#pragma unroll 2
+  for (uint32_t row = first_row; row < first_row + 8; ++row) {
     if (row > column) so_far *= gates.decays[row];
     float mixed = 0;
 #pragma unroll
-    for (uint32_t earlier = 0; earlier <= row; ++earlier)
-      mixed = fmaf(products[1][row][earlier], solved[earlier], mixed);
-    const float entry = is_solver ? tail * solved[row] : so_far * mixed;
-    const SplitPair split(row >= column && row < end ? entry : 0, 0);
-    uint16_t* halves = out.matrices.halves[is_solver ? row : kDeltaTileRows + row];
-    halves[column] = static_cast<uint16_t>(split.high);
-    halves[kDeltaTileRows + column] = static_cast<uint16_t>(split.low);
+    for (uint32_t i = 0; i < kDeltaTileRows; ++i) mixed = fmaf(products[1][row][i], solved[i], mixed);
+    write(1, row, so_far * mixed);
   }
-  if (!is_solver) return;
+  if (first_row != 0) return;
   out.decays[place_of_row(column)] = decay;
   out.piece_ends[column] = end;
   out.end_states[column] = tile.end_state;
@@ -237,7 +246,7 @@ __device__ __forceinline__ void solve_tile(const float (&products)[2][kDeltaTile
 
 // The grid is (heads of keys, tiles).
 template <uint32_t kDepth>
-__global__ void __launch_bounds__(kPrepareThreads, kDepth <= kUsualDepth ? 4 : 2)
+__global__ void __launch_bounds__(kPrepareThreads, kDepth <= kUsualDepth ? 6 : 2)
     delta_prepare_kernel(const __grid_constant__ DeltaTiles tiles) {
   const Delta& delta = tiles.delta;
   auto& shared = *reinterpret_cast<PrepareShared<kDepth>*>(ptx::shared_memory());
