@@ -32,11 +32,6 @@ std::array<Shape, 2> BatchBuffer::extreme_shapes() const {
                 .context_pages = table_pages_}};
 }
 
-void BatchBuffer::record_upload(Commands& commands, const Shape& shape) const {
-  const uint64_t bytes = table_at(limits_.max_sequences, shape.context_pages) * sizeof(uint32_t);
-  commands.copy(host_.part(0, bytes), device_.part(0, bytes));
-}
-
 RowSet BatchBuffer::write_rows(const aprh_batch& batch, const uint32_t* picked, uint32_t count, uint32_t at,
                                uint32_t context_pages) {
   uint32_t* const words = host_.as<uint32_t>();

@@ -49,13 +49,17 @@ class BatchBuffer {
   BatchBuffer(const aprh_limits& limits, bool has_windows, uint32_t tile_rows, Arena& device, Arena& host);
 
   const Region& region() const { return device_; }
+  const Region& host_region() const { return host_; }
   // The most rows, and the longest context. No limit of a device depends on both, and both at once would take
   // many commands.
   std::array<Shape, 2> extreme_shapes() const;
 
   // Describes the batch in host memory.
   Shape write(const aprh_batch& batch);
-  void record_upload(Commands& commands, const Shape& shape) const;
+  // What must then be copied from `host_region` to `region`.
+  uint64_t used_bytes(const Shape& shape) const {
+    return table_at(limits_.max_sequences, shape.context_pages) * sizeof(uint32_t);
+  }
 
  private:
   uint64_t table_at(uint32_t sequence, uint32_t context_pages) const {

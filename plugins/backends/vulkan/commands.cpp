@@ -118,6 +118,18 @@ void Commands::copy(const Region& from, const Region& to) {
   if (stopwatch_) stopwatch_->note("copy");
 }
 
+void Commands::copy(const Pipeline* pipeline, const Region& from, const Region& to) {
+  constexpr uint64_t kGroupWords = 128;
+  const uint64_t most_bytes = std::max<uint64_t>(device_.adapter().range_bytes / kAlignment, 1) * kAlignment;
+  for (uint64_t done = 0; done < from.bytes; done += most_bytes) {
+    const uint64_t bytes = std::min(most_bytes, from.bytes - done);
+    const auto words = static_cast<uint32_t>(bytes / sizeof(uint32_t));
+    dispatch(pipeline, {{0, from.part(done, bytes)}, {1, to.part(done, bytes), kWritten}}, words,
+             {std::min<uint64_t>(divide_up(words, kGroupWords), device_.limits().maxComputeWorkGroupCount[0]),
+              1, 1});
+  }
+}
+
 void Commands::clear(const Region& region) {
   spend(kByteFlops * region.bytes);
   order(std::array{Binding{0, region, kWritten}}, true);

@@ -42,6 +42,8 @@ class Commands {
     launch(*pipeline, groups);
   }
   void copy(const Region& from, const Region& to);
+  // The same by a shader, which is Shader::kCopy. Both regions must be aligned for binding.
+  void copy(const Pipeline* pipeline, const Region& from, const Region& to);
   void clear(const Region& region);
   // Announces work, and starts another submission for it if this one would take too long with it.
   void spend(uint64_t flops);

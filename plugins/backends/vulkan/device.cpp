@@ -1,5 +1,6 @@
 #include "plugins/backends/vulkan/device.hpp"
 
+#include <chrono>
 #include <cstring>
 
 #include "aprhost/sdk/log.hpp"
@@ -10,6 +11,7 @@ namespace {
 using sdk::Status;
 
 constexpr uint64_t kGraceMs = 10'000;
+constexpr std::chrono::milliseconds kQuickStep{8};
 
 VkDevice create_device(const Adapter& adapter) {
   const float priority = 0.5F;
@@ -130,6 +132,19 @@ VkResult Device::wait(uint64_t milliseconds) {
   return vk().WaitForFences(handle(), 1, &fence, VK_TRUE, milliseconds * 1'000'000);
 }
 
+// A sleeping thread wakes up to 60 us late, so it polls while steps are short. Other kinds of device share
+// their power, or their cores, with the host.
+VkResult Device::wait_for_step(uint64_t milliseconds) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point deadline = Clock::now() + kQuickStep;
+  const bool polls = was_quick_ && adapter_.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  VkResult result = VK_TIMEOUT;
+  while (polls && result == VK_TIMEOUT && Clock::now() < deadline) result = wait(0);
+  if (result == VK_TIMEOUT) result = wait(milliseconds);
+  was_quick_ = Clock::now() < deadline;
+  return result;
+}
+
 void Device::run(std::span<const VkCommandBuffer> parts) {
   const std::scoped_lock lock(mutex_);
   if (has_failed_) sdk::fail(Status::kInferenceFailed, failure_);
@@ -149,7 +164,7 @@ void Device::run(std::span<const VkCommandBuffer> parts) {
   }
   const uint64_t timeout_ms = std::min<uint64_t>(adapter_.timeout_ms * sent, UINT32_MAX);
   if (result == VK_SUCCESS) {
-    result = wait(timeout_ms);
+    result = wait_for_step(timeout_ms);
   } else if (sent != 0) {
     vk().QueueSubmit(queue_, 0, nullptr, fence);  // So that is_idle learns when the earlier parts end.
   }

@@ -75,6 +75,7 @@ class Device {
 
   uint32_t memory_type(uint32_t allowed_types, Location location) const;
   VkResult wait(uint64_t milliseconds);
+  VkResult wait_for_step(uint64_t milliseconds);
   // What late commands still use must not be freed. They get a little more time, once.
   bool is_idle();
 
@@ -83,6 +84,7 @@ class Device {
   State state_ = State::kIdle;
   std::atomic<bool> has_failed_ = false;
   std::string failure_;
+  bool was_quick_ = false;  // The last run.
   Owned<VkDevice> device_;
   VkQueue queue_ = VK_NULL_HANDLE;
   // A lost device may signal its fence, so each submission ends by copying a serial number for the host.

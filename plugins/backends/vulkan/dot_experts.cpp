@@ -58,14 +58,15 @@ class DotExperts {
     DotKernel kernel;
   };
 
-  // Binding 0 is filled in here.
+  // `bindings` are x, y, and the scores or the addend.
   void dispatch(const Pass& pass, const Stack& stack, const Matrix::Piece& piece,
                 std::vector<Binding> bindings, DotArguments arguments) const {
     arguments.panel_count = stack.matrix->expert_panels();
     arguments.first_expert = piece.first_panel / arguments.panel_count;
     arguments.expert_count = piece.panel_count / arguments.panel_count;
     arguments.top_k = node_.top_k;
-    bindings.insert(bindings.end(), {{0, piece.region}, {5, piece.region}});
+    bindings.insert(bindings.end(),
+                    {{0, piece.region}, {4, piece.region}, {5, piece.region}, {6, chosen_, kWritten}});
     stack.kernel.dispatch(pass.commands, bindings, arguments);
   }
 
@@ -86,8 +87,7 @@ class DotExperts {
       dispatch(pass, stack, piece,
                {{1, x.rows(first, count)},
                 {2, hidden_.rows(0, arguments.row_count), kWritten},
-                {3, scores.rows(first, count)},
-                {4, chosen_, kWritten}},
+                {3, scores.rows(first, count)}},
                arguments);
     }
   }
@@ -103,8 +103,7 @@ class DotExperts {
       dispatch(pass, stack, piece,
                {{1, x.rows(0, count)},
                 {2, y.rows(first, count), kWritten},
-                {3, pass.rows_or(stage_.inputs[2], first, count, chosen_)},
-                {4, chosen_}},
+                {3, pass.rows_or(stage_.inputs[2], first, count, piece.region)}},
                arguments);
       arguments.resumes = true;
     }

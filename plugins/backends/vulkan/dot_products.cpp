@@ -80,7 +80,8 @@ class DotProducts {
                        {2, y.rows(first, count), kWritten},
                        {3, pass.rows_or(projection.addend, first, count, in)},
                        {4, arguments.bias_count != 0 ? product.biases : in},
-                       {5, rms_norm_ != nullptr ? norm_scale_ : in}},
+                       {5, rms_norm_ != nullptr ? norm_scale_ : in},
+                       {6, y.rows(first, count), kWritten}},
                       arguments);
     }
   }

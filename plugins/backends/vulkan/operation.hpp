@@ -105,7 +105,8 @@ struct Workshop {
   std::map<std::tuple<Scratch, uint32_t, uint32_t>, Value> scratch_values;
 };
 
-Operation make_lookup(const Stage& stage, Workshop& workshop);
+// It reads `host_batch`, so it need not wait for the batch to arrive.
+Operation make_lookup(const Stage& stage, const Region& host_batch, Workshop& workshop);
 Operation make_norm(const Stage& stage, Workshop& workshop);
 Operation make_rope(const Stage& stage, Workshop& workshop);
 Operation make_combine(const Stage& stage, Workshop& workshop);

@@ -31,6 +31,9 @@ constexpr uint32_t kCombine[] = {
 constexpr uint32_t kConvolve[] = {
 #include "convolve.spv.inc"
 };
+constexpr uint32_t kCopy[] = {
+#include "copy.spv.inc"
+};
 constexpr uint32_t kDelta[] = {
 #include "delta.spv.inc"
 };
@@ -92,6 +95,7 @@ constexpr std::pair<std::string_view, std::span<const uint32_t>> kCode[] = {
     {"choose", kChoose},
     {"combine", kCombine},
     {"convolve", kConvolve},
+    {"copy", kCopy},
     {"delta", kDelta},
     {"delta_norm", kDeltaNorm},
     {"delta_prepare", kDeltaPrepare},

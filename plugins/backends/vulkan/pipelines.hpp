@@ -16,6 +16,7 @@ enum class Shader {
   kChoose,
   kCombine,
   kConvolve,
+  kCopy,
   kDelta,
   kDeltaNorm,
   kDeltaPrepare,

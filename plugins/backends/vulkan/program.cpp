@@ -24,16 +24,12 @@ aprh_limits tightened(aprh_limits limits) {
   return limits;
 }
 
-// A layer has one such stage.
-bool mixes_positions(const Stage& stage) {
-  return stage.kind == Stage::Kind::kAttend || stage.kind == Stage::Kind::kDelta;
-}
-
 // Copies the picked rows of one value to the start of another, each run of adjacent rows at once.
-void gather(Commands& commands, const Value& from, std::span<const uint32_t> picked, const Value& to) {
+void gather(Commands& commands, const Pipeline* copy, const Value& from, std::span<const uint32_t> picked,
+            const Value& to) {
   for (size_t first = 0, end = 1; first < picked.size(); first = end++) {
     while (end < picked.size() && picked[end] == picked[end - 1] + 1) ++end;
-    commands.copy(from.rows(picked[first], end - first), to.rows(first, end - first));
+    commands.copy(copy, from.rows(picked[first], end - first), to.rows(first, end - first));
   }
 }
 
@@ -50,6 +46,7 @@ Program::Program(const Adapter& adapter, PipelineSets& pipelines, sdk::Graph gra
       weights_(adapter_, device_memory_),
       cache_(graph_, limits_, adapter_, device_memory_),
       pipelines_(pipelines.try_emplace(cache_.bank_count(), cache_.bank_count()).first->second),
+      copy_(pipelines_.request(Shader::kCopy)),
       batch_(limits_, graph_.largest_window() != 0, tile_rows_, device_memory_, host_memory_),
       results_(graph_.vocabulary_size(), limits_.max_outputs, pipelines_, device_memory_, host_memory_) {
   reserve_values();
@@ -125,7 +122,7 @@ void Program::make_operations() {
 Operation Program::make_operation(size_t index, Workshop& workshop) {
   const Stage& stage = plan_.stages[index];
   switch (stage.kind) {
-    case Stage::Kind::kLookup: return make_lookup(stage, workshop);
+    case Stage::Kind::kLookup: return make_lookup(stage, batch_.host_region(), workshop);
     case Stage::Kind::kNorm: return make_norm(stage, workshop);
     case Stage::Kind::kAngles: return make_angles(index);
     case Stage::Kind::kRope: return make_rope(stage, workshop);
@@ -166,10 +163,11 @@ Operation Program::make_angles(size_t index) {
 }
 
 void Program::record_upload(Commands& commands, const Shape& shape) const {
-  batch_.record_upload(commands, shape);
+  const uint64_t bytes = batch_.used_bytes(shape);
+  commands.copy(copy_, batch_.host_region().part(0, bytes), batch_.region().part(0, bytes));
   for (const Angles& angles : angles_) {
     const uint32_t count = (angles.is_for_wanted_rows ? shape.wanted : shape.all).count;
-    if (count != 0) commands.copy(angles.host.rows(0, count), angles.device.rows(0, count));
+    commands.copy(copy_, angles.host.rows(0, count), angles.device.rows(0, count));
   }
 }
 
@@ -213,29 +211,20 @@ void Program::write_angles(const aprh_batch& batch) const {
 }
 
 Commands Program::record(const Shape& shape) {
-  constexpr uint32_t kMostRowsAtOnce = 32;
   Commands commands(context_->device);
   if (adapter_.is_profiled) commands.time(profile_, shape.all.count);
   record_upload(commands, shape);
   const Pass all = {commands, adapter_, shape.all, shape.context_pages, batch_.region(), values_};
-  for (size_t index = 0; index < plan_.first_output_stage; ++index) {
-    operations_[index](all);
-    // A driver may reset a device whose submission takes 2 s, as a whole prompt would on a small GPU.
-    if (shape.all.count > kMostRowsAtOnce && mixes_positions(plan_.stages[index])) commands.cut();
-  }
+  for (size_t index = 0; index < plan_.first_output_stage; ++index) operations_[index](all);
   if (shape.wanted.count == 0) return commands;
 
   Pass wanted = {commands, adapter_, shape.wanted, shape.context_pages, batch_.region(), values_};
   for (size_t i = 0; !shape.output_rows.empty() && i < gathered_.size(); ++i) {
-    gather(commands, values_[plan_.carried[i]], shape.output_rows, gathered_[i]);
+    gather(commands, copy_, values_[plan_.carried[i]], shape.output_rows, gathered_[i]);
     wanted.values[plan_.carried[i]] = gathered_[i];
   }
-  for (size_t index = plan_.first_output_stage; index < operations_.size(); ++index) {
+  for (size_t index = plan_.first_output_stage; index < operations_.size(); ++index)
     operations_[index](wanted);
-    // Only layers that share a cache have more than one attention here.
-    const bool is_shared_layer = index > plan_.first_output_stage && mixes_positions(plan_.stages[index]);
-    if (shape.wanted.count > kMostRowsAtOnce && is_shared_layer) commands.cut();
-  }
   results_.record(wanted, shape.top_count);
   return commands;
 }

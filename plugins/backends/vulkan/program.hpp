@@ -70,6 +70,7 @@ class Program : public sdk::Program {
   Weights weights_;
   Cache cache_;
   Pipelines& pipelines_;
+  const Pipeline* copy_;
   BatchBuffer batch_;
   Results results_;
   std::vector<Value> values_;

@@ -18,8 +18,8 @@ Results::Results(uint32_t vocabulary_size, uint32_t most_rows, Pipelines& pipeli
       segment_count_(divide_up(width_, kSegmentLogits)),
       pipeline_(pipelines.request(Shader::kTop)),
       logits_(device.reserve_value(most_rows, width_, "the logits")),
-      candidates_(device.reserve_value(most_rows, candidates_stride(kMostCandidates), "the logits").region),
-      host_(host.reserve(std::max(logits_.region.bytes, candidates_.bytes), "the logits")),
+      host_(host.reserve_value(most_rows, std::max(width_, candidates_stride(kMostCandidates)), "the logits")
+                .region),
       finalists_(size_t{segment_count_} * kMostCandidates) {}
 
 uint32_t Results::device_top_count(uint32_t top_count) {
@@ -27,17 +27,16 @@ uint32_t Results::device_top_count(uint32_t top_count) {
 }
 
 void Results::record(const Pass& pass, uint32_t device_top_count) const {
-  const Value result =
-      device_top_count == 0 ? logits_ : Value{candidates_, candidates_stride(device_top_count)};
-  if (device_top_count != 0) {
-    pass.each_window(std::max(logits_.row_bytes(), result.row_bytes()), [&](uint32_t first, uint32_t count) {
-      pass.commands.dispatch(
-          pipeline_, {{0, logits_.rows(first, count)}, {1, result.rows(first, count), kWritten}},
-          TopArguments{width_, logits_.stride, result.stride, device_top_count}, {count, segment_count_, 1});
-    });
+  if (device_top_count == 0) {
+    const Region rows = logits_.rows(0, pass.rows.count);
+    return pass.commands.copy(rows, host_.part(0, rows.bytes));
   }
-  const Region rows = result.rows(0, pass.rows.count);
-  pass.commands.copy(rows, host_.part(0, rows.bytes));
+  const Value result = {host_, candidates_stride(device_top_count)};
+  pass.each_window(std::max(logits_.row_bytes(), result.row_bytes()), [&](uint32_t first, uint32_t count) {
+    pass.commands.dispatch(
+        pipeline_, {{0, logits_.rows(first, count)}, {1, result.rows(first, count), kWritten}},
+        TopArguments{width_, logits_.stride, result.stride, device_top_count}, {count, segment_count_, 1});
+  });
 }
 
 void Results::deliver(uint32_t row_count, const aprh_output& output) {

@@ -28,7 +28,6 @@ class Results {
   uint32_t segment_count_;
   const Pipeline* pipeline_;
   Value logits_;
-  Region candidates_;
   Region host_;
   std::vector<float> finalists_;
 };

@@ -30,15 +30,15 @@ void require_size(const sdk::Node& node, std::string_view what, uint64_t size, u
     sdk::fail(sdk::Status::kCannotLoad, node.name, ": the ", what, " is ", size, "; the limit is ", limit);
 }
 
-Operation make_lookup(const Stage& stage, Workshop& workshop) {
-  const Matrix* table = workshop.weights.matrix(workshop.graph.weight(*stage.node, 0));
+Operation make_lookup(const Stage& stage, const Region& host_batch, Workshop& workshop) {
+  const Matrix* table = workshop.weights.table(workshop.graph.weight(*stage.node, 0));
   const Pipeline* pipeline = workshop.pipelines.request(Shader::kLookup, table->packer->form.constants());
-  return [&stage, table, pipeline](const Pass& pass) {
+  return [&stage, host_batch, table, pipeline](const Pass& pass) {
     const Value& y = pass.values[stage.outputs[0]];
     pass.each_window(y.row_bytes(), [&](uint32_t first, uint32_t count) {
       for (const Matrix::Piece& piece : table->pieces) {
         pass.commands.dispatch(pipeline,
-                               {{0, piece.region}, {1, y.rows(first, count), kWritten}, {3, pass.batch}},
+                               {{0, piece.region}, {1, y.rows(first, count), kWritten}, {3, host_batch}},
                                LookupArguments{pass.row_at(first), stage.node->op == Op::kEmbedPosition,
                                                y.stride, table->slice_count, table->panel_bytes,
                                                piece.panel_count, piece.first_panel * kPanelRows},

@@ -96,14 +96,18 @@ class Packing {
 }  // namespace
 
 const Matrix* Weights::matrix(const sdk::Tensor& main, const sdk::Tensor* factor) {
+  if (main.row_values() > kMostDepth) {
+    sdk::fail(Status::kCannotLoad, "weight '", main.name(), "' has rows of ", main.row_values(),
+              " values; the limit is ", kMostDepth);
+  }
+  return reserve(main, factor);
+}
+
+const Matrix* Weights::reserve(const sdk::Tensor& main, const sdk::Tensor* factor) {
   if (const auto found = matrices_.find({&main, factor}); found != matrices_.end()) return &found->second;
   const std::string what = sdk::concat("weight '", main.name(), "'");
   const Packer* packer = find_packer(main.type().name);
   if (packer == nullptr) sdk::fail(Status::kCannotLoad, what, " has the unsupported type ", main.type().name);
-  if (main.row_values() > kMostDepth) {
-    sdk::fail(Status::kCannotLoad, what, " has rows of ", main.row_values(), " values; the limit is ",
-              kMostDepth);
-  }
 
   Matrix matrix = {&main, factor, packer, static_cast<uint32_t>(main.shape().end()[-2])};
   matrix.slice_count = divide_up(main.row_values(), kSliceValues);

@@ -44,6 +44,8 @@ class Weights {
   Weights(const Adapter& adapter, Arena& arena) : adapter_(adapter), arena_(arena) {}
 
   const Matrix* matrix(const sdk::Tensor& main, const sdk::Tensor* factor = nullptr);
+  // For lookups, which take rows of any length.
+  const Matrix* table(const sdk::Tensor& tensor) { return reserve(tensor, nullptr); }
   // Up to two f32 tensors, each as one row of a value. If only the first is null, it is zeros.
   Region vectors(const sdk::Tensor* first, const sdk::Tensor* second);
 
@@ -60,6 +62,8 @@ class Weights {
 
  private:
   using Pair = std::pair<const sdk::Tensor*, const sdk::Tensor*>;
+
+  const Matrix* reserve(const sdk::Tensor& main, const sdk::Tensor* factor);
 
   const Adapter& adapter_;
   Arena& arena_;

@@ -1,7 +1,7 @@
 // A part of dots.glsl. Each workgroup finds its expert from the router's scores, which is sooner done than a dispatch
 // of its own. An *entry* is one of a row's choices: entry i is choice i % top_k of row i / top_k, the best first.
 layout(binding = 3) readonly buffer Scores { float scores[]; };
-layout(binding = 4) buffer Chosen { uint chosen[]; };  // The expert of each entry.
+layout(binding = 6) buffer Chosen { uint chosen[]; };  // The expert of each entry.
 
 shared uint ranks[EXPERTS];
 shared float sorted_scores[EXPERTS];

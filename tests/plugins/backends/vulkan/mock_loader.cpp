@@ -137,6 +137,7 @@ void destroy_buffer(VkDevice device, VkBuffer buffer, const VkAllocationCallback
 
 VkResult begin(VkCommandBuffer commands, const VkCommandBufferBeginInfo* info) {
   ++counts.recordings;
+  counts.last_readback = 0;
   return real<begin>(commands, info);
 }
 
@@ -145,7 +146,7 @@ void dispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
   real<dispatch>(commands, x, y, z);
 }
 
-// A step's last copy brings its results to the host.
+// A step copies nothing but whole logits to the host.
 void copy(VkCommandBuffer commands, VkBuffer from, VkBuffer to, uint32_t count, const VkBufferCopy* regions) {
   counts.last_readback = regions->size;
   real<copy>(commands, from, to, count, regions);
