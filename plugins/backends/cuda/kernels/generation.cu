@@ -1,258 +1,155 @@
-// Matrices times up to eight rows at a time, at the speed at which the weights arrive.
+// Matrices times up to eight rows at a time, of any width and with any norm. A row's result does not depend
+// on the others.
 //
-// A block stages the rows in shared memory. `split` warps share each tile, chunk by chunk. The order of every
-// sum follows from the matrix and the device alone.
-//
-// On small models the time is that of the loads that wait for each other. So a block does all it can while
-// the kernel before it runs, and leaves room for the kernel after it to do the same.
-#include <algorithm>
-
+// A block stages the rows in shared memory, as many chunks at a time as fit. `split` warps share each tile,
+// chunk by chunk. The order of every sum follows from the matrix and the device alone.
 #include "plugins/backends/cuda/kernels/dots.cuh"
 
 namespace aprhost::cuda {
 namespace {
 
-constexpr uint32_t kMostWarps = 16;
-constexpr uint32_t kRows = kGenerationPassRows;
+constexpr uint32_t kGenerationWarps = 16;
+constexpr uint32_t kWarpSums = kGenerationPassRows * kTilePairs;
+constexpr uint32_t kAheadChunks = 3;  // That each warp asks L2 for.
 
-// Shared memory holds the header; the endings, by row and pair; the sums, as float2[warp][row][pair]; the
-// slab, which has as many chunks of the rows as fit; and the stash, which has the first chunks of each tile.
-struct Arguments {
+// The slab follows it.
+struct GenerationShared {
+  Moments moments[kGenerationPassRows];
+  float2 sums[kGenerationWarps][kWarpSums];  // [warp][row][pair]
+  float squares[kGenerationPassRows][kMostDeferredChunks];
+};
+
+struct GenerationArguments {
   Product product;
   uint32_t block_tiles;
   uint32_t split;
-  uint32_t inverse_split;  // Times 2^16, rounded up.
-  uint32_t sums_offset;
-  uint32_t slab_offset;
-  uint32_t slab_bytes;
-  uint32_t stash_bytes;     // For each tile.
-  uint32_t prefetch_bytes;  // How far each warp asks ahead.
-};
-
-// What a block works on. It lies in shared memory, so that it takes no registers from the products.
-struct Job {
-  Pass pass;
-  Share share;
-  uint32_t stashed;  // In chunks, like the next two.
-  uint32_t ahead;
   uint32_t slab_chunks;
 };
 
-struct alignas(16) Header {
-  Moments moments[kRows];
-  Job job;
+using PassSums = float[twos_of(kGenerationPassRows)][4];
 
-  __device__ __forceinline__ Ending* endings() { return reinterpret_cast<Ending*>(this + 1); }
-};
-
-__device__ __forceinline__ Header& header() { return *reinterpret_cast<Header*>(ptx::shared_memory()); }
-
-// A warp's part of a tile: every `split`-th chunk from `first` on. Past the matrix there are none.
-struct Part {
-  __device__ __forceinline__ Part(const Arguments& arguments, const Job& job, uint32_t warp) {
-    const Matrix& matrix = arguments.product.matrices[job.share.segment];
-    const uint32_t tile = warp * arguments.inverse_split >> 16;
-    const bool exists = job.share.first_tile + tile < matrix.tile_count;
-    weights =
-        chunk_of(matrix, job.pass.expert * matrix.tile_count + job.share.first_tile + (exists ? tile : 0), 0);
-    stash =
-        ptx::shared_memory() + arguments.slab_offset + arguments.slab_bytes + tile * arguments.stash_bytes;
-    first = warp - tile * arguments.split;
-    end = exists ? matrix.chunk_count : 0;
-  }
-
-  const std::byte* weights;
-  std::byte* stash;
-  uint32_t first;
-  uint32_t end;
-};
-
-// All that needs no input: the weights start to arrive, and the endings are made.
-__device__ __forceinline__ Job prepare(const Arguments& arguments, Pass pass, uint32_t block) {
-  const Product& product = arguments.product;
-  Job job = {pass, share_of(product, block, arguments.block_tiles)};
-  const Matrix& matrix = product.matrices[job.share.segment];
-  job.stashed = at_most(arguments.stash_bytes / matrix.chunk_bytes, matrix.chunk_count);
-  job.ahead = larger(arguments.prefetch_bytes / matrix.chunk_bytes, 1U) * arguments.split + job.stashed;
-  job.slab_chunks = arguments.slab_bytes / (pass.row_count * slab_bytes_per_chunk(matrix.form));
-  const Part part(arguments, job, ptx::warp_index());
-  const uint32_t vectors = at_most(job.stashed, part.end) * matrix.chunk_bytes / sizeof(uint4);
-  for (uint32_t i = part.first * kLanes + lane_index(); i < vectors; i += arguments.split * kLanes)
-    ptx::start_copy(reinterpret_cast<uint4*>(part.stash) + i,
-                    reinterpret_cast<const uint4*>(part.weights) + i);
-  for (uint32_t i = job.stashed + part.first; i < at_most(job.ahead, part.end); i += arguments.split)
-    ptx::prefetch_to_l2(part.weights + i * matrix.chunk_bytes, matrix.chunk_bytes);
-  if (product.input.norm_scale != nullptr && threadIdx.x < kLanes)
-    ptx::prefetch_to_l2(product.input.norm_scale, stride_of(product.input.width) * sizeof(float));
-
-  const uint32_t pairs = arguments.block_tiles * kTilePairs;
-  for (uint32_t i = threadIdx.x; i < pass.row_count * pairs; i += blockDim.x) {
-    header().endings()[i] = Ending(product.finishes[job.share.segment], product.rows,
-                                   pass.first_row + i / pairs, job.share.first_tile * kTilePairs + i % pairs);
-  }
-  if (threadIdx.x == 0) header().job = job;
-  return job;
-}
-
-__device__ __forceinline__ Slab slab_of(const Arguments& arguments, const Job& job, uint32_t first_chunk) {
-  return {ptx::shared_memory() + arguments.slab_offset, job.pass.row_count, first_chunk,
-          at_most(arguments.product.matrices[0].chunk_count - first_chunk, job.slab_chunks)};
-}
-
-__device__ __forceinline__ void stage(const Arguments& arguments, const Job& job, uint32_t first_chunk) {
-  const Input& input = arguments.product.input;
-  const Slab slab = slab_of(arguments, job, first_chunk);
-  if (is_float(arguments.product.matrices[job.share.segment].form)) {
-    stage_floats(input, job.pass.first_row, header().moments, slab);
-  } else {
-    stage_codes(input, job.pass.first_row, header().moments, slab);
+__device__ __forceinline__ void stage_pass(const Input& input, Pass pass, const Slab& slab, bool as_floats,
+                                           GenerationShared& shared) {
+#pragma unroll 1
+  for (uint32_t row = 0; row < pass.row_count; ++row) {
+    const float* values = row_of(input, pass.first_row + row);
+    if (input.norm_scale == nullptr) {
+      stage_plain(values, slab, row, as_floats);
+    } else if (defers_gain(input)) {
+      stage_scaled(values, input.norm_scale, Scales(input.norm_scale, slab, threadIdx.x / 16), slab, row,
+                   as_floats, shared.squares[row]);
+    } else {
+      stage_normed(input, values, shared.moments[row], slab, row, as_floats);
+    }
   }
 }
 
-template <uint32_t kTwos>
-__device__ __forceinline__ void multiply(const Arguments& arguments, const Job& job, uint32_t first_chunk,
-                                         float (&sums)[kTwos][4]) {
-  const Slab slab = slab_of(arguments, job, first_chunk);
-  const Part part(arguments, job, ptx::warp_index());
-  const uint32_t split = arguments.split;
-  uint32_t chunk = part.first;
-  if (first_chunk > chunk) chunk += parts(first_chunk - chunk, split) * split;
-  const uint32_t end = at_most(first_chunk + slab.chunk_count, part.end);
-  with_form(arguments.product.matrices[job.share.segment].form, [&](auto tag) {
-    constexpr Form kForm = decltype(tag)::kValue;
-    constexpr uint32_t kBytes = layout_of(kForm).chunk_bytes();
+// For a warp, which takes every `split`-th chunk of `tile` from `chunk` on, to the end of the slab.
+__device__ __forceinline__ void multiply_slab(const Matrix& matrix, uint32_t tile, uint32_t split,
+                                              const Slab& slab, uint32_t& chunk, PassSums& sums) {
+  with_form(matrix.form, [&](auto tag) {
     const uint32_t lane = ptx::pinned_thread_index() % kLanes;
 #pragma unroll 1
-    for (; chunk < end; chunk += split) {
-      if (chunk + job.ahead < arguments.product.matrices[0].chunk_count)
-        ptx::prefetch_to_l2(part.weights + (chunk + job.ahead) * kBytes, kBytes);
-      const std::byte* bytes = (chunk < job.stashed ? part.stash : part.weights) + chunk * kBytes;
-      if constexpr (is_float(kForm)) {
-        multiply_floats<kForm>(bytes, slab, chunk - first_chunk, lane, sums);
-      } else {
-        multiply_codes<kForm>(bytes, slab, chunk - first_chunk, lane, sums);
-      }
+    for (; chunk < slab.first_chunk + slab.chunk_count; chunk += split) {
+      if (const uint32_t ahead = chunk + kAheadChunks * split; ahead < matrix.chunk_count)
+        ptx::prefetch_to_l2(chunk_of(matrix, tile, ahead), matrix.chunk_bytes);
+      multiply_chunk<decltype(tag)::kValue, kGenerationPassRows>(chunk_of(matrix, tile, chunk), slab,
+                                                                 chunk - slab.first_chunk, lane, sums);
     }
   });
 }
 
-template <uint32_t kTwos>
-__device__ __forceinline__ void finish(const Arguments& arguments, const Job& job,
-                                       const float (&sums)[kTwos][4]) {
-  constexpr uint32_t kWarpSums = 2 * kTwos * kTilePairs;
-  auto* published = reinterpret_cast<float2*>(ptx::shared_memory() + arguments.sums_offset);
-  publish(arguments.product.matrices[job.share.segment], sums,
-          &published[threadIdx.x / kLanes * kWarpSums].x);
-  __syncthreads();
+__device__ __forceinline__ void finish_pass(const GenerationArguments& arguments, Pass pass, Share share,
+                                            const GenerationShared& shared) {
+  const Product& product = arguments.product;
+  const Finish& finish = product.finishes[share.segment];
   const uint32_t pairs = arguments.block_tiles * kTilePairs;
-  for (uint32_t i = threadIdx.x; i < job.pass.row_count * pairs; i += blockDim.x) {
-    const Ending ending = header().endings()[i];
-    const uint32_t row = job.pass.row_count == 1 ? 0 : i / pairs;
-    const uint32_t pair = i - row * pairs;
-    const float2* part =
-        published + pair / kTilePairs * arguments.split * kWarpSums + row * kTilePairs + pair % kTilePairs;
+  for (uint32_t i = threadIdx.x; i < pass.row_count * pairs; i += blockDim.x) {
+    const uint32_t row = i / pairs;
+    const uint32_t pair = i % pairs;
+    Ending ending(finish, product.rows, pass.first_row + row, share.first_tile * kTilePairs + pair);
+    ending.read_inputs(finish);
     float2 total = {0, 0};
-#pragma unroll 6
-    for (uint32_t n = 0; n < arguments.split; ++n)
-      total = {total.x + part[n * kWarpSums].x, total.y + part[n * kWarpSums].y};
-    const float gain = defers_gain(arguments.product.input) ? header().moments[row].gain : 1;
-    ending.store(arguments.product.finishes[job.share.segment], {total.x * gain, total.y * gain});
+    for (uint32_t n = 0; n < arguments.split; ++n) {
+      const float2 part =
+          shared.sums[pair / kTilePairs * arguments.split + n][row * kTilePairs + pair % kTilePairs];
+      total = {total.x + part.x, total.y + part.y};
+    }
+    const float gain = defers_gain(product.input) ? shared.moments[row].gain : 1;
+    ending.store(finish, {total.x * gain, total.y * gain});
   }
 }
 
-// For up to 2 * kTwos rows. Blocks that read the same tiles for other rows are neighbours, so that the L2
-// cache serves all but one.
-template <uint32_t kTwos>
-__global__ void __launch_bounds__(kMostWarps* kLanes, kTwos == 1 ? 2 : 1)
-    generation_kernel(const __grid_constant__ Arguments arguments) {
+// Blocks that read the same tiles for other rows are neighbours, so that the L2 cache serves all but one.
+__global__ void __launch_bounds__(kGenerationWarps* kLanes, 1)
+    generation_kernel(const __grid_constant__ GenerationArguments arguments) {
   const Product& product = arguments.product;
   const Input& input = product.input;
-  const uint32_t passes = pass_count(product, kRows);
-  const Pass pass = pass_of(product, blockIdx.x % passes, kRows);
-  if (pass.row_count == 0) return;
-  Job job = prepare(arguments, pass, blockIdx.x / passes);
+  const uint32_t passes = pass_count(product, kGenerationPassRows);
+  const Pass pass = pass_of(product, blockIdx.x % passes, kGenerationPassRows);
+  if (pass.row_count == 0) return ptx::await_inputs();
+  const Share share = share_of(product, blockIdx.x / passes, arguments.block_tiles);
+  const Matrix& matrix = product.matrices[share.segment];
+  const uint32_t warp = ptx::warp_index();
+  const bool has_tile =
+      warp / arguments.split < at_most(arguments.block_tiles, matrix.tile_count - share.first_tile);
+  const uint32_t tile = pass.expert * matrix.tile_count + share.first_tile + warp / arguments.split;
+  uint32_t chunk = warp % arguments.split;
+  for (uint32_t i = chunk; has_tile && i < at_most(kAheadChunks * arguments.split, matrix.chunk_count);
+       i += arguments.split)
+    ptx::prefetch_to_l2(chunk_of(matrix, tile, i), matrix.chunk_bytes);
   ptx::await_inputs();
 
-  for (uint32_t i = threadIdx.x; i < pass.row_count * arguments.block_tiles * kTilePairs; i += blockDim.x)
-    header().endings()[i].request_inputs(product.finishes[job.share.segment]);
-  if (input.norm_scale != nullptr) {
-    // The last warps have the least to stage.
-    for (uint32_t i = blockDim.x / kLanes - 1 - ptx::warp_index(); i < pass.row_count;
-         i += blockDim.x / kLanes) {
-      const Moments moments = measure(input, row_of(input, pass.first_row + i));
-      if (lane_index() == 0) header().moments[i] = moments;
-    }
-    if (!defers_gain(input)) __syncthreads();
+  GenerationShared& shared = *shared_at<GenerationShared>(0);
+  if (input.norm_scale != nullptr && !defers_gain(input) && warp < pass.row_count) {
+    const Moments moments = measure(input, row_of(input, pass.first_row + warp));
+    if (lane_index() == 0) shared.moments[warp] = moments;
   }
-  float sums[kTwos][4] = {};
-  for (uint32_t first_chunk = 0;;) {
-    stage(arguments, job, first_chunk);
-    ptx::await_copies();
+  PassSums sums = {};
+  for (uint32_t first = 0; first < matrix.chunk_count; first += arguments.slab_chunks) {
+    const Slab slab = {shared_at<std::byte>(sizeof shared), pass.row_count, first,
+                       at_most(matrix.chunk_count - first, arguments.slab_chunks)};
     __syncthreads();
-    multiply(arguments, Job(header().job), first_chunk, sums);
-    ptx::forget_memory();
-    job = header().job;
-    first_chunk += job.slab_chunks;
-    if (first_chunk >= product.matrices[0].chunk_count) break;
+    stage_pass(input, pass, slab, is_float(matrix.form), shared);
     __syncthreads();
+    if (has_tile) multiply_slab(matrix, tile, arguments.split, slab, chunk, sums);
   }
-  finish(arguments, job, sums);
-}
-
-// Spreads the tiles evenly over the multiprocessors, with as many warps for each as one block there allows.
-void share_out(const Queue& queue, Arguments& arguments) {
-  const Product& product = arguments.product;
-  const uint32_t chunks = product.matrices[0].chunk_count;
-  arguments.block_tiles = 1;
-  while (arguments.block_tiles < kMostWarps &&
-         block_count(product, arguments.block_tiles) * product.least_passes > queue.multiprocessor_count) {
-    ++arguments.block_tiles;
+  publish<kGenerationPassRows>(matrix, sums, &shared.sums[warp][0].x);
+  if (defers_gain(input) && warp < pass.row_count) {
+    const float gain = deferred_gain(input, pass.first_row + warp, shared.squares[warp]);
+    if (lane_index() == 0) shared.moments[warp].gain = gain;
   }
-  arguments.split = parts(chunks, parts(chunks, kMostWarps / arguments.block_tiles));
-  arguments.inverse_split = parts(1 << 16, arguments.split);
+  __syncthreads();
+  finish_pass(arguments, pass, share, shared);
 }
 
 }  // namespace
 
 bool load_kernels(uint32_t shared_bytes) {
   cudaFuncAttributes attributes = {};
-  for (const auto kernel : {generation_kernel<1>, generation_kernel<kRows / 2>}) {
-    check(cudaFuncGetAttributes(&attributes, kernel), "load its kernels");
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(shared_bytes)),
-          "reserve shared memory");
-  }
+  check(cudaFuncGetAttributes(&attributes, generation_kernel), "load its kernels");
+  allow_shared_bytes(generation_kernel, shared_bytes);
+  load_stream_kernels(shared_bytes);
   // In code made for an older architecture, await_inputs is empty.
   return attributes.ptxVersion >= 90;
 }
 
 void generation_product(Queue& queue, const Product& product) {
-  Arguments arguments = {product};
-  share_out(queue, arguments);
-  const uint32_t warps = arguments.block_tiles * arguments.split;
-  const uint32_t blocks = block_count(product, arguments.block_tiles) * pass_count(product, kRows);
-  const uint32_t rows = at_most(product.row_count, kRows);
-  const bool is_small = rows <= 2;
-  arguments.sums_offset = sizeof(Header) + rows * arguments.block_tiles * kTilePairs * sizeof(Ending);
-  arguments.slab_offset =
-      arguments.sums_offset + warps * (is_small ? 2 : kRows) * kTilePairs * sizeof(float2);
-  uint32_t tile_bytes = 0;
-  for (uint32_t i = 0; i < product.segment_count; ++i) {
-    const Matrix& matrix = product.matrices[i];
-    arguments.slab_bytes =
-        std::max(arguments.slab_bytes, matrix.chunk_count * rows * slab_bytes_per_chunk(matrix.form));
-    tile_bytes = std::max(tile_bytes, matrix.chunk_count * matrix.chunk_bytes);
+  if (!queue.is_reproducible && stream_product(queue, product)) return;
+  // The tiles are spread evenly over the multiprocessors, with as many warps for each as a block has.
+  GenerationArguments arguments = {product, 1};
+  while (arguments.block_tiles < kGenerationWarps &&
+         block_count(product, arguments.block_tiles) * product.least_passes > queue.multiprocessor_count) {
+    ++arguments.block_tiles;
   }
-  arguments.slab_bytes = at_most(arguments.slab_bytes, queue.shared_bytes - arguments.slab_offset);
-  const uint32_t taken = arguments.slab_offset + arguments.slab_bytes;
-  // The stash pays only if it fills while another kernel runs.
-  if (queue.overlaps && product.passes == nullptr && blocks <= queue.multiprocessor_count)
-    arguments.stash_bytes =
-        at_most((queue.shared_bytes - taken) / arguments.block_tiles / 16 * 16, tile_bytes);
-  arguments.prefetch_bytes =
-      at_most(queue.l2_bytes / 2 / (queue.multiprocessor_count * 2 * kMostWarps), 8192);
-  launch(queue, is_small ? generation_kernel<1> : generation_kernel<kRows / 2>, blocks, warps,
-         taken + arguments.block_tiles * arguments.stash_bytes, arguments);
+  const uint32_t chunks = product.matrices[0].chunk_count;
+  arguments.split = parts(chunks, parts(chunks, kGenerationWarps / arguments.block_tiles));
+  const uint32_t slab_step =
+      at_most(product.row_count, kGenerationPassRows) * most_of(product, slab_bytes_per_chunk);
+  arguments.slab_chunks = at_most((queue.shared_bytes - sizeof(GenerationShared)) / slab_step, chunks);
+  launch(queue, generation_kernel,
+         block_count(product, arguments.block_tiles) * pass_count(product, kGenerationPassRows),
+         kGenerationWarps, sizeof(GenerationShared) + arguments.slab_chunks * slab_step, arguments);
 }
 
 }  // namespace aprhost::cuda

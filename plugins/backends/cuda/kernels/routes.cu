@@ -16,7 +16,8 @@ struct ChooseArguments {
 
 // One block for each row.
 __global__ void __launch_bounds__(kThreads) choose_kernel(const __grid_constant__ ChooseArguments arguments) {
-  ptx::await_inputs();
+  ptx::admit_next_kernel();
+  ptx::await_earlier_kernels();
   const Routes& routes = arguments.routes;
   const uint32_t count = routes.expert_count;
   const float* scores = arguments.scores + size_t{blockIdx.x} * stride_of(count);
@@ -26,6 +27,7 @@ __global__ void __launch_bounds__(kThreads) choose_kernel(const __grid_constant_
   __syncthreads();
   for (uint32_t e = threadIdx.x; e < count; e += kThreads) {
     uint32_t better = 0;
+#pragma unroll 16
     for (uint32_t other = 0; other < count; ++other) better += keys[other] > keys[e] ? 1 : 0;
     chosen[better] = e;
   }
@@ -93,18 +95,20 @@ struct BlendArguments {
 
 // The grid is (rows, columns). The best expert comes first.
 __global__ void __launch_bounds__(kThreads) blend_kernel(const __grid_constant__ BlendArguments arguments) {
-  ptx::await_inputs();
+  ptx::admit_next_kernel();
+  ptx::await_earlier_kernels();
   const Routes& routes = arguments.routes;
   const uint32_t width = arguments.finish.width;
   const uint32_t column = blockIdx.y * kThreads + threadIdx.x;
   if (column >= width) return;
+  const size_t index = size_t{blockIdx.x} * stride_of(width) + column;
+  const float residual = residual_at(arguments.finish, index);
   float sum = 0;
+#pragma unroll 8
   for (uint32_t entry = blockIdx.x * routes.top_k; entry < (blockIdx.x + 1) * routes.top_k; ++entry)
     sum = fmaf(routes.shares[entry],
                arguments.results[size_t{routes.places[entry]} * stride_of(width) + column], sum);
-  const size_t index = size_t{blockIdx.x} * stride_of(width) + column;
-  arguments.finish.out[index] =
-      arguments.finish.residual != nullptr ? sum + arguments.finish.residual[index] : sum;
+  arguments.finish.out[index] = sum + residual;
 }
 
 }  // namespace

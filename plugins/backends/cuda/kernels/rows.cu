@@ -38,7 +38,7 @@ __device__ __forceinline__ float4 decode_quad(const std::byte* chunk, uint32_t l
 
 // The grid is (rows, chunks), with one warp in a block.
 __global__ void __launch_bounds__(kLanes) embed_kernel(const __grid_constant__ EmbedArguments arguments) {
-  ptx::await_inputs();
+  ptx::admit_next_kernel();
   const Row row = arguments.rows[blockIdx.x];
   const uint32_t entry = arguments.by_position ? row.position : row.token;
   const std::byte* chunk = chunk_of(arguments.table, entry / 2 / kTilePairs, blockIdx.y);
@@ -47,6 +47,7 @@ __global__ void __launch_bounds__(kLanes) embed_kernel(const __grid_constant__ E
   with_form(arguments.table.form, [&](auto tag) {
     quad = decode_quad<decltype(tag)::kValue>(chunk, lane, threadIdx.x / 4, entry % 2);
   });
+  ptx::await_earlier_kernels();
   const float values[4] = {quad.x, quad.y, quad.z, quad.w};
   const uint32_t column = blockIdx.y * kChunkValues + 4 * threadIdx.x;
   float* out = arguments.out + size_t{blockIdx.x} * stride_of(arguments.width) + column;
@@ -67,7 +68,8 @@ struct AngleArguments {
 
 // One block for each row.
 __global__ void __launch_bounds__(kThreads) angles_kernel(const __grid_constant__ AngleArguments arguments) {
-  ptx::await_inputs();
+  ptx::admit_next_kernel();
+  ptx::await_earlier_kernels();
   const uint32_t count = arguments.pair_count;
   const Row& row = arguments.rows[blockIdx.x];
   const float* frequencies = row.is_long != 0 ? arguments.long_frequencies : arguments.frequencies;
@@ -87,15 +89,35 @@ struct NormArguments {
   float* out;
 };
 
-// One block of one warp for each row.
-__global__ void __launch_bounds__(kLanes) norm_kernel(const __grid_constant__ NormArguments arguments) {
-  ptx::await_inputs();
-  const Input& input = arguments.input;
-  const float* row = row_of(input, blockIdx.x);
-  const Moments moments = measure(input, row);
-  const size_t start = size_t{blockIdx.x} * stride_of(input.width);
+constexpr uint32_t kNormWarps = 16;
+
+// For a whole block. The rare norms are measured by each warp for itself.
+__device__ __forceinline__ Moments measure_together(const Input& input, const float* row) {
+  if (input.norm_bias != nullptr) return measure(input, row);
+  float squares = 0;
 #pragma unroll 4
-  for (uint32_t k = 4 * threadIdx.x; k < input.width; k += kChunkValues) {
+  for (uint32_t k = 4 * threadIdx.x; k < input.width; k += 4 * blockDim.x)
+    squares += sum_of_squares(load<float4>(row + k));
+  auto* sums = reinterpret_cast<float*>(ptx::shared_memory());
+  squares = sum_of_lanes<kLanes>(squares);
+  if (lane_index() == 0) sums[threadIdx.x / kLanes] = squares;
+  __syncthreads();
+  const uint32_t warp = lane_index() % kNormWarps;
+  return rms_moments(input, row, sum_of_lanes<kNormWarps>(warp < blockDim.x / kLanes ? sums[warp] : 0));
+}
+
+// One block for each row.
+__global__ void __launch_bounds__(kNormWarps* kLanes, 3)
+    norm_kernel(const __grid_constant__ NormArguments arguments) {
+  const Input& input = arguments.input;
+  ptx::admit_next_kernel();
+  if (threadIdx.x < kLanes) ptx::prefetch_to_l2(input.norm_scale, stride_of(input.width) * sizeof(float));
+  ptx::await_earlier_kernels();
+  const float* row = row_of(input, blockIdx.x);
+  const Moments moments = measure_together(input, row);
+  const size_t start = size_t{blockIdx.x} * stride_of(input.width);
+#pragma unroll 1
+  for (uint32_t k = 4 * threadIdx.x; k < input.width; k += 4 * blockDim.x) {
     const float4 quad = read_quad(input, row, moments, k);
     const float4 more =
         arguments.residual != nullptr ? load<float4>(arguments.residual + start + k) : float4{0, 0, 0, 0};
@@ -141,7 +163,8 @@ void make_angles(Queue& queue, const float* frequencies, const float* long_frequ
 }
 
 void normalize(Queue& queue, const Input& input, const float* residual, uint32_t row_count, float* out) {
-  launch(queue, norm_kernel, row_count, 1, 0, {input, residual, out});
+  launch(queue, norm_kernel, row_count, at_most(parts(input.width, kChunkValues), kNormWarps),
+         kNormWarps * sizeof(float), {input, residual, out});
 }
 
 void pointwise(Queue& queue, const Input& input, uint32_t offset, const Finish& finish, const Row* rows,
