@@ -19,7 +19,7 @@ class Erring:
             "TEST_FAULTS_erring": faults,
             "TEST_CALLS": str(self.log),
             "XDG_CACHE_HOME": str(self.verdicts.parents[1]),
-            "VK_DRIVER_FILES": "/dev/null",
+            "VK_LOADER_DRIVERS_SELECT": "none",
             "CUDA_VISIBLE_DEVICES": "",
         } | {name: str(value) for name, value in more.items()}
 

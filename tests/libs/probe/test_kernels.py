@@ -107,6 +107,6 @@ def test_a_fault_of_one_op_is_found(erring, family, seeded, name, faults):
 @pytest.mark.parametrize("name", ["qwen3-moe-wide", "qwen3.5-wide", "gemma4-wide"])
 def test_the_gpu_backends_pass(erring, family, cuda_emulation, backend, name):
     erring.plugins = ["--add-plugins", cuda_emulation]
-    settings = {"VK_DRIVER_FILES": "", "VK_LOADER_DRIVERS_SELECT": "lvp*", "APRHOST_PROBE_SECONDS": 600}
+    settings = {"VK_LOADER_DRIVERS_SELECT": "lvp*", "APRHOST_PROBE_SECONDS": 600}
     model = family(name).folder
     assert_passes(probe(erring, "", model, "--quantize", "q4_k_m", backend=backend, **settings))
