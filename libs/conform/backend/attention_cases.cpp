@@ -286,6 +286,40 @@ void large_heads_of_several_sizes_share_their_caches(Trial& t) {
     t.expect(is_within(runner.read_page(0, 1, 3, kind), reference.read_page(0, 1, 3, kind), 0), "the cache");
 }
 
+// A backend may store a single row in the kernel that attends, and share out its heads and context by their
+// number. The cache is written and not computed, which would take long.
+void single_rows_of_two_layers_match_reference_at_any_depth(Trial& t) {
+  constexpr uint32_t kPages = 34;
+  for (const Heads heads : {Heads{22, 2, 6}, {2, 2, 6}}) {
+    Random random(13);
+    core::GraphBuilder g;
+    const auto layer = [&] {
+      const core::Value k = looked_up(g, random, heads.keys * heads.size);
+      return attend(g, random, heads, k, looked_up(g, random, heads.keys * heads.size));
+    };
+    const core::Value first = layer();
+    g.add(first, layer());
+    const sdk::Graph graph = std::move(g).finish();
+    Runner runner = t.runner(graph, {.positions = kPages * sdk::kPageTokens});
+    Runner reference = t.reference(graph, {.positions = kPages * sdk::kPageTokens});
+    for (uint32_t page = 0; page < kPages; ++page) {
+      const Floats values = random.coarse(size_t{4} * heads.keys * heads.size * sdk::kPageTokens);
+      for (Runner* each : {&runner, &reference}) each->write_page(0, page, sdk::kPageTokens, values);
+    }
+    const std::vector<int32_t> tokens = random.tokens(1, kTokens);
+    for (const uint32_t position : {0, 1, 63, 64, 200, 255, 700, 2111, 2112}) {
+      const Runner::Part part = {0, position, tokens};
+      t.expect(is_within(runner.step({part}), reference.step({part}),
+                         2 * attention_bound(t.rounding(), heads, position + 1)),
+               heads.queries, " heads at ", position);
+      const uint32_t page = position / sdk::kPageTokens;
+      const uint32_t count = position % sdk::kPageTokens + 1;
+      t.expect(is_within(runner.read_page(0, page, count), reference.read_page(0, page, count), 0),
+               "the cache at ", position);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<BackendCase> attention_cases() {
@@ -305,6 +339,8 @@ std::vector<BackendCase> attention_cases() {
       {"CappedAttentionMatchesReference", capped_attention_matches_reference},
       {"UnscaledAttentionMatchesReference", unscaled_attention_matches_reference},
       {"LargeHeadsOfSeveralSizesShareTheirCaches", large_heads_of_several_sizes_share_their_caches},
+      {"SingleRowsOfTwoLayersMatchReferenceAtAnyDepth",
+       single_rows_of_two_layers_match_reference_at_any_depth},
   };
 }
 

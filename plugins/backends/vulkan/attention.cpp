@@ -1,5 +1,7 @@
-// Attention: a store into the cache, then one workgroup for each group of queries and split of the context. A
-// batch of one row takes one dispatch for both.
+// Attention: a store into the cache, then one workgroup for each group of queries and split of the context.
+// Where each row is of another sequence, one dispatch does both.
+#include <optional>
+
 #include "plugins/backends/vulkan/attention_kernels.hpp"
 #include "plugins/backends/vulkan/splits.hpp"
 
@@ -16,8 +18,8 @@ constexpr uint64_t kMostScratchBytes = uint64_t{32} << 20;
 
 // As in shaders/heads.glsl. The arrays are of queries, keys and values.
 struct HeadArguments {
-  uint32_t rows_at, head_size, key_head_count, angles_stride, pair_count, bank_pages, table_offset;
-  uint32_t strides[3], has_norms[3];
+  uint32_t rows_at, key_head_count, angles_stride, pair_count, bank_pages, table_offset;
+  uint32_t strides[3];
   float epsilons[3];
   uint32_t tiles_at, least_split_pages;
   float scale;
@@ -61,7 +63,6 @@ class Heads {
   HeadArguments arguments(const Pass& pass, uint32_t first) const {
     const sdk::Node& node = *either_.node;
     HeadArguments arguments = {.rows_at = pass.row_at(first),
-                               .head_size = layer_.head_size,
                                .key_head_count = layer_.head_count,
                                .angles_stride = static_cast<uint32_t>(stride_of(2 * pair_count_)),
                                .pair_count = pair_count_,
@@ -72,7 +73,6 @@ class Heads {
                                .cap = node.cap};
     for (size_t i = 0; i < kinds_.size(); ++i) {
       if (kinds_[i].rows != kNoValue) arguments.strides[i] = pass.values[kinds_[i].rows].stride;
-      arguments.has_norms[i] = kinds_[i].norm != nullptr;
       if (kinds_[i].norm != nullptr) arguments.epsilons[i] = kinds_[i].norm->epsilon;
     }
     return arguments;
@@ -92,9 +92,9 @@ class Heads {
   std::array<Kind, 3> kinds_;
 };
 
-// Whether a stage is a kStore that leaves a batch of one row to the kAttend after it. The last one cannot,
+// Whether a stage is a kStore that leaves rows that are apart to the kAttend after it. The last one cannot,
 // because rows that want no logits end there.
-bool leaves_row_to_attention(const backends::Plan& plan, size_t index, const Workshop& workshop) {
+bool leaves_rows_to_attention(const backends::Plan& plan, size_t index, const Workshop& workshop) {
   const Stage& store = plan.stages[index];
   return store.kind == Stage::Kind::kStore && index + 1 < plan.first_output_stage &&
          store.inputs[1] == plan.stages[index + 1].inputs[1] && can_store_in_attention(*store.node, workshop);
@@ -102,7 +102,7 @@ bool leaves_row_to_attention(const backends::Plan& plan, size_t index, const Wor
 
 class Attend {
  public:
-  // `store` is null unless it leaves single rows to this.
+  // `store` is null unless it leaves rows to this.
   Attend(const Stage& stage, const Stage* store, Workshop& workshop)
       : stage_(stage),
         node_(*stage.node),
@@ -110,15 +110,17 @@ class Attend {
         adapter_(workshop.adapter),
         heads_(&stage, nullptr, workshop),
         all_heads_(&stage, store, workshop),
-        kernels_(node_, store != nullptr, workshop),
+        for_rows_(row_kernels(stage, nullptr, workshop)),
         tile_rows_(workshop.tile_rows),
         is_reproducible_(workshop.limits.reproducible) {
     require_size(node_, "number of heads", node_.width / node_.head_size, kMostSplitGroups);
     const uint32_t pages = divide_up(workshop.limits.max_positions, kPageTokens);
-    const Grid row = grid_for(kernels_.for_rows, 1, 1, pages);
-    uint64_t bytes = scratch_bytes_for(kernels_.for_rows, 1, workshop.limits.max_rows, pages);
-    if (kernels_.for_tiles) {
-      bytes = std::max(bytes, scratch_bytes_for(*kernels_.for_tiles, tile_rows_,
+    if (store != nullptr) storing_ = row_kernels(stage, store, workshop);
+    if (tile_rows_ != 0) for_tiles_ = tile_kernel(stage, workshop);
+    const Grid row = grid_for(for_rows_.grouped, 1, 1, pages);
+    uint64_t bytes = scratch_bytes_for(for_rows_.grouped, 1, workshop.limits.max_rows, pages);
+    if (for_tiles_) {
+      bytes = std::max(bytes, scratch_bytes_for(*for_tiles_, tile_rows_,
                                                 divide_up(workshop.limits.max_rows, tile_rows_), pages));
     }
     const uint64_t most = std::min(kMostScratchBytes, adapter_.range_bytes / 2);
@@ -139,6 +141,7 @@ class Attend {
     uint64_t split_bytes;   // What they leave in `partials_`, or zero if there cannot be two splits.
     uint32_t least_splits;  // More than one only for reproducible results, and on a software device.
     uint32_t splits;
+    bool has_short_splits;  // They all run at once, and are as short as the kernel allows.
     uint64_t row_flops;
   };
 
@@ -162,6 +165,7 @@ class Attend {
             most == 1 ? 0 : uint64_t{width} * kernel.queries * (layer_.padded_head() + 4) * sizeof(float),
             least,
             std::max(splits, least),
+            splits == most,
             slowness * 4 * node_.width * seen * kPageTokens};
   }
 
@@ -193,7 +197,7 @@ class Attend {
   // False if a tile passes a limit of the device.
   bool record_tiles(const Pass& pass) const {
     const std::vector<uint32_t>& tiles = pass.rows.tiles;
-    Grid grid = grid_for(*kernels_.for_tiles, tile_rows_, tiles.size() - 1, pass.context_pages);
+    Grid grid = grid_for(*for_tiles_, tile_rows_, tiles.size() - 1, pass.context_pages);
     const uint32_t most_tiles = fit(grid, tiles.size() - 1);
     if (most_tiles == 0 || window_rows(pass) < tile_rows_ || grid.width > most_groups(0)) return false;
     const uint64_t most_rows =
@@ -209,8 +213,11 @@ class Attend {
 
   void record_rows(const Pass& pass) const {
     const uint32_t rows = pass.rows.count;
-    const bool stores = kernels_.storing && rows == 1;
-    Grid grid = grid_for(stores ? *kernels_.storing : kernels_.for_rows, 1, rows, pass.context_pages);
+    const bool stores = storing_ && pass.rows.are_apart;
+    const RowKernels& kernels = stores ? *storing_ : for_rows_;
+    const Grid single = grid_for(kernels.single, 1, rows, pass.context_pages);
+    const bool is_short = single.has_short_splits && single.width <= most_groups(0);
+    Grid grid = is_short ? single : grid_for(kernels.grouped, 1, rows, pass.context_pages);
     const uint32_t most =
         std::min({fit(grid, rows), window_rows(pass), pass.submission_rows(grid.row_flops)});
     for (uint32_t first = 0; first < rows; first += most) {
@@ -238,7 +245,9 @@ class Attend {
   const Adapter& adapter_;
   Heads heads_;
   Heads all_heads_;  // With the keys and values.
-  AttentionKernels kernels_;
+  RowKernels for_rows_;
+  std::optional<RowKernels> storing_;
+  std::optional<AttentionKernel> for_tiles_;
   uint32_t tile_rows_;
   bool is_reproducible_;
   Region partials_;
@@ -249,11 +258,11 @@ class Attend {
 Operation make_store(const backends::Plan& plan, size_t index, Workshop& workshop) {
   const Stage& stage = plan.stages[index];
   const Cache::Layer& layer = workshop.cache.layer(*stage.node);
-  const Pipeline* pipeline = workshop.pipelines.request(
-      Shader::kStore, {workshop.cache.bank_count(), layer.padded_head(), layer.elements_per_word()});
+  const Pipeline* pipeline =
+      workshop.pipelines.request(Shader::kStore, head_constants(nullptr, &stage, workshop));
   return [&stage, &layer, pipeline, heads = Heads(nullptr, &stage, workshop),
-          leaves_row = leaves_row_to_attention(plan, index, workshop)](const Pass& pass) {
-    if (leaves_row && pass.rows.count == 1) return;
+          leaves_rows = leaves_rows_to_attention(plan, index, workshop)](const Pass& pass) {
+    if (leaves_rows && pass.rows.are_apart) return;
     pass.each_window(pass.values[stage.inputs[2]].row_bytes(), [&](uint32_t first, uint32_t count) {
       pass.commands.dispatch(pipeline, heads.bindings(pass, first, count, kWritten),
                              heads.arguments(pass, first), {count, layer.head_count, 1});
@@ -262,7 +271,7 @@ Operation make_store(const backends::Plan& plan, size_t index, Workshop& worksho
 }
 
 Operation make_attend(const backends::Plan& plan, size_t index, Workshop& workshop) {
-  const bool stores = leaves_row_to_attention(plan, index - 1, workshop);
+  const bool stores = leaves_rows_to_attention(plan, index - 1, workshop);
   return Attend(plan.stages[index], stores ? &plan.stages[index - 1] : nullptr, workshop);
 }
 

@@ -1,6 +1,7 @@
 #include "plugins/backends/vulkan/attention_kernels.hpp"
 
 #include <bit>
+#include <optional>
 
 namespace aprhost::vulkan {
 namespace {
@@ -28,7 +29,7 @@ struct FloatAttention {
   uint32_t threads() const { return parts * kPageTokens; }
   uint32_t words() const { return layer.padded_head() / layer.elements_per_word(); }
   uint32_t vectors() const {
-    return queries / 4 * std::max(layer.padded_head() + threads(), parts * layer.padded_head());
+    return queries * std::max(layer.padded_head() + threads(), parts * layer.padded_head()) / 4;
   }
   bool fits(const VkPhysicalDeviceLimits& limits) const {
     return (vectors() + threads() + 2) * 16 + (stores ? words() * 8 : 0) <=
@@ -37,7 +38,8 @@ struct FloatAttention {
   }
 };
 
-AttentionKernel float_attention(const sdk::Node& node, FloatAttention shape, Workshop& workshop) {
+AttentionKernel float_attention(const Stage& attend, const Stage* store, FloatAttention shape,
+                                Workshop& workshop) {
   while (!shape.fits(workshop.adapter.properties.limits))
     (shape.parts > 1 ? shape.parts : shape.queries) /= 2;
   const Cache::Layer& layer = shape.layer;
@@ -45,20 +47,18 @@ AttentionKernel float_attention(const sdk::Node& node, FloatAttention shape, Wor
   const uint32_t key_loads = std::min<uint32_t>(divide_up(shape.words() / 4, shape.parts), vector_loads);
   const uint32_t value_loads = std::bit_floor(std::clamp<uint32_t>(
       4 * vector_loads / divide_up(shape.words(), kPageTokens), 1, kPageTokens / shape.parts));
-  return {workshop.pipelines.request(
-              Shader::kAttend, {workshop.cache.bank_count(), layer.padded_head(), layer.elements_per_word(),
-                                group_heads(node, layer), shape.queries, shape.threads(), shape.threads(),
-                                key_loads, value_loads, shape.vectors(), shape.stores}),
-          shape.queries, workshop.limits.reproducible ? kReproducibleSplitPages : 1, 8 / shape.parts, false};
-}
-
-AttentionKernel row_attention(const sdk::Node& node, bool stores, Workshop& workshop) {
-  const Cache::Layer& layer = workshop.cache.layer(node);
-  return float_attention(node, {layer, 4, 4, stores}, workshop);
+  std::vector<uint32_t> constants = head_constants(&attend, store, workshop);
+  constants.insert(constants.end(), {group_heads(*attend.node, layer), shape.queries, shape.threads(),
+                                     shape.threads(), key_loads, value_loads, shape.vectors(), shape.stores});
+  // Joining splits takes as long as two pages of a single head, or one of four.
+  const uint32_t split_pages = shape.queries == 1 ? 2 : 1;
+  return {workshop.pipelines.request(Shader::kAttend, constants), shape.queries,
+          workshop.limits.reproducible ? kReproducibleSplitPages : split_pages, 8 / shape.parts, false};
 }
 
 // None if shaders/attend_halves.comp cannot take the node.
-std::optional<AttentionKernel> halves_attention(const sdk::Node& node, Workshop& workshop) {
+std::optional<AttentionKernel> halves_attention(const Stage& attend, Workshop& workshop) {
+  const sdk::Node& node = *attend.node;
   const Cache::Layer& layer = workshop.cache.layer(node);
   const std::optional<MatrixShape>& shape = workshop.adapter.matrices;
   if (!shape || layer.elements_per_word() != 2 || layer.head_size > kMostHalvesHeadSize) return std::nullopt;
@@ -78,11 +78,12 @@ std::optional<AttentionKernel> halves_attention(const sdk::Node& node, Workshop&
         threads > 256 || (is_software && keys > 16)) {
       continue;
     }
-    const Pipeline* pipeline = workshop.pipelines.request(
-        Shader::kAttendHalves,
-        {workshop.cache.bank_count(), layer.padded_head(), 2, group_heads(node, layer), queries, shape->m,
-         shape->n, shape->k, shape->subgroup_size, is_software, threads, threads, band, keys, vectors});
-    return AttentionKernel{pipeline, queries, 4, resident, true};
+    std::vector<uint32_t> constants = head_constants(&attend, nullptr, workshop);
+    constants.insert(constants.end(),
+                     {group_heads(node, layer), queries, shape->m, shape->n, shape->k, shape->subgroup_size,
+                      is_software, threads, threads, band, keys, vectors});
+    return AttentionKernel{workshop.pipelines.request(Shader::kAttendHalves, constants), queries, 4, resident,
+                           true};
   }
   return std::nullopt;
 }
@@ -99,16 +100,37 @@ bool can_store_in_attention(const sdk::Node& node, const Workshop& workshop) {
          FloatAttention{workshop.cache.layer(node), 4, 1, true}.fits(workshop.adapter.properties.limits);
 }
 
-AttentionKernels::AttentionKernels(const sdk::Node& node, bool may_store, Workshop& workshop) {
+std::vector<uint32_t> head_constants(const Stage* attend, const Stage* store, const Workshop& workshop) {
+  const Stage& either = attend != nullptr ? *attend : *store;
+  const Cache::Layer& layer = workshop.cache.layer(*either.node);
+  const bool traits[] = {layer.elements_per_word() == 1,
+                         either.inputs[1] != kNoValue,
+                         attend != nullptr && attend->node->cap != 0,
+                         attend != nullptr && attend->head_norms[0] != nullptr,
+                         store != nullptr && store->head_norms[0] != nullptr,
+                         store != nullptr && store->head_norms[1] != nullptr};
+  uint32_t bits = 0;
+  for (size_t i = 0; i < std::size(traits); ++i) bits |= uint32_t{traits[i]} << i;
+  return {workshop.cache.bank_count(), layer.head_size, bits};
+}
+
+RowKernels row_kernels(const Stage& attend, const Stage* store, Workshop& workshop) {
+  const sdk::Node& node = *attend.node;
   const uint32_t shared_vectors = workshop.adapter.properties.limits.maxComputeSharedMemorySize / 16;
   require_size(node, "head size", node.head_size,
                std::min<uint64_t>(kMostHeadSize, (shared_vectors - 2 * kPageTokens - 2) / 8 * 8));
-  for_rows = row_attention(node, false, workshop);
-  if (may_store) storing = row_attention(node, true, workshop);
-  if (workshop.tile_rows == 0) return;
-  for_tiles = halves_attention(node, workshop);
-  if (!for_tiles)
-    for_tiles = float_attention(node, {workshop.cache.layer(node), kFloatTileQueries, 1, false}, workshop);
+  const Cache::Layer& layer = workshop.cache.layer(node);
+  const auto kernel = [&](uint32_t queries) {
+    return float_attention(attend, store, {layer, queries, 4, store != nullptr}, workshop);
+  };
+  const AttentionKernel grouped = kernel(group_heads(node, layer) == 1 ? 1 : 4);
+  return {workshop.limits.reproducible ? grouped : kernel(1), grouped};
+}
+
+AttentionKernel tile_kernel(const Stage& attend, Workshop& workshop) {
+  if (const std::optional<AttentionKernel> kernel = halves_attention(attend, workshop)) return *kernel;
+  return float_attention(attend, nullptr, {workshop.cache.layer(*attend.node), kFloatTileQueries, 1, false},
+                         workshop);
 }
 
 }  // namespace aprhost::vulkan

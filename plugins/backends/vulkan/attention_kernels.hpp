@@ -1,8 +1,6 @@
 // The shaders of attention, specialised for a node and fitted to the device.
 #pragma once
 
-#include <optional>
-
 #include "plugins/backends/vulkan/operation.hpp"
 
 namespace aprhost::vulkan {
@@ -16,17 +14,21 @@ struct AttentionKernel {
   bool takes_halves;
 };
 
-struct AttentionKernels {
-  // Throws kCannotLoad if the node's heads do not fit the device.
-  AttentionKernels(const sdk::Node& node, bool may_store, Workshop& workshop);
-
-  AttentionKernel for_rows;
-  std::optional<AttentionKernel> for_tiles;
-  // For a batch of one row, whose key and value it also stores.
-  std::optional<AttentionKernel> storing;
+// For rows that go one by one.
+struct RowKernels {
+  // A head to each workgroup finishes soonest, as long as they all run at once.
+  AttentionKernel single;
+  AttentionKernel grouped;  // It reads a key once for several heads.
 };
 
-// Whether AttentionKernels has `storing`, if it may.
+// The first constants of the shaders. The stages may be null, but not both.
+std::vector<uint32_t> head_constants(const Stage* attend, const Stage* store, const Workshop& workshop);
+
+// Throws kCannotLoad if the heads do not fit the device. Unless `store` is null, the kernels are for rows
+// that are apart, and also do that stage.
+RowKernels row_kernels(const Stage& attend, const Stage* store, Workshop& workshop);
 bool can_store_in_attention(const sdk::Node& node, const Workshop& workshop);
+
+AttentionKernel tile_kernel(const Stage& attend, Workshop& workshop);
 
 }  // namespace aprhost::vulkan

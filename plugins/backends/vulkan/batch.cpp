@@ -85,6 +85,8 @@ Shape BatchBuffer::write(const aprh_batch& batch) {
   Shape shape = {.all = write_rows(batch, nullptr, batch.row_count, 0, pages),
                  .wanted = write_rows(batch, batch.output_rows, batch.output_count, wanted_at_, pages),
                  .context_pages = pages};
+  const uint32_t* const end = batch.sequences + batch.row_count;
+  shape.all.are_apart = std::adjacent_find(batch.sequences, end) == end;
   if (batch.end_states != nullptr) write_states(batch, shape.all);
   if (batch.output_count != batch.row_count) {
     shape.output_rows.assign(batch.output_rows, batch.output_rows + batch.output_count);

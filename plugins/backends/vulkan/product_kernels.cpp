@@ -32,8 +32,12 @@ std::vector<HalvesTile> halves_tiles(const Form& form, const Adapter& adapter) {
   const uint32_t resident = backends::tuned("vulkan.splits", {2, 1, 3, 4});
   const uint32_t wide = 256 / adapter.matrices->subgroup_size;
   std::vector<HalvesTile> tiles = {{32, 16, 4, wide, resident}, {64, 16, 2, wide, resident}};
-  // The registers do not hold both a large tile and its weights in float32.
-  if (form.low_bits != 32) tiles.push_back({128, 32, 1, 4, 0});
+  // A large tile takes about 250 registers, which leaves none for weights in float32. Intel's GPUs, whose
+  // matrices have 8 rows, have too few.
+  if (form.low_bits != 32 && adapter.matrices->m == 16) tiles.push_back({128, 32, 1, 4, 0});
+  // A batch takes no smaller tile than this.
+  const uint32_t least_rows = backends::tuned("vulkan.tile_rows", {32, 64, 128});
+  while (tiles.size() > 1 && tiles.front().rows < least_rows) tiles.erase(tiles.begin());
   return tiles;
 }
 

@@ -1,5 +1,7 @@
 // Work that is cut into splits. Each workgroup leaves its part in `partials`, and the last one to finish joins
 // them all in their order, so none waits for another and the result does not depend on which one that is.
+#extension GL_KHR_memory_scope_semantics : require
+
 layout(binding = 5) coherent buffer Arrivals { uint arrivals[]; };  // They are zero between dispatches.
 layout(binding = 5) coherent buffer Partials { vec4 partials[]; };
 
@@ -12,7 +14,7 @@ uint split_group() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroup
 
 // All invocations call it together. If it is true, they see what all splits have written.
 bool is_last_of(uint split_count) {
-  memoryBarrierBuffer();
+  memoryBarrier(gl_ScopeDevice, gl_StorageSemanticsBuffer, gl_SemanticsRelease);
   barrier();
   if (gl_LocalInvocationIndex == 0) {
     arrival = atomicAdd(arrivals[split_group()], 1);
@@ -20,6 +22,6 @@ bool is_last_of(uint split_count) {
   }
   barrier();
   if (arrival != split_count - 1) return false;
-  memoryBarrierBuffer();
+  memoryBarrier(gl_ScopeDevice, gl_StorageSemanticsBuffer, gl_SemanticsAcquire);
   return true;
 }

@@ -1,5 +1,6 @@
 #version 450
-// Attention in float32 with a running softmax, a page at a time. Four queries share each vec4.
+// Attention in float32 with a running softmax, a page at a time. Four queries share each vec4, or a single
+// one has its x and leaves the compiler to drop the rest.
 //
 // A workgroup has PARTS times 64 invocations. For the scores an invocation is a position of the page, and the
 // parts share the head; for the mix it is some elements of the head, and the parts share the page. The loads of
@@ -23,7 +24,7 @@ layout(constant_id = 9) const uint SHARED_VECTORS = 128;
 layout(constant_id = 10) const uint STORES = 0;
 
 const uint PARTS = THREADS / PAGE_TOKENS;
-const uint QUADS = QUERIES / 4;
+const uint QUADS = (QUERIES + 3) / 4;
 const uint RUNS = (VECTOR_WORDS / 4 + PARTS - 1) / PARTS;  // Of four words of a key, for each part.
 const uint SLOTS = PAGE_TOKENS / PARTS;
 const uint WORDS = (VECTOR_WORDS + PAGE_TOKENS - 1) / PAGE_TOKENS;
@@ -45,25 +46,36 @@ vec4 peaks[QUADS];
 vec4 totals[QUADS];  // Of this invocation's positions.
 vec4 mixes[QUADS * ELEMENTS];
 
+vec4 sum_of(vec4 quad) { return QUERIES == 1 ? vec4(workgroup_sum(quad.x)) : workgroup_sum(quad); }
+vec4 largest_of(vec4 quad) { return QUERIES == 1 ? vec4(workgroup_max(quad.x)) : workgroup_max(quad); }
+vec4 staged_at(uint i) { return QUERIES == 1 ? vec4(staged[i / 4][i % 4]) : staged[i]; }
+void stage(uint i, vec4 quad) {
+  if (QUERIES == 1) {
+    staged[i / 4][i % 4] = quad.x;
+  } else {
+    staged[i] = quad;
+  }
+}
+
 void load_queries() {
   [[dont_unroll]] for (uint q = 0; q < QUADS; ++q) {
     Head heads[4];
     [[unroll]] for (uint k = 0; k < 4; ++k) heads[k] = head_of(4 * q + k);
-    if (has_norms[QUERY]) {
+    if (has_norm(QUERY)) {
       vec4 squares[2] = {vec4(0), vec4(0)};
-      for (uint i = gl_LocalInvocationIndex; i < head_size; i += THREADS) {
+      for (uint i = gl_LocalInvocationIndex; i < HEAD_SIZE; i += THREADS) {
         [[unroll]] for (uint k = 0; k < 2; ++k) squares[k] += vec4(square_of(heads[2 * k], i), square_of(heads[2 * k + 1], i));
       }
-      [[unroll]] for (uint k = 0; k < 2; ++k) {
+      [[unroll]] for (uint k = 0; k < min(QUERIES, 2); ++k) {
         const vec4 both = workgroup_sum(squares[k]);
-        heads[2 * k].gain = gain_of(both.xy, head_size, epsilons[QUERY]);
-        heads[2 * k + 1].gain = gain_of(both.zw, head_size, epsilons[QUERY]);
+        heads[2 * k].gain = gain_of(both.xy, HEAD_SIZE, epsilons[QUERY]);
+        heads[2 * k + 1].gain = gain_of(both.zw, HEAD_SIZE, epsilons[QUERY]);
       }
     }
     for (uint i = gl_LocalInvocationIndex; i < HEAD; i += THREADS) {
       vec4 quad;
       [[unroll]] for (uint k = 0; k < 4; ++k) quad[k] = element_of(heads[k], i);
-      staged[i * QUADS + q] = quad;
+      stage(i * QUADS + q, quad);
     }
   }
 }
@@ -103,7 +115,7 @@ void score(Place place, uint page, bool is_fresh, out vec4 scores[QUADS]) {
         const uint word = keys[n][i / PER_WORD];
         const vec4 element = vec4(PER_WORD == 1 ? uintBitsToFloat(word) : unpackHalf2x16(word)[i % 2]);
         [[unroll]] for (uint q = 0; q < QUADS; ++q) {
-          scores[q] = fma(element, staged[(run * 4 * PER_WORD + i) * QUADS + q], scores[q]);
+          scores[q] = fma(element, staged_at((run * 4 * PER_WORD + i) * QUADS + q), scores[q]);
         }
       }
     }
@@ -126,7 +138,7 @@ void mix_values(Place place, uint page, uint fresh_slot) {
       const float half_value = ELEMENTS == 1 ? unpackHalf2x16(word >> lane % 2 * 16).x : unpackHalf2x16(word)[e % 2];
       const vec4 value = vec4(PER_WORD == 1 ? uintBitsToFloat(word) : half_value);
       [[unroll]] for (uint q = 0; q < QUADS; ++q) {
-        const vec4 shares = staged[SHARES_AT + q * PAGE_TOKENS + slot + i / ELEMENTS];
+        const vec4 shares = staged_at(SHARES_AT + q * PAGE_TOKENS + slot + i / ELEMENTS);
         mixes[q * ELEMENTS + e] = fma(value, shares, mixes[q * ELEMENTS + e]);
       }
     }
@@ -134,16 +146,16 @@ void mix_values(Place place, uint page, uint fresh_slot) {
 }
 
 void finish() {
-  [[unroll]] for (uint q = 0; q < QUADS; ++q) totals[q] = workgroup_sum(part == 0 ? totals[q] : vec4(0));
+  [[unroll]] for (uint q = 0; q < QUADS; ++q) totals[q] = sum_of(part == 0 ? totals[q] : vec4(0));
   [[unroll]] for (uint i = 0; i < QUADS * ELEMENTS; ++i) {
     const uint element = lane * ELEMENTS + i % ELEMENTS;
-    if (element < HEAD) staged[(part * QUADS + i / ELEMENTS) * HEAD + element] = mixes[i];
+    if (element < HEAD) stage((part * QUADS + i / ELEMENTS) * HEAD + element, mixes[i]);
   }
   barrier();
   [[unroll]] for (uint q = 0; q < QUADS; ++q) {
-    for (uint element = gl_LocalInvocationIndex; element < head_size; element += THREADS) {
+    for (uint element = gl_LocalInvocationIndex; element < HEAD_SIZE; element += THREADS) {
       precise vec4 sums = vec4(0);
-      [[unroll]] for (uint p = 0; p < PARTS; ++p) sums += staged[(p * QUADS + q) * HEAD + element];
+      [[unroll]] for (uint p = 0; p < PARTS; ++p) sums += staged_at((p * QUADS + q) * HEAD + element);
       sums = mix(sums / totals[q], vec4(0), equal(totals[q], vec4(0)));
       [[unroll]] for (uint k = 0; k < 4; ++k) write(4 * q + k, element, sums[k]);
     }
@@ -199,7 +211,7 @@ void main() {
     load_scales(next);
     if (PARTS != 1) {
       [[unroll]] for (uint q = 0; q < QUADS; ++q) {
-        if (part != 0) staged[SHARES_AT + (part * QUADS + q) * PAGE_TOKENS + lane] = scores[q];
+        if (part != 0) stage(SHARES_AT + (part * QUADS + q) * PAGE_TOKENS + lane, scores[q]);
       }
       barrier();
     }
@@ -211,17 +223,17 @@ void main() {
       const bvec4 visible = are_visible(uvec4(page * PAGE_TOKENS + lane), last);
       vec4 own = vec4(LOWEST);
       if (part == 0) {
-        [[unroll]] for (uint p = 1; p < PARTS; ++p) scores[q] += staged[SHARES_AT + (p * QUADS + q) * PAGE_TOKENS + lane];
+        [[unroll]] for (uint p = 1; p < PARTS; ++p) scores[q] += staged_at(SHARES_AT + (p * QUADS + q) * PAGE_TOKENS + lane);
         own = mix(own, capped(scores[q] * own_scales.x * scale), visible);
       }
-      const vec4 peak = max(peaks[q], workgroup_max(own));
+      const vec4 peak = max(peaks[q], largest_of(own));
       const vec4 decay = exp(peaks[q] - peak);
       peaks[q] = peak;
       [[unroll]] for (uint e = 0; e < ELEMENTS; ++e) mixes[q * ELEMENTS + e] *= decay;
       if (part == 0) {
         const vec4 share = mix(vec4(0), exp(own - peak), visible);
         totals[q] = totals[q] * decay + share;
-        staged[SHARES_AT + q * PAGE_TOKENS + lane] = mix(vec4(0), share * own_scales.y, visible);
+        stage(SHARES_AT + q * PAGE_TOKENS + lane, mix(vec4(0), share * own_scales.y, visible));
       }
     }
     barrier();

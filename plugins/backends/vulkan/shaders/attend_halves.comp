@@ -73,10 +73,10 @@ void stage_queries() {
       [[unroll]] for (uint i = 0; i < OWN_WORDS; ++i) exponents = max(exponents, exponents_of(pairs[n * OWN_WORDS + i]));
       const uint exponent = subgroupMax(max(exponents.x, exponents.y));
       float factor = uintBitsToFloat(scale_bits_for(exponent));
-      if (has_norms[QUERY]) {
+      if (has_norm(QUERY)) {
         vec2 squares = vec2(0);
         [[unroll]] for (uint i = 0; i < 2 * OWN_WORDS; ++i) squares += square_of(head_of(band_query + first + n), i * SUBGROUP + lane);
-        factor *= gain_of(subgroupAdd(squares), head_size, epsilons[QUERY]);
+        factor *= gain_of(subgroupAdd(squares), HEAD_SIZE, epsilons[QUERY]);
       }
       if (first + n == own_row) query_scale = factor * scale;
       [[unroll]] for (uint i = 0; i < OWN_WORDS; ++i) {
@@ -161,10 +161,10 @@ void weigh(uint position, bool is_edge) {
     value_scales[i] = scales[KEYS / 4 + first_quad + i];
   }
   meet_subgroup();
-  if (cap != 0) {
+  if (HAS_CAP) {
     [[unroll]] for (uint i = 0; i < OWN_QUADS; ++i) scores[i] = capped(scores[i] * query_scale);
   }
-  const float factor = cap != 0 ? LOG2_E : query_scale * LOG2_E;
+  const float factor = HAS_CAP ? LOG2_E : query_scale * LOG2_E;
   [[unroll]] for (uint i = 0; i < OWN_QUADS; ++i) {
     precise vec4 scaled = scores[i] * factor;
     scores[i] = scaled;

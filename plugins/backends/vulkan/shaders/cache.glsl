@@ -1,9 +1,11 @@
 // One attention node's cache, which cache.hpp lays out. A workgroup reads one page at a time, so the index of
 // a bank is dynamically uniform.
 layout(constant_id = 0) const uint BANKS = 1;
-layout(constant_id = 1) const uint HEAD = 64;  // The head size, rounded up to a multiple of 8.
-layout(constant_id = 2) const uint PER_WORD = 2;  // Elements: two of f16, or one of float32.
+layout(constant_id = 1) const uint HEAD_SIZE = 64;
+layout(constant_id = 2) const uint TRAITS = 0;  // As in head_constants.
 
+const uint HEAD = (HEAD_SIZE + 7) / 8 * 8;
+const uint PER_WORD = 2 - TRAITS % 2;  // Elements: two of f16, or one of float32.
 const uint VECTOR_WORDS = HEAD / PER_WORD;
 
 // In words, from the start of a head's share of a page.

@@ -3,9 +3,9 @@
 #include "cache.glsl"
 #include "gain.glsl"
 #include "halves.glsl"
+#include "turn.glsl"
 
 layout(binding = 0) readonly buffer Queries { float query_rows[]; };
-layout(binding = 2) readonly buffer Angles { float angles[]; };  // For each row its cosines, then its sines.
 layout(binding = 4) readonly buffer QueryNorm { float query_norm[]; };
 layout(binding = 6) readonly buffer Keys { float key_rows[]; };
 layout(binding = 7) readonly buffer Values { float value_rows[]; };
@@ -14,14 +14,12 @@ layout(binding = 9) readonly buffer ValueNorm { float value_norm[]; };
 
 layout(push_constant) uniform Arguments {
   uint rows_at;
-  uint head_size;
   uint key_head_count;
   uint angles_stride;
-  uint pair_count;  // Zero if there is no rope.
+  uint pair_count;
   uint bank_pages;
   uint table_offset;
-  uint strides[3];  // These three are by kind of head.
-  bool has_norms[3];
+  uint strides[3];  // These two are by kind of head.
   float epsilons[3];
   uint tiles_at;  // The first row of each tile, and of the one after the last. Zero if rows go one by one.
   uint least_split_pages;
@@ -33,6 +31,10 @@ layout(push_constant) uniform Arguments {
 const uint QUERY = 0;
 const uint KEY = 1;
 const uint VALUE = 2;
+const bool HAS_ROPE = (TRAITS & 2) != 0;
+const bool HAS_CAP = (TRAITS & 4) != 0;
+
+bool has_norm(uint kind) { return (TRAITS >> kind & 8) != 0; }
 
 struct Head {
   uint kind;
@@ -42,7 +44,7 @@ struct Head {
 };
 
 Head head_at(uint kind, uint row, uint index) {
-  return Head(kind, row * strides[kind] + index * head_size, row * angles_stride, 1);
+  return Head(kind, row * strides[kind] + index * HEAD_SIZE, row * angles_stride, 1);
 }
 
 float given(Head head, uint i) {
@@ -52,28 +54,21 @@ float given(Head head, uint i) {
 
 float normed(Head head, uint i) {
   precise float value = given(head, i);
-  if (!has_norms[head.kind]) return value;
+  if (!has_norm(head.kind)) return value;
   value *= head.gain;
   value *= head.kind == QUERY ? query_norm[i] : head.kind == KEY ? key_norm[i] : value_norm[i];
   return value;
 }
 
-// After the norm and RoPE, and zero past the head's end. No branch depends on `index`, so that the loads of
-// several calls overlap.
+// After the norm and RoPE, and zero past the head's end.
 float element_of(Head head, uint index) {
-  const uint i = min(index, head_size - 1);
-  const uint count = head.kind == VALUE ? 0 : pair_count;
-  precise float result = normed(head, i);
-  if (count != 0) {
-    const uint pair = min(i < count ? i : i - count, count - 1);
-    const float other = normed(head, i < count ? i + count : pair);
-    const vec2 turn = vec2(angles[head.table + pair], angles[head.table + count + pair]);
-    result = i < 2 * count ? result * turn.x + (i < count ? -other : other) * turn.y : result;
-  }
-  return index < head_size ? result : 0;
+  const uint i = min(index, HEAD_SIZE - 1);
+  float result = normed(head, i);
+  if (HAS_ROPE && head.kind != VALUE) result = turned(result, normed(head, partner_of(i, pair_count)), i, pair_count, head.table);
+  return index < HEAD_SIZE ? result : 0;
 }
 
 vec2 square_of(Head head, uint index) {
-  const float value = given(head, min(index, head_size - 1));
-  return squares_of(vec4(index < head_size ? value : 0, 0, 0, 0));
+  const float value = given(head, min(index, HEAD_SIZE - 1));
+  return squares_of(vec4(index < HEAD_SIZE ? value : 0, 0, 0, 0));
 }

@@ -30,7 +30,7 @@ uint end_page;
 uint split_count;
 
 // Past the workgroup's queries, its last stands in.
-uint tile_query(uint query) { return first_query + min(query, query_count - 1); }
+uint tile_query(uint query) { return first_query + (QUERIES == 1 ? 0 : min(query, query_count - 1)); }
 uint position_of_query(uint query) { return first_position + tile_query(query) / GROUP; }
 Head head_of(uint query) {
   return head_at(QUERY, first_row + tile_query(query) / GROUP, key_head * GROUP + tile_query(query) % GROUP);
@@ -52,8 +52,12 @@ bool find_work() {
   table = batch[at + 2] + table_offset;
   const uint window_page = window_start(position_of_query(0), window) / PAGE_TOKENS;
   const uint pages = position_of_query(QUERIES - 1) / PAGE_TOKENS + 1 - window_page;
-  const uint split_pages = max((pages + gl_NumWorkGroups.z - 1) / gl_NumWorkGroups.z, least_split_pages);
-  split_count = (pages + split_pages - 1) / split_pages;
+  uint split_pages = pages;
+  split_count = 1;
+  if (gl_NumWorkGroups.z != 1 && pages > least_split_pages) {
+    split_pages = max((pages + gl_NumWorkGroups.z - 1) / gl_NumWorkGroups.z, least_split_pages);
+    split_count = (pages + split_pages - 1) / split_pages;
+  }
   first_page = window_page + gl_WorkGroupID.z * split_pages;
   end_page = min(first_page + split_pages, window_page + pages);
   return gl_WorkGroupID.z < split_count;
@@ -65,7 +69,7 @@ bvec4 are_visible(uvec4 positions, uvec4 last) {
 }
 
 vec4 capped(vec4 scores) {
-  if (cap == 0) return scores;
+  if (!HAS_CAP) return scores;
   return vec4(softcap(scores.x, cap), softcap(scores.y, cap), softcap(scores.z, cap), softcap(scores.w, cap));
 }
 
@@ -75,11 +79,11 @@ uint partial_at(uint split, uint query) {
 
 void write_final_quad(uint query, uint quad, vec4 results) {
   const uint at = head_of(query).start + 4 * quad;
-  if (head_size % 4 == 0) {
-    if (4 * quad < head_size) y_quads[at / 4] = results;
+  if (HEAD_SIZE % 4 == 0) {
+    if (4 * quad < HEAD_SIZE) y_quads[at / 4] = results;
     return;
   }
-  [[dont_unroll]] for (uint i = 0; i < 4 && 4 * quad + i < head_size; ++i) y[at + i] = results[i];
+  [[dont_unroll]] for (uint i = 0; i < 4 && 4 * quad + i < HEAD_SIZE; ++i) y[at + i] = results[i];
 }
 
 // These three take what this split has found, and ignore queries and elements that do not exist.
@@ -93,7 +97,7 @@ void write_quad(uint query, uint quad, vec4 results) {
 }
 
 void write(uint query, uint element, float result) {
-  if (query >= query_count || element >= head_size) return;
+  if (query >= QUERIES || query >= query_count || element >= HEAD_SIZE) return;
   if (split_count == 1) {
     y[head_of(query).start + element] = result;
   } else {
@@ -102,7 +106,7 @@ void write(uint query, uint element, float result) {
 }
 
 void write_weight(uint query, float peak, float total) {
-  if (query < query_count && split_count != 1)
+  if (query < QUERIES && query < query_count && split_count != 1)
     partials[partial_at(gl_WorkGroupID.z, query) + HEAD / 4] = vec4(peak, total, 0, 0);
 }
 

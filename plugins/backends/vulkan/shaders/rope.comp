@@ -4,6 +4,7 @@
 
 layout(local_size_x = 128) in;
 
+layout(binding = 0) readonly buffer X { float x[]; };
 layout(binding = 1) writeonly buffer Y { float y[]; };
 
 layout(push_constant) uniform Arguments {
@@ -17,7 +18,9 @@ layout(push_constant) uniform Arguments {
 void main() {
   const uint row = gl_WorkGroupID.x;
   for (uint i = gl_LocalInvocationIndex; i < width; i += gl_WorkGroupSize.x) {
-    const Head head = Head(row * stride + i - i % head_size, row * angles_stride, pair_count, false, 1);
-    y[row * stride + i] = turned(head, i % head_size);
+    const uint element = i % head_size;
+    const uint start = row * stride + i - element;
+    y[start + element] =
+        turned(x[start + element], x[start + partner_of(element, pair_count)], element, pair_count, row * angles_stride);
   }
 }

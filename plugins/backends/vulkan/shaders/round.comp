@@ -51,7 +51,7 @@ void main() {
     [[unroll]] for (uint i = 0; i < 4 * HELD; ++i) largest = max(largest, floatBitsToUint(values[i]) & 0x7FFFFFFF);
   }
   const uvec2 exponents = exponents_of(uintBitsToFloat(max(largest.xy, largest.zw)));
-  const uint exponent = uint(workgroup_max(vec4(max(exponents.x, exponents.y))).x);
+  const uint exponent = uint(workgroup_max(float(max(exponents.x, exponents.y))));
   const float gain = gains_for(uvec2(exponent)).x;
   for (uint first = gl_LocalInvocationIndex; first < units; first += HELD * THREADS) {
     if (units > HELD * THREADS) load(first, false);

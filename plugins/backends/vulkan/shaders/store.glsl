@@ -10,14 +10,14 @@ uvec2 encoded_scales;
 void encode(uint row, uint key_head) {
   Head key = head_at(KEY, row, key_head);
   Head value = head_at(VALUE, row, key_head);
-  if (has_norms[KEY] || has_norms[VALUE]) {
+  if (has_norm(KEY) || has_norm(VALUE)) {
     vec4 squares = vec4(0);
-    for (uint i = gl_LocalInvocationIndex; i < head_size; i += THREADS) {
+    for (uint i = gl_LocalInvocationIndex; i < HEAD_SIZE; i += THREADS) {
       squares += vec4(square_of(key, i), square_of(value, i));
     }
     squares = workgroup_sum(squares);
-    key.gain = gain_of(squares.xy, head_size, epsilons[KEY]);
-    value.gain = gain_of(squares.zw, head_size, epsilons[VALUE]);
+    key.gain = gain_of(squares.xy, HEAD_SIZE, epsilons[KEY]);
+    value.gain = gain_of(squares.zw, HEAD_SIZE, epsilons[VALUE]);
   }
 
   vec2 elements[OWN_WORDS * PER_WORD];

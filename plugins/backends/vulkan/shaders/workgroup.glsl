@@ -28,3 +28,17 @@ vec4 workgroup_max(vec4 value) {
   for (uint i = 1; i < gl_NumSubgroups; ++i) largest = max(largest, by_subgroup[i]);
   return largest;
 }
+
+float workgroup_sum(float value) {
+  publish(vec4(subgroupAdd(value)));
+  precise float sum = by_subgroup[0].x;
+  for (uint i = 1; i < gl_NumSubgroups; ++i) sum += by_subgroup[i].x;
+  return sum;
+}
+
+float workgroup_max(float value) {
+  publish(vec4(subgroupMax(value)));
+  float largest = by_subgroup[0].x;
+  for (uint i = 1; i < gl_NumSubgroups; ++i) largest = max(largest, by_subgroup[i].x);
+  return largest;
+}

@@ -333,6 +333,16 @@ def test_a_prompt_in_cooperative_matrices_agrees_with_transformers(vulkan, needs
     assert not np.array_equal(rounded, plain)
 
 
+def test_attention_on_matrices_takes_heads_of_any_magnitude(vulkan, needs_matrices, tmp_path):
+    """Powers of two that cancel change only the scales, so the logits keep their bits."""
+    tensors = tiny_tensors()
+    plain = vulkan.trace(write_tiny(tmp_path / "plain", tensors), IDS[:70], APRHOST_VULKAN_MATRICES=1)
+    for name, exponent in {"q": -30, "k": 30, "v": 40, "o": -40}.items():
+        tensors[f"model.layers.0.self_attn.{name}_proj.weight"] *= 2.0**exponent
+    scaled = vulkan.trace(write_tiny(tmp_path / "scaled", tensors), IDS[:70], APRHOST_VULKAN_MATRICES=1)
+    assert np.isfinite(plain).all() and np.array_equal(plain, scaled)
+
+
 def test_the_pipeline_cache_is_kept_and_no_fault_of_it_matters(vulkan, llama, tmp_path):
     def run(**settings):
         result = vulkan.run(llama, "--backend", "vulkan", "-v", count=1, **settings)
