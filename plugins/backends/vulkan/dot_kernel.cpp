@@ -6,6 +6,7 @@ namespace aprhost::vulkan {
 namespace {
 
 constexpr uint32_t kLeastLanes = 4;
+constexpr uint32_t kMostLanes = 64;
 // An invocation holds this many times 8 values of x in registers.
 constexpr uint32_t kMostStagedRounds = 4;
 
@@ -13,19 +14,21 @@ bool takes_bytes(const Form& form, const Adapter& adapter) {
   return adapter.has_dots && form.factors != Factors::kNone;
 }
 
+// Every workgroup stages all of x, so longer rows get larger ones. Lanes are added until the device is full.
 DotShape usual_shape(const Form& form, const DotJob& job, uint32_t processor_count) {
-  const uint32_t least_groups = processor_count * 2 / 3;
-  const uint32_t all_threads =
-      processor_count * backends::tuned("vulkan.dot_processor_threads", {1024, 512, 2048});
-  uint32_t threads = backends::tuned("vulkan.dot_threads", {512, 256, 1024});
-  const uint32_t most_lanes = std::min(threads / kPanelRows, std::bit_floor(job.slice_count));
+  const uint64_t full = uint64_t{processor_count} * backends::tuned("vulkan.dot_threads", {1024, 512, 2048});
+  const uint64_t outputs = job.panel_count * kPanelRows;
+  uint32_t threads = std::clamp(std::bit_ceil(job.slice_count * 4), 256U, job.rows == 1 ? 1024U : 512U);
+  const uint32_t most_lanes = std::min({threads / kPanelRows, job.slice_count / 2, kMostLanes});
   const uint32_t lanes =
-      std::max(std::bit_floor(std::min<uint32_t>(all_threads / kPanelRows / job.panel_count, most_lanes)),
-               kLeastLanes);
-  while (threads > lanes * kPanelRows && job.panel_count * lanes * kPanelRows < least_groups * threads)
-    threads /= 2;
-  const uint32_t most_in_flight = std::clamp(16 / form.low_bits, 1U, job.rows == 1 ? 4U : 2U);
-  return {threads, lanes, std::min<uint32_t>(divide_up(job.slice_count, lanes), most_in_flight)};
+      std::max<uint32_t>(std::bit_floor(std::min<uint64_t>(full / outputs, most_lanes)), kLeastLanes);
+  while (threads > lanes * kPanelRows && outputs * lanes / threads < processor_count * 2 / 3) threads /= 2;
+
+  // A full device has enough loads in flight with fewer registers.
+  const bool is_full = job.rows != 1 || outputs * lanes > full * 4 / 5;
+  const uint32_t most_in_flight = std::clamp(16 / form.low_bits, 1U, is_full ? 2U : 4U);
+  const uint32_t each = divide_up(job.slice_count, lanes);
+  return {threads, lanes, static_cast<uint32_t>(divide_up(each, divide_up(each, most_in_flight)))};
 }
 
 // The slices of x that fit the registers and the shared memory. Zero if too few do.
