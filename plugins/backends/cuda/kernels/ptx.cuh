@@ -82,6 +82,21 @@ __device__ __forceinline__ void start_copy(Item* to, const Item* from) {
 #endif
 }
 
+// The same for bytes that no other kernel of the step reads. L2 drops those first, and so keeps the values,
+// the norms and the kernels' code from one step to the next.
+__device__ __forceinline__ void start_passing_copy(uint4* to, const uint4* from) {
+#if __CUDA_ARCH__ >= 800
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
+                   static_cast<uint32_t>(__cvta_generic_to_shared(to))),
+               "l"(__cvta_generic_to_global(from)), "l"(policy)
+               : "memory");
+#else
+  *to = *from;
+#endif
+}
+
 __device__ __forceinline__ void await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");

@@ -168,13 +168,13 @@ class Ending {
 
   __device__ __forceinline__ void store(const Finish& finish, float2 sums) const {
     if (gap_ == kDropped) return;
-    float a = activate(finish.activation, finish.parameter, sums.x + biases_.x);
+    float a = sums.x + biases_.x;
     float b = sums.y + biases_.y;
-    if (finish.distance == 0) {
-      a *= b;
-    } else {
-      b = activate(finish.activation, finish.parameter, b);
+    if (finish.activation != Activation::kNone) {
+      a = activate(finish.activation, finish.parameter, a);
+      if (finish.distance != 0) b = activate(finish.activation, finish.parameter, b);
     }
+    if (finish.distance == 0) a *= b;
     float2 residuals = inputs_;
     if (finish.angles != nullptr) {
       const float turned = fmaf(a, inputs_.x, -b * inputs_.y);

@@ -112,6 +112,7 @@ void start_copy(Item* to, const Item* from) {
   std::memset(to, 0xFF, sizeof item);
   queue_copy(to, value, sizeof item);
 }
+inline void start_passing_copy(uint4* to, const uint4* from) { start_copy(to, from); }
 void await_copies();
 void commit_copies();
 void await_groups(uint32_t pending);
