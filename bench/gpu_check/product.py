@@ -26,7 +26,7 @@ def probe(machine: Machine, files: Models, backend: str, model: Model, _: Outcom
     )
     with machine.reserved(on_gpu=1, card=models.card_bytes(files.shapes[model], model[1])):
         output = machine.aprhost(*command, variables={"APRHOST_PROBE": "again"}).text()
-    lines = [line.removeprefix("probe: ") for line in output.splitlines() if line.startswith("probe: ")]
+    lines = [line.removeprefix("probe: ") for line in output.splitlines() if line.startswith("probe: tried ")]
     if not lines:
         raise Failed("no probe ran")
     return lines[-1]
