@@ -23,7 +23,7 @@ from models import Models
 from product import product_steps
 from speeds import Speeds
 from steps import Failed, OutOfTime, Report, Step
-from suites import sanitizer_steps, suite_steps
+from suites import sanitizer_steps, suite_steps, tuned_suite_steps
 from sweep import sweep_steps
 
 
@@ -83,7 +83,9 @@ def check(machine: Machine, report: Report, arguments: argparse.Namespace) -> No
     comparisons, speeds = Comparisons(machine, files), Speeds(machine, files, arguments.bandwidth * 1e9)
     phases = [
         suite_steps(machine, arguments.cases, devices.has_matrices()) + comparisons.steps(),
-        product_steps(machine, files, arguments.model),
+        # By now the driver has most of the shaders that these suites need.
+        tuned_suite_steps(machine, arguments.cases, devices.has_matrices())
+        + product_steps(machine, files, arguments.model),
         speeds.steps(),
         sanitizer_steps(machine, arguments.cases),
         sweep_steps(comparisons),

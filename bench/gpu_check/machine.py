@@ -62,7 +62,7 @@ class Machine:
         self.capacity = {
             "card": 0,
             "host": available_host_bytes() // 2,
-            "suites": self.cores,
+            "suites": 2 * self.cores,
             "on_cpu": max(1, self.cores // 8),
             "on_gpu": max(1, self.cores // 4),
         }

@@ -120,8 +120,9 @@ class Models:
     def path(self, model: Model) -> Path:
         with self.locks[model]:
             if model not in self.paths:
-                self.machine.require_time()
                 path = self.machine.folder / f"{'-'.join(model)}.gguf"
-                self.paths[model] = shapes.write_shape(path, self.shapes[model], model[1])
+                self.paths[model] = shapes.write_shape(
+                    path, self.shapes[model], model[1], self.machine.require_time
+                )
                 self.machine.report.log(f"wrote {path}", "")
             return self.paths[model]

@@ -35,7 +35,7 @@ def probe(machine: Machine, files: Models, backend: str, model: Model, _: Outcom
 def qualify(machine: Machine, backend: str, model: Path | None, _: Outcome) -> str:
     if model is None:
         raise Skipped("it needs --model")
-    with machine.reserved(card=machine.capacity["card"]):  # Its KV cache takes a share of what is free.
+    with machine.reserved(card=machine.capacity["card"] // 2):  # Its KV cache takes a share of what is free.
         report = machine.aprhost(
             "qa", model, "--matrix", "--backend", backend, "--work-dir", machine.folder, "--json"
         )

@@ -13,6 +13,7 @@ import functools
 import math
 import random
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,7 +77,7 @@ TYPES = {"f32": (0, 1, 4), "f16": (1, 1, 2), "q4_k": (12, 256, 144), "q6_k": (14
 MIXES = {"f16": ("f16", "f16"), "q4_k_m": ("q4_k", "q6_k")}
 POOL_VALUES = 256 * 4099
 ALIGNMENT = 32
-PEAKED = 2  # The deviation of attention scores, of a router's and of the logits.
+PEAKED = 2  # The deviation of attention scores and of the logits.
 
 
 class Tensor(NamedTuple):
@@ -168,10 +169,11 @@ def feed_forward_of(shape: Shape, layer: int, usual: str, varied: str) -> list[T
         norm("post_attention_norm" if shape.delta_heads else "ffn_norm", shape.width),
         matrix(f"ffn_gate{suffix}", usual, *stack, inner, shape.width),
         matrix(f"ffn_up{suffix}", usual, *stack, inner, shape.width),
-        matrix(f"ffn_down{suffix}", varied, *stack, shape.width, inner, gain=3 if shape.experts else 1.5),
+        matrix(f"ffn_down{suffix}", varied, *stack, shape.width, inner, gain=1.5),
     ]
     if shape.experts:
-        tensors.append(matrix("ffn_gate_inp", "f32", shape.experts, shape.width, gain=PEAKED))
+        # The last expert to be chosen gets a small share, since rounding may choose another.
+        tensors.append(matrix("ffn_gate_inp", "f32", shape.experts, shape.width, gain=3))
     if shape.is_gemma:
         tensors += [
             *(
@@ -286,12 +288,13 @@ def header(shape: Shape, tensors: list[Tensor]) -> bytes:
     return out + bytes(-len(out) % ALIGNMENT)
 
 
-def write_shape(path: Path, shape: Shape, mix: str) -> Path:
+def write_shape(path: Path, shape: Shape, mix: str, before_tensor: Callable[[], None] = lambda: None) -> Path:
     tensors = tensors_of(shape, mix)
     generator = random.Random(1)
     with path.open("wb") as file:
         file.write(header(shape, tensors))
         for tensor in tensors:
+            before_tensor()
             blocks = memoryview(pool(tensor.type, tensor.deviation, tensor.mean))
             block_bytes, left = TYPES[tensor.type][2], tensor.size
             while left:

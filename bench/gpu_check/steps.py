@@ -102,12 +102,12 @@ class Report:
         outcome.seconds = time.monotonic() - start
         with self.lock:
             self.outcomes[step.name] = outcome
+            self.write()
             print(
                 f"[{time.monotonic() - self.start:.0f} s] {step.name}: {outcome.verdict}:",
                 outcome.detail[:400],
                 flush=True,
             )
-            self.write()
         return outcome.verdict == PASSED
 
     def problem(self) -> str:

@@ -1,5 +1,6 @@
 """Runs the backend test suite in several processes, each of which is replaced after a failure."""
 
+import math
 import re
 import shutil
 from collections.abc import Sequence
@@ -18,6 +19,9 @@ TARGETS = {
     "vulkan suite": ("vulkan_gpu", "vulkan_subgroup8"),
     "vulkan suite with matrices": ("vulkan_gpu_matrices", "vulkan_matrices"),
 }
+# Paths of the products that the suite's small matrices, or this device, would not take unasked.
+TUNED_TARGETS = {"large tiles": "vulkan_gpu_large_tiles", "shared weights": "vulkan_gpu_shared_weights"}
+TUNED_CASES = "PartialTiles|DeepAndWide|ExpertsMatch|Chained|ALayer"
 # compute-sanitizer is slow, so it gets only these.
 SANITIZED_CASES = "MatmulMatches|MatmulHandlesDeep|ForAnyHeads|Ragged|ExpertsMatch|FamiliesMatch|TopIsSorted"
 CASE_END = re.compile(r"^\[ +(OK|FAILED|SKIPPED) +\] ([^\s,]+).* \(\d+ ms\)$", re.MULTILINE)
@@ -29,7 +33,7 @@ FINDING = re.compile(r"^=========(?! COMPUTE-SANITIZER|.* SUMMARY: 0 ) (\S.*)", 
 class Suite:
     machine: Machine
     target: str  # A process sets Vulkan up for only one.
-    patterns: Sequence[str]  # A case must match them all.
+    pattern: str  # Of the cases' names.
     tool: Sequence[str] = ()
 
     def cases(self) -> list[str]:
@@ -42,7 +46,7 @@ class Suite:
                 names.append(group + line.split()[0])
             elif line:
                 group = line.split()[0]
-        return [name for name in names if all(re.search(pattern, name) for pattern in self.patterns)]
+        return [name for name in names if re.search(self.pattern, name)]
 
     def attempt(self, cases: list[str]) -> dict[str, str]:
         """One process. Gives the problem of each case that has a verdict, which is empty if it passed."""
@@ -88,9 +92,12 @@ class Suite:
         problems = outcome.progress = {name: "" for name, problem in outcome.progress.items() if not problem}
         left = [name for name in cases if name not in problems]
         # Compiling shaders takes most of vulkan's time, and a tool runs while nothing else does.
-        count = max(1, self.machine.cores // (2 if self.tool else 3 if "vulkan" in self.target else 8))
-        with ThreadPoolExecutor(count, f"suite {self.target}") as pool:
-            list(pool.map(self.work, (left[first::count] for first in range(count)), [problems] * count))
+        share = 3 / 4 if self.tool or "vulkan" in self.target else 1 / 8
+        size = max(1, math.ceil(len(left) / max(1, self.machine.cores * share)))
+        # Neighbours tend to need the same shaders.
+        batches = [left[first : first + size] for first in range(0, len(left), size)]
+        with ThreadPoolExecutor(self.machine.cores, f"suite {self.target}") as pool:
+            list(pool.map(partial(self.work, problems=problems), batches))
         failures = [f"{re.split('[./]', name)[-2]} ({problems[name]})" for name in cases if problems[name]]
         if failures:
             raise Failed(f"{len(failures)} of {len(cases)} cases: {', '.join(failures)}")
@@ -100,12 +107,23 @@ class Suite:
 def suite_steps(machine: Machine, cases: str, has_matrices: bool) -> list[Step]:
     names = [name for name in TARGETS if has_matrices or "matrices" not in name]
     return [
-        Step(name, Suite(machine, TARGETS[name][machine.rehearsal], [cases]).run, keeps_progress=True)
+        Step(name, Suite(machine, TARGETS[name][machine.rehearsal], cases).run, keeps_progress=True)
         for name in names
     ]
 
 
-def sanitize(machine: Machine, tool: str, target: str, cases: list[str], outcome: Outcome) -> str:
+def tuned_suite_steps(machine: Machine, cases: str, has_matrices: bool) -> list[Step]:
+    if not has_matrices or machine.rehearsal:
+        return []
+    return [
+        Step(
+            f"vulkan suite with {name}", Suite(machine, target, cases or TUNED_CASES).run, keeps_progress=True
+        )
+        for name, target in TUNED_TARGETS.items()
+    ]
+
+
+def sanitize(machine: Machine, tool: str, target: str, cases: str, outcome: Outcome) -> str:
     program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
     if program is None or machine.rehearsal:
         raise Skipped("it needs compute-sanitizer and a GPU")
@@ -114,9 +132,9 @@ def sanitize(machine: Machine, tool: str, target: str, cases: list[str], outcome
 
 def sanitizer_steps(machine: Machine, cases: str) -> list[Step]:
     bodies = {
-        "memcheck": ("memcheck", "cuda_fast", [cases, SANITIZED_CASES]),
-        "memcheck with cuBLASLt": ("memcheck", "cuda_cublas", [cases, SANITIZED_CASES, "Matmul|Families"]),
-        "racecheck": ("racecheck", "cuda_fast", [cases, SANITIZED_CASES]),
+        "memcheck": ("memcheck", "cuda_fast", cases or SANITIZED_CASES),
+        "memcheck with cuBLASLt": ("memcheck", "cuda_cublas", cases or "MatmulHandlesDeep|FamiliesMatch"),
+        "racecheck": ("racecheck", "cuda_fast", cases or SANITIZED_CASES),
     }
     return [
         Step(f"cuda sanitizer {name}", partial(sanitize, machine, *body), keeps_progress=True)

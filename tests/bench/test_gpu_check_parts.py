@@ -66,7 +66,7 @@ def suite(parts, machine, monkeypatch, tmp_path):
     for module in (parts.machine, parts.suites):
         monkeypatch.setattr(module, "HERE", tmp_path)
     machine.cores = 1
-    return lambda *patterns, tool=(): parts.suites.Suite(machine, "gpu", patterns, tool)
+    return lambda pattern="", tool=(): parts.suites.Suite(machine, "gpu", pattern, tool)
 
 
 def test_the_cases_after_one_that_fails_crashes_hangs_or_skips_still_run(parts, suite, tmp_path):

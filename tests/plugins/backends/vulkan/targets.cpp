@@ -15,13 +15,18 @@ struct Setup {
   uint32_t subgroup_size;  // Of lavapipe. Zero is a real GPU.
   std::string range_bytes;
   bool has_matrices = false;
+  std::string tuning = {};
 };
 
-const Setup kSetups[] = {{"subgroup8", 8, ""},
-                         {"subgroup4_small_buffers", 4, "262144"},
-                         {"matrices", 8, "", true},
-                         {"gpu", 0, ""},
-                         {"gpu_matrices", 0, "", true}};
+const Setup kSetups[] = {
+    {"subgroup8", 8, ""},
+    {"subgroup4_small_buffers", 4, "262144"},
+    {"matrices", 8, "", true},
+    {"gpu", 0, ""},
+    {"gpu_matrices", 0, "", true},
+    // The suite's matrices are too small for the first. The second is the way of AMD and Intel.
+    {"gpu_large_tiles", 0, "", true, "vulkan.tile_rows=128"},
+    {"gpu_shared_weights", 0, "", true, "vulkan.fills=0"}};
 
 std::vector<sdk::Device> devices() {
   for (const core::PluginManifest* plugin : registry().of_kind("backend")) {
@@ -43,6 +48,7 @@ std::string prepare(const Setup& setup) {
   set("APRHOST_VULKAN_RANGE_BYTES", setup.range_bytes);
   set("APRHOST_VULKAN_MATRICES", setup.has_matrices ? "1" : "0");
   set("APRHOST_VULKAN_DOTS", setup.has_matrices ? "1" : "0");
+  if (!setup.tuning.empty()) set("APRHOST_TUNING", setup.tuning);
   if (setup.subgroup_size == 0) {
     if (devices().at(0).kind != APRH_DEVICE_GPU) return "this machine has no GPU with Vulkan";
   } else {
