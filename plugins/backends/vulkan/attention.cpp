@@ -19,12 +19,14 @@ constexpr uint64_t kMostScratchBytes = uint64_t{32} << 20;
 // As in shaders/heads.glsl. The arrays are of queries, keys and values.
 struct HeadArguments {
   uint32_t rows_at, key_head_count, angles_stride, pair_count, bank_pages, table_offset;
+  uint32_t likely_table, table_pitch;
   uint32_t strides[3];
   float epsilons[3];
   uint32_t tiles_at, least_split_pages;
   float scale;
   uint32_t window;
   float cap;
+  uint32_t zero;
 };
 
 // What a kAttend, a kStore or both read.
@@ -71,6 +73,8 @@ class Heads {
                                .scale = node.scale,
                                .window = node.window,
                                .cap = node.cap};
+    arguments.table_pitch = pass.rows.table_words;
+    arguments.likely_table = pass.rows.tables_at + first * arguments.table_pitch + arguments.table_offset;
     for (size_t i = 0; i < kinds_.size(); ++i) {
       if (kinds_[i].rows != kNoValue) arguments.strides[i] = pass.values[kinds_[i].rows].stride;
       if (kinds_[i].norm != nullptr) arguments.epsilons[i] = kinds_[i].norm->epsilon;
@@ -259,7 +263,7 @@ Operation make_store(const backends::Plan& plan, size_t index, Workshop& worksho
   const Stage& stage = plan.stages[index];
   const Cache::Layer& layer = workshop.cache.layer(*stage.node);
   const Pipeline* pipeline =
-      workshop.pipelines.request(Shader::kStore, head_constants(nullptr, &stage, workshop));
+      workshop.pipelines.request(Shader::kStore, head_constants(nullptr, &stage, 1, workshop));
   return [&stage, &layer, pipeline, heads = Heads(nullptr, &stage, workshop),
           leaves_rows = leaves_rows_to_attention(plan, index, workshop)](const Pass& pass) {
     if (leaves_rows && pass.rows.are_apart) return;

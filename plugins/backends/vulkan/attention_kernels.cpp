@@ -3,6 +3,8 @@
 #include <bit>
 #include <optional>
 
+#include "plugins/backends/shared/tuning.hpp"
+
 namespace aprhost::vulkan {
 namespace {
 
@@ -25,6 +27,7 @@ struct FloatAttention {
   uint32_t queries;
   uint32_t parts;
   bool stores;
+  uint32_t tile_rows = 1;
 
   uint32_t threads() const { return parts * kPageTokens; }
   uint32_t words() const { return layer.padded_head() / layer.elements_per_word(); }
@@ -47,7 +50,7 @@ AttentionKernel float_attention(const Stage& attend, const Stage* store, FloatAt
   const uint32_t key_loads = std::min<uint32_t>(divide_up(shape.words() / 4, shape.parts), vector_loads);
   const uint32_t value_loads = std::bit_floor(std::clamp<uint32_t>(
       4 * vector_loads / divide_up(shape.words(), kPageTokens), 1, kPageTokens / shape.parts));
-  std::vector<uint32_t> constants = head_constants(&attend, store, workshop);
+  std::vector<uint32_t> constants = head_constants(&attend, store, shape.tile_rows, workshop);
   constants.insert(constants.end(), {group_heads(*attend.node, layer), shape.queries, shape.threads(),
                                      shape.threads(), key_loads, value_loads, shape.vectors(), shape.stores});
   // Joining splits takes as long as two pages of a single head, or one of four.
@@ -78,7 +81,7 @@ std::optional<AttentionKernel> halves_attention(const Stage& attend, Workshop& w
         threads > 256 || (is_software && keys > 16)) {
       continue;
     }
-    std::vector<uint32_t> constants = head_constants(&attend, nullptr, workshop);
+    std::vector<uint32_t> constants = head_constants(&attend, nullptr, workshop.tile_rows, workshop);
     constants.insert(constants.end(),
                      {group_heads(node, layer), queries, shape->m, shape->n, shape->k, shape->subgroup_size,
                       is_software, threads, threads, band, keys, vectors});
@@ -100,7 +103,8 @@ bool can_store_in_attention(const sdk::Node& node, const Workshop& workshop) {
          FloatAttention{workshop.cache.layer(node), 4, 1, true}.fits(workshop.adapter.properties.limits);
 }
 
-std::vector<uint32_t> head_constants(const Stage* attend, const Stage* store, const Workshop& workshop) {
+std::vector<uint32_t> head_constants(const Stage* attend, const Stage* store, uint32_t tile_rows,
+                                     const Workshop& workshop) {
   const Stage& either = attend != nullptr ? *attend : *store;
   const Cache::Layer& layer = workshop.cache.layer(*either.node);
   const bool traits[] = {layer.elements_per_word() == 1,
@@ -109,7 +113,7 @@ std::vector<uint32_t> head_constants(const Stage* attend, const Stage* store, co
                          attend != nullptr && attend->head_norms[0] != nullptr,
                          store != nullptr && store->head_norms[0] != nullptr,
                          store != nullptr && store->head_norms[1] != nullptr};
-  uint32_t bits = 0;
+  uint32_t bits = tile_rows << 8;
   for (size_t i = 0; i < std::size(traits); ++i) bits |= uint32_t{traits[i]} << i;
   return {workshop.cache.bank_count(), layer.head_size, bits};
 }
@@ -120,8 +124,12 @@ RowKernels row_kernels(const Stage& attend, const Stage* store, Workshop& worksh
   require_size(node, "head size", node.head_size,
                std::min<uint64_t>(kMostHeadSize, (shared_vectors - 2 * kPageTokens - 2) / 8 * 8));
   const Cache::Layer& layer = workshop.cache.layer(node);
+  const uint32_t single_parts = backends::tuned("vulkan.head_parts", {4, 8, 2});
   const auto kernel = [&](uint32_t queries) {
-    return float_attention(attend, store, {layer, queries, 4, store != nullptr}, workshop);
+    return float_attention(
+        attend, store,
+        {layer, queries, queries == 1 && !workshop.limits.reproducible ? single_parts : 4, store != nullptr},
+        workshop);
   };
   const AttentionKernel grouped = kernel(group_heads(node, layer) == 1 ? 1 : 4);
   return {workshop.limits.reproducible ? grouped : kernel(1), grouped};
@@ -129,8 +137,9 @@ RowKernels row_kernels(const Stage& attend, const Stage* store, Workshop& worksh
 
 AttentionKernel tile_kernel(const Stage& attend, Workshop& workshop) {
   if (const std::optional<AttentionKernel> kernel = halves_attention(attend, workshop)) return *kernel;
-  return float_attention(attend, nullptr, {workshop.cache.layer(*attend.node), kFloatTileQueries, 1, false},
-                         workshop);
+  return float_attention(
+      attend, nullptr, {workshop.cache.layer(*attend.node), kFloatTileQueries, 1, false, workshop.tile_rows},
+      workshop);
 }
 
 }  // namespace aprhost::vulkan

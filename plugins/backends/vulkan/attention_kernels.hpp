@@ -22,7 +22,8 @@ struct RowKernels {
 };
 
 // The first constants of the shaders. The stages may be null, but not both.
-std::vector<uint32_t> head_constants(const Stage* attend, const Stage* store, const Workshop& workshop);
+std::vector<uint32_t> head_constants(const Stage* attend, const Stage* store, uint32_t tile_rows,
+                                     const Workshop& workshop);
 
 // Throws kCannotLoad if the heads do not fit the device. Unless `store` is null, the kernels are for rows
 // that are apart, and also do that stage.

@@ -36,6 +36,8 @@ RowSet BatchBuffer::write_rows(const aprh_batch& batch, const uint32_t* picked, 
                                uint32_t context_pages) {
   uint32_t* const words = host_.as<uint32_t>();
   RowSet set = {count, at, at + count * kRowWords};
+  set.tables_at = tables_at_;
+  set.table_words = table_count_ * context_pages;
   const bool may_tile = tile_rows_ != 0 && count > kMostUntiledRows;
   for (uint32_t i = 0, previous = 0; i < count; ++i, at += kRowWords) {
     const uint32_t row = picked != nullptr ? picked[i] : i;

@@ -24,6 +24,8 @@ struct RowSet {
   // A tile is adjacent rows of one sequence, which attention takes together. Each one's first row, and then
   // `count`. Empty if the rows go one by one.
   std::vector<uint32_t> tiles;
+  uint32_t tables_at = 0;  // Of the first sequence.
+  uint32_t table_words = 0;
   bool are_apart = false;  // No two rows are of one sequence.
   // A run is all the rows of one sequence. Each one's first row lies there, and then `count`. Only with
   // states.

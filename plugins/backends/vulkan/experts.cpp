@@ -130,7 +130,9 @@ class Experts {
   Tiles group(const Pass& pass, uint32_t row_count) const {
     const uint32_t entries = row_count * node_.top_k;
     const uint32_t expert_rows = divide_up(entries + entries / 4, expert_count_);
-    const uint32_t tile_rows = stacks_[0].kernels.for_rows(expert_rows, kAllPanels).rows;
+    uint32_t tile_rows = UINT32_MAX;
+    for (const Stack& stack : stacks_)
+      tile_rows = std::min(tile_rows, stack.kernels.for_rows(expert_rows, kAllPanels).rows);
     pass.commands.dispatch(group_, {{3, routes_, kWritten}},
                            GroupArguments{expert_count_, entries, node_.top_k, tile_rows}, {1, 1, 1});
     return {entries, expert_rows, std::min(entries, entries / tile_rows + expert_count_)};

@@ -9,34 +9,41 @@ namespace {
 constexpr uint32_t kFloatTileSize = 64;
 constexpr uint32_t kMostDepthSplits = 16;
 constexpr uint32_t kLeastSplitSlices = 8;
-constexpr uint32_t kRoundThreads = 256;
+constexpr uint32_t kJoinTime = 20;    // For each row of a tile, in 128ths of a microsecond.
+constexpr uint32_t kUnitValues = 16;  // As in shaders/round.comp.
 constexpr uint32_t kMostHeldUnits = 4;
 constexpr uint32_t kChunkValues = 4 * kSliceValues;
 
 // The constants of shaders/multiply_halves.comp.
 struct HalvesTile {
   uint32_t rows, columns, steps, subgroups;
-  uint32_t resident;  // The workgroups for each multiprocessor that splits should make.
+  uint32_t resident;  // The workgroups that a multiprocessor runs at once.
+  uint32_t time;      // What they take together, in microseconds on an H100 at a depth of 4,096.
 
   uint32_t outputs() const { return columns * subgroups; }
   uint32_t vectors(bool fills) const {
     return std::max(2 * rows * (4 * steps + 1) + (fills ? 0 : 5 * outputs()),
                     subgroups * 16 * (columns / 4 + 1));
   }
+  uint32_t shared_bytes(bool fills) const { return (vectors(fills) + 1) * 16 + (rows + outputs()) * 4; }
 };
 
-// By their rows. All fit 32 KiB of shared memory, and have at most 256 invocations.
-std::vector<HalvesTile> halves_tiles(const Form& form, const Adapter& adapter) {
+// By their rows.
+std::vector<HalvesTile> halves_tiles(const Form& form, bool fills, const Adapter& adapter) {
   // Lavapipe takes long to compile each product of two matrices.
-  if (adapter.listing.kind == APRH_DEVICE_SOFTWARE) return {{16, 8, 1, 4, 1}};
-  const uint32_t resident = backends::tuned("vulkan.splits", {2, 1, 3, 4});
-  const uint32_t wide = 256 / adapter.matrices->subgroup_size;
-  std::vector<HalvesTile> tiles = {{32, 16, 4, wide, resident}, {64, 16, 2, wide, resident}};
-  // A large tile takes about 250 registers, which leaves none for weights in float32. Intel's GPUs, whose
+  if (adapter.listing.kind == APRH_DEVICE_SOFTWARE) return {{16, 8, 4, 8, 1, 2}, {32, 8, 2, 8, 1, 3}};
+  const uint32_t most = 256 / adapter.matrices->subgroup_size;
+  // These fit 32 KiB of shared memory.
+  std::vector<HalvesTile> tiles = {{16, 16, 4, most, 2, 32}, {32, 16, 4, most, 2, 42}, {64, 32, 2, 4, 2, 56}};
+  // This one takes about 250 registers, which leaves none for weights in float32. Intel's GPUs, whose
   // matrices have 8 rows, have too few.
-  if (form.low_bits != 32 && adapter.matrices->m == 16) tiles.push_back({128, 32, 1, 4, 0});
+  const HalvesTile large = {128, 32, 2, most, 1, 90};
+  if (form.low_bits != 32 && adapter.matrices->m == 16 &&
+      large.shared_bytes(fills) <= adapter.properties.limits.maxComputeSharedMemorySize) {
+    tiles.push_back(large);
+  }
   // A batch takes no smaller tile than this.
-  const uint32_t least_rows = backends::tuned("vulkan.tile_rows", {32, 64, 128});
+  const uint32_t least_rows = backends::tuned("vulkan.tile_rows", {16, 32, 64, 128});
   while (tiles.size() > 1 && tiles.front().rows < least_rows) tiles.erase(tiles.begin());
   return tiles;
 }
@@ -75,8 +82,7 @@ uint32_t ProductKernels::Kernel::split_count(uint32_t row_count, uint64_t stage_
 
 ProductKernels::ProductKernels(const Matrix& matrix, backends::Activation activation, Workshop& workshop,
                                bool keeps_f32)
-    : take_halves_(workshop.adapter.matrices && !keeps_f32),
-      processor_count_(workshop.adapter.processor_count) {
+    : take_halves_(workshop.adapter.matrices && !keeps_f32), slice_count_(matrix.slice_count) {
   if (!take_halves_) {
     kernels_.push_back(
         {request(Shader::kMultiplyTiles, matrix, {}, workshop), kFloatTileSize, kFloatTileSize / kPanelRows});
@@ -86,34 +92,40 @@ ProductKernels::ProductKernels(const Matrix& matrix, backends::Activation activa
   const bool fills = shape.has_known_order && backends::tuned("vulkan.fills", {1, 0}) != 0;
   if (fills) shape = {16, 8, 16, shape.subgroup_size};
   const bool is_software = workshop.adapter.listing.kind == APRH_DEVICE_SOFTWARE;
-  for (const HalvesTile& tile : halves_tiles(matrix.packer->form, workshop.adapter)) {
+  for (const HalvesTile& tile : halves_tiles(matrix.packer->form, fills, workshop.adapter)) {
     const uint32_t threads = tile.subgroups * shape.subgroup_size;
     kernels_.push_back({request(Shader::kMultiplyHalves, matrix,
                                 {shape.m, shape.n, shape.k, shape.subgroup_size, is_software, threads,
                                  threads, fills, tile.rows, tile.columns, tile.steps, tile.vectors(fills),
                                  static_cast<uint32_t>(activation)},
                                 workshop),
-                        tile.rows, tile.outputs() / kPanelRows, tile.resident * processor_count_});
+                        tile.rows, tile.outputs() / kPanelRows,
+                        tile.resident * workshop.adapter.processor_count, tile.time});
     if (tile.rows >= workshop.limits.max_rows) break;
   }
 }
 
-// Larger tiles decode each weight less often, but those that take no splits must be enough to fill the
-// device.
+// Larger tiles decode each weight less often, but may be half empty, or leave part of the device idle.
 const ProductKernels::Kernel& ProductKernels::for_rows(uint32_t count, uint64_t stage_panels) const {
-  const Kernel* kernel = kernels_.data();
-  while (kernel->rows < count && kernel != &kernels_.back() &&
-         (kernel[1].filling != 0 || kernel[1].tile_count(count, stage_panels) >= processor_count_)) {
-    ++kernel;
-  }
-  return *kernel;
+  return *std::ranges::min_element(kernels_, {}, [&](const Kernel& kernel) {
+    const uint32_t splits = kernel.split_count(count, stage_panels, slice_count_);
+    const uint64_t rounds = divide_up(kernel.tile_count(count, stage_panels) * splits, kernel.filling);
+    // Joining the splits takes longer the more rows they have.
+    return static_cast<double>(rounds) * kernel.time * slice_count_ / splits +
+           (splits > 1 ? kJoinTime * kernel.rows : 0);
+  });
 }
 
 Rounder::Rounder(uint32_t most_rows, uint32_t depth, const sdk::Node* rms_norm, Workshop& workshop)
     : depth_(depth), rms_norm_(rms_norm) {
   if (!workshop.adapter.matrices) return;
-  const uint32_t held = divide_up(depth, 16 * kRoundThreads);
-  pipeline_ = workshop.pipelines.request(Shader::kRound, {std::min(held, kMostHeldUnits)});
+  const VkPhysicalDeviceLimits& limits = workshop.adapter.properties.limits;
+  const uint32_t units = divide_up(depth, kUnitValues);
+  const uint32_t threads =
+      std::min({std::max(std::bit_ceil(units), 64U), 512U, limits.maxComputeWorkGroupInvocations,
+                limits.maxComputeWorkGroupSize[0]});
+  const uint32_t held = std::min<uint32_t>(divide_up(units, threads), kMostHeldUnits);
+  pipeline_ = workshop.pipelines.request(Shader::kRound, {held, threads, threads});
   if (rms_norm != nullptr)
     norm_scale_ = workshop.weights.vectors(&workshop.graph.weight(*rms_norm, 0), nullptr);
   halves_ = workshop.scratch(Workshop::Scratch::kHalves, most_rows, round_up(depth, kChunkValues) / 2 + 4);

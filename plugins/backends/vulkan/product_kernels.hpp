@@ -24,7 +24,8 @@ class ProductKernels {
     const Pipeline* pipeline;
     uint32_t rows;
     uint32_t panels;
-    uint32_t filling = 0;  // With fewer workgroups than this, the depth is cut into splits.
+    uint32_t filling = 1;  // The workgroups that run at once. With far fewer, the depth is cut into splits.
+    uint32_t time = 1;     // That those take, compared with the other kernels.
 
     uint64_t tile_count(uint32_t row_count, uint64_t panel_count) const {
       return divide_up(row_count, rows) * divide_up(panel_count, panels);
@@ -44,12 +45,12 @@ class ProductKernels {
 
   // Whether x comes from a Rounder.
   bool take_halves() const { return take_halves_; }
-  // Its `rows` depend on nothing but the arguments.
+  // The one that should be fastest.
   const Kernel& for_rows(uint32_t count, uint64_t stage_panels) const;
 
  private:
   bool take_halves_;
-  uint32_t processor_count_;
+  uint32_t slice_count_;
   std::vector<Kernel> kernels_;  // By their rows.
 };
 

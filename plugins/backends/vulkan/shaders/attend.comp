@@ -29,6 +29,7 @@ const uint RUNS = (VECTOR_WORDS / 4 + PARTS - 1) / PARTS;  // Of four words of a
 const uint SLOTS = PAGE_TOKENS / PARTS;
 const uint WORDS = (VECTOR_WORDS + PAGE_TOKENS - 1) / PAGE_TOKENS;
 const uint ELEMENTS = HEAD <= PAGE_TOKENS ? 1 : PER_WORD * WORDS;
+const uint OWN_ELEMENTS = (HEAD + THREADS - 1) / THREADS;
 const uint SHARES_AT = HEAD * QUADS;
 
 // The queries as [HEAD][QUADS], and then scores and shares as [PARTS][QUADS][64]. At the end it holds the mixes
@@ -57,26 +58,32 @@ void stage(uint i, vec4 quad) {
   }
 }
 
-void load_queries() {
-  [[dont_unroll]] for (uint q = 0; q < QUADS; ++q) {
-    Head heads[4];
-    [[unroll]] for (uint k = 0; k < 4; ++k) heads[k] = head_of(4 * q + k);
-    if (has_norm(QUERY)) {
-      vec4 squares[2] = {vec4(0), vec4(0)};
-      for (uint i = gl_LocalInvocationIndex; i < HEAD_SIZE; i += THREADS) {
-        [[unroll]] for (uint k = 0; k < 2; ++k) squares[k] += vec4(square_of(heads[2 * k], i), square_of(heads[2 * k + 1], i));
-      }
-      [[unroll]] for (uint k = 0; k < min(QUERIES, 2); ++k) {
-        const vec4 both = workgroup_sum(squares[k]);
-        heads[2 * k].gain = gain_of(both.xy, HEAD_SIZE, epsilons[QUERY]);
-        heads[2 * k + 1].gain = gain_of(both.zw, HEAD_SIZE, epsilons[QUERY]);
-      }
-    }
-    for (uint i = gl_LocalInvocationIndex; i < HEAD; i += THREADS) {
-      vec4 quad;
-      [[unroll]] for (uint k = 0; k < 4; ++k) quad[k] = element_of(heads[k], i);
-      stage(i * QUADS + q, quad);
-    }
+// Four queries, before the gains of their norms.
+vec4 query_elements[OWN_ELEMENTS];
+vec4 query_squares[2];
+
+void read_queries(uint q) {
+  query_squares[0] = vec4(0);
+  query_squares[1] = vec4(0);
+  [[unroll]] for (uint i = 0; i < 4 * OWN_ELEMENTS; ++i) {
+    const Head head = head_of(4 * q + i % 4);
+    const uint index = i / 4 * THREADS + gl_LocalInvocationIndex;
+    query_elements[i / 4][i % 4] = element_of(head, index);
+    const vec2 square = square_of(head, index);
+    query_squares[i / 2 % 2] += i % 2 == 0 ? vec4(square, 0, 0) : vec4(0, 0, square);
+  }
+}
+
+void stage_queries(uint q) {
+  vec4 gains = vec4(1);
+  [[unroll]] for (uint k = 0; has_norm(QUERY) && k < min(QUERIES, 4); k += 2) {
+    const vec4 both = workgroup_sum(QUERIES == 1 ? query_squares[0].xyxy : query_squares[k / 2]);
+    gains[k] = gain_of(both.xy, HEAD_SIZE, epsilons[QUERY]);
+    gains[k + 1] = gain_of(both.zw, HEAD_SIZE, epsilons[QUERY]);
+  }
+  [[unroll]] for (uint i = 0; i < OWN_ELEMENTS; ++i) {
+    const uint index = i * THREADS + gl_LocalInvocationIndex;
+    if (index < HEAD) stage(index * QUADS + q, query_elements[i] * gains);
   }
 }
 
@@ -169,18 +176,27 @@ void finish() {
 void main() {
   lane = gl_LocalInvocationIndex % PAGE_TOKENS;
   part = PARTS == 1 ? 0 : gl_LocalInvocationIndex / PAGE_TOKENS;
-  if (!find_work()) return;
+  // All that the first page needs is asked for before any of it is used. A return would come between those
+  // loads, so in generation a workgroup without work does a page and drops it.
+  const bool has_work = find_work();
+  if (STORES == 0 && !has_work) return;
+  read_queries(0);
+  if (STORES != 0) read_key_and_value(first_row, key_head);
   position_count = position_of_query(QUERIES - 1) + 1;
-  Place place = place_at(first_page);
+  Place place = first_place();
+  const Place last_place = place_at(end_page - 1);
   load_keys(place, first_page, 0);
   load_scales(place);
   load_values(place, first_page, 0);
-  load_queries();
+  stage_queries(0);
+  [[dont_unroll]] for (uint q = 1; q < QUADS; ++q) {
+    read_queries(q);
+    stage_queries(q);
+  }
 
   vec2 fresh_scales = vec2(0);
-  if (STORES != 0 && first_position / PAGE_TOKENS < end_page) {
-    const Place own = place_at(end_page - 1);
-    encode(first_row, key_head);
+  if (STORES != 0) {
+    encode();
     [[unroll]] for (uint i = 0; i < OWN_WORDS; ++i) {
       const uint word = i * THREADS + gl_LocalInvocationIndex;
       if (word >= VECTOR_WORDS) break;
@@ -188,7 +204,7 @@ void main() {
       fresh[VECTOR_WORDS + word] = encoded_words[i].y;
     }
     fresh_scales = uintBitsToFloat(encoded_scales);
-    if (first_query == 0) store(own, first_position % PAGE_TOKENS);
+    if (has_work && first_query == 0 && first_position / PAGE_TOKENS < end_page) store(last_place, first_position % PAGE_TOKENS);
   }
   barrier();
 
@@ -198,7 +214,8 @@ void main() {
     [[unroll]] for (uint e = 0; e < ELEMENTS; ++e) mixes[q * ELEMENTS + e] = vec4(0);
   }
 
-  for (uint page = first_page; page < end_page; ++page) {
+  uint page = first_page;
+  do {
     // The last page is loaded again, because the compiler waits at once for a load that is under a condition.
     const uint next_page = min(page + 1, end_page - 1);
     const Place next = place_at(next_page);
@@ -242,6 +259,6 @@ void main() {
     mix_values(place, page, fresh_slot);
     load_values(next, next_page, 0);
     place = next;
-  }
-  finish();
+  } while (++page < end_page);
+  if (has_work) finish();
 }

@@ -19,13 +19,16 @@ layout(push_constant) uniform Arguments {
   uint pair_count;
   uint bank_pages;
   uint table_offset;
+  uint likely_table;  // Where the first row's pages are in the batch, if each sequence has one row.
+  uint table_pitch;
   uint strides[3];  // These two are by kind of head.
   float epsilons[3];
-  uint tiles_at;  // The first row of each tile, and of the one after the last. Zero if rows go one by one.
+  uint tiles_at;  // The first row of each tile, and of the one after the last. Unused if tiles are single rows.
   uint least_split_pages;
   float scale;
   uint window;
   float cap;
+  uint zero;
 };
 
 const uint QUERY = 0;
@@ -40,11 +43,10 @@ struct Head {
   uint kind;
   uint start;
   uint table;  // Where its angles start.
-  float gain;  // Of its norm.
 };
 
 Head head_at(uint kind, uint row, uint index) {
-  return Head(kind, row * strides[kind] + index * HEAD_SIZE, row * angles_stride, 1);
+  return Head(kind, row * strides[kind] + index * HEAD_SIZE, row * angles_stride);
 }
 
 float given(Head head, uint i) {
@@ -52,19 +54,18 @@ float given(Head head, uint i) {
   return head.kind == KEY ? key_rows[head.start + i] : value_rows[head.start + i];
 }
 
-float normed(Head head, uint i) {
+float weighted(Head head, uint i) {
   precise float value = given(head, i);
-  if (!has_norm(head.kind)) return value;
-  value *= head.gain;
-  value *= head.kind == QUERY ? query_norm[i] : head.kind == KEY ? key_norm[i] : value_norm[i];
+  if (has_norm(head.kind)) value *= head.kind == QUERY ? query_norm[i] : head.kind == KEY ? key_norm[i] : value_norm[i];
   return value;
 }
 
-// After the norm and RoPE, and zero past the head's end.
+// After the weights of its norm and RoPE, and zero past the head's end. RoPE is linear, so the gain of the norm can
+// come later, and no load has to wait for it.
 float element_of(Head head, uint index) {
   const uint i = min(index, HEAD_SIZE - 1);
-  float result = normed(head, i);
-  if (HAS_ROPE && head.kind != VALUE) result = turned(result, normed(head, partner_of(i, pair_count)), i, pair_count, head.table);
+  float result = weighted(head, i);
+  if (HAS_ROPE && head.kind != VALUE) result = turned(result, weighted(head, partner_of(i, pair_count)), i, pair_count, head.table);
   return index < HEAD_SIZE ? result : 0;
 }
 

@@ -17,7 +17,7 @@ layout(constant_id = 12) const uint FILLS = 0;
 
 layout(constant_id = 13) const uint ROWS = 64;
 layout(constant_id = 14) const uint COLUMNS = 32;  // The outputs of a subgroup.
-layout(constant_id = 15) const uint STEPS = 2;     // In a buffer: 1, 2 or 4.
+layout(constant_id = 15) const uint STEPS = 2;     // In a buffer: 2 or 4.
 layout(constant_id = 16) const uint SHARED_VECTORS = 1792;
 layout(constant_id = 17) const uint ACTIVATION = 0;
 
@@ -55,11 +55,8 @@ Sums sums[DOWN * ACROSS];
 uint own_column(uint i) { return (i * SUBGROUP + gl_SubgroupInvocationID) / 4; }
 uint own_panel_row(uint i) { return own_column(SUBGROUP % 32 == 0 ? 0 : i) % PANEL_ROWS; }
 
-// Of the invocation's first load of x. Eight neighbours write to different banks.
-uint own_row() {
-  const uint row = gl_LocalInvocationIndex / ROW_VECTORS;
-  return STEPS == 1 ? row & ~7u | row % 2 * 4 | row / 2 % 4 : row;
-}
+// Of the invocation's first load of x.
+uint own_row() { return gl_LocalInvocationIndex / ROW_VECTORS; }
 bool has_row(uint i) { return (i + 1) * LOADED_ROWS <= ROWS || own_row() + i * LOADED_ROWS < ROWS; }
 
 // Past the edges, the last panel, slice and row stand in, and x is zero. No load is under a condition, which would
@@ -166,7 +163,7 @@ void stage_band(uint band) {
 }
 
 void join_band(uint band) {
-  const uint IN_FLIGHT = 4;
+  const uint IN_FLIGHT = PASSES > 2 ? 4 : 8;
   vec4 totals[PASSES];
   [[unroll]] for (uint pass = 0; pass < PASSES; ++pass) totals[pass] = vec4(0);
   [[dont_unroll]] for (uint split = 0; split < gl_NumWorkGroups.z; split += IN_FLIGHT) {
@@ -246,11 +243,10 @@ void main() {
   sum_chunks(first, chunk_count * (gl_WorkGroupID.z + 1) / gl_NumWorkGroups.z);
 
   const uint band_count = (work.rows + M - 1) / M;
-  if (gl_NumWorkGroups.z == 1) {
-    [[dont_unroll]] for (uint band = 0; band < band_count; ++band) finish_band(band, false);
-    return;
+  const bool joins = gl_NumWorkGroups.z != 1;
+  if (joins) {
+    [[dont_unroll]] for (uint band = 0; band < band_count; ++band) publish_band(band);
+    if (!is_last_of(gl_NumWorkGroups.z)) return;
   }
-  [[dont_unroll]] for (uint band = 0; band < band_count; ++band) publish_band(band);
-  if (!is_last_of(gl_NumWorkGroups.z)) return;
-  [[dont_unroll]] for (uint band = 0; band < band_count; ++band) finish_band(band, true);
+  [[dont_unroll]] for (uint band = 0; band < band_count; ++band) finish_band(band, joins);
 }

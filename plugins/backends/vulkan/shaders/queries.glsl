@@ -15,6 +15,8 @@ layout(binding = 5) coherent buffer PartialWords { float partial_words[]; };
 layout(binding = 10) readonly buffer Cache16 { uvec4 words[]; } cache16[BANKS];
 layout(binding = 10) readonly buffer Cache4 { uint words[]; } cache4[BANKS];
 
+const uint TILE_ROWS = TRAITS >> 8;
+const uint TILE_GROUPS = (TILE_ROWS * GROUP + QUERIES - 1) / QUERIES;  // Workgroups for a tile and key head.
 const float LOWEST = -1e38;
 // A split leaves for each query its result, and then a vector with the peak of its scores and its total share.
 const uint PARTIAL_QUADS = HEAD / 4 + 1;
@@ -37,30 +39,37 @@ Head head_of(uint query) {
 }
 Place place_at(uint page) { return place_of(batch[table + page], bank_pages, key_head, key_head_count); }
 
-// Whether there is any. Later tiles see more, so they come first.
+// Whether there is any. If not, it finds some that is safe to read, and it has no branch, so that loads which
+// follow need not wait for those here. Later tiles see more, so they come first.
 bool find_work() {
   const uint tile = gl_NumWorkGroups.y - 1 - gl_WorkGroupID.y;
-  first_row = tiles_at == 0 ? tile : batch[tiles_at + tile] - batch[tiles_at];
-  const uint row_count = tiles_at == 0 ? 1 : batch[tiles_at + tile + 1] - batch[tiles_at + tile];
-  key_head = gl_WorkGroupID.x % key_head_count;
-  first_query = gl_WorkGroupID.x / key_head_count * QUERIES;
-  if (first_query >= row_count * GROUP) return false;
-  query_count = min(row_count * GROUP - first_query, QUERIES);
+  first_row = TILE_ROWS == 1 ? tile : batch[tiles_at + tile] - batch[tiles_at];
+  const uint tile_queries = GROUP * (TILE_ROWS == 1 ? 1 : batch[tiles_at + tile + 1] - batch[tiles_at + tile]);
+  key_head = gl_WorkGroupID.x / TILE_GROUPS;
+  const uint own_query = gl_WorkGroupID.x % TILE_GROUPS * QUERIES;
+  first_query = min(own_query, tile_queries - 1);
+  query_count = min(tile_queries - first_query, QUERIES);
 
   const uint at = rows_at + first_row * ROW_WORDS;
   first_position = position_of(at);
   table = batch[at + 2] + table_offset;
   const uint window_page = window_start(position_of_query(0), window) / PAGE_TOKENS;
   const uint pages = position_of_query(QUERIES - 1) / PAGE_TOKENS + 1 - window_page;
-  uint split_pages = pages;
-  split_count = 1;
-  if (gl_NumWorkGroups.z != 1 && pages > least_split_pages) {
-    split_pages = max((pages + gl_NumWorkGroups.z - 1) / gl_NumWorkGroups.z, least_split_pages);
-    split_count = (pages + split_pages - 1) / split_pages;
-  }
-  first_page = window_page + gl_WorkGroupID.z * split_pages;
+  const uint split_pages = max((pages + gl_NumWorkGroups.z - 1) / gl_NumWorkGroups.z, least_split_pages);
+  split_count = (pages + split_pages - 1) / split_pages;
+  first_page = window_page + min(gl_WorkGroupID.z * split_pages, pages - 1);
   end_page = min(first_page + split_pages, window_page + pages);
-  return gl_WorkGroupID.z < split_count;
+  return all(lessThan(uvec2(own_query, gl_WorkGroupID.z), uvec2(tile_queries, split_count)));
+}
+
+// The same as place_at(first_page). Mostly its page is known before the row's position and table have arrived.
+Place first_place() {
+  const uint likely = likely_table + first_row * table_pitch + gl_WorkGroupID.z * least_split_pages;
+  const uint index = min(likely, batch.length() - 1);
+  uint page = batch[index];
+  // An index that depends on the first load keeps the compiler from making one load of the two.
+  if (index != table + first_page) page = batch[table + first_page + (page & zero)];
+  return place_of(page, bank_pages, key_head, key_head_count);
 }
 
 // For each of four positions, whether a query at `last` sees it.

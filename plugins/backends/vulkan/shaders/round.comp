@@ -4,7 +4,9 @@
 //
 // A workgroup takes a row, which it reads twice only if its registers cannot hold it. An invocation takes *units*:
 // the same quad of each of a chunk's four slices.
-#define THREADS 256
+layout(constant_id = 1) const uint THREADS = 256;
+layout(local_size_x_id = 2) in;  // The same.
+#define SIZE_IS_SPECIALISED
 #include "workgroup.glsl"
 #include "gain.glsl"
 #include "halves.glsl"

@@ -8,6 +8,7 @@
 void main() {
   const uint at = rows_at + gl_WorkGroupID.x * ROW_WORDS;
   const uint page = page_of(at, table_offset + position_of(at) / PAGE_TOKENS);
-  encode(gl_WorkGroupID.x, gl_WorkGroupID.y);
+  read_key_and_value(gl_WorkGroupID.x, gl_WorkGroupID.y);
+  encode();
   store(place_of(page, bank_pages, gl_WorkGroupID.y, key_head_count), position_of(at) % PAGE_TOKENS);
 }

@@ -7,27 +7,33 @@ const uint OWN_WORDS = (VECTOR_WORDS + THREADS - 1) / THREADS;
 uvec2 encoded_words[OWN_WORDS];  // Its index, and every THREADS after that.
 uvec2 encoded_scales;
 
-void encode(uint row, uint key_head) {
-  Head key = head_at(KEY, row, key_head);
-  Head value = head_at(VALUE, row, key_head);
-  if (has_norm(KEY) || has_norm(VALUE)) {
-    vec4 squares = vec4(0);
-    for (uint i = gl_LocalInvocationIndex; i < HEAD_SIZE; i += THREADS) {
-      squares += vec4(square_of(key, i), square_of(value, i));
-    }
-    squares = workgroup_sum(squares);
-    key.gain = gain_of(squares.xy, HEAD_SIZE, epsilons[KEY]);
-    value.gain = gain_of(squares.zw, HEAD_SIZE, epsilons[VALUE]);
-  }
+vec2 elements[OWN_WORDS * PER_WORD];
+vec4 element_squares = vec4(0);
 
-  vec2 elements[OWN_WORDS * PER_WORD];
-  uvec2 exponents = uvec2(0);
+void read_key_and_value(uint row, uint key_head) {
+  const Head key = head_at(KEY, row, key_head);
+  const Head value = head_at(VALUE, row, key_head);
   [[unroll]] for (uint i = 0; i < OWN_WORDS * PER_WORD; ++i) {
     const uint index = (i / PER_WORD * THREADS + gl_LocalInvocationIndex) * PER_WORD + i % PER_WORD;
     elements[i] = vec2(element_of(key, index), element_of(value, index));
+    element_squares += vec4(square_of(key, index), square_of(value, index));
+  }
+}
+
+// All invocations call it together.
+void encode() {
+  vec2 gains = vec2(1);
+  if (has_norm(KEY) || has_norm(VALUE)) {
+    const vec4 squares = workgroup_sum(has_norm(VALUE) ? element_squares : element_squares.xyxy);
+    if (has_norm(KEY)) gains.x = gain_of(squares.xy, HEAD_SIZE, epsilons[KEY]);
+    if (has_norm(VALUE)) gains.y = gain_of(squares.zw, HEAD_SIZE, epsilons[VALUE]);
+  }
+  uvec2 exponents = uvec2(0);
+  [[unroll]] for (uint i = 0; i < OWN_WORDS * PER_WORD; ++i) {
+    elements[i] *= gains;
     exponents = max(exponents, exponents_of(elements[i]));
   }
-  exponents = uvec2(workgroup_max(vec4(exponents, 0, 0)).xy);
+  exponents = uvec2(workgroup_max(vec4(exponents.xyxy)).xy);
   const bvec2 finite = lessThan(exponents, uvec2(255));
 
   [[unroll]] for (uint i = 0; i < OWN_WORDS; ++i) {
