@@ -1,5 +1,7 @@
 // A mixture of experts for a few rows, in two dispatches. The first gives each of a row's choices its hidden
 // values, times its share. The second takes those as one long row, so its sum is the blend.
+#include <optional>
+
 #include "plugins/backends/vulkan/dot_kernel.hpp"
 
 namespace aprhost::vulkan {
@@ -14,23 +16,25 @@ class DotExperts {
     const uint32_t expert_count = workshop.graph.input_width(node_, 1);
     require_size(node_, "number of experts", expert_count, kMostDotExperts);
     const Adapter& adapter = workshop.adapter;
-    const auto add = [&](const Matrix* matrix, const DotJob& job) {
-      stacks_.push_back({matrix, {matrix->packer->form, job, adapter, workshop.pipelines}});
-      row_flops_ += node_.top_k * dot_flops(*matrix);
-    };
-    const auto add_chooser = [&](const Matrix* matrix) {
-      add(matrix, {DotRole::kChooses, 1, uint64_t{node_.top_k} * matrix->expert_panels(), matrix->slice_count,
-                   expert_count});
+    const auto kernel = [&](const Matrix& matrix, DotJob job) {
+      job.top_k = node_.top_k;
+      row_flops_ += node_.top_k * dot_flops(matrix);
+      const uint64_t panel_count =
+          uint64_t{matrix.expert_panels()} * (job.role == DotRole::kChooses ? node_.top_k : 1);
+      return DotKernel(matrix, job, usual_dot_shape(matrix, job, panel_count, adapter), adapter,
+                       workshop.pipelines);
     };
     const ExpertMatrices matrices = workshop.weights.experts_of(workshop.graph, node_);
-    if (matrices.up != nullptr) add_chooser(matrices.up);
-    add_chooser(matrices.gate);
-    const uint32_t entry_slices = stride_of(matrices.gate->width) / kSliceValues;
-    add(matrices.down, {.role = DotRole::kBlends,
-                        .rows = 1,
-                        .panel_count = matrices.down->expert_panels(),
-                        .slice_count = node_.top_k * entry_slices,
-                        .entry_slices = entry_slices});
+    if (matrices.up != nullptr)
+      choosers_.push_back(kernel(*matrices.up, {.role = DotRole::kChooses, .expert_count = expert_count}));
+    choosers_.push_back(
+        kernel(*matrices.gate, {.role = DotRole::kChooses,
+                                .activation = static_cast<uint32_t>(backends::Activation::kSilu),
+                                .expert_count = expert_count,
+                                .normalizes = node_.normalize != 0,
+                                .takes_share = true,
+                                .scales_y = matrices.up != nullptr}));
+    blender_ = kernel(*matrices.down, {.role = DotRole::kBlends, .has_addend = stage.inputs[2] != kNoValue});
 
     const uint64_t row_bytes =
         stride_of(std::max({node_.width, matrices.gate->width, expert_count})) * sizeof(float);
@@ -47,71 +51,27 @@ class DotExperts {
     for (uint32_t first = 0; first < pass.rows.count; first += most) {
       const uint32_t count = std::min(most, pass.rows.count - first);
       pass.commands.spend(count * row_flops_);
-      for (size_t i = 0; i + 1 < stacks_.size(); ++i) record_hidden(pass, i, first, count);
-      record_blend(pass, first, count);
+      const Region hidden = hidden_.rows(0, count * node_.top_k);
+      for (const DotKernel& chooser : choosers_) {
+        chooser.record(pass.commands, count * node_.top_k,
+                       {.x = pass.values[stage_.inputs[0]].rows(first, count),
+                        .y = hidden,
+                        .addend = pass.values[stage_.inputs[1]].rows(first, count),
+                        .chosen = chosen_});
+      }
+      blender_->record(pass.commands, count,
+                       {.x = hidden,
+                        .y = pass.values[stage_.outputs[0]].rows(first, count),
+                        .addend = pass.rows_or(stage_.inputs[2], first, count, {}),
+                        .chosen = chosen_});
     }
   }
 
  private:
-  struct Stack {
-    const Matrix* matrix;
-    DotKernel kernel;
-  };
-
-  // `bindings` are x, y, and the scores or the addend.
-  void dispatch(const Pass& pass, const Stack& stack, const Matrix::Piece& piece,
-                std::vector<Binding> bindings, DotArguments arguments) const {
-    arguments.panel_count = stack.matrix->expert_panels();
-    arguments.first_expert = piece.first_panel / arguments.panel_count;
-    arguments.expert_count = piece.panel_count / arguments.panel_count;
-    arguments.top_k = node_.top_k;
-    bindings.insert(bindings.end(),
-                    {{0, piece.region}, {4, piece.region}, {5, piece.region}, {6, chosen_, kWritten}});
-    stack.kernel.dispatch(pass.commands, bindings, arguments);
-  }
-
-  void record_hidden(const Pass& pass, size_t index, uint32_t first, uint32_t count) const {
-    const Stack& stack = stacks_[index];
-    const Value& x = pass.values[stage_.inputs[0]];
-    const Value& scores = pass.values[stage_.inputs[1]];
-    DotArguments arguments = dot_arguments(*stack.matrix, x, hidden_);
-    arguments.row_count = count * node_.top_k;
-    arguments.scores_stride = scores.stride;
-    if (const bool is_gate = index + 2 == stacks_.size(); is_gate) {
-      arguments.activation = static_cast<uint32_t>(backends::Activation::kSilu);
-      arguments.normalizes = node_.normalize != 0;
-      arguments.takes_share = true;
-      arguments.resumes = index != 0;
-    }
-    for (const Matrix::Piece& piece : stack.matrix->pieces) {
-      dispatch(pass, stack, piece,
-               {{1, x.rows(first, count)},
-                {2, hidden_.rows(0, arguments.row_count), kWritten},
-                {3, scores.rows(first, count)}},
-               arguments);
-    }
-  }
-
-  void record_blend(const Pass& pass, uint32_t first, uint32_t count) const {
-    const Stack& stack = stacks_.back();
-    const Value x = {hidden_.region, hidden_.stride * node_.top_k};
-    const Value& y = pass.values[stage_.outputs[0]];
-    DotArguments arguments = dot_arguments(*stack.matrix, x, y);
-    arguments.row_count = count;
-    arguments.has_addend = stage_.inputs[2] != kNoValue;
-    for (const Matrix::Piece& piece : stack.matrix->pieces) {
-      dispatch(pass, stack, piece,
-               {{1, x.rows(0, count)},
-                {2, y.rows(first, count), kWritten},
-                {3, pass.rows_or(stage_.inputs[2], first, count, piece.region)}},
-               arguments);
-      arguments.resumes = true;
-    }
-  }
-
   const Stage& stage_;
   const sdk::Node& node_;
-  std::vector<Stack> stacks_;  // Up unless it is paired with the gate, the gate, and down.
+  std::vector<DotKernel> choosers_;  // Up unless it is paired with the gate, and then the gate.
+  std::optional<DotKernel> blender_;
   uint64_t row_flops_ = 0;
   uint32_t window_rows_ = 0;  // The most that go together.
   Region chosen_;

@@ -6,17 +6,6 @@
 
 namespace aprhost::vulkan {
 
-// As in shaders/dots.glsl.
-struct DotArguments {
-  uint32_t row_count, depth, width, x_stride, y_stride, slice_count, panel_bytes, panel_count, first_output;
-  uint32_t activation, is_gated, bias_count, has_addend;
-  float epsilon, parameter;
-  uint32_t first_expert, expert_count, top_k, scores_stride, normalizes, takes_share, resumes;
-};
-
-// Those that follow from the matrix and the values.
-DotArguments dot_arguments(const Matrix& matrix, const Value& x, const Value& y);
-
 enum class DotRole : uint32_t {
   kPlain,
   kNorms,    // x passes an RMS norm.
@@ -24,34 +13,52 @@ enum class DotRole : uint32_t {
   kBlends,   // A row of x is all entries of a row, each of which meets its expert.
 };
 
+// Specialisation constants, of four bytes each.
 struct DotJob {
-  DotRole role;
-  uint32_t rows;         // That a workgroup takes.
-  uint64_t panel_count;  // For one row, of all products that run at the same time.
-  uint32_t slice_count;  // Of a row of x.
-  uint32_t expert_count = 1;
-  uint32_t entry_slices = 1;
+  uint32_t rows = 1;  // That a workgroup takes: 1 or 4.
+  DotRole role = DotRole::kPlain;
+  uint32_t activation = 0;
+  float parameter = 0;
+  uint32_t bias_count = 0;
+  uint32_t has_addend = false;
+  float epsilon = 0;
+  uint32_t expert_count = 1;  // To choose from.
+  uint32_t top_k = 1;
+  uint32_t normalizes = false;
+  uint32_t takes_share = false;  // The result is multiplied by its entry's share.
+  uint32_t scales_y = false;     // The result is multiplied by what y holds.
 };
 
 // How a workgroup shares its work out.
 struct DotShape {
-  uint32_t threads, lanes, in_flight;
+  uint32_t threads, lanes, run;
 };
 
+// `panel_count` is that of all products that run at the same time, for one row.
+DotShape usual_dot_shape(const Matrix& matrix, const DotJob& job, uint64_t panel_count,
+                         const Adapter& adapter);
+
+// Borrows the matrix.
 class DotKernel {
  public:
-  DotKernel(const Form& form, const DotJob& job, const Adapter& adapter, Pipelines& pipelines);
-  // With `shape`, or as much of it as the device allows.
-  DotKernel(const Form& form, const DotJob& job, DotShape shape, const Adapter& adapter,
+  // What the job does not have stays empty.
+  struct Operands {
+    Region x;
+    Region y;
+    Region addend;  // Or the scores, for kChooses.
+    Region biases;
+    Region norm_scale;
+    Region chosen;
+  };
+
+  // With as much of `shape` as the device allows.
+  DotKernel(const Matrix& matrix, const DotJob& job, DotShape shape, const Adapter& adapter,
             Pipelines& pipelines);
 
-  void dispatch(Commands& commands, const std::vector<Binding>& bindings,
-                const DotArguments& arguments) const {
-    commands.dispatch(pipeline_, bindings, arguments,
-                      {divide_up(arguments.row_count, rows_), divide_up(arguments.panel_count, panels_), 1});
-  }
+  void record(Commands& commands, uint32_t row_count, const Operands& operands) const;
 
  private:
+  const Matrix* matrix_;
   const Pipeline* pipeline_;
   uint32_t rows_;
   uint32_t panels_;

@@ -11,12 +11,13 @@ constexpr uint32_t kDotRows = 4;
 class DotProducts {
  public:
   DotProducts(const Stage& stage, const sdk::Node* norm, ValueId x, Workshop& workshop) : x_(x) {
+    const sdk::Node* rms_norm = nullptr;
     // A layer norm needs its mean before any product, so it runs on its own.
     if (norm != nullptr && norm->op == sdk::Op::kLayerNorm) {
       normalize_ = make_normalizer(*norm, workshop);
       normed_ = workshop.scratch(Workshop::Scratch::kNormed, workshop.limits.max_rows, norm->width);
     } else if (norm != nullptr) {
-      rms_norm_ = norm;
+      rms_norm = norm;
       norm_scale_ = workshop.weights.vectors(&workshop.graph.weight(*norm, 0), nullptr);
     }
     size_t widest = workshop.widths[x];
@@ -30,10 +31,19 @@ class DotProducts {
     }
     row_bytes_ = stride_of(widest) * sizeof(float);
     for (Product& product : products_) {
+      const backends::Projection& projection = product.projection;
       const auto kernel = [&](uint32_t rows) {
-        const DotJob job = {rms_norm_ != nullptr ? DotRole::kNorms : DotRole::kPlain, rows, panel_count,
-                            product.matrix->slice_count};
-        return DotKernel(product.matrix->packer->form, job, workshop.adapter, workshop.pipelines);
+        const DotJob job = {.rows = rows,
+                            .role = rms_norm != nullptr ? DotRole::kNorms : DotRole::kPlain,
+                            .activation = static_cast<uint32_t>(projection.activation),
+                            .parameter = projection.parameter,
+                            .bias_count = static_cast<uint32_t>(product.biases.bytes / sizeof(float) /
+                                                                stride_of(product.matrix->width)),
+                            .has_addend = projection.addend != kNoValue,
+                            .epsilon = rms_norm != nullptr ? rms_norm->epsilon : 0};
+        return DotKernel(*product.matrix, job,
+                         usual_dot_shape(*product.matrix, job, panel_count, workshop.adapter),
+                         workshop.adapter, workshop.pipelines);
       };
       // Reproducible results get the same kernel for any number of rows.
       if (!workshop.limits.reproducible) product.for_one = kernel(1);
@@ -45,7 +55,15 @@ class DotProducts {
     if (normalize_) normalize_(pass, pass.values[x_], kNoValue, normed_);
     const Value& x = normalize_ ? normed_ : pass.values[x_];
     pass.each_window(row_bytes_, row_flops_, [&](uint32_t first, uint32_t count) {
-      for (const Product& product : products_) record(pass, product, x, first, count);
+      for (const Product& product : products_) {
+        const DotKernel& kernel = count == 1 && product.for_one ? *product.for_one : *product.for_more;
+        kernel.record(pass.commands, count,
+                      {.x = x.rows(first, count),
+                       .y = pass.values[product.projection.out].rows(first, count),
+                       .addend = pass.rows_or(product.projection.addend, first, count, {}),
+                       .biases = product.biases,
+                       .norm_scale = norm_scale_});
+      }
     });
   }
 
@@ -58,38 +76,9 @@ class DotProducts {
     std::optional<DotKernel> for_more;
   };
 
-  void record(const Pass& pass, const Product& product, const Value& x, uint32_t first,
-              uint32_t count) const {
-    const backends::Projection& projection = product.projection;
-    const Value& y = pass.values[projection.out];
-    const Region in = x.rows(first, count);
-    DotArguments arguments = dot_arguments(*product.matrix, x, y);
-    arguments.row_count = count;
-    arguments.activation = static_cast<uint32_t>(projection.activation);
-    arguments.parameter = projection.parameter;
-    arguments.bias_count = product.biases.bytes / y.row_bytes();
-    arguments.has_addend = projection.addend != kNoValue;
-    arguments.epsilon = rms_norm_ != nullptr ? rms_norm_->epsilon : 0;
-    const DotKernel& kernel = count == 1 && product.for_one ? *product.for_one : *product.for_more;
-    for (const Matrix::Piece& piece : product.matrix->pieces) {
-      arguments.panel_count = piece.panel_count;
-      arguments.first_output = piece.first_panel * product.matrix->panel_outputs();
-      kernel.dispatch(pass.commands,
-                      {{0, piece.region},
-                       {1, in},
-                       {2, y.rows(first, count), kWritten},
-                       {3, pass.rows_or(projection.addend, first, count, in)},
-                       {4, arguments.bias_count != 0 ? product.biases : in},
-                       {5, rms_norm_ != nullptr ? norm_scale_ : in},
-                       {6, y.rows(first, count), kWritten}},
-                      arguments);
-    }
-  }
-
   ValueId x_;
   Normalizer normalize_;
   Value normed_;
-  const sdk::Node* rms_norm_ = nullptr;
   Region norm_scale_;
   std::vector<Product> products_;
   uint64_t row_bytes_ = 0;  // Of the widest value.

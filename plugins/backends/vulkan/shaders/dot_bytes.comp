@@ -34,7 +34,7 @@ uint codes_of(vec4 values, float inverse) {
   return bitfieldInsert(bitfieldInsert(bits.x, bits.y, 8, 8), bitfieldInsert(bits.z, bits.w, 8, 8), 16, 16);
 }
 
-void stage(uint slice, uint quarter, vec4 first, vec4 second) {
+void stage(bool exists, uint place, uint quarter, vec4 first, vec4 second) {
   // As integers, so that a NaN or an infinity wins and reaches the scale. No scale is subnormal.
   const uvec4 sizes = max(floatBitsToUint(first) & 0x7FFFFFFF, floatBitsToUint(second) & 0x7FFFFFFF);
   uint peak = max(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)), 8u << 23);
@@ -44,11 +44,12 @@ void stage(uint slice, uint quarter, vec4 first, vec4 second) {
   precise float inverse = 1 / scale;
   const uvec2 own = uvec2(codes_of(first, inverse), codes_of(second, inverse));
   const uvec4 codes = uvec4(own, subgroupShuffleXor(own, 1));
-  int sum = dot_of(codes, uvec4(0x01010101), 0);
+  // The third index is zero. It keeps the ones in a register, where a driver would fetch them from memory.
+  int sum = dot_of(codes, uvec4(0x01010101 + gl_WorkGroupID.z), 0);
   if (!HAS_HALVES) sum += subgroupShuffleXor(sum, 2);
-  if (quarter % 2 == 0) {
-    staged_codes[slice * 2 + quarter / 2] = codes;
-    staged_factors[slice * 2 + quarter / 2] = vec2(scale, scale * float(sum));
+  if (exists && quarter % 2 == 0) {
+    staged_codes[place * 2 + quarter / 2] = codes;
+    staged_factors[place * 2 + quarter / 2] = vec2(scale, scale * float(sum));
   }
 }
 
@@ -63,7 +64,7 @@ uint signed_quad(Slice raw, uint i) {
   return levels[codes.x] | levels[codes.y] << 8 | levels[codes.z] << 16 | levels[codes.w] << 24;
 }
 
-void accumulate(Slice raw, uint panel_row, uint slice, uint rows, precise inout float sums[ROWS]) {
+void accumulate(Slice raw, uint panel_row, uint place, uint rows, precise inout float sums[ROWS]) {
   uvec4 w[2];
   [[unroll]] for (uint i = 0; i < 8; ++i) w[i / 4][i % 4] = signed_quad(raw, i);
   precise vec4 factors = factors_of(raw, panel_row);
@@ -74,8 +75,8 @@ void accumulate(Slice raw, uint panel_row, uint slice, uint rows, precise inout 
     factors.zw = factors.xy * -float(OFFSET);
   }
   [[unroll]] for (uint r = 0; r < ROWS; ++r) {
-    if (r != 0 && r >= rows) break;
-    const uint at = (r * CHUNK_SLICES + slice) * 2;
+    if (r == 2 && rows <= 2) break;
+    const uint at = (r * CHUNK_SLICES + place) * 2;
     const vec2 x = staged_factors[at];
     const int first = dot_of(w[0], staged_codes[at], 0);
     precise float sum = factors.y * float(dot_of(w[1], staged_codes[at + 1], HAS_HALVES ? 0 : first));

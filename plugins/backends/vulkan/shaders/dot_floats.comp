@@ -8,18 +8,19 @@ shared vec4 staged[ROWS * CHUNK_SLICES * PITCH];
 
 void prepare() {}
 
-void stage(uint slice, uint quarter, vec4 first, vec4 second) {
-  staged[slice * PITCH + 2 * quarter] = first;
-  staged[slice * PITCH + 2 * quarter + 1] = second;
+void stage(bool exists, uint place, uint quarter, vec4 first, vec4 second) {
+  if (!exists) return;
+  staged[place * PITCH + 2 * quarter] = first;
+  staged[place * PITCH + 2 * quarter + 1] = second;
 }
 
-void accumulate(Slice raw, uint panel_row, uint slice, uint rows, precise inout float sums[ROWS]) {
+void accumulate(Slice raw, uint panel_row, uint place, uint rows, precise inout float sums[ROWS]) {
   vec4 w[8];
   decode(raw, panel_row, 1, w);
   [[unroll]] for (uint r = 0; r < ROWS; ++r) {
-    if (r != 0 && r >= rows) break;
+    if (r == 2 && rows <= 2) break;
     precise vec4 sum = vec4(0);
-    [[unroll]] for (uint i = 0; i < 8; ++i) sum = fma(w[i], staged[(r * CHUNK_SLICES + slice) * PITCH + i], sum);
+    [[unroll]] for (uint i = 0; i < 8; ++i) sum = fma(w[i], staged[(r * CHUNK_SLICES + place) * PITCH + i], sum);
     sums[r] += (sum.x + sum.y) + (sum.z + sum.w);
   }
 }

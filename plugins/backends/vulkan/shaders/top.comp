@@ -31,7 +31,8 @@ void main() {
   uint ranks[EACH];
   [[unroll]] for (uint i = 0; i < EACH; ++i) {
     const uint token = first + i * THREADS;
-    ranks[i] = token < width ? rank_of(logits[row * stride + token]) : 0;
+    // Loads under a condition would wait for each other.
+    ranks[i] = rank_of(logits[row * stride + min(token, width - 1)]) * uint(token < width);
   }
 
   for (uint place = 0; place < min(top_count, width - segment_start); ++place) {
