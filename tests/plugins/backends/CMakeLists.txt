@@ -2,8 +2,8 @@
 # Most of these cases' time on lavapipe is compiling shaders, and one setup of it is enough for them.
 set(left_out .Logits ExtremeCodes SameBits KeepsANan ReadsEveryWeight Observed Capped)
 list(TRANSFORM left_out REPLACE ".+" "*\\0*/vulkan_subgroup4*")
-# With matrices only the products of many rows differ.
-set(plain .Attention Window .Capped .LargeHeads Page .States .Top .Embed .Rope .Logits .ANan SameBits)
+# With matrices only the products and the attention of prompts differ.
+set(plain HoweverItIsChunked .SingleRows .ReadPage .Writ .FewerPages .States .Top .Embed .Rope .Logits .ANan SameBits)
 list(TRANSFORM plain REPLACE ".+" "*\\0*/vulkan_matrices")
 # These take the longest on the emulation, and its smaller devices are enough for them.
 set(repeated RandomGraphs .Logits MatmulGivesARow)

@@ -1,7 +1,6 @@
 // Stands in for the Vulkan loader, in front of the real one, and behaves as APRHOST_MOCK_VULKAN says:
 //
 //   gpu          a discrete GPU: memory that the host cannot map, a budget, and limits at or below the least
-//   roomy        48 KiB of shared memory, which lavapipe serves though it reports less
 //   old          a device of Vulkan 1.1
 //   no-barriers  drops every barrier
 //   leaky        destroys no buffer
@@ -66,7 +65,6 @@ decltype(kMock) real = nullptr;
 void properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* out) {
   real<properties>(device, out);
   if (is("old")) out->apiVersion = VK_API_VERSION_1_1;
-  if (is("roomy")) out->limits.maxComputeSharedMemorySize = 48 << 10;
   if (!is("gpu")) return;
   out->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   out->limits.maxComputeSharedMemorySize = 16384;

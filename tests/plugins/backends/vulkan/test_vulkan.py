@@ -313,15 +313,16 @@ def needs_matrices(vulkan):
 
 
 @pytest.mark.heavy
-def test_large_tiles_of_matrices_agree_with_reference(aprhost, vulkan, needs_matrices, monkeypatch, tmp_path):
-    """They take a wide matrix, and more shared memory than the validation layer lets lavapipe have."""
+def test_wide_products_on_matrices_agree_with_reference(
+    aprhost, vulkan, needs_matrices, monkeypatch, tmp_path
+):
     monkeypatch.syspath_prepend(Path(__file__).resolve().parents[4] / "bench" / "gpu_check")
     import shapes
 
     monkeypatch.setitem(shapes.SHAPES, "wide", shapes.Shape("qwen2", 2, 256, 8192, 4, 2, 64, VOCABULARY))
     model = shapes.write(tmp_path, "wide", "q4_k_m")
     expected = logits.trace(aprhost, model, IDS[:70], "--backend", "reference")
-    actual = vulkan.trace(model, IDS[:70], mock="roomy", VK_INSTANCE_LAYERS="", APRHOST_VULKAN_MATRICES=1)
+    actual = vulkan.trace(model, IDS[:70], APRHOST_VULKAN_MATRICES=1)
     # Ten times the 2^-11 by which f16 rounds. With random weights a KL divergence would hide a fault.
     assert (np.linalg.norm(actual - expected, axis=1) < 5e-3 * np.linalg.norm(expected, axis=1)).all()
 
