@@ -24,8 +24,8 @@ Runner Trial::reference(const sdk::Graph& graph, Runner::Options options) const 
 
 std::vector<BackendCase> backend_cases() {
   std::vector<BackendCase> all;
-  for (const auto cases : {matmul_cases, chain_cases, graph_cases, attention_cases, page_cases, expert_cases,
-                           state_cases, family_cases}) {
+  for (const auto cases : {matmul_cases, batch_cases, chain_cases, graph_cases, attention_cases, page_cases,
+                           expert_cases, state_cases, family_cases}) {
     for (const BackendCase& one : cases()) all.push_back(one);
   }
   return all;

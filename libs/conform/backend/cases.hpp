@@ -59,6 +59,7 @@ struct BackendCase {
 std::vector<BackendCase> backend_cases();
 
 std::vector<BackendCase> attention_cases();
+std::vector<BackendCase> batch_cases();
 std::vector<BackendCase> chain_cases();
 std::vector<BackendCase> expert_cases();
 std::vector<BackendCase> family_cases();

@@ -5,117 +5,159 @@
 namespace aprhost::cuda {
 namespace {
 
-constexpr uint32_t kMostRoundingWarps = 32;
-constexpr uint32_t kRoundedQuads = 4;  // That a thread has in flight.
+constexpr uint32_t kMostRoundingWarps = 16;
 
 struct RoundingArguments {
   Input input;
   HalfRows out;
 };
 
-struct RowSize {
-  float squares;       // Before the norm.
-  uint32_t peak_bits;  // After it.
-};
+// The quads that a thread holds of one part of a row, after the norm. A usual row has only one part. The gain
+// of an RMS norm is left to the sums, so that one round finds it and the peak.
+template <bool kNormed>
+struct HeldQuads {
+  static constexpr uint32_t kCount = kNormed ? 4 : 8;
 
-// Calls `body` with the first column of each of the thread's quads, and the quad before and after the norm.
-template <class Body>
-__device__ __forceinline__ void each_quad(const Input& input, const float* values, Moments moments,
-                                          Body body) {
-  const uint32_t end = stride_of(input.width);
-#pragma unroll 1
-  for (uint32_t first = 4 * threadIdx.x; first < end; first += 4 * kRoundedQuads * blockDim.x) {
-    float4 raw[kRoundedQuads];
-    float4 normed[kRoundedQuads];
+  static __device__ __forceinline__ uint32_t column(uint32_t part, uint32_t i) {
+    return 4 * ((part * kCount + i) * blockDim.x + threadIdx.x);
+  }
+
+  // Returns the sum of their squares before the norm.
+  __device__ __forceinline__ float read(const Input& input, const float* row, Moments moments,
+                                        uint32_t part) {
+    const uint32_t end = stride_of(input.width);
+    float4 scales[kCount];
 #pragma unroll
-    for (uint32_t i = 0; i < kRoundedQuads; ++i)
-      raw[i] = load<float4>(values + at_most(first + 4 * i * blockDim.x, end - 4));
+    for (uint32_t i = 0; i < kCount; ++i) {
+      const uint32_t k = column(part, i);
+      quads[i] = k < end ? load<float4>(row + k) : float4{};
+      scales[i] = kNormed && k < end ? load<float4>(input.norm_scale + k) : float4{};
+    }
+    float squares = 0;
+    if (kNormed && input.norm_bias != nullptr) {
 #pragma unroll
-    for (uint32_t i = 0; i < kRoundedQuads; ++i)
-      normed[i] = normed_quad(input, raw[i], moments, at_most(first + 4 * i * blockDim.x, end - 4));
+      for (uint32_t i = 0; i < kCount; ++i) {
+        if (column(part, i) < end) quads[i] = normed_quad(input, quads[i], moments, column(part, i));
+      }
+    } else if (kNormed) {
 #pragma unroll
-    for (uint32_t i = 0; i < kRoundedQuads; ++i) {
-      if (first + 4 * i * blockDim.x < end) body(first + 4 * i * blockDim.x, raw[i], normed[i]);
+      for (uint32_t i = 0; i < kCount; ++i) {
+        const float4 x = quads[i];
+        squares += sum_of_squares(x);
+        quads[i] = {x.x * scales[i].x, x.y * scales[i].y, x.z * scales[i].z, x.w * scales[i].w};
+      }
+    }
+    return squares;
+  }
+
+  // A NaN does not count. It stays one when it is rounded.
+  __device__ __forceinline__ float peak() const {
+    float most = 0;
+#pragma unroll
+    for (const float4 x : quads)
+      most = fmaxf(most, fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w))));
+    return most;
+  }
+
+  template <class Function>
+  __device__ __forceinline__ void apply(Function f) {
+#pragma unroll
+    for (float4& x : quads) x = {f(x.x), f(x.y), f(x.z), f(x.w)};
+  }
+
+  // For a whole warp. Neighbours trade, so that one stores four even columns and the other four odd ones.
+  __device__ __forceinline__ void write(uint16_t* row, uint32_t end, uint32_t part) const {
+    const bool is_second = threadIdx.x % 2 != 0;
+    row += threadIdx.x % 2 * 8 + threadIdx.x / 2 % 2 * 4;
+#pragma unroll
+    for (uint32_t i = 0; i < kCount; ++i) {
+      const uint32_t even = ptx::round_to_halves(quads[i].x, quads[i].z);
+      const uint32_t odd = ptx::round_to_halves(quads[i].y, quads[i].w);
+      const uint32_t traded = __shfl_xor_sync(kAllLanes, is_second ? even : odd, 1);
+      if (column(part, i) < end)
+        *reinterpret_cast<uint2*>(row + column(part, i) / 16 * 16) = {is_second ? traded : even,
+                                                                      is_second ? odd : traded};
     }
   }
-}
 
-// For a whole block. `shared` has room for each warp.
-__device__ __forceinline__ RowSize size_of_row(const Input& input, const float* values, Moments moments,
-                                               RowSize* shared) {
-  RowSize size = {};
-  each_quad(input, values, moments, [&](uint32_t, float4 x, float4 normed) {
-    size.squares += fmaf(x.x, x.x, x.y * x.y) + fmaf(x.z, x.z, x.w * x.w);
-    size.peak_bits = larger(size.peak_bits, magnitude_bits(normed));
-  });
-  const auto of_lanes = [](RowSize own) -> RowSize {
-    return {sum_of_lanes<kLanes>(own.squares), largest_of_lanes<kLanes>(own.peak_bits)};
+  float4 quads[kCount];
+};
+
+struct RowSize {
+  float squares;
+  float peak;
+};
+
+// For a whole block.
+__device__ __forceinline__ RowSize size_of_row(RowSize own) {
+  const auto of_lanes = [](RowSize size) -> RowSize {
+    return {sum_of_lanes<kLanes>(size.squares), largest_of_lanes<kLanes>(size.peak)};
   };
-  size = of_lanes(size);
-  if (lane_index() == 0) shared[threadIdx.x / kLanes] = size;
+  auto* of_warps = reinterpret_cast<RowSize*>(ptx::shared_memory());
+  own = of_lanes(own);
+  if (lane_index() == 0) of_warps[threadIdx.x / kLanes] = own;
   __syncthreads();
-  return of_lanes(lane_index() < blockDim.x / kLanes ? shared[lane_index()] : RowSize{});
+  return of_lanes(lane_index() < blockDim.x / kLanes ? of_warps[lane_index()] : RowSize{});
 }
 
-// The first 11 bits, which an f16 holds.
-__device__ __forceinline__ float high_part(float value) {
-  return __uint_as_float(__float_as_uint(value) & 0xFFFFE000);
-}
-
-// For a whole warp, whose lanes have adjacent quads. Neighbours trade, so that one stores four even columns
-// and the other four odd ones.
-__device__ __forceinline__ void store_quad(uint16_t* row, uint32_t k, float4 x) {
-  const uint32_t even = ptx::round_to_halves(x.x, x.z);
-  const uint32_t odd = ptx::round_to_halves(x.y, x.w);
-  const bool is_second = k % 8 != 0;
-  const uint32_t traded = __shfl_xor_sync(kAllLanes, is_second ? even : odd, 1);
-  *reinterpret_cast<uint2*>(row + k / 16 * 16 + k % 8 * 2 + k % 16 / 8 * 4) =
-      is_second ? uint2{traded, odd} : uint2{even, traded};
-}
-
-// One block for each row. The gain of an RMS norm is left to the sums, so that one round finds it and the
-// peak. Only a centred norm, or squares that overflow, need the moments first.
-__global__ void __launch_bounds__(kMostRoundingWarps* kLanes)
+// One block for each row.
+template <bool kNormed>
+__global__ void __launch_bounds__(kMostRoundingWarps* kLanes, 2)
     round_rows_kernel(const __grid_constant__ RoundingArguments arguments) {
   const Input& input = arguments.input;
   const HalfRows& out = arguments.out;
+  const uint32_t end = stride_of(input.width);
+  const uint32_t part_count = parts(end, 4 * HeldQuads<kNormed>::kCount * blockDim.x);
   // The product can fetch its weights as soon as the one before leaves room.
   ptx::admit_next_kernel();
+  if (kNormed && blockIdx.x == 0 && threadIdx.x < kLanes)
+    ptx::prefetch_to_l2(input.norm_scale, end * sizeof(float));
   ptx::await_earlier_kernels();
   const float* values = row_of(input, blockIdx.x);
-  auto* shared = reinterpret_cast<RowSize*>(ptx::shared_memory());
-  Moments moments;
-  RowSize size = size_of_row(input, values, moments, shared);
-  float factor = 1;
-  if (input.norm_scale != nullptr) {
-    if (input.norm_bias == nullptr && size.squares != INFINITY) {
-      factor = 1 / sqrtf(size.squares / input.width + input.epsilon);
-    } else {
-      moments = measure(input, values);
-      size = size_of_row(input, values, moments, shared + kMostRoundingWarps);
+  const bool is_centred = kNormed && input.norm_bias != nullptr;
+  const Moments moments = is_centred ? measure(input, values) : Moments();
+  HeldQuads<kNormed> held = {};
+  RowSize size = {};
+#pragma unroll 1
+  for (uint32_t part = part_count; part-- != 0;) {
+    size.squares += held.read(input, values, moments, part);
+    size.peak = fmaxf(size.peak, held.peak());
+  }
+  size = size_of_row(size);
+  const float gain = __uint_as_float(gain_bits(__float_as_uint(size.peak)));
+  uint16_t* row = out.halves + size_t{blockIdx.x} * out.term_count * end;
+#pragma unroll 1
+  for (uint32_t part = 0; part < part_count; ++part) {
+    if (part != 0) held.read(input, values, moments, part);
+    held.apply([&](float x) { return x * gain; });
+#pragma unroll 1
+    for (uint32_t term = 0; term < out.term_count; ++term) {
+      if (term != 0) held.apply([](float x) { return x - ptx::widen_half(ptx::round_to_halves(x, 0)); });
+      held.write(row + term * end, end, part);
     }
   }
-  const float gain = __uint_as_float(gain_bits(size.peak_bits));
-  if (threadIdx.x == 0) out.factors[blockIdx.x] = factor / gain;
-  const uint32_t stride = stride_of(input.width);
-  uint16_t* row = out.halves + size_t{blockIdx.x} * out.term_count * stride;
-  each_quad(input, values, moments, [&](uint32_t k, float4, float4 x) {
-    x = {x.x * gain, x.y * gain, x.z * gain, x.w * gain};
-    if (out.term_count == 2) {
-      const float4 high = {high_part(x.x), high_part(x.y), high_part(x.z), high_part(x.w)};
-      store_quad(row + stride, k, {x.x - high.x, x.y - high.y, x.z - high.z, x.w - high.w});
-      x = high;
-    }
-    store_quad(row, k, x);
-  });
+  if (threadIdx.x >= kLanes) return;
+  const float factor = kNormed && !is_centred ? rms_moments(input, values, size.squares).gain : 1;
+  if (threadIdx.x == 0) out.factors[blockIdx.x] = factor * inverse_of_gain(gain);
+}
+
+template <bool kNormed>
+void launch_rounding(Queue& queue, const Input& input, uint32_t row_count, const HalfRows& out) {
+  const uint32_t warps =
+      at_most(parts(input.width, HeldQuads<kNormed>::kCount * kChunkValues), kMostRoundingWarps);
+  launch(queue, round_rows_kernel<kNormed>, row_count, warps, warps * sizeof(RowSize), {input, out});
 }
 
 }  // namespace
 
+void load_rounding_kernels() {
+  prefer_shared_memory(round_rows_kernel<false>);
+  prefer_shared_memory(round_rows_kernel<true>);
+}
+
 void round_rows(Queue& queue, const Input& input, uint32_t row_count, const HalfRows& out) {
-  const uint32_t most = row_count <= queue.multiprocessor_count ? kMostRoundingWarps : 8;
-  const uint32_t warps = at_most(parts(input.width, kRoundedQuads * kChunkValues), most);
-  launch(queue, round_rows_kernel, row_count, warps, 2 * kMostRoundingWarps * sizeof(RowSize), {input, out});
+  if (input.norm_scale != nullptr) return launch_rounding<true>(queue, input, row_count, out);
+  launch_rounding<false>(queue, input, row_count, out);
 }
 
 }  // namespace aprhost::cuda

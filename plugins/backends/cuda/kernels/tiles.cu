@@ -12,27 +12,30 @@ namespace {
 struct TileWarp {
   uint32_t column;
   uint32_t depth;
-  float2 gains[kWarpTiles];
+  uint32_t row_count;    // Of halves.
+  uint32_t round_count;  // In which it has a chunk.
+  float2 gains[2];
 };
 
 // Goes round the ring, and gives a warp's part of each stage.
-template <Form kForm>
+template <Form kForm, TileShape kShape>
 class StageReader {
  public:
   __device__ __forceinline__ StageReader(const TileArguments& arguments, const TileWarp& warp)
-      : arguments_(arguments),
-        lane_(ptx::pinned_thread_index() % kLanes),
-        gains_{warp.gains[0], warp.gains[1]} {
+      : arguments_(arguments), warp_(warp), lane_(ptx::pinned_thread_index() % kLanes) {
     const Tiling& tiling = arguments.tiling;
-    panel_ = warp.depth * tiling.panel_bytes();
-    weights_ = tiling.depth_warps * tiling.panel_bytes() +
-               (warp.depth * tiling.column_warps + warp.column) * kWarpTiles * kBytes;
+    constexpr uint32_t kPanelBytes = kShape.panel_bytes();
+    panel_ = warp.depth * kPanelBytes;
+    weights_ = tiling.depth_warps * kPanelBytes +
+               (warp.depth * tiling.column_warps + warp.column) * kShape.warp_tiles * kBytes;
   }
 
   __device__ __forceinline__ uint32_t lane() const { return lane_; }
   __device__ __forceinline__ const std::byte* panel() const { return ptx::shared_memory() + stage_ + panel_; }
+  // Those that the warp does not have repeat its first.
   __device__ __forceinline__ HalfChunk<kForm> chunk(uint32_t tile) const {
-    return {ptx::shared_memory() + stage_ + weights_ + tile * kBytes, lane_, gains_[tile]};
+    tile %= kShape.warp_tiles;
+    return {ptx::shared_memory() + stage_ + weights_ + tile * kBytes, lane_, warp_.gains[tile]};
   }
   __device__ __forceinline__ void advance() {
     stage_ += arguments_.stage_bytes;
@@ -43,84 +46,78 @@ class StageReader {
   static constexpr uint32_t kBytes = layout_of(kForm).chunk_bytes();
 
   const TileArguments& arguments_;
+  const TileWarp& warp_;
   uint32_t lane_;
-  float2 gains_[kWarpTiles];
   uint32_t panel_;
   uint32_t weights_;
   uint32_t stage_ = 0;
 };
 
-template <Form kForm, uint32_t kPassRows>
+template <Form kForm, TileShape kShape>
 __device__ __forceinline__ void multiply_by_warps(const TileArguments& arguments, const TileWarp& warp,
-                                                  uint32_t chunk_count, TileSums<kPassRows>& sums) {
-  StageReader<kForm> stage(arguments, warp);
+                                                  TileSums<kShape>& sums) {
+  constexpr uint32_t kTiles = kShape.warp_tiles;
+  StageReader<kForm, kShape> stage(arguments, warp);
   const uint32_t lane = stage.lane();
 #pragma unroll 1
-  for (uint32_t first = 0; first < chunk_count; first += arguments.tiling.depth_warps, stage.advance()) {
+  for (uint32_t round = 0; round < warp.round_count; ++round, stage.advance()) {
     meet();
-    if (first + warp.depth >= chunk_count) break;
-    const HalfChunk<kForm> chunks[kWarpTiles] = {stage.chunk(0), stage.chunk(1)};
+    const HalfChunk<kForm> chunks[2] = {stage.chunk(0), stage.chunk(1)};
 #pragma unroll
     for (uint32_t step = 0; step < kChunkSteps; ++step) {
-      // Keeps the compiler from loading more rows ahead than it has registers for.
-      if (kPassRows >= 16 && step != 0) __syncwarp();
-      uint4 a[2][kWarpTiles];
+      uint4 a[2][kTiles];
 #pragma unroll
-      for (uint32_t i = 0; i < 2 * kWarpTiles; ++i) a[i % 2][i / 2] = chunks[i / 2].operand(2 * step + i % 2);
-      const std::byte* rows = stage.panel() + panel_offset<kPassRows>(lane % 8, 4 * step + lane / 8);
+      for (uint32_t i = 0; i < 2 * kTiles; ++i) a[i % 2][i / 2] = chunks[i / 2].operand(2 * step + i % 2);
+      const std::byte* rows = stage.panel() + panel_offset<kShape.pass_rows>(lane % 8, 4 * step + lane / 8);
 #pragma unroll
-      for (uint32_t n = 0; n < kPassRows / 8; ++n) {
+      for (uint32_t n = 0; n < kShape.pass_rows / 8; ++n) {
+        // Keeps the compiler from loading more rows ahead than it has registers for.
+        if (kShape.pass_rows >= 16 && n == 0 && step != 0) __syncwarp();
+        if (n == 4 && warp.row_count <= 32) break;
         const uint4 b = ptx::load_matrices(rows + n * 1024);
 #pragma unroll
-        for (uint32_t i = 0; i < kWarpTiles; ++i) ptx::mma_halves(sums[i][n], a[0][i], {b.x, b.y});
+        for (uint32_t i = 0; i < kTiles; ++i) ptx::mma_halves(sums[i][n], a[0][i], {b.x, b.y});
 #pragma unroll
-        for (uint32_t i = 0; i < kWarpTiles; ++i) ptx::mma_halves(sums[i][n], a[1][i], {b.z, b.w});
+        for (uint32_t i = 0; i < kTiles; ++i) ptx::mma_halves(sums[i][n], a[1][i], {b.z, b.w});
       }
     }
   }
 }
 
-template <uint32_t kPassRows>
-__device__ __forceinline__ void pin_sums(TileSums<kPassRows>& sums) {
+template <uint32_t kEights>
+__device__ __forceinline__ void pin_sums(float (&sums)[kEights][4]) {
 #pragma unroll
-  for (uint32_t i = 0; i < kPassRows; ++i)
-    ptx::pin(sums[i / (kPassRows / 2)][i % (kPassRows / 2) / 4][i % 4]);
+  for (uint32_t i = 0; i < 4 * kEights; ++i) ptx::pin(sums[i / 4][i % 4]);
 }
 
-// A step is decoded while the products of the one before run. The meeting comes after a chunk's first step,
-// so that the tensor cores are busy meanwhile.
-template <Form kForm, uint32_t kPassRows>
+// Operands are decoded while the products of those before run, as far as there are registers. The meeting
+// comes as soon as the products of the chunk before are complete.
+template <Form kForm, TileShape kShape>
 __device__ __forceinline__ void multiply_by_warpgroups(const TileArguments& arguments, const TileWarp& warp,
-                                                       uint32_t chunk_count, TileSums<kPassRows>& sums) {
-  StageReader<kForm> stage(arguments, warp);
-  meet();
-  pin_sums<kPassRows>(sums);
+                                                       TileSums<kShape>& sums) {
+  static_assert(kShape.warp_tiles == 1);
+  constexpr uint32_t kPending = kShape.pass_rows == 128 ? 0 : 2;
+  StageReader<kForm, kShape> stage(arguments, warp);
+  uint32_t rounds = warp.round_count;
+  pin_sums(sums[0]);
 #pragma unroll 1
   do {
-    const HalfChunk<kForm> chunks[kWarpTiles] = {stage.chunk(0), stage.chunk(1)};
+    const HalfChunk<kForm> chunk = stage.chunk(0);
     const uint64_t rows = ptx::describe_rows(stage.panel());
 #pragma unroll
-    for (uint32_t step = 0; step < kChunkSteps; ++step) {
-      uint4 a[2 * kWarpTiles];
-#pragma unroll
-      for (uint32_t i = 0; i < 2 * kWarpTiles; ++i) {
-        a[i] = chunks[i % kWarpTiles].operand(2 * step + i / kWarpTiles);
-        ptx::pin(a[i]);
-      }
+    for (uint32_t i = 0; i < 2 * kChunkSteps; ++i) {
+      uint4 a = chunk.operand(i);
+      ptx::pin(a);
       ptx::begin_products();
-#pragma unroll
-      for (uint32_t i = 0; i < 2 * kWarpTiles; ++i) {
-        ptx::start_product(sums[i % kWarpTiles], a[i],
-                           rows + panel_offset<kPassRows>(0, 4 * step + i / kWarpTiles * 2) / 16);
-      }
+      ptx::start_product(sums[0], a, rows + panel_offset<kShape.pass_rows>(0, 2 * i) / 16);
       ptx::commit_products();
-      ptx::await_products_but<1>();
-      if (step == 0) meet();
+      ptx::await_products_but<kPending>();
+      if (i + 1 == larger(kPending, 1U)) meet();
     }
     stage.advance();
-  } while (--chunk_count != 0);
+  } while (--rounds != 0);
   ptx::await_products_but<0>();
-  pin_sums<kPassRows>(sums);
+  pin_sums(sums[0]);
 }
 
 // The blocks that run at the same time share their weights, or with experts at least their rows.
@@ -132,64 +129,73 @@ __device__ __forceinline__ TileJob tile_job(const TileArguments& arguments) {
   const uint32_t slow = blockIdx.x / inner;
   const uint32_t fast = blockIdx.x - slow * inner;
   const uint32_t first_chunk = blockIdx.y * arguments.split_chunks;
-  return {pass_of(product, by_pass ? slow : fast, tiling.pass_rows / arguments.rows.term_count),
+  return {pass_of(product, by_pass ? slow : fast, tiling.shape.pass_rows / arguments.rows.term_count),
           share_of(product, by_pass ? fast : slow, tiling.block_tiles()), first_chunk,
           at_most(product.matrices[0].chunk_count - first_chunk, arguments.split_chunks)};
 }
 
-// Of a thread, in the kernels for warpgroups: at its start, and once the copying warps have given theirs
-// away.
-constexpr uint32_t kStartRegisters = 168;
-constexpr uint32_t kCopyRegisters = 40;
-constexpr uint32_t kMultiplyRegisters = 232;
-static_assert(kCopyWarps * kCopyRegisters + kTileWarps * kMultiplyRegisters <=
-              (kCopyWarps + kTileWarps) * kStartRegisters);
-
-// The first warps of a block copy, and the others multiply.
-template <uint32_t kPassRows, bool kByWarpgroups>
-__device__ __forceinline__ void run_tiles(const TileArguments& arguments) {
+template <TileShape kShape>
+__device__ __forceinline__ void run_multipliers(const TileArguments& arguments, uint32_t index) {
   const Tiling& tiling = arguments.tiling;
-  // For the end, since the loops have no registers to spare.
-  TileJob& kept = *reinterpret_cast<TileJob*>(ptx::shared_memory() + arguments.job_offset);
-  const uint32_t index = ptx::warp_index();
-  if (index < kCopyWarps) {
-    if constexpr (kByWarpgroups) ptx::lower_registers<kCopyRegisters>();
-    const TileJob job = tile_job(arguments);
-    if (job.pass.row_count == 0) return;
-    if (threadIdx.x == 0) kept = job;
-    fill_stages<kPassRows, kByWarpgroups>(arguments, job);
-    return attend_finish(arguments, kept);
-  }
-  if constexpr (kByWarpgroups) ptx::raise_registers<kMultiplyRegisters>();
   const TileJob job = tile_job(arguments);
   if (job.pass.row_count == 0) return;
   const Matrix& matrix = arguments.product.matrices[job.share.segment];
-  TileWarp warp = {(index - kCopyWarps) % tiling.column_warps, (index - kCopyWarps) / tiling.column_warps};
+  TileWarp warp = {arguments.column_of(index), arguments.depth_of(index),
+                   job.pass.row_count * arguments.rows.term_count};
+  warp.round_count = parts(job.chunk_count - at_most(warp.depth, job.chunk_count), tiling.depth_warps);
 #pragma unroll
-  for (uint32_t i = 0; i < kWarpTiles; ++i) {
-    warp.gains[i] = load<float2>(
-        matrix.gains + 2 * (job.tile(matrix, warp.column * kWarpTiles + i) * kTilePairs + lane_index() / 4));
+  for (uint32_t i = 0; i < kShape.warp_tiles; ++i) {
+    const uint32_t tile = job.tile(matrix, warp.column * kShape.warp_tiles + i);
+    warp.gains[i] = load<float2>(matrix.gains + 2 * (tile * kTilePairs + lane_index() / 4));
   }
   ptx::await_inputs();
-  TileSums<kPassRows> sums = {};
-  with_form(matrix.form, [&](auto tag) {
-    constexpr Form kForm = decltype(tag)::kValue;
-    if constexpr (kByWarpgroups) {
-      multiply_by_warpgroups<kForm, kPassRows>(arguments, warp, job.chunk_count, sums);
-    } else {
-      multiply_by_warps<kForm, kPassRows>(arguments, warp, job.chunk_count, sums);
-    }
-  });
-  finish_tiles<kPassRows>(arguments, TileJob(kept), sums);
+  if constexpr (kShape.by_warpgroups) meet();
+  TileSums<kShape> sums = {};
+  if (warp.round_count == 0) {
+    meet();
+  } else {
+    with_form(matrix.form, [&](auto tag) {
+      constexpr Form kForm = decltype(tag)::kValue;
+      if constexpr (kShape.by_warpgroups) {
+        multiply_by_warpgroups<kForm, kShape>(arguments, warp, sums);
+      } else {
+        multiply_by_warps<kForm, kShape>(arguments, warp, sums);
+      }
+    });
+    // The last stage may have no chunk for this warp.
+    const uint32_t rest = noted_job(arguments).chunk_count & (tiling.depth_warps - 1);
+    if (rest != 0 && arguments.depth_of(ptx::pinned_thread_index() / kLanes - kCopyWarps) >= rest) meet();
+  }
+  finish_tiles<kShape>(arguments, sums);
 }
 
-// The grid is (passes and columns, splits). Up to 32 rows, a block leaves registers for the kernels around
-// it.
-template <uint32_t kPassRows, bool kByWarpgroups>
-__global__ void __launch_bounds__(kPassRows == 32 ? 512 : (kCopyWarps + kTileWarps) * kLanes,
-                                  kPassRows <= 16 ? 2 : 1)
+template <TileShape kShape>
+__device__ __forceinline__ void run_copiers(const TileArguments& arguments) {
+  const TileJob job = tile_job(arguments);
+  if (job.pass.row_count == 0) return;
+  if (threadIdx.x == 0) noted_job(arguments) = job;
+  fill_stages<kShape.pass_rows, kShape.by_warpgroups>(arguments, job);
+  note_rows(arguments);
+}
+
+// The grid is (passes and columns, splits). The bounds are there to limit the registers.
+template <uint32_t kIndex>
+__global__ void __launch_bounds__(512 / kTileShapes[kIndex].registers * 128, 1)
     tiles_kernel(const __grid_constant__ TileArguments arguments) {
-  if constexpr (!kByWarpgroups || ptx::kHasWarpgroups) run_tiles<kPassRows, kByWarpgroups>(arguments);
+  constexpr TileShape kShape = kTileShapes[kIndex];
+  // In the largest, the copying warps give registers to the others.
+  constexpr bool kTrades = kShape.by_warpgroups && kShape.pass_rows >= 64;
+  constexpr uint32_t kGained = 8;
+  if constexpr (!kShape.by_warpgroups || ptx::kHasWarpgroups) {
+    const uint32_t warp = ptx::warp_index();
+    if (warp < kCopyWarps) {
+      if constexpr (kTrades) ptx::lower_registers<kShape.registers - kGained * kStageChunks / kCopyWarps>();
+      run_copiers<kShape>(arguments);
+    } else {
+      if constexpr (kTrades) ptx::raise_registers<kShape.registers + kGained>();
+      run_multipliers<kShape>(arguments, warp - kCopyWarps);
+    }
+  }
 }
 
 constexpr uint32_t kJoiningWarps = 4;
@@ -206,7 +212,7 @@ __global__ void __launch_bounds__(kJoiningWarps* kLanes)
   const uint32_t pair = share.first_tile * kTilePairs + threadIdx.x;
   const Matrix& matrix = product.matrices[share.segment];
   const float2* partials = partials_of(arguments, share.segment, 0, blockIdx.y) + pair;
-  const PairScale scale(matrix, at_most(pair, matrix.tile_count * kTilePairs - 1));
+  const float2 scales = inverse_gains(matrix, at_most(pair, matrix.tile_count * kTilePairs - 1));
   Ending ending(finish, product.rows, blockIdx.y, pair);
   ptx::await_earlier_kernels();
   if (pair >= matrix.tile_count * kTilePairs) return;
@@ -224,49 +230,52 @@ __global__ void __launch_bounds__(kJoiningWarps* kLanes)
 #pragma unroll
     for (const float2 term : terms) sum = {sum.x + term.x, sum.y + term.y};
   }
-  ending.store(finish, scale(sum, factor));
+  ending.store(finish, {sum.x * scales.x * factor, sum.y * scales.y * factor});
 }
 
-// By the logarithm of the rows of a pass.
-constexpr std::array kWarpKernels = {tiles_kernel<8, false>, tiles_kernel<16, false>, tiles_kernel<32, false>,
-                                     tiles_kernel<64, false>};
-constexpr std::array kWarpgroupKernels = {tiles_kernel<64, true>, tiles_kernel<128, true>};
+template <size_t... kIndices>
+constexpr auto tile_kernels(std::index_sequence<kIndices...>) {
+  return std::array{tiles_kernel<kIndices>...};
+}
+constexpr auto kTileKernels = tile_kernels(std::make_index_sequence<std::size(kTileShapes)>());
 
 }  // namespace
 
 bool load_tile_kernels(uint32_t shared_bytes) {
-  const auto allow = [&](void (*kernel)(TileArguments)) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(shared_bytes)),
-          "reserve shared memory");
-  };
-  std::ranges::for_each(kWarpKernels, allow);
-  std::ranges::for_each(kWarpgroupKernels, allow);
-  // In code for another architecture they are empty.
-  return std::ranges::all_of(kWarpgroupKernels, [](void (*kernel)(TileArguments)) {
-    cudaFuncAttributes attributes = {};
-    check(cudaFuncGetAttributes(&attributes, kernel), "load its kernels");
-    return attributes.numRegs >= static_cast<int>(kStartRegisters);
-  });
+  load_rounding_kernels();
+  prefer_shared_memory(join_splits_kernel);
+  for (const auto kernel : kTileKernels) {
+    allow_shared_bytes(kernel, shared_bytes);
+    prefer_shared_memory(kernel);
+  }
+  // In code for another architecture this kernel is empty.
+  cudaFuncAttributes attributes = {};
+  check(cudaFuncGetAttributes(&attributes, kTileKernels[0]), "load its kernels");
+  return attributes.numRegs >= static_cast<int>(kTileShapes[0].registers);
 }
 
 void multiply_tiles(Queue& queue, const Product& product, const HalfRows& rows, const Tiling& tiling,
                     float2* partials) {
   const uint32_t chunk_bytes = largest_chunk_bytes(product);
-  const TileArguments arguments = {.product = product,
-                                   .rows = rows,
-                                   .tiling = tiling,
-                                   .partials = partials,
-                                   .pair_count = pairs_before(product, product.segment_count),
-                                   .column_blocks = block_count(product, tiling.block_tiles()),
-                                   .pass_count = pass_count(product, tiling.pass_rows / rows.term_count),
-                                   .split_chunks = parts(product.matrices[0].chunk_count, tiling.splits),
-                                   .stage_bytes = tiling.stage_bytes(chunk_bytes),
-                                   .job_offset = tiling.shared_bytes(chunk_bytes) - kJobBytes};
-  const auto kernel = tiling.by_warpgroups ? kWarpgroupKernels[std::countr_zero(tiling.pass_rows / 64)]
-                                           : kWarpKernels[std::countr_zero(tiling.pass_rows / 8)];
-  launch(queue, kernel, dim3(arguments.column_blocks * arguments.pass_count, tiling.splits),
-         kCopyWarps + tiling.column_warps * tiling.depth_warps, tiling.shared_bytes(chunk_bytes), arguments);
+  const TileArguments arguments = {
+      .product = product,
+      .rows = rows,
+      .tiling = tiling,
+      .partials = partials,
+      .pair_count = pairs_before(product, product.segment_count),
+      .column_blocks = block_count(product, tiling.block_tiles()),
+      .pass_count = pass_count(product, tiling.shape.pass_rows / rows.term_count),
+      .split_chunks = parts(product.matrices[0].chunk_count, tiling.splits),
+      .stage_bytes = tiling.stage_bytes(chunk_bytes),
+      .notes_offset = tiling.notes_offset(chunk_bytes),
+      .column_inverse = parts(1 << 16, tiling.column_warps)};
+  const auto kernel = kTileKernels[std::ranges::find(kTileShapes, tiling.shape) - std::begin(kTileShapes)];
+  const dim3 grid(arguments.column_blocks * arguments.pass_count, tiling.splits);
+  // Blocks that start early go wherever there is room, even if that leaves other multiprocessors without one.
+  const uint32_t alone_bytes =
+      queue.overlaps && grid.x * grid.y <= queue.multiprocessor_count ? queue.most_shared_bytes / 2 : 0;
+  launch(queue, kernel, grid, tiling.warp_count(), std::max(tiling.shared_bytes(chunk_bytes), alone_bytes),
+         arguments);
   if (tiling.splits > 1) {
     launch(queue, join_splits_kernel, dim3(block_count(product, kJoiningTiles), product.row_count),
            kJoiningWarps, 0, arguments);

@@ -1,7 +1,8 @@
-// The parts of a product on f16 tensor cores: rounding the rows, choosing a tiling, and multiplying.
+// The parts of a product on f16 tensor cores: rounding the rows, the ways to cut it, and multiplying.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
 #include "plugins/backends/cuda/kernels/products.hpp"
 
@@ -16,37 +17,61 @@ struct HalfRows {
   uint32_t term_count;
 };
 
+void load_rounding_kernels();
 void round_rows(Queue& queue, const Input& input, uint32_t row_count, const HalfRows& out);
 
-constexpr uint32_t kWarpTiles = 2;
-constexpr uint32_t kTileWarps = 8;  // The most in a block.
-constexpr uint32_t kMostStages = 6;
-constexpr uint32_t kJobBytes = 32;  // In which a block notes what it works on.
+// Of what gain_bits gives.
+constexpr float inverse_of_gain(float gain) {
+  return std::bit_cast<float>(0x7F000000 - std::bit_cast<uint32_t>(gain));
+}
 
-// How a product is cut. A block takes a pass through `column_warps` * kWarpTiles tiles, over one of `splits`
+constexpr uint32_t kStageChunks = 16;  // The most chunks of weights in a stage.
+constexpr uint32_t kMostStages = 5;
+constexpr uint32_t kCopyWarps = 4;  // Of a block, besides those that multiply.
+// What a block notes in shared memory for its end: its job, and the rows of its pass.
+constexpr uint32_t kJobBytes = 32;
+constexpr uint32_t kRowNoteBytes = 16;
+
+// What a kernel is compiled for.
+struct TileShape {
+  uint32_t pass_rows;  // Of halves.
+  uint32_t warp_tiles;
+  uint32_t registers;  // Of a thread. With few, there is room for the kernels around it, or a second block.
+  bool by_warpgroups;  // With Hopper's instructions.
+
+  constexpr uint32_t panel_bytes() const { return pass_rows * kChunkValues * sizeof(uint16_t); }
+  constexpr uint32_t least_column_warps() const { return by_warpgroups ? 4 : 1; }
+  constexpr uint32_t least_stages() const { return by_warpgroups ? 3 : 2; }
+  bool operator==(const TileShape&) const = default;
+};
+
+// The better ones first. A warpgroup shares its rows anyway, so more warps serve it better than more tiles.
+constexpr TileShape kTileShapes[] = {{128, 1, 96, true}, {64, 1, 80, true}, {32, 1, 64, true}, {64, 2, 168},
+                                     {32, 2, 128},       {16, 1, 64},       {8, 1, 64}};
+
+// How a product is cut. A block takes a pass through the tiles of its column warps, over one of `splits`
 // parts of the depth. Its warps take `depth_warps` chunks of that at a time, which are a stage.
 struct Tiling {
-  uint32_t pass_rows;  // Of halves: 8, 16, 32, 64 or 128.
+  TileShape shape;
   uint32_t column_warps;
-  uint32_t depth_warps;
+  uint32_t depth_warps;  // A power of two.
   uint32_t splits;
-  // Only for 64 and 128 rows, whole warpgroups, one depth warp and at least three stages. 128 rows need it.
-  bool by_warpgroups;
-  uint32_t stage_count;  // In shared memory, from two on.
+  uint32_t stage_count;  // In shared memory.
   uint32_t prefetch_chunks;
 
-  constexpr uint32_t block_tiles() const { return column_warps * kWarpTiles; }
-  constexpr uint32_t panel_bytes() const { return pass_rows * kChunkValues * sizeof(uint16_t); }
+  constexpr uint32_t warp_count() const { return kCopyWarps + column_warps * depth_warps; }
+  constexpr uint32_t block_tiles() const { return column_warps * shape.warp_tiles; }
   constexpr uint32_t stage_bytes(uint32_t chunk_bytes) const {
-    return parts(depth_warps * (panel_bytes() + block_tiles() * chunk_bytes), 1024) * 1024;
+    return parts(depth_warps * (shape.panel_bytes() + block_tiles() * chunk_bytes), 1024) * 1024;
   }
-  // The sums leave through shared memory, so many rows at a time. The padding avoids bank conflicts.
-  constexpr uint32_t round_rows() const { return at_most(pass_rows, 32); }
+  // At the end the sums take the place of the stages. The padding avoids bank conflicts.
   constexpr uint32_t sums_stride() const { return block_tiles() * kTilePairs + 2; }
+  constexpr uint32_t notes_offset(uint32_t chunk_bytes) const {
+    return std::max<uint32_t>(depth_warps * shape.pass_rows * sums_stride() * sizeof(float2),
+                              stage_count * stage_bytes(chunk_bytes));
+  }
   constexpr uint32_t shared_bytes(uint32_t chunk_bytes) const {
-    const uint32_t sums = depth_warps * round_rows() * sums_stride() * sizeof(float2);
-    const uint32_t stages = stage_count * stage_bytes(chunk_bytes);
-    return std::max(sums, stages) + kJobBytes;
+    return notes_offset(chunk_bytes) + kJobBytes + shape.pass_rows * kRowNoteBytes;
   }
 };
 

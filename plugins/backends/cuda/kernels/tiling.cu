@@ -1,6 +1,4 @@
 // Chooses how a product on f16 tensor cores is cut, and lays out its scratch.
-#include <bit>
-
 #include "plugins/backends/cuda/kernels/tiles.hpp"
 #include "plugins/backends/cuda/kernels/values.cuh"
 
@@ -21,86 +19,126 @@ size_t scratch_bytes(uint32_t row_count, uint32_t width, uint32_t term_count) {
          row_count * sizeof(float);
 }
 
-// Sets as many stages as fit and are of use. False if those are too few.
-bool fit_stages(const Queue& queue, uint32_t chunk_bytes, uint32_t round_count, Tiling& tiling) {
-  const uint32_t least = tiling.by_warpgroups ? 3 : 2;
-  tiling.stage_count = at_most((queue.most_shared_bytes - kJobBytes) / tiling.stage_bytes(chunk_bytes),
-                               std::clamp(round_count + 1, least, kMostStages));
+// A device has one shape for each size of pass, or none.
+const TileShape* shape_for(const Queue& queue, uint32_t pass_rows) {
+  for (const TileShape& shape : kTileShapes) {
+    if (shape.pass_rows == pass_rows && (queue.has_warpgroups || !shape.by_warpgroups)) return &shape;
+  }
+  return nullptr;
+}
+
+// Sets as many stages as fit in `shared_bytes` and are of use. False if those are too few.
+bool fit_stages(uint32_t shared_bytes, uint32_t chunk_bytes, uint32_t round_count, Tiling& tiling) {
+  const uint32_t least = tiling.shape.least_stages();
+  tiling.stage_count = at_most(round_count + least - 1, kMostStages);
+  while (tiling.stage_count >= least && tiling.shared_bytes(chunk_bytes) > shared_bytes) --tiling.stage_count;
   return tiling.stage_count >= least;
 }
 
-// In clocks of an H100. Other cards have less memory bandwidth and slower tensor cores for each
-// multiprocessor, which changes the times more than their order.
-float cost_of(const Queue& queue, const Product& product, const Tiling& tiling, uint32_t block_count,
-              uint32_t round_count) {
-  const float work =
-      tiling.by_warpgroups ? std::max(8.0F * tiling.pass_rows, 380.0F) : 340 + 6.5F * tiling.pass_rows;
-  const float multiplying = 200 + parts(tiling.column_warps * tiling.depth_warps, 4) * work;
-  const float copying =
-      tiling.stage_bytes(largest_chunk_bytes(product)) / 36.0F + (tiling.stage_count == 2 ? 500 : 0);
-  const float finishing = 2500 + 25.0F * tiling.pass_rows / tiling.depth_warps;
-  const float joining =
-      2500 + 0.004F * tiling.splits * product.row_count * pairs_before(product, product.segment_count);
-  return parts(block_count, queue.multiprocessor_count) *
-             (round_count * std::max(multiplying, copying) + finishing) +
-         (tiling.splits > 1 ? joining : 0);
-}
+// Keeps the tiling that a model expects to be the fastest. Its constants are microseconds, fitted to an H100.
+// Other cards have less memory bandwidth and slower tensor cores for each multiprocessor, which changes the
+// times more than their order.
+class TilingSearch {
+ public:
+  TilingSearch(const Queue& queue, const Product& product, uint32_t term_count)
+      : queue_(queue),
+        product_(product),
+        term_count_(term_count),
+        chunk_bytes_(largest_chunk_bytes(product)),
+        chunk_count_(product.matrices[0].chunk_count),
+        sum_count_(size_t{product.row_count} * pairs_before(product, product.segment_count)) {}
 
-// Tries every tiling whose passes have from `least_rows` to `most_rows`.
-Tiling choose_tiling(const Queue& queue, const Product& product, uint32_t term_count, uint32_t least_rows,
-                     uint32_t most_rows) {
-  const uint32_t chunks = product.matrices[0].chunk_count;
-  const size_t split_bytes =
-      sizeof(float2) * product.row_count * pairs_before(product, product.segment_count);
-  const size_t most_splits =
-      product.passes != nullptr ? 1 : partial_bytes(product.row_count, product.input.width) / split_bytes;
-  Tiling best = {};
-  float least_cost = INFINITY;
-  const auto try_splits = [&](Tiling tiling) {
-    const uint32_t blocks =
-        block_count(product, tiling.block_tiles()) * pass_count(product, tiling.pass_rows / term_count);
-    const uint32_t most =
-        std::max<size_t>(std::min<size_t>({most_splits, queue.multiprocessor_count / blocks, chunks, 16}), 1);
-    for (; tiling.splits <= most; ++tiling.splits) {
-      const uint32_t split_chunks = parts(chunks, tiling.splits);
-      const uint32_t rounds = parts(split_chunks, tiling.depth_warps);
-      if (parts(chunks, split_chunks) != tiling.splits ||
-          !fit_stages(queue, largest_chunk_bytes(product), rounds, tiling))
-        continue;
-      const float cost = cost_of(queue, product, tiling, blocks * tiling.splits, rounds);
-      if (cost < least_cost) best = tiling;
-      least_cost = std::min(cost, least_cost);
-    }
-  };
-  for (uint32_t rows = least_rows; rows <= most_rows; rows *= 2) {
-    for (uint32_t columns = 1; columns <= kTileWarps; ++columns) {
-      if (queue.has_warpgroups && rows >= 64 && columns % 4 == 0) try_splits({rows, columns, 1, 1, true});
-      for (uint32_t depth = 1; rows <= 64 && columns * depth <= kTileWarps; ++depth)
-        try_splits({rows, columns, depth, 1, false});
+  const Tiling& best() const { return best_; }
+
+  void try_shape(const TileShape& shape) {
+    for (const uint32_t tiles : {16, 12, 8, 4, 2, 1}) {
+      const uint32_t columns = tiles / shape.warp_tiles;
+      if (columns == 0 || columns % shape.least_column_warps() != 0) continue;
+      const uint32_t blocks =
+          block_count(product_, tiles) * pass_count(product_, shape.pass_rows / term_count_);
+      const uint32_t splits = most_splits(blocks);
+      for (uint32_t depth = 1; depth * tiles <= kStageChunks && depth <= at_most(chunk_count_, 8);
+           depth *= 2) {
+        try_stages({shape, columns, depth, 1}, blocks);
+        if (splits > 1) try_stages({shape, columns, depth, splits}, blocks * splits);
+      }
     }
   }
-  return best;
-}
+
+ private:
+  // As many as give each multiprocessor a block and fit the scratch, less those that would be empty.
+  uint32_t most_splits(uint32_t block_count) const {
+    if (product_.passes != nullptr) return 1;
+    const size_t room =
+        partial_bytes(product_.row_count, product_.input.width) / (sum_count_ * sizeof(float2));
+    const uint32_t most =
+        std::clamp<size_t>(queue_.multiprocessor_count / block_count, 1, std::clamp<size_t>(room, 1, 16));
+    return parts(chunk_count_, parts(chunk_count_, most));
+  }
+
+  // For one block on each multiprocessor, and for two.
+  void try_stages(Tiling tiling, uint32_t block_count) {
+    constexpr uint32_t kRegisters = 65536;
+    constexpr uint32_t kReservedBytes = 1024;  // Of shared memory, for each block.
+    const uint32_t rounds = parts(parts(chunk_count_, tiling.splits), tiling.depth_warps);
+    const uint32_t turns = parts(block_count, queue_.multiprocessor_count);
+    for (uint32_t together = 1; together <= at_most(turns, 2); ++together) {
+      const uint32_t shared_bytes = (queue_.most_shared_bytes + kReservedBytes) / together - kReservedBytes;
+      if (together * tiling.warp_count() * kLanes * tiling.shape.registers > kRegisters ||
+          !fit_stages(shared_bytes, chunk_bytes_, rounds, tiling))
+        return;
+      const float time = time_of(tiling, rounds, turns, together);
+      if (time < least_time_) best_ = tiling;
+      least_time_ = std::min(time, least_time_);
+    }
+  }
+
+  // A multiprocessor gets `turns` blocks. It is either always busy, or waits for the latencies of each.
+  float time_of(const Tiling& tiling, uint32_t rounds, uint32_t turns, uint32_t together) const {
+    const auto overlapped = [](float a, float b) { return std::sqrt(a * a + b * b); };
+    const TileShape& shape = tiling.shape;
+    const float chunk = overlapped(0.135F, (shape.by_warpgroups ? 0.0027F : 0.0053F) * shape.pass_rows);
+    const float multiplying = parts(tiling.column_warps * tiling.depth_warps, 4) * shape.warp_tiles * chunk;
+    const float copying = 1.16e-5F * tiling.stage_bytes(chunk_bytes_);
+    const float busy = overlapped(multiplying, copying);
+    const float latency = (0.63F + copying) / (tiling.stage_count + 1 - shape.least_stages());
+    const float finishing = 0.0004F * shape.pass_rows * tiling.block_tiles();
+    const float joining = tiling.splits > 1 ? 1.5F + 4e-6F * tiling.splits * sum_count_ : 0;
+    return joining + std::max(turns * (rounds * busy + finishing),
+                              parts(turns, together) * (rounds * std::max(busy, latency) + finishing + 1.8F));
+  }
+
+  const Queue& queue_;
+  const Product& product_;
+  uint32_t term_count_;
+  uint32_t chunk_bytes_;
+  uint32_t chunk_count_;
+  size_t sum_count_;  // Of pairs.
+  Tiling best_ = {};
+  float least_time_ = INFINITY;
+};
 
 uint32_t pass_rows_for(uint32_t row_count) { return std::bit_ceil(std::clamp(row_count, 8U, 128U)); }
 
 void round_and_multiply(Queue& queue, const Product& product, uint32_t term_count, const Tiling& tiling,
                         std::byte* scratch) {
   std::byte* partials = scratch + half_bytes(product.row_count, product.input.width, term_count);
-  const HalfRows rows = {
-      reinterpret_cast<uint16_t*>(scratch),
-      reinterpret_cast<float*>(partials + partial_bytes(product.row_count, product.input.width)), term_count};
+  std::byte* factors = partials + partial_bytes(product.row_count, product.input.width);
+  const HalfRows rows = {reinterpret_cast<uint16_t*>(scratch), reinterpret_cast<float*>(factors), term_count};
   Input input = product.input;
   if (product.passes != nullptr) input.picks = nullptr;
   round_rows(queue, input, product.row_count, rows);
   multiply_tiles(queue, product, rows, tiling, reinterpret_cast<float2*>(partials));
 }
 
+// A small matrix may do better with more passes than it needs, from 32 rows on.
 void dense_product(Queue& queue, const Product& product, uint32_t term_count, std::byte* scratch) {
+  TilingSearch search(queue, product, term_count);
   const uint32_t most_rows = pass_rows_for(product.row_count * term_count);
-  round_and_multiply(queue, product, term_count,
-                     choose_tiling(queue, product, term_count, std::max(most_rows / 4, 8U), most_rows),
-                     scratch);
+  for (uint32_t rows = at_most(most_rows, 32); rows <= most_rows; rows *= 2) {
+    if (const TileShape* shape = shape_for(queue, rows)) search.try_shape(*shape);
+  }
+  round_and_multiply(queue, product, term_count, search.best(), scratch);
 }
 
 }  // namespace
@@ -119,17 +157,22 @@ void precise_prompt_product(Queue& queue, const Product& product, std::byte* scr
   dense_product(queue, product, 2, scratch);
 }
 
+// Most experts should need one pass. One of 32 rows fits every device.
 uint32_t expert_pass_rows(const Queue& queue, uint32_t mean_rows, uint32_t chunk_bytes) {
-  // Most experts should need one pass.
-  for (uint32_t rows = pass_rows_for(mean_rows * 3 / 2);; rows /= 2) {
-    const bool by_warpgroups = rows == 128;
-    Tiling smallest = {rows, by_warpgroups ? 4U : 1U, 1, 1, by_warpgroups};
-    if ((queue.has_warpgroups || !by_warpgroups) && fit_stages(queue, chunk_bytes, 1, smallest)) return rows;
+  uint32_t rows = pass_rows_for(mean_rows * 3 / 2);
+  for (; rows > 32; rows /= 2) {
+    const TileShape* shape = shape_for(queue, rows);
+    if (shape == nullptr) continue;
+    Tiling smallest = {*shape, shape->least_column_warps(), 1, 1};
+    if (fit_stages(queue.most_shared_bytes, chunk_bytes, 1, smallest)) break;
   }
+  return rows;
 }
 
 void expert_product(Queue& queue, const Product& product, uint32_t pass_rows, std::byte* scratch) {
-  round_and_multiply(queue, product, 1, choose_tiling(queue, product, 1, pass_rows, pass_rows), scratch);
+  TilingSearch search(queue, product, 1);
+  search.try_shape(*shape_for(queue, pass_rows));
+  round_and_multiply(queue, product, 1, search.best(), scratch);
 }
 
 }  // namespace aprhost::cuda
