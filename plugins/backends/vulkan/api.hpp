@@ -21,6 +21,7 @@
   F(CmdPipelineBarrier)                     \
   F(CmdPushConstants)                       \
   F(CmdResetQueryPool)                      \
+  F(CmdSetEvent)                            \
   F(CmdWriteTimestamp)                      \
   F(CreateBuffer)                           \
   F(CreateCommandPool)                      \
@@ -28,6 +29,7 @@
   F(CreateDescriptorPool)                   \
   F(CreateDescriptorSetLayout)              \
   F(CreateDevice)                           \
+  F(CreateEvent)                            \
   F(CreateFence)                            \
   F(CreatePipelineCache)                    \
   F(CreatePipelineLayout)                   \
@@ -38,6 +40,7 @@
   F(DestroyDescriptorPool)                  \
   F(DestroyDescriptorSetLayout)             \
   F(DestroyDevice)                          \
+  F(DestroyEvent)                           \
   F(DestroyFence)                           \
   F(DestroyPipeline)                        \
   F(DestroyPipelineCache)                   \
@@ -50,6 +53,7 @@
   F(FreeMemory)                             \
   F(GetBufferMemoryRequirements)            \
   F(GetDeviceQueue)                         \
+  F(GetEventStatus)                         \
   F(GetPhysicalDeviceFeatures)              \
   F(GetPhysicalDeviceFeatures2)             \
   F(GetPhysicalDeviceMemoryProperties2)     \
@@ -60,6 +64,7 @@
   F(GetQueryPoolResults)                    \
   F(MapMemory)                              \
   F(QueueSubmit)                            \
+  F(ResetEvent)                             \
   F(ResetFences)                            \
   F(UpdateDescriptorSets)                   \
   F(WaitForFences)

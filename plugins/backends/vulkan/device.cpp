@@ -1,7 +1,6 @@
 #include "plugins/backends/vulkan/device.hpp"
 
 #include <chrono>
-#include <cstring>
 
 #include "aprhost/sdk/log.hpp"
 
@@ -61,12 +60,10 @@ Device::Device(Adapter adapter)
       }) {
   vk().GetDeviceQueue(handle(), adapter_.queue_family, 0, &queue_);
   fence_ = make(vk().CreateFence, vk().DestroyFence, {VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "make a fence");
-  receipt_ = make_buffer(2 * sizeof serial_, Location::kHost);
-  std::memset(receipt_.mapped, 0, 2 * sizeof serial_);
-  sign_receipt_ = begin_commands();
-  const VkBufferCopy copy = {0, sizeof serial_, sizeof serial_};
-  vk().CmdCopyBuffer(sign_receipt_.handle, receipt_.handle.get(), receipt_.handle.get(), 1, &copy);
-  record_barrier(sign_receipt_.handle, true);
+  receipt_ =
+      make(vk().CreateEvent, vk().DestroyEvent, {VK_STRUCTURE_TYPE_EVENT_CREATE_INFO}, "make an event");
+  sign_receipt_ = begin_commands(true);
+  vk().CmdSetEvent(sign_receipt_.handle, receipt_.get(), VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
   check(vk().EndCommandBuffer(sign_receipt_.handle), "record commands");
 }
 
@@ -112,7 +109,7 @@ Buffer Device::make_buffer(uint64_t bytes, Location location) {
   return buffer;
 }
 
-CommandBuffer Device::begin_commands() {
+CommandBuffer Device::begin_commands(bool for_host) {
   CommandBuffer commands = {
       make(vk().CreateCommandPool, vk().DestroyCommandPool,
            {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, .queueFamilyIndex = adapter_.queue_family},
@@ -123,7 +120,7 @@ CommandBuffer Device::begin_commands() {
   check(vk().AllocateCommandBuffers(handle(), &info, &commands.handle), "record commands");
   const VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
   check(vk().BeginCommandBuffer(commands.handle, &begin), "record commands");
-  record_barrier(commands.handle);
+  record_barrier(commands.handle, for_host);
   return commands;
 }
 
@@ -148,10 +145,9 @@ VkResult Device::wait_for_step(uint64_t milliseconds) {
 void Device::run(std::span<const VkCommandBuffer> parts) {
   const std::scoped_lock lock(mutex_);
   if (has_failed_) sdk::fail(Status::kInferenceFailed, failure_);
-  ++serial_;
-  std::memcpy(receipt_.mapped, &serial_, sizeof serial_);
   VkFence fence = fence_.get();
   VkResult result = vk().ResetFences(handle(), 1, &fence);
+  if (result == VK_SUCCESS) result = vk().ResetEvent(handle(), receipt_.get());
   size_t sent = 0;
   while (result == VK_SUCCESS && sent < parts.size()) {
     const bool is_last = sent + 1 == parts.size();
@@ -170,7 +166,7 @@ void Device::run(std::span<const VkCommandBuffer> parts) {
   }
   if (sent != 0 && result != VK_SUCCESS && result != VK_ERROR_DEVICE_LOST) state_ = State::kLate;
   if (result == VK_SUCCESS) {
-    if (std::memcmp(receipt_.mapped + sizeof serial_, &serial_, sizeof serial_) == 0) return;
+    if (vk().GetEventStatus(handle(), receipt_.get()) == VK_EVENT_SET) return;
     result = VK_ERROR_DEVICE_LOST;
   }
   failure_ = sdk::concat("vulkan:", adapter_.listing.name, ": ",

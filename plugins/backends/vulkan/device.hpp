@@ -63,7 +63,8 @@ class Device {
   }
 
   Buffer make_buffer(uint64_t bytes, Location location);
-  CommandBuffer begin_commands();
+  // With `for_host`, the host too sees what was written before.
+  CommandBuffer begin_commands(bool for_host = false);
 
   // Submits the parts one by one, and waits for the last. Throws kInferenceFailed if the device is lost or
   // takes too long, and from then on always.
@@ -87,9 +88,8 @@ class Device {
   bool was_quick_ = false;  // The last run.
   Owned<VkDevice> device_;
   VkQueue queue_ = VK_NULL_HANDLE;
-  // A lost device may signal its fence, so each submission ends by copying a serial number for the host.
-  uint32_t serial_ = 0;
-  Buffer receipt_;
+  // A lost device may signal its fence, so each submission ends by setting an event.
+  Owned<VkEvent> receipt_;
   CommandBuffer sign_receipt_;
   Owned<VkFence> fence_;  // Last, so that it lives when is_idle first needs it.
 };

@@ -257,7 +257,7 @@ def test_too_little_memory_is_reported_before_any_is_taken(vulkan, tmp_path):
     ("fault", "status", "message"),
     [
         ("full 1", 9, "out of device memory"),
-        ("full 3", 9, "are available: cannot allocate"),
+        ("full 2", 9, "are available: cannot allocate"),
         ("lost 2", 8, "the device was lost"),
         ("lost 4", 8, "the device was lost"),
         ("skipped 4", 8, "the device was lost"),
