@@ -320,6 +320,108 @@ void single_rows_of_two_layers_match_reference_at_any_depth(Trial& t) {
   }
 }
 
+// A backend may do these in another kernel for a token than for a prompt, or for rows that want no logits.
+void attention_with_norms_and_ropes_of_its_heads_matches_reference(Trial& t) {
+  constexpr uint32_t kLength = 21;
+  for (const auto& [heads, pair_count] :
+       {std::pair{Heads{3, 3, 10}, 3U}, {{9, 1, 64}, 32}, {{8, 1, 128, 7}, 64}, {{8, 1, 256}, 32}}) {
+    Random random(14);
+    core::GraphBuilder g;
+    const sdk::Tensor frequencies = random.tensor({pair_count});
+    const auto normed = [&](uint32_t count) {
+      return g.rms_norm(looked_up(g, random, count * heads.size), random.tensor({heads.size}), 0.1F);
+    };
+    const core::Value q = g.rope(normed(heads.queries), frequencies, heads.size);
+    const core::Value k = g.rope(normed(heads.keys), frequencies, heads.size);
+    g.attention(q, k, normed(heads.keys), heads.size, kSharpness / std::sqrt(heads.size), heads.window);
+    const sdk::Graph graph = std::move(g).finish();
+    const std::vector<int32_t> tokens = random.tokens(kLength, kTokens);
+    const auto part = [&](uint32_t sequence, uint32_t position, uint32_t count, uint32_t outputs) {
+      return Runner::Part{sequence, position, std::span(tokens).subspan(position, count), outputs};
+    };
+    // These queries, keys and values are not exact in 16 bits.
+    Rounding rounding = t.rounding();
+    rounding.product_error = std::max(rounding.product_error, 0x1p-10);
+    Runner runner = t.runner(graph, {.sequences = 2});
+    Runner reference = t.reference(graph, {.sequences = 2});
+    for (const std::vector<Runner::Part>& parts : {std::vector{part(0, 0, 18, 18), part(1, 0, 2, 2)},
+                                                   {part(1, 2, 1, 1), part(0, 18, 1, 1)},
+                                                   {part(0, 19, 1, 0)},
+                                                   {part(0, 20, 1, 1)}}) {
+      const Floats actual = runner.step(parts);
+      const Floats expected = reference.step(parts);
+      if (parts[0].output_count == 0) continue;
+      t.expect(is_within(actual, expected, attention_bound(rounding, heads, kLength)), "heads of ",
+               heads.size, " from ", parts[0].position);
+    }
+    Runner exact = t.runner(graph, {.reproducible = true});
+    const Floats whole = exact.step({part(0, 0, 3, 1)});
+    exact.step({part(0, 1, 1, 1)});
+    t.expect(has_same_bits(exact.step({part(0, 2, 1, 1)}), whole), "heads of ", heads.size);
+  }
+}
+
+// One deep sequence beside shallow ones, with a token and then with the chunk of a prompt. Its cache is
+// written and not computed, which would take long.
+void usual_heads_match_reference_in_a_deep_sequence_among_shallow_ones(Trial& t) {
+  for (const auto& [heads, page_count] : {std::pair{Heads{3, 1, 64}, 33U},
+                                          {{5, 1, 128}, 9},
+                                          {{2, 1, 256}, 9},
+                                          {{4, 1, 256, 0, 0, true}, 3},
+                                          {{2, 1, 512, 0, 0, true}, 2},
+                                          {{1, 1, 520}, 2}}) {
+    const sdk::Graph graph = attention_graph(heads);
+    const uint32_t depth = page_count * sdk::kPageTokens;
+    Random random(15);
+    Runner runner = t.runner(graph, {.positions = depth + 64, .sequences = 4});
+    Runner reference = t.reference(graph, {.positions = depth + 64, .sequences = 4});
+    for (uint32_t page = 0; page < page_count; ++page) {
+      const Floats values = random.coarse(size_t{2} * heads.size * sdk::kPageTokens);
+      for (Runner* each : {&runner, &reference}) each->write_page(2, page, sdk::kPageTokens, values);
+    }
+    const std::vector<int32_t> tokens = random.tokens(20, kTokens);
+    const auto one = [&](uint32_t sequence, uint32_t position) {
+      return Runner::Part{sequence, position, {&tokens[sequence], 1}};
+    };
+    for (const std::vector<Runner::Part>& parts :
+         {std::vector{one(0, 0), one(1, 0), one(2, depth), one(3, 0)}, {one(0, 1), {2, depth + 1, tokens}}}) {
+      t.expect(is_within(runner.step(parts), reference.step(parts),
+                         attention_bound(t.rounding(), heads, depth + 21)),
+               "heads of ", heads.size, " in ", parts.size(), " sequences");
+    }
+  }
+}
+
+// Its key is a number, so no score shows it.
+void a_nan_value_reaches_just_the_rows_that_see_it(Trial& t) {
+  constexpr size_t kPlace = 50;
+  for (const bool is_unscaled : {false, true}) {
+    const Heads heads = {2, 1, 6, 21, 0, is_unscaled};
+    Random random(16);
+    core::GraphBuilder g;
+    const auto numbers = [&](uint32_t width) {
+      return g.embed(random.tensor({kTokens + 1, width}, random.coarse((kTokens + 1) * width)));
+    };
+    const core::Value q = numbers(heads.queries * heads.size);
+    const core::Value k = numbers(heads.size);
+    g.attention(q, k, looked_up(g, random, heads.size), heads.size, is_unscaled ? 1 : 2, heads.window);
+    Runner runner = t.runner(std::move(g).finish());
+    std::vector<int32_t> tokens = random.tokens(80, kTokens);
+    const Floats clean = runner.step({{0, 0, tokens}});
+    tokens[kPlace] = kPoison;
+    const Floats dirty = runner.step({{0, 0, tokens}});
+    const size_t width = size_t{heads.queries} * heads.size;
+    for (size_t row = 0; row < tokens.size(); ++row) {
+      const std::span results = std::span(dirty).subspan(row * width, width);
+      if (row < kPlace || row >= kPlace + heads.window) {
+        t.expect(has_same_bits(results, {&clean[row * width], width}), "row ", row);
+      } else {
+        t.expect(unless(std::isnan(results.back()), "a NaN value gave a number"), "row ", row);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<BackendCase> attention_cases() {
@@ -336,6 +438,11 @@ std::vector<BackendCase> attention_cases() {
        windows_match_reference_around_page_and_chunk_borders},
       {"ALongWindowMatchesReferenceFarIntoTheContext", a_long_window_matches_reference_far_into_the_context},
       {"AttentionIgnoresWhatLiesBeforeARowsWindow", attention_ignores_what_lies_before_a_rows_window},
+      {"AttentionWithNormsAndRopesOfItsHeadsMatchesReference",
+       attention_with_norms_and_ropes_of_its_heads_matches_reference},
+      {"AttentionOfUsualHeadsMatchesReferenceInADeepSequenceAmongShallowOnes",
+       usual_heads_match_reference_in_a_deep_sequence_among_shallow_ones},
+      {"AttentionPassesANanValueToJustTheRowsThatSeeIt", a_nan_value_reaches_just_the_rows_that_see_it},
       {"CappedAttentionMatchesReference", capped_attention_matches_reference},
       {"UnscaledAttentionMatchesReference", unscaled_attention_matches_reference},
       {"LargeHeadsOfSeveralSizesShareTheirCaches", large_heads_of_several_sizes_share_their_caches},

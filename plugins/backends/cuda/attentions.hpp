@@ -31,24 +31,24 @@ class Attentions {
   Finish finish_for(ValueId value);
 
  private:
-  uint32_t most_splits() const;
-  size_t partial_count() const;
   void allocate_caches(const CacheFormats& formats);
   std::vector<std::pair<ValueId, Preparation>> preparations_of(const Stage& stage) const;
   void hand_preparations_to_products();
   Finish finish_for(ValueId value, const Preparation& preparation);
-  Heads heads_of(ValueId value, const Preparation& preparation, const Finish& finish);
-  void add_heads(const HeadsOfValues& heads);
+  HeadSource source_of(ValueId value, const Preparation& preparation);
   bool has_raw_queries(const Stage& stage) const;
   float* queries_of(const Stage& stage);
-  void add_preparations(std::initializer_list<const Stage*> stages);
+  void add_preparations(const Stage* store, const Stage& attend);
   void add_attention(const Stage& stage);
 
   Context& context_;
   std::map<size_t, float*> queries_;  // By width.
   std::map<const Node*, size_t> first_caches_;
   std::map<ValueId, Preparation> prepared_;  // By their products.
-  float* partials_ = nullptr;
+  std::array<HeadSource, 3> sources_ = {};   // Of the last preparations, as its attention would take them.
+  AttentionLimits limits_;
+  Partial* partials_ = nullptr;
+  uint32_t* arrivals_ = nullptr;
 };
 
 }  // namespace aprhost::cuda

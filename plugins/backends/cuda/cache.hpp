@@ -9,9 +9,9 @@ namespace aprhost::cuda {
 
 constexpr uint32_t kPageSlots = 64;
 
-// Keys or values of one attention node: [page][head], and then as f16 in the order of a tensor core's second
-// operand. As float32, keys are [column / 4][slot][4] and values [slot][column]. Heads are padded with zeros
-// to whole steps.
+// Keys or values of one attention node: [page][head], and then as f16 [slot / 8][column / 8][slot % 8][column
+// % 8], which are the matrices that tensor cores read from shared memory. As float32, keys are [column /
+// 4][slot][4] and values [slot][column]. Heads are padded with zeros to whole steps.
 struct Cache {
   void* data;
   uint32_t head_count;
@@ -32,22 +32,22 @@ struct Cache {
     const float scaled = value * gain;
     return scaled > kLargest || scaled < -kLargest ? NAN : scaled;
   }
-  constexpr uint32_t step_count() const { return parts(head_size, kStepValues); }
-  constexpr uint32_t head_values() const { return step_count() * kStepValues * kPageSlots; }
+  constexpr uint32_t padded_size() const { return parts(head_size, kStepValues) * kStepValues; }
+  constexpr uint32_t head_values() const { return padded_size() * kPageSlots; }
   constexpr size_t page_values() const { return size_t{head_count} * head_values(); }
-  // These two are within a page: for float32, and for f16.
+  // Each of these is for float32, and then for f16.
+  constexpr uint32_t float_offset_in_head(uint32_t slot, uint32_t i) const {
+    return holds_values ? slot * padded_size() + i : (i / 4 * kPageSlots + slot) * 4 + i % 4;
+  }
+  constexpr uint32_t offset_in_head(uint32_t slot, uint32_t i) const {
+    return (slot / 8 * padded_size() + i / 8 * 8 + slot % 8) * 8 + i % 8;
+  }
+  // Within a page.
   constexpr size_t float_offset(uint32_t slot, uint32_t column) const {
-    const uint32_t i = column % head_size;
-    const size_t head = size_t{column / head_size} * head_values();
-    return head +
-           (holds_values ? slot * step_count() * kStepValues + i : (i / 4 * kPageSlots + slot) * 4 + i % 4);
+    return size_t{column / head_size} * head_values() + float_offset_in_head(slot, column % head_size);
   }
   constexpr size_t offset(uint32_t slot, uint32_t column) const {
-    const uint32_t i = column % head_size;
-    const size_t head = size_t{column / head_size} * head_values();
-    if (!holds_values) return head + (i / 32 * 8 + slot / 8) * 256 + slot % 8 * 32 + i % 32;
-    return head + (i / 8 * 2 + slot / 32) * 256 + i % 8 * 32 + slot % 8 / 2 * 8 + slot % 32 / 8 * 2 +
-           slot % 2;
+    return size_t{column / head_size} * head_values() + offset_in_head(slot, column % head_size);
   }
 };
 

@@ -6,6 +6,7 @@
 
 #include "aprhost/sdk/precision.hpp"
 #include "aprhost/sdk/threads.hpp"
+#include "plugins/backends/cuda/kernels/attention.hpp"
 
 namespace aprhost::cuda {
 namespace {
@@ -93,7 +94,8 @@ std::optional<float> gain_for(Squares squares) {
 }
 
 CacheFormat format_of(const sdk::Graph& graph, const sdk::Node& attention) {
-  if (sdk::needs_f32_cache(graph, attention)) return {.is_f32 = true};
+  if (attention.head_size > kMaxHalfHeadSize || sdk::needs_f32_cache(graph, attention))
+    return {.is_f32 = true};
   CacheFormat format;
   for (size_t i = 0; i < format.gains.size(); ++i) {
     const std::optional<float> gain = gain_for(estimate_squares(graph, graph.nodes[attention.inputs[1 + i]]));

@@ -11,7 +11,8 @@ namespace aprhost::cuda {
 // The kernels that fill the cache see two elements at a time, so they cannot scale each head by its own peak.
 // The weights tell how large each channel is instead.
 struct CacheFormat {
-  bool is_f32 = false;  // If f16 has too few bits, or too little range for all the channels.
+  // If f16 has too few bits, or too little range for all the channels, or its kernels too few registers.
+  bool is_f32 = false;
   // The powers of two by which keys and values are multiplied before they are rounded to f16.
   std::array<float, 2> gains = {1, 1};
 };

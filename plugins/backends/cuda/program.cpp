@@ -124,7 +124,6 @@ Shape Program::send(const aprh_batch& batch, uint32_t top_count, void* staging) 
                  .top_count = top_count};
   for (uint32_t row = 0; row < batch.row_count; ++row) shape.run_count += starts_sequence(row);
   const BatchView view(staging, shape);
-  std::ranges::copy(cutter_.spans(), view.spans);
   std::copy_n(batch.output_rows, batch.output_count, view.output_rows);
   uint32_t* tables_end = view.tables;
   for (uint32_t first = 0, end = 1, run = 0; first < batch.row_count; first = end++) {
@@ -133,6 +132,7 @@ Shape Program::send(const aprh_batch& batch, uint32_t top_count, void* staging) 
     shape.longest_run = std::max(shape.longest_run, end - first);
     tables_end = describe_sequence(batch, first, end, view, tables_end);
   }
+  cutter_.write_spans(view.rows, view.spans);
   stream_.upload(pipeline_.batch, staging, (tables_end - static_cast<uint32_t*>(staging)) * sizeof(uint32_t));
   return shape;
 }

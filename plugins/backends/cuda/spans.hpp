@@ -2,17 +2,19 @@
 #pragma once
 
 #include <compare>
-#include <span>
 #include <vector>
 
 #include "plugins/backends/cuda/kernels/attention.hpp"
 
 namespace aprhost::cuda {
 
-// All that the launches know of the pieces.
+// All that the launches know of the pieces. Single rows come first, and the deep ones first among them.
 struct Cut {
   uint32_t span_count;
+  uint32_t single_count;
+  uint32_t deep_count;  // They see so much more than the other single rows that they get their own launch.
   uint32_t longest_span;
+  uint32_t span_depth;  // A power of two. No row of a longer span sees more positions.
 
   auto operator<=>(const Cut&) const = default;  // NOLINT(modernize-use-nullptr): the 0 is no pointer.
 };
@@ -22,11 +24,11 @@ class SpanCutter {
   explicit SpanCutter(const aprh_limits& limits);
 
   Cut cut(const aprh_batch& batch);
-  // Of the last batch. There are no more than it has rows.
-  std::span<const Span> spans() const { return spans_; }
+  // Writes those of the last batch, which are no more than its `rows`.
+  void write_spans(const Row* rows, Span* out) const;
 
  private:
-  uint32_t span_rows_;  // The most in one span.
+  bool is_reproducible_;
   std::vector<Span> spans_;
 };
 

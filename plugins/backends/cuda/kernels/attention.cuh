@@ -1,115 +1,257 @@
-// What the kernels of attention share. They take a page at a time, with a running softmax. The two for an f16
-// cache run on tensor cores: in a tile of 16 queries, lane 4g + t follows queries g and g + 8, its two sides.
+// What the kernels of attention share. They go through the cache with a running softmax. Blocks that split a
+// context leave partial results, and the last to finish joins them, always in the same order.
 #pragma once
+
+#include <algorithm>
+#include <cfloat>
+#include <type_traits>
 
 #include "plugins/backends/cuda/kernels/attention.hpp"
 #include "plugins/backends/cuda/kernels/common.cuh"
 
 namespace aprhost::cuda {
 
-constexpr uint32_t kQueries = 16;
-// The steps of a head's result that one warp of a span, or one block of a row, makes. Larger heads take
-// several, which each compute the scores.
-constexpr uint32_t kOutputSteps = 4;
-constexpr uint32_t kOctets = kPageSlots / 8;
-
-constexpr uint32_t slices_per_head(const Attention& attention) {
-  return parts(attention.keys.step_count(), kOutputSteps);
-}
-constexpr uint32_t head_count(const Attention& attention) {
-  return attention.keys.head_count * attention.heads_per_key;
-}
+constexpr float kLog2OfE = 1.44269504089F;
+// The peak before any score. It is finite, so that a difference of two peaks is always a number.
+constexpr float kNoPeak = -FLT_MAX;
 
 // The first position that is seen from `position`.
 constexpr uint32_t window_start(const Attention& attention, uint32_t position) {
   return attention.window != 0 && position >= attention.window ? position + 1 - attention.window : 0;
 }
 
-// Positions, both included.
+// Positions from `first` to before `end`.
 struct Range {
   uint32_t first;
-  uint32_t last;
+  uint32_t end;
+
+  constexpr bool has(uint32_t position) const { return position >= first && position < end; }
 };
+
+constexpr Range seen_from(const Attention& attention, uint32_t position) {
+  return {window_start(attention, position), position + 1};
+}
 
 __device__ __forceinline__ size_t offset_of(const Attention& attention, uint32_t row, uint32_t head) {
-  const uint32_t size = attention.keys.head_size;
-  return size_t{row} * stride_of(head_count(attention) * size) + head * size;
+  return size_t{row} * stride_of(attention.sources[0].width) + head * attention.keys.head_size;
 }
 
-__device__ __forceinline__ float* partial_of(const Attention& attention, uint32_t row, uint32_t head,
-                                             uint32_t split) {
-  return attention.partials + ((size_t{row} * head_count(attention) + head) * attention.split_count + split) *
-                                  (attention.keys.head_size + 2);
+// Both tables are the one of this cache.
+__device__ __forceinline__ Span span_at(const Attention& attention, uint32_t index) {
+  const Span& span = attention.spans[index];
+  const uint32_t table = span.tables[attention.keys.kind];
+  return {span.first_row, span.row_count, span.position, span.first_new, {table, table}};
 }
 
-// One key head of one sequence.
-struct Pages {
-  const uint32_t* table;
-  uint32_t key_head;
+// Where a key head's slots from `position` on, which is a multiple of 8, start in either cache of f16. That
+// is counted in pieces, which are 8 columns of a slot.
+__device__ __forceinline__ size_t piece_of(const Attention& attention, const Span& span, uint32_t key_head,
+                                           uint32_t position) {
+  const Cache& cache = attention.keys;
+  const uint32_t page = attention.tables[span.tables[0] + position / kPageSlots];
+  return ((size_t{page} * cache.head_count + key_head) * (kPageSlots / 8) + position % kPageSlots / 8) *
+         cache.padded_size();
+}
 
-  __device__ __forceinline__ const uint4* head(const Cache& cache, uint32_t index) const {
-    return reinterpret_cast<const uint4*>(cache.halves() + table[index] * cache.page_values() +
-                                          size_t{key_head} * cache.head_values());
+__device__ __forceinline__ uint4* pieces_of(const Cache& cache) { return static_cast<uint4*>(cache.data); }
+
+// The reciprocal of a power of two.
+__device__ __forceinline__ float inverse_of(float gain) {
+  return __uint_as_float((254 << 23) - __float_as_uint(gain));
+}
+
+__device__ __forceinline__ float share_of(float score, float peak) {
+  return ptx::two_to_the((score - peak) * kLog2OfE);
+}
+
+// A lane's four columns of a Partial.
+struct Mix {
+  float4 sums;
+  float peak;
+  float total;
+};
+
+// For a whole warp: the largest of some numbers. Their order is that of these bits.
+__device__ __forceinline__ float peak_of_warp(float peak) {
+  const auto flip = [](uint32_t bits, bool is_negative) {
+    return bits ^ (is_negative ? 0xFFFFFFFF : 0x80000000);
+  };
+  const uint32_t rank = ptx::largest_of_warp(flip(__float_as_uint(peak), __float_as_uint(peak) >> 31 != 0));
+  return __uint_as_float(flip(rank, rank >> 31 == 0));
+}
+
+// Joins partials that lie kStrideBytes apart, for a whole warp. Each lane weighs one or two of up to kMost.
+template <uint32_t kMost, uint32_t kStrideBytes>
+class Joiner {
+ public:
+  __device__ __forceinline__ Joiner(const Partial* partials, uint32_t count)
+      : bytes_(reinterpret_cast<const std::byte*>(partials)), count_(count) {
+#pragma unroll
+    for (uint32_t i = 0; i < kOwn; ++i) {
+      const uint32_t index = i * kLanes + lane_index() % kMost;
+      own_[i] = index < count ? reinterpret_cast<const Partial*>(bytes_ + index * kStrideBytes)->weight
+                              : Weight{kNoPeak, 0};
+    }
   }
-  __device__ __forceinline__ void fetch(const Attention& attention, uint32_t index) const {
-    ptx::prefetch_to_l2(head(attention.keys, index), 2 * attention.keys.head_values());
-    ptx::prefetch_to_l2(head(attention.values, index), 2 * attention.keys.head_values());
+
+  // Each batch is read while the one before it is added.
+  __device__ __forceinline__ Mix joined() {
+    float4 evens[kJoinBatch];
+    float4 odds[kJoinBatch];
+    read(0, evens);
+    if (kMost > kJoinBatch) read(kJoinBatch, odds);
+    weigh();
+#pragma unroll 1
+    for (uint32_t first = 0;; first += 2 * kJoinBatch) {
+      add(first, evens);
+      if (kMost == kJoinBatch || first + kJoinBatch >= count_) return whole_;
+      if (first + 2 * kJoinBatch < count_) read(first + 2 * kJoinBatch, evens);
+      add(first + kJoinBatch, odds);
+      if (first + 2 * kJoinBatch >= count_) return whole_;
+      if (first + 3 * kJoinBatch < count_) read(first + 3 * kJoinBatch, odds);
+    }
+  }
+
+ private:
+  static constexpr uint32_t kOwn = parts(kMost, kLanes);
+
+  // Adjacent partials have room after them, so a whole batch is read.
+  __device__ __forceinline__ void read(uint32_t first, float4 (&quads)[kJoinBatch]) const {
+    const std::byte* batch = bytes_ + first * kStrideBytes + lane_index() * sizeof(float4);
+#pragma unroll
+    for (uint32_t i = 0; i < kJoinBatch; ++i) {
+      const bool exists = kStrideBytes == sizeof(Partial) || first + i < count_;
+      quads[i] = exists ? load<float4>(batch + i * kStrideBytes) : float4{0, 0, 0, 0};
+    }
+  }
+
+  __device__ __forceinline__ void weigh() {
+    whole_.peak = peak_of_warp(fmaxf(own_[0].peak, own_[kOwn - 1].peak));
+#pragma unroll
+    for (uint32_t i = 0; i < kOwn; ++i) {
+      shares_[i] = share_of(own_[i].peak, whole_.peak);
+      whole_.total = fmaf(shares_[i], own_[i].total, whole_.total);
+    }
+    whole_.total = sum_of_lanes<at_most(kMost, kLanes)>(whole_.total);
+  }
+
+  __device__ __forceinline__ void add(uint32_t first, const float4 (&quads)[kJoinBatch]) {
+    float4& sums = whole_.sums;
+#pragma unroll
+    for (uint32_t i = 0; i < kJoinBatch; ++i) {
+      const float share = __shfl_sync(kAllLanes, first < kLanes ? shares_[0] : shares_[kOwn - 1], first + i);
+      if (i >= count_ - first) continue;
+      sums = {fmaf(share, quads[i].x, sums.x), fmaf(share, quads[i].y, sums.y),
+              fmaf(share, quads[i].z, sums.z), fmaf(share, quads[i].w, sums.w)};
+    }
+  }
+
+  const std::byte* bytes_;
+  uint32_t count_;
+  Weight own_[kOwn];
+  float shares_[kOwn];
+  Mix whole_ = {};
+};
+
+__device__ __forceinline__ Mix joined(const Partial* partials, uint32_t count) {
+  if (count <= kJoinBatch) return Joiner<kJoinBatch, sizeof(Partial)>(partials, count).joined();
+  return Joiner<kMostSplits, sizeof(Partial)>(partials, count).joined();
+}
+
+// What the sums of a query are multiplied by in the end.
+__device__ __forceinline__ float result_scale(const Attention& attention, float total) {
+  return __fdividef(1, total) * inverse_of(attention.values.gain);
+}
+
+// Writes those of four columns that a query's result has.
+__device__ __forceinline__ void store_columns(const Attention& attention, float* result, uint32_t column,
+                                              float4 quad) {
+  const uint32_t size = attention.keys.head_size;
+  if (size % 4 == 0) {
+    if (column < size) *reinterpret_cast<float4*>(result + column) = quad;
+    return;
+  }
+  const float values[4] = {quad.x, quad.y, quad.z, quad.w};
+#pragma unroll
+  for (uint32_t i = 0; i < 4; ++i) {
+    if (column + i < size) result[column + i] = values[i];
+  }
+}
+
+// For a whole warp: writes a chunk of a query's result.
+__device__ __forceinline__ void store_mix(const Attention& attention, float* result, uint32_t chunk,
+                                          const Mix& mix) {
+  const float scale = result_scale(attention, mix.total);
+  store_columns(attention, result, chunk * kChunkValues + 4 * lane_index(),
+                {mix.sums.x * scale, mix.sums.y * scale, mix.sums.z * scale, mix.sums.w * scale});
+}
+
+// Where the splits meet for one chunk of a query. Those of a row's chunks and heads are numbered in turn.
+constexpr uint32_t meeting_index(const Attention& attention, uint32_t span, uint32_t row_of_span,
+                                 uint32_t head) {
+  return ((span * attention.longest_span + row_of_span) * attention.head_count() + head) *
+         attention.chunk_count();
+}
+
+struct Meeting {
+  Partial* partials;
+  uint32_t* arrivals;
+
+  __device__ __forceinline__ Meeting(const Attention& attention, uint32_t index)
+      : partials(attention.partials + index * attention.split_count), arrivals(attention.arrivals + index) {}
+
+  // For a whole warp, once it has written its partials. If it is the last, it can read all the others'.
+  __device__ __forceinline__ bool is_joined_here(uint32_t split_count) const {
+    __syncwarp();
+    uint32_t is_last = 0;
+    if (lane_index() == 0) is_last = ptx::arrives_last(arrivals, split_count);
+    __syncwarp();
+    return __shfl_sync(kAllLanes, is_last, 0) != 0;
   }
 };
 
-// The first page of the block's split that is seen from `position`, if it reaches that far.
-__device__ __forceinline__ uint32_t first_page(const Attention& attention, uint32_t position) {
-  const uint32_t page = window_start(attention, position) / kPageSlots;
-  return page + (blockIdx.z + attention.split_count - page % attention.split_count) % attention.split_count;
+// As many splits as there is room for, and as fill `wanted_blocks`.
+inline uint32_t most_splits(const Attention& attention, const AttentionLimits& limits, uint32_t block_count,
+                            uint32_t wanted_blocks) {
+  if (limits.is_reproducible) return kReproducibleSplits;
+  const size_t meetings = size_t{attention.span_count} * attention.longest_span * attention.head_count() *
+                          attention.chunk_count();
+  return std::clamp<size_t>(std::min<size_t>(wanted_blocks / block_count, limits.partial_count / meetings), 1,
+                            kMostSplits);
 }
 
-// Which of the lane's slots in each octet of the page at `position` are seen. The values in the others may be
-// anything, NaNs too, so they are cleared.
-__device__ __forceinline__ void mask_slots(uint32_t position, Range seen, uint32_t (&masks)[kOctets]) {
-#pragma unroll
-  for (uint32_t n = 0; n < kOctets; ++n) {
-    const uint32_t index = position + 8 * n + lane_index() % 4 * 2 - seen.first;
-    const uint32_t last = seen.last - seen.first;
-    masks[n] = (index <= last ? 0xFFFF : 0) | (index + 1 <= last ? 0xFFFF0000 : 0);
-  }
+template <uint32_t kValue>
+using Constant = std::integral_constant<uint32_t, kValue>;
+
+// The kernels for an f16 cache are made for three sizes of a head, and fill smaller ones with zeros.
+template <class Use>
+void with_head_size(uint32_t size, Use use) {
+  if (size <= 64) return use(Constant<64>());
+  if (size <= 128) return use(Constant<128>());
+  use(Constant<kMaxHalfHeadSize>());
 }
 
-// Adds the values of eight columns in one half of a page, times their shares.
-__device__ __forceinline__ void mix_half(const uint4 (&shares)[kOctets / 2], const uint32_t (&masks)[kOctets],
-                                         uint32_t half, uint4 values, float (&mixes)[4]) {
-  const uint32_t n = 4 * half;
-  ptx::mma_halves(mixes, shares[n / 2], {values.x & masks[n], values.y & masks[n + 1]});
-  ptx::mma_halves(mixes, shares[n / 2 + 1], {values.z & masks[n + 2], values.w & masks[n + 3]});
+// With no more registers than these, eight warps can run beside a token's products.
+constexpr uint32_t kCompanionRegisters = 112;
+#ifndef __maxnreg__  // It came with CUDA 12.4.
+#define __maxnreg__(count)
+#endif
+
+template <class Arguments>
+void load_attention_kernel(const Queue& queue, void (*kernel)(Arguments)) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(queue.shared_bytes)),
+        "reserve shared memory");
+  prefer_shared_memory(kernel);
 }
 
-// Writes one side's columns to `out`, or to the block's split of `partials`. mixes[n][i] belongs to side i /
-// 2 and column first_column + 8n + 2t + i % 2.
-template <uint32_t kCount>
-__device__ __forceinline__ void store_mixes(const Attention& attention, uint32_t row, uint32_t head,
-                                            uint32_t side, uint32_t first_column,
-                                            const float (&mixes)[kCount][4], float peak, float total) {
-  const uint32_t size = attention.keys.head_size;
-  const bool whole = attention.split_count == 1;
-  float* out =
-      whole ? attention.out + offset_of(attention, row, head) : partial_of(attention, row, head, blockIdx.z);
-  const float scale = whole ? 1 / (total * attention.values.gain) : 1;
-#pragma unroll
-  for (uint32_t i = 0; i < 2 * kCount; ++i) {
-    const uint32_t column = first_column + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-    if (column < size) out[column] = mixes[i / 2][2 * side + i % 2] * scale;
-  }
-  if (!whole && first_column == 0 && lane_index() % 4 == 0) {
-    out[size] = peak;
-    out[size + 1] = total;
-  }
-}
-
-// The warps that each split keeps busy, and the kernel that fills `out` or `partials`.
-uint32_t row_attention_warps(const Attention& attention);
-void attend_rows(Queue& queue, const Attention& attention);
-uint32_t span_attention_warps(const Attention& attention);
-void attend_spans(Queue& queue, const Attention& attention);
-uint32_t float_attention_warps(const Attention& attention);
-void attend_floats(Queue& queue, const Attention& attention);
+void load_row_attention(const Queue& queue, uint32_t head_size);
+void attend_rows(Queue& queue, Attention attention, const AttentionLimits& limits);
+void load_span_attention(const Queue& queue, uint32_t head_size);
+void attend_spans(Queue& queue, Attention attention, const AttentionLimits& limits);
+// Returns whether the code that is loaded has TF32, which the next function needs.
+bool load_float_attention(const Queue& queue, uint32_t head_size);
+void attend_floats(Queue& queue, const Attention& attention, const AttentionLimits& limits);
+void attend_scalars(Queue& queue, const Attention& attention, const AttentionLimits& limits);
 
 }  // namespace aprhost::cuda

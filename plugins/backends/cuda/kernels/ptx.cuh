@@ -279,4 +279,18 @@ __device__ __forceinline__ void mma_halves(float (&c)[4], uint4 a, uint2 b) {
 #endif
 }
 
+// c += a b for floats whose low 13 bits are ignored, 16 x 8 times 8 x 8. a.x, a.y and b.x hold depth t, the
+// others depth t + 4. Turing has no such instruction, so code for it must not get here.
+__device__ __forceinline__ void mma_tf32(float (&c)[4], uint4 a, uint2 b) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+#else
+  __trap();
+#endif
+}
+
 }  // namespace aprhost::cuda::ptx

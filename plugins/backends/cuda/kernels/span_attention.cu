@@ -1,240 +1,202 @@
 // Attention for prompts.
 //
-// A warp takes 16 queries that share a key head, from one row or from several of a span, so each key is read
-// once for all of them. Keys and values go from the cache straight into registers, and warps never meet.
-#include "plugins/backends/cuda/kernels/attention.cuh"
+// A block takes up to 192 queries, 16 to a warp. Tiles of keys and values pass through a ring in shared
+// memory, where the next is copied while one is used.
+#include "plugins/backends/cuda/kernels/span_attention.cuh"
+
+#include "plugins/backends/cuda/kernels/block_queries.cuh"
 
 namespace aprhost::cuda {
 namespace {
 
-constexpr uint32_t kMostWarps = 4;
+constexpr uint32_t kSpanGroupWarps = 4;
+constexpr uint32_t kSplitSlots = 768;  // Fewer are not worth a block of their own.
+constexpr uint32_t kMostSpanSplits = 16;
 
-constexpr uint32_t tiles_per_span(const Attention& attention) {
-  return parts(attention.longest_span * attention.heads_per_key, kQueries);
+// The registers allow no more. Warpgroups need fewer, since their second operands stay in shared memory.
+constexpr uint32_t most_span_warps(uint32_t size, bool has_warpgroups) {
+  return size == 128 && has_warpgroups ? 12 : 8;
 }
 
-struct Query {
-  bool exists;  // One that does not repeats the span's last.
-  uint32_t row;
-  uint32_t head;
-  uint32_t position;
-  float scale = 0;  // From a product with a key to its score.
-  float peak = 0;
-  float total = 0;  // Of this lane's shares.
+// Several warpgroups are at different points of their rounds, so one may still mix the tile before.
+constexpr uint32_t tile_stage_count(bool has_warpgroups, uint32_t warp_count) {
+  return has_warpgroups && warp_count > kSpanGroupWarps ? 3 : 2;
+}
+
+// The tiles of a block's split. In each of them a thread sees to the same pieces.
+template <uint32_t kSize>
+struct TileRing {
+  using Tile = CacheTile<kSize>;
+
+  __device__ __forceinline__ static Tile& stage(uint32_t index) {
+    return reinterpret_cast<Tile*>(ptx::shared_memory())[index];
+  }
+
+  __device__ __forceinline__ static uint32_t stage_count() {
+    return tile_stage_count(ptx::has_warpgroups(), blockDim.x / kLanes);
+  }
+  __device__ __forceinline__ static uint32_t after(uint32_t index) {
+    return index + 1 == stage_count() ? 0 : index + 1;
+  }
+
+  // Copies leave the columns past the head alone.
+  __device__ __forceinline__ static void clear_padding(const Attention& attention) {
+    if (attention.keys.padded_size() == kSize) return;
+    auto* pieces = reinterpret_cast<uint4*>(ptx::shared_memory());
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x; i < stage_count() * 2 * Tile::kPieces; i += blockDim.x) {
+      if (i % kSize >= attention.keys.padded_size()) pieces[i] = {0, 0, 0, 0};
+    }
+  }
+
+  __device__ __forceinline__ static void request(const Attention& attention, size_t piece, Tile& tile) {
+    const uint32_t size = attention.keys.padded_size();
+    const uint32_t thread = ptx::pinned_thread_index();
+    if (thread % kSize >= size) return;
+    piece += thread / kSize * size + thread % kSize;
+    const uint4* keys = pieces_of(attention.keys) + piece;
+    const uint4* values = pieces_of(attention.values) + piece;
+    // A block has a multiple of kSize threads, so each keeps its columns.
+    const uint32_t step = blockDim.x / kSize * size;
+#pragma unroll 1
+    for (uint32_t i = thread; i < Tile::kPieces; i += blockDim.x, keys += step, values += step) {
+      ptx::start_copy(tile.keys + i, keys);
+      ptx::start_copy(tile.values + i, values);
+    }
+  }
+
+  // For the whole block. A share of zero would not hide a NaN among the values from the queries that do not
+  // see it, so in a border it moves to the key.
+  __device__ __forceinline__ static void receive(const Attention& attention, bool is_border, Tile& tile) {
+    ptx::await_copies();
+    if (is_border) {
+#pragma unroll 1
+      for (uint32_t i = ptx::pinned_thread_index(); i < Tile::kPieces; i += blockDim.x) {
+        if (i % kSize >= attention.keys.padded_size() || !has_nan(tile.values[i])) continue;
+        tile.values[i] = {0, 0, 0, 0};
+        tile.keys[i].x = 0xFFFFFFFF;
+      }
+    }
+    if (ptx::has_warpgroups()) ptx::publish_rows();
+    __syncthreads();
+  }
+
+  // An exponent of all ones carries into the sign.
+  __device__ __forceinline__ static bool has_nan(uint4 halves) {
+    const auto carry = [](uint32_t two) { return (two & 0x7C007C00) + 0x04000400; };
+    return ((carry(halves.x) | carry(halves.y) | carry(halves.z) | carry(halves.w)) & 0x80008000) != 0;
+  }
 };
 
-// Rounds both queries to f16, each times its own power of two. The lane takes columns 8t to 8t + 7 of each
-// step and leaves them, for itself alone, in operands[step][half][lane].
-__device__ __forceinline__ void stage(const Attention& attention, Query (&queries)[2], uint4* operands) {
-  const uint32_t size = attention.keys.head_size;
-  const uint32_t first = lane_index() % 4 * 8;
-  const float* values[2] = {attention.queries + offset_of(attention, queries[0].row, queries[0].head),
-                            attention.queries + offset_of(attention, queries[1].row, queries[1].head)};
-  uint32_t peak_bits[2] = {};
-#pragma unroll 2
-  for (uint32_t k = first; k < size; k += kStepValues) {
-#pragma unroll
-    for (uint32_t i = 0; i < 16; ++i) {
-      peak_bits[i / 8] =
-          larger(peak_bits[i / 8], magnitude_bits(values[i / 8][at_most(k + i % 8, size - 1)]));
-    }
-  }
-  float gains[2];
-#pragma unroll
-  for (uint32_t side = 0; side < 2; ++side) {
-    gains[side] = __uint_as_float(gain_bits(largest_of_lanes<4>(peak_bits[side])));
-    queries[side].scale = attention.scale / gains[side];
-  }
-  const auto two = [&](uint32_t side, uint32_t k) {
-    return ptx::round_to_halves(k < size ? values[side][k] * gains[side] : 0,
-                                k + 1 < size ? values[side][k + 1] * gains[side] : 0);
-  };
-  for (uint32_t i = 0; i < 2 * attention.keys.step_count(); ++i) {
-    const uint32_t k = i / 2 * kStepValues + first + i % 2 * 4;
-    operands[i * kLanes] = {two(0, k), two(1, k), two(0, k + 2), two(1, k + 2)};
-  }
+// It is worked out anew each time, since the loop has no register for it.
+__device__ __forceinline__ uint32_t query_of_side(const BlockQueries& queries, uint32_t side) {
+  const uint32_t thread = ptx::pinned_thread_index();
+  return queries.first + thread / kLanes * kWarpQueries + 8 * side + thread % kLanes / 4;
 }
 
-// scores[n][i] belongs to side i / 2 and slot 8n + 2t + i % 2.
-__device__ __forceinline__ void score(const uint4* operands, const uint4* keys, uint32_t step_count,
-                                      float (&scores)[kOctets][4]) {
-#pragma unroll 1
-  for (uint32_t step = 0; step < step_count; ++step) {
-    uint4 b[kOctets];
-#pragma unroll
-    for (uint32_t n = 0; n < kOctets; ++n) b[n] = keys[(step * kOctets + n) * kLanes];
-#pragma unroll
-    for (uint32_t n = 0; n < kOctets; ++n) {
-      ptx::mma_halves(scores[n], operands[2 * step * kLanes], {b[n].x, b[n].y});
-      ptx::mma_halves(scores[n], operands[(2 * step + 1) * kLanes], {b[n].z, b[n].w});
-    }
-  }
-}
-
-// Turns one side's scores into shares. Returns the factor by which its earlier shares shrink.
-__device__ __forceinline__ float soften(const Attention& attention, Query& query, uint32_t side,
-                                        uint32_t first_position, float (&scores)[kOctets][4]) {
-#pragma unroll
-  for (uint32_t i = 0; i < 2 * kOctets; ++i) scores[i / 2][2 * side + i % 2] *= query.scale;
-  if (attention.cap != 0) {
-#pragma unroll
-    for (uint32_t i = 0; i < 2 * kOctets; ++i) {
-      float& value = scores[i / 2][2 * side + i % 2];
-      value = softcap(value, attention.cap);
-    }
-  }
-  const uint32_t oldest = query.position - window_start(attention, query.position);
-  float peak = query.peak;
-#pragma unroll
-  for (uint32_t i = 0; i < 2 * kOctets; ++i) {
-    float& value = scores[i / 2][2 * side + i % 2];
-    const uint32_t position = first_position + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-    if (query.position - position > oldest) value = -INFINITY;  // The ages of later positions wrap.
-    peak = larger(peak, value);
-  }
-  peak = largest_of_lanes<4>(peak);
-  const float base = peak == -INFINITY ? 0 : peak;
-  const float shrink = __expf(query.peak - base);
-  query.peak = peak;
-  query.total *= shrink;
-#pragma unroll
-  for (uint32_t i = 0; i < 2 * kOctets; ++i) {
-    float& value = scores[i / 2][2 * side + i % 2];
-    value = __expf(value - base);
-    query.total += value;
-  }
-  return shrink;
-}
-
-// mixes[n][i] belongs to side i / 2 and column 8n + 2t + i % 2. The page starts at `position`.
-__device__ __forceinline__ void mix(const float (&shares)[kOctets][4], const uint4* values,
-                                    uint32_t step_count, uint32_t position, Range seen,
-                                    float (&mixes)[4 * kOutputSteps][4]) {
-  uint32_t masks[kOctets];
-  mask_slots(position, seen, masks);
-  uint4 operands[kOctets / 2];
-#pragma unroll
-  for (uint32_t n = 0; n < kOctets; n += 2) {
-    operands[n / 2] = {ptx::round_to_halves(shares[n][0], shares[n][1]),
-                       ptx::round_to_halves(shares[n][2], shares[n][3]),
-                       ptx::round_to_halves(shares[n + 1][0], shares[n + 1][1]),
-                       ptx::round_to_halves(shares[n + 1][2], shares[n + 1][3])};
-  }
-#pragma unroll
-  for (uint32_t step = 0; step < kOutputSteps; ++step) {
-    if (step >= step_count) continue;
-    uint4 b[8];
-#pragma unroll
-    for (uint32_t i = 0; i < 8; ++i) b[i] = values[(8 * step + i) * kLanes];
-#pragma unroll
-    for (uint32_t i = 0; i < 8; ++i) mix_half(operands, masks, i % 2, b[i], mixes[4 * step + i / 2]);
-  }
-}
-
-// Returns whether the lane has stored a NaN.
-__device__ __forceinline__ bool store(const Attention& attention, const Query& query, uint32_t side,
-                                      uint32_t first_column, Range rows,
-                                      const float (&mixes)[4 * kOutputSteps][4]) {
-  const float total = sum_of_lanes<4>(query.total);
-  if (!query.exists || query.position < rows.first || query.position > rows.last) return false;
-  store_mixes(attention, query.row, query.head, side, first_column, mixes, query.peak, total);
-  uint32_t peak_bits = 0;
-#pragma unroll
-  for (uint32_t i = 0; i < 8 * kOutputSteps; ++i)
-    peak_bits = larger(peak_bits, magnitude_bits(mixes[i / 2][2 * side + i % 2]));
-  return peak_bits > kInfinityBits;
-}
-
-// Computes the queries at the positions `rows`. Returns whether any lane has stored a NaN.
-__device__ __forceinline__ bool attend_positions(const Attention& attention, const Pages& pages,
-                                                 const uint4* operands, Range rows, Query (&queries)[2]) {
-  const uint32_t first_step = blockIdx.y % slices_per_head(attention) * kOutputSteps;
-  const uint32_t step_count = attention.keys.step_count();
-#pragma unroll
-  for (Query& query : queries) {
-    query.peak = -INFINITY;
-    query.total = 0;
-  }
-  float mixes[4 * kOutputSteps][4] = {};
-  const Range seen = {window_start(attention, rows.first), rows.last};
-  for (uint32_t index = first_page(attention, rows.first); index * kPageSlots <= rows.last;
-       index += attention.split_count) {
-    const uint32_t next = index + attention.split_count;
-    if (next * kPageSlots <= rows.last) pages.fetch(attention, next);
-    float scores[kOctets][4] = {};
-    score(operands, pages.head(attention.keys, index) + lane_index(), step_count, scores);
+// For a whole warp. It meets the same warp of the other splits.
+template <uint32_t kSize>
+__device__ __forceinline__ void store_span(const BlockQueries& queries, SpanSums<kSize>& sums) {
+  const Attention& attention = queries.attention;
+  const uint32_t first = queries.first + ptx::warp_index() * kWarpQueries;
+  const uint32_t own[2] = {query_of_side(queries, 0), query_of_side(queries, 1)};
+  if (first >= queries.end) return;
+  sums.finish();
+  if (queries.split_count > 1) {
+    Partial* const partials[2] = {queries.meeting(own[0], 0).partials, queries.meeting(own[1], 0).partials};
 #pragma unroll
     for (uint32_t side = 0; side < 2; ++side) {
-      const float shrink = soften(attention, queries[side], side, index * kPageSlots, scores);
-#pragma unroll
-      for (uint32_t i = 0; i < 8 * kOutputSteps; ++i) mixes[i / 2][2 * side + i % 2] *= shrink;
+      if (own[side] < queries.end)
+        sums.store_partials(side, partials[side] + blockIdx.y, attention.split_count);
     }
-    mix(scores, pages.head(attention.values, index) + first_step * 8 * kLanes + lane_index(),
-        step_count - first_step, index * kPageSlots, seen, mixes);
+    if (!queries.meeting(first, 0).is_joined_here(queries.split_count)) return;
+    sums.join(partials, attention.split_count, queries.split_count);
   }
-  uint32_t found = 0;
 #pragma unroll
   for (uint32_t side = 0; side < 2; ++side) {
-    found |= store(attention, queries[side], side, first_step * kStepValues, rows, mixes);
+    if (own[side] < queries.end) sums.store_result(attention, side, queries.result(own[side]));
   }
-  return largest_of_lanes<kLanes>(found) != 0;
 }
 
-// The grid is (tiles of queries, key heads and their slices, splits).
-__global__ void __launch_bounds__(kMostWarps* kLanes, 2)
+template <uint32_t kSize>
+__global__ void __launch_bounds__(most_span_warps(kSize, ptx::kHasWarpgroups) * kLanes,
+                                  kSize == 64 && ptx::kHasWarpgroups ? 2 : 1)
     span_attention_kernel(const __grid_constant__ Attention attention) {
+  using Ring = TileRing<kSize>;
+  constexpr uint32_t kSlots = CacheTile<kSize>::kSlots;
+  const uint32_t block_queries = blockDim.x / kLanes * kWarpQueries;
+  const BlockQueries queries(attention, block_queries, kSplitSlots);
+  if (!queries.has_work()) return ptx::await_inputs();
+  const uint32_t stride = queries.split_count * kSlots;
+  const auto request = [&](uint32_t start, uint32_t stage) {
+    if (start < queries.latest.end)
+      Ring::request(attention, piece_of(attention, queries.span, queries.key_head, start),
+                    Ring::stage(stage));
+  };
+  const auto receive = [&](uint32_t start, uint32_t stage) {
+    if (start < queries.latest.end)
+      Ring::receive(attention, queries.is_border(start, kSlots), Ring::stage(stage));
+  };
+  // The block meets once for each tile. Each warpgroup does so at another point of its round, so that some
+  // multiply while another softens: at its end, before the softmax, or after that.
+  const uint32_t phase = ptx::has_warpgroups() ? ptx::warp_index() / kSpanGroupWarps : 0;
+  uint32_t start = queries.first_start(kSlots);
+  uint32_t stage = 0;
+  Ring::clear_padding(attention);
   ptx::await_inputs();
-  const uint32_t warp = ptx::warp_index();
-  const uint32_t tile = blockIdx.x * (blockDim.x / kLanes) + warp;
-  if (tile >= attention.span_count * tiles_per_span(attention)) return;
-  const Span span = attention.spans[tile / tiles_per_span(attention)];
-  const uint32_t group = attention.heads_per_key;
-  const uint32_t first_query = tile % tiles_per_span(attention) * kQueries;
-  const uint32_t last_query = span.row_count * group - 1;
-  const Row& first_row = attention.rows[span.first_row];
-  const Range all = {first_row.position + first_query / group,
-                     first_row.position + at_most(first_query + kQueries - 1, last_query) / group};
-  if (first_query > last_query || first_page(attention, all.first) * kPageSlots > all.last) return;
-  const Pages pages = {attention.tables + first_row.tables[attention.keys.kind],
-                       blockIdx.y / slices_per_head(attention)};
-  pages.fetch(attention, first_page(attention, all.first));
 
-  Query queries[2];
-#pragma unroll
-  for (uint32_t side = 0; side < 2; ++side) {
-    const uint32_t wanted = first_query + 8 * side + lane_index() / 4;
-    const uint32_t index = at_most(wanted, last_query);
-    queries[side] = {wanted == index, span.first_row + index / group, pages.key_head * group + index % group,
-                     first_row.position + index / group};
-  }
-  uint4* operands = reinterpret_cast<uint4*>(ptx::shared_memory()) +
-                    warp * attention.keys.step_count() * 2 * kLanes + lane_index();
-  stage(attention, queries, operands);
-
-  // A share of zero does not hide a NaN among the values that only other rows see, so then each row starts
-  // again by itself.
-  for (Range rows = all; rows.first <= all.last;) {
-    const bool starts_again =
-        attend_positions(attention, pages, operands, rows, queries) && rows.first != rows.last;
-    if (!starts_again) rows.first = rows.last + 1;
-    rows.last = rows.first;
-  }
+  request(start, 0);
+  if (phase != 0) request(start + stride, 1);
+  SpanSums<kSize> sums;
+  sums.stage(attention, {queries.input(query_of_side(queries, 0)), queries.input(query_of_side(queries, 1))});
+  receive(start, 0);
+#pragma unroll 1
+  do {
+    const uint32_t next = Ring::after(stage);
+    // A warpgroup asks for the next tile while it has to wait for a product anyway.
+    if (!ptx::has_warpgroups()) request(start + stride, next);
+    sums.start_scores(Ring::stage(stage));
+    if (ptx::has_warpgroups() && phase == 0) request(start + stride, next);
+    sums.await_scores();
+    if (phase == 1) receive(start + stride, next);
+    sums.soften(attention, start, queries.is_border(start, kSlots),
+                [&](uint32_t side) { return queries.position(query_of_side(queries, side)); });
+    if (phase == 2) receive(start + stride, next);
+    sums.start_mixes(Ring::stage(stage));
+    if (phase != 0) request(start + 2 * stride, Ring::after(next));
+    sums.await_mixes();
+    if (phase == 0) receive(start + stride, next);
+    start += stride;
+    stage = next;
+  } while (start < queries.latest.end);
+  store_span(BlockQueries(attention, block_queries, kSplitSlots), sums);
 }
 
 }  // namespace
 
-uint32_t span_attention_warps(const Attention& attention) {
-  return attention.span_count * tiles_per_span(attention) * attention.keys.head_count *
-         slices_per_head(attention);
+void load_span_attention(const Queue& queue, uint32_t head_size) {
+  with_head_size(head_size,
+                 [&](auto size) { load_attention_kernel(queue, span_attention_kernel<size.value>); });
 }
 
-void attend_spans(Queue& queue, const Attention& attention) {
-  const uint32_t steps = attention.keys.step_count();
-  // The tiles of a block share their pages through one L1 cache.
-  const uint32_t warps = attention.longest_span == kSpanRows && steps <= 8 ? kMostWarps : 1;
-  const dim3 grid(parts(attention.span_count * tiles_per_span(attention), warps),
-                  attention.keys.head_count * slices_per_head(attention), attention.split_count);
-  launch(queue, span_attention_kernel, grid, warps, warps * steps * 2 * kLanes * sizeof(uint4), attention);
+void attend_spans(Queue& queue, Attention attention, const AttentionLimits& limits) {
+  with_head_size(attention.keys.head_size, [&](auto size) {
+    const auto blocks = [&](uint32_t warps) { return blocks_per_split(attention, warps * kWarpQueries); };
+    // Large blocks read the cache less often. Small ones fill the device more evenly, and one starts or ends
+    // while the others multiply.
+    uint32_t warps = most_span_warps(size.value, queue.has_warpgroups);
+    if ((queue.has_warpgroups && limits.depth <= limits.shallow_depth) ||
+        blocks(warps) < queue.multiprocessor_count)
+      warps = std::max(kSpanGroupWarps, size.value / kLanes);
+    const uint32_t wanted_blocks = queue.multiprocessor_count * (warps == kSpanGroupWarps ? 2 : 1);
+    attention.split_count = std::clamp(
+        std::min(most_splits(attention, limits, blocks(warps), wanted_blocks), limits.depth / kSplitSlots),
+        1U, kMostSpanSplits);
+    const size_t tile_bytes = sizeof(CacheTile<size.value>);
+    const size_t stage_count = tile_stage_count(queue.has_warpgroups, warps);
+    launch(queue, span_attention_kernel<size.value>, dim3(blocks(warps), attention.split_count), warps,
+           stage_count * tile_bytes, attention);
+  });
 }
 
 }  // namespace aprhost::cuda

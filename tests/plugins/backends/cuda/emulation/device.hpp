@@ -75,6 +75,7 @@ inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 inline float __fdividef(float a, float b) { return a / b; }
 
 // One thread runs at a time.
+inline void __threadfence() {}
 inline unsigned atomicAdd(unsigned* address, unsigned value) {
   return std::exchange(*address, *address + value);
 }
@@ -143,6 +144,7 @@ inline uint32_t repeat_half(uint32_t halves, bool high) {
 void mma_bytes(int32_t (&c)[4], uint32_t a0, uint32_t a1, uint32_t b, int line = __builtin_LINE());
 void mma_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 void mma_unsigned_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
+void mma_tf32(float (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 void mma_halves(float (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 
 // The twin of kernels/mailbox.cuh. Until a copy is awaited, NaNs lie where it goes.

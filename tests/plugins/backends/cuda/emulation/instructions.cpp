@@ -84,6 +84,11 @@ void spread_transposed_matrices(Operands (&lanes)[kWarpLanes]) {
   }
 }
 
+void multiply_tf32(Operands (&lanes)[kWarpLanes]) {
+  multiply<float, float, 1, 8>(lanes,
+                               [](uint32_t word, unsigned) { return __uint_as_float(word & 0xFFFFE000); });
+}
+
 template <class Sum>
 void mma(emulation::Instruction instruction, Sum (&c)[4], uint4 a, uint2 b, int line) {
   Operands& mine = emulation::operands();
@@ -122,6 +127,8 @@ void mma_bytes(int32_t (&c)[4], uint32_t a0, uint32_t a1, uint32_t b, int line) 
 }
 
 void mma_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line) { mma(multiply_bytes<32>, c, a, b, line); }
+
+void mma_tf32(float (&c)[4], uint4 a, uint2 b, int line) { mma(multiply_tf32, c, a, b, line); }
 
 void mma_unsigned_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line) {
   mma(multiply_unsigned_bytes, c, a, b, line);
