@@ -1,6 +1,9 @@
 #include "plugins/backends/cuda/devices.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 
 #include "aprhost/sdk/free_memory.hpp"
@@ -65,6 +68,14 @@ uint32_t flags_of(const cudaDeviceProp& properties) {
          (is_slow ? APRH_DEVICE_SECOND_CHOICE : 0);
 }
 
+// Nearly any change of the kernels changes it.
+uintmax_t plugin_bytes() {
+  Dl_info plugin = {};
+  std::error_code ignored;
+  ::dladdr(reinterpret_cast<void*>(&plugin_bytes), &plugin);
+  return std::filesystem::file_size(plugin.dli_fname, ignored);
+}
+
 }  // namespace
 
 std::vector<sdk::Device> usable_devices() {
@@ -90,7 +101,7 @@ std::vector<sdk::Device> usable_devices() {
 std::string identity_of(int device) {
   const cudaDeviceProp properties = properties_of(device);
   return sdk::concat(properties.name, ", ", properties.multiProcessorCount, " multiprocessors, ",
-                     driver_text());
+                     driver_text(), ", a plugin of ", plugin_bytes(), " bytes");
 }
 
 // A small card is busy with fewer, and its longer steps would keep a new request waiting.

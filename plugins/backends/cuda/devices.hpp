@@ -11,7 +11,7 @@ namespace aprhost::cuda {
 // can.
 std::vector<sdk::Device> usable_devices();
 
-// All that decides how fast a kernel is: the card and its driver.
+// All that decides how fast a kernel is: the card, its driver and the build of this plugin.
 std::string identity_of(int device);
 
 // The rows of a prompt that a step needs to keep the device busy.
