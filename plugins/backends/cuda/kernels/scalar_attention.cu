@@ -12,6 +12,12 @@ constexpr uint32_t kTileQueries = 8;
 constexpr uint32_t kThreads = kTileQueries * kLanes;
 constexpr uint32_t kKeyParts = kThreads / kPageSlots;
 constexpr uint32_t kColumnRounds = kMaxHeadSize / kThreads;
+// Later devices do not run this kernel, and some would spill its registers.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+constexpr uint32_t kScalarBlocks = 1;
+#else
+constexpr uint32_t kScalarBlocks = 2;
+#endif
 constexpr float kUnseen = -1;  // In place of a share, since a share of zero would not hide a NaN.
 
 // One number for each query.
@@ -104,7 +110,7 @@ __device__ __forceinline__ void mix_page(const float* values, uint32_t padded_si
   }
 }
 
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, kScalarBlocks)
     scalar_attention_kernel(const __grid_constant__ Attention attention) {
   ptx::await_inputs();
   const BlockQueries queries(attention, kTileQueries, kPageSlots);

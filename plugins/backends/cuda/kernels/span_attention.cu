@@ -18,10 +18,12 @@ constexpr uint32_t most_span_warps(uint32_t size, bool has_warpgroups) {
   return size == 128 && has_warpgroups ? 12 : 8;
 }
 
-// Several warpgroups are at different points of their rounds, so one may still mix the tile before.
-constexpr uint32_t tile_stage_count(bool has_warpgroups, uint32_t warp_count) {
-  return has_warpgroups && warp_count > kSpanGroupWarps ? 3 : 2;
-}
+struct SpanArguments {
+  Attention attention;
+  // Usually two. Several warpgroups are at different points of their rounds, and so need three. With one, a
+  // copy starts only when the tile before it is done with.
+  uint32_t stage_count;
+};
 
 // The tiles of a block's split. In each of them a thread sees to the same pieces.
 template <uint32_t kSize>
@@ -29,22 +31,17 @@ struct TileRing {
   using Tile = CacheTile<kSize>;
 
   __device__ __forceinline__ static Tile& stage(uint32_t index) {
-    return reinterpret_cast<Tile*>(ptx::shared_memory())[index];
-  }
-
-  __device__ __forceinline__ static uint32_t stage_count() {
-    return tile_stage_count(ptx::has_warpgroups(), blockDim.x / kLanes);
-  }
-  __device__ __forceinline__ static uint32_t after(uint32_t index) {
-    return index + 1 == stage_count() ? 0 : index + 1;
+    auto* first = reinterpret_cast<uint4*>(ptx::shared_memory()) +
+                  shared_query_steps(kSize, ptx::has_warpgroups()) * kSize;
+    return reinterpret_cast<Tile*>(first)[index];
   }
 
   // Copies leave the columns past the head alone.
-  __device__ __forceinline__ static void clear_padding(const Attention& attention) {
+  __device__ __forceinline__ static void clear_padding(const Attention& attention, uint32_t stage_count) {
     if (attention.keys.padded_size() == kSize) return;
-    auto* pieces = reinterpret_cast<uint4*>(ptx::shared_memory());
+    auto* pieces = reinterpret_cast<uint4*>(&stage(0));
 #pragma unroll 1
-    for (uint32_t i = threadIdx.x; i < stage_count() * 2 * Tile::kPieces; i += blockDim.x) {
+    for (uint32_t i = threadIdx.x; i < stage_count * 2 * Tile::kPieces; i += blockDim.x) {
       if (i % kSize >= attention.keys.padded_size()) pieces[i] = {0, 0, 0, 0};
     }
   }
@@ -121,9 +118,10 @@ __device__ __forceinline__ void store_span(const BlockQueries& queries, SpanSums
 template <uint32_t kSize>
 __global__ void __launch_bounds__(most_span_warps(kSize, ptx::kHasWarpgroups) * kLanes,
                                   kSize == 64 && ptx::kHasWarpgroups ? 2 : 1)
-    span_attention_kernel(const __grid_constant__ Attention attention) {
+    span_attention_kernel(const __grid_constant__ SpanArguments arguments) {
   using Ring = TileRing<kSize>;
   constexpr uint32_t kSlots = CacheTile<kSize>::kSlots;
+  const Attention& attention = arguments.attention;
   const uint32_t block_queries = blockDim.x / kLanes * kWarpQueries;
   const BlockQueries queries(attention, block_queries, kSplitSlots);
   if (!queries.has_work()) return ptx::await_inputs();
@@ -137,12 +135,14 @@ __global__ void __launch_bounds__(most_span_warps(kSize, ptx::kHasWarpgroups) * 
     if (start < queries.latest.end)
       Ring::receive(attention, queries.is_border(start, kSlots), Ring::stage(stage));
   };
+  const auto after = [&](uint32_t stage) { return stage + 1 == arguments.stage_count ? 0 : stage + 1; };
+  const bool has_one_stage = !ptx::has_warpgroups() && arguments.stage_count == 1;
   // The block meets once for each tile. Each warpgroup does so at another point of its round, so that some
   // multiply while another softens: at its end, before the softmax, or after that.
   const uint32_t phase = ptx::has_warpgroups() ? ptx::warp_index() / kSpanGroupWarps : 0;
   uint32_t start = queries.first_start(kSlots);
   uint32_t stage = 0;
-  Ring::clear_padding(attention);
+  Ring::clear_padding(attention, arguments.stage_count);
   ptx::await_inputs();
 
   request(start, 0);
@@ -152,9 +152,9 @@ __global__ void __launch_bounds__(most_span_warps(kSize, ptx::kHasWarpgroups) * 
   receive(start, 0);
 #pragma unroll 1
   do {
-    const uint32_t next = Ring::after(stage);
+    const uint32_t next = after(stage);
     // A warpgroup asks for the next tile while it has to wait for a product anyway.
-    if (!ptx::has_warpgroups()) request(start + stride, next);
+    if (!ptx::has_warpgroups() && !has_one_stage) request(start + stride, next);
     sums.start_scores(Ring::stage(stage));
     if (ptx::has_warpgroups() && phase == 0) request(start + stride, next);
     sums.await_scores();
@@ -163,8 +163,12 @@ __global__ void __launch_bounds__(most_span_warps(kSize, ptx::kHasWarpgroups) * 
                 [&](uint32_t side) { return queries.position(query_of_side(queries, side)); });
     if (phase == 2) receive(start + stride, next);
     sums.start_mixes(Ring::stage(stage));
-    if (phase != 0) request(start + 2 * stride, Ring::after(next));
+    if (phase != 0) request(start + 2 * stride, after(next));
     sums.await_mixes();
+    if (has_one_stage) {
+      __syncthreads();
+      request(start + stride, next);
+    }
     if (phase == 0) receive(start + stride, next);
     start += stride;
     stage = next;
@@ -193,9 +197,12 @@ void attend_spans(Queue& queue, Attention attention, const AttentionLimits& limi
         std::min(most_splits(attention, limits, blocks(warps), wanted_blocks), limits.depth / kSplitSlots),
         1U, kMostSpanSplits);
     const size_t tile_bytes = sizeof(CacheTile<size.value>);
-    const size_t stage_count = tile_stage_count(queue.has_warpgroups, warps);
+    const size_t query_bytes =
+        shared_query_steps(size.value, queue.has_warpgroups) * size.value * sizeof(uint4);
+    const uint32_t stage_count = at_most((queue.shared_bytes - query_bytes) / tile_bytes,
+                                         queue.has_warpgroups && warps > kSpanGroupWarps ? 3 : 2);
     launch(queue, span_attention_kernel<size.value>, dim3(blocks(warps), attention.split_count), warps,
-           stage_count * tile_bytes, attention);
+           query_bytes + stage_count * tile_bytes, {attention, stage_count});
   });
 }
 

@@ -23,6 +23,12 @@ struct CacheTile {
   uint4 values[kPieces];
 };
 
+// Without warpgroups, the registers hold only half of the largest queries. These steps of 16 columns are at
+// the start of shared memory instead, as uint4[step][thread] for a thread to each column.
+constexpr uint32_t shared_query_steps(uint32_t size, bool has_warpgroups) {
+  return size > 128 && !has_warpgroups ? size / 32 : 0;
+}
+
 // Scores are in powers of two here.
 template <uint32_t kSize>
 class SpanSums {
@@ -64,7 +70,7 @@ class SpanSums {
     };
 #pragma unroll
     for (uint32_t i = 0; i < kSize / 8; i += 2)
-      queries_[i / 2] = {two(0, i), two(1, i), two(0, i + 1), two(1, i + 1)};
+      queries_of(i / 2) = {two(0, i), two(1, i), two(0, i + 1), two(1, i + 1)};
   }
 
   __device__ __forceinline__ void start_scores(const Tile& tile) {
@@ -81,11 +87,12 @@ class SpanSums {
       for (uint32_t i = 0; i < 4 * kOctets; ++i) scores_[i / 4][i % 4] = 0;
 #pragma unroll
       for (uint32_t i = 0; i < kSize; i += kLanes) {
+        const uint4 a[2] = {queries_of(i / 16), queries_of(i / 16 + 1)};
 #pragma unroll
         for (uint32_t n = 0; n < kOctets; ++n) {
           const uint4 b = ptx::load_matrices(tile.keys + n * kSize + i + lane_index());
-          ptx::mma_halves(scores_[n], queries_[i / 16], {b.x, b.y});
-          ptx::mma_halves(scores_[n], queries_[i / 16 + 1], {b.z, b.w});
+          ptx::mma_halves(scores_[n], a[0], {b.x, b.y});
+          ptx::mma_halves(scores_[n], a[1], {b.z, b.w});
         }
       }
     }
@@ -109,6 +116,8 @@ class SpanSums {
                             lane_index() % 8;
 #pragma unroll
         for (uint32_t n = 0; n < kSize / 8; n += 2) {
+          // Otherwise the compiler loads further ahead than it has registers for.
+          if (kSize > 128 && n % 8 == 0) __syncwarp();
           const uint4 b = ptx::load_transposed_matrices(rows + 8 * n);
           ptx::mma_halves(mixes_of(n), shares_[pair], {b.x, b.y});
           ptx::mma_halves(mixes_of(n + 1), shares_[pair], {b.z, b.w});
@@ -257,6 +266,11 @@ class SpanSums {
   static constexpr uint32_t kOctets = Tile::kOctets;
   static constexpr uint32_t kChunkOctets = kSize / kChunks / 8;
   static constexpr float kSlack = 8;
+
+  __device__ __forceinline__ uint4& queries_of(uint32_t step) {
+    if (step + 1 > shared_query_steps(kSize, ptx::has_warpgroups())) return queries_[step];
+    return reinterpret_cast<uint4*>(ptx::shared_memory())[step * kSize + threadIdx.x];
+  }
 
   __device__ __forceinline__ auto& mixes_of(uint32_t n) { return mixes_[n / kChunkOctets][n % kChunkOctets]; }
 
