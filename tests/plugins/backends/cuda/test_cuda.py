@@ -26,9 +26,9 @@ def emulated(aprhost, cuda_emulation):
     return run
 
 
-def counts(emulated, model, new_tokens, **options):
+def counts(emulated, model, new_tokens, prompt_tokens=0, **options):
     """What the runtime was asked for in a whole run."""
-    sizes = ["--prompt-tokens", 0, "--new-tokens", new_tokens, "--repetitions", 1]
+    sizes = ["--prompt-tokens", prompt_tokens, "--new-tokens", new_tokens, "--repetitions", 1]
     line = re.search("emulated GPU: (.*)", emulated("-v", "bench", model, *CUDA, *sizes, **options).stderr)
     return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", line[1])}
 
@@ -87,6 +87,16 @@ def test_a_token_costs_one_replay_one_wait_and_five_kernels_a_layer(
     added = {name: long[name] - short[name] for name in ("allocations", "replays", "waits", "kernels")}
     # After the layers come the logits, and two kernels that pick the best.
     assert added == {"allocations": 0, "replays": 1, "waits": 1, "kernels": first_kernels + 2 * 5 + 3}
+
+
+def test_norms_of_heads_and_a_context_of_several_pages_cost_a_token_no_kernel(emulated, seeded, family):
+    def outside_the_five_of_each_layer(folder, prompt_tokens):
+        layers = json.loads((folder / "config.json").read_text())["num_hidden_layers"]
+        short, long = (counts(emulated, folder, tokens, prompt_tokens)["kernels"] for tokens in (2, 3))
+        return long - short - 5 * layers
+
+    plain = outside_the_five_of_each_layer(seeded("qwen2").folder, 0)
+    assert outside_the_five_of_each_layer(family("qwen3").folder, 70) == plain
 
 
 def test_plain_launches_use_no_graph(emulated, seeded):
