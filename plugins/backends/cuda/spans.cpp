@@ -12,7 +12,7 @@ namespace {
 constexpr uint32_t kSpanRows = 384;
 // A few rows of a sequence go one by one, and so end sooner, while they see no more positions together.
 constexpr uint32_t kFewRows = 16;
-constexpr uint32_t kFewRowsPositions = 8192;
+constexpr uint32_t kFewRowsPositions = 32768;
 constexpr uint32_t kLeastDeepPosition = 2048;
 
 }  // namespace
