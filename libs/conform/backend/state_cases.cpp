@@ -95,7 +95,7 @@ void on_each_graph(Trial& t, bool with_large_heads, const std::function<void(con
                                     delta_graph(2, 4, 5, 67), layer_graph({1, 2, 6, 10})};
   // With small buffers, the rows of a batch take several dispatches.
   if (with_large_heads) {
-    graphs.insert(graphs.end(), {delta_graph(1, 1, 128, 128), layer_graph({2, 2, 128, 16}),
+    graphs.insert(graphs.end(), {delta_graph(1, 1, 128, 128), layer_graph({2, 2, 128, 40}),
                                  convolution_graph(1030, 3, false)});
   }
   for (const sdk::Graph& graph : graphs) t.attempt([&] { check(graph); });

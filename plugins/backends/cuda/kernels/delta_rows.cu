@@ -18,7 +18,8 @@ struct DeltaRowsArguments {
 
 template <uint32_t kDepth>
 struct alignas(16) DeltaRowsShared {
-  // Of even and of odd rows: q, k, v, and then the extras, which are the gate, a and b.
+  // Of even and of odd rows: q, k, v, and then the extras, which are the gate, the logarithm of the decay,
+  // and b.
   float inputs[2][2 * kDepth + 2 * kStateColumns + 4];
   float recalled[kDeltaRowsWarps][kStateColumns];         // Each warp's share of k S.
   float answers[kDeltaRowsWarps][kStateColumns];          // And of q S.
@@ -27,10 +28,7 @@ struct alignas(16) DeltaRowsShared {
   float2 rate_and_bias;
   float changes[kStateColumns];
   float results[kStateColumns];
-  float2 gates;  // The decay and the strength.
-  float q_gain;
-  float k_gain;
-  float overlap;  // q . k, after their gains.
+  alignas(16) float products[4];  // q . q, k . k and q . k.
   bool is_last_to_arrive;
 };
 
@@ -58,8 +56,9 @@ class DeltaRows {
     const uint32_t end = first + runs.rows[first].run_rows;
     if (const uint32_t slot = runs.rows[first].start_state; slot != APRH_NO_STATE)
       each_of_state(slot, [](float& held, const float& stored) { held = stored; });
-    locate_inputs(first);
-    if (threadIdx.x == 0) shared().rate_and_bias = {delta_.rate[head_], delta_.bias[head_]};
+    locate_inputs();
+    if (has_convolution()) load_windows(first);
+    if (threadIdx.x == kStateColumns) shared().rate_and_bias = {delta_.rate[head_], delta_.bias[head_]};
     if (delta_.gate != nullptr && has_column())
       shared().norm_scale[threadIdx.x] = delta_.norm_scale[threadIdx.x];
     // The windows of q and k belong to several blocks. The last that has read them saves them.
@@ -68,7 +67,7 @@ class DeltaRows {
     if (shares_windows) __syncthreads();
     if (threadIdx.x == 0) {
       // This may come before the wait, since no other kernel has the count.
-      uint32_t* count = arrivals + size_t{blockIdx.x} * delta_.key_head_count + head_ % delta_.key_head_count;
+      uint32_t* count = arrivals + size_t{blockIdx.x} * delta_.key_head_count + key_head_;
       shared().is_last_to_arrive = !shares_windows || ptx::arrives_last(count, sharers);
     }
     ptx::await_earlier_kernels();
@@ -80,16 +79,15 @@ class DeltaRows {
       publish_inputs(inputs);
       if (row + 1 < end) fetch(row + 1);
       __syncthreads();
-      if (warp_ == kWarps - 1) measure_keys(inputs);
-      if (warp_ == kWarps - 2 && lane_index() == 0) find_gates(inputs + kInputCount + kStateColumns);
+      if (warp_ == kWarps - 1) multiply_keys(inputs);
       multiply_state(inputs);
       if (end_state != APRH_NO_STATE && has_convolution()) save_windows(end_state);
       __syncthreads();
-      const float2 gates = shared().gates;
-      if (threadIdx.x < kStateColumns) find_change(inputs[2 * kDepth + threadIdx.x], gates.x, gates.y);
+      const float decay = expf(inputs[kInputCount + kStateColumns]);
+      if (threadIdx.x < kStateColumns) find_change(inputs, decay);
       __syncthreads();
       if (threadIdx.x < kStateColumns) write_result(row, inputs[kInputCount + threadIdx.x]);
-      update_state(inputs + kDepth, gates.x);
+      update_state(inputs + kDepth, decay);
       if (end_state != APRH_NO_STATE)
         each_of_state(end_state, [](const float& held, float& stored) { stored = held; });
     }
@@ -135,19 +133,30 @@ class DeltaRows {
     return index >= 2 * kDepth ? delta_.v : index < kDepth ? delta_.q : delta_.k;
   }
 
-  __device__ __forceinline__ void locate_inputs(uint32_t row) {
+  __device__ __forceinline__ void locate_inputs() {
 #pragma unroll
     for (uint32_t n = 0; n < kThreadInputs; ++n) {
       const uint32_t index = threadIdx.x + n * kThreads;
       const bool is_value = index >= 2 * kDepth;
       const uint32_t element = is_value ? first_column_ + index - 2 * kDepth : index % kDepth;
       const uint32_t size = is_value ? value_size() : key_size();
-      if (index >= kInputCount || element >= size) continue;
-      DeltaInput& input = inputs_[n];
-      input.column =
-          source_of(n).offset + (is_value ? head_ : head_ % delta_.key_head_count) * size + element;
-      if (has_convolution())
-        shared().windows[index].load(delta_.convolution, delta_.runs.rows, row, input.column);
+      if (index < kInputCount && element < size)
+        inputs_[n].column = source_of(n).offset + (is_value ? head_ : key_head_) * size + element;
+    }
+  }
+
+  // Padding reads the first column, so that no branch keeps the loads apart.
+  __device__ __forceinline__ void load_windows(uint32_t row) const {
+    ConvolutionWindow windows[kThreadInputs];
+#pragma unroll
+    for (uint32_t n = 0; n < kThreadInputs; ++n) {
+      const uint32_t column = inputs_[n].column != DeltaInput::kPadding ? inputs_[n].column : 0;
+      windows[n].load(delta_.convolution, delta_.runs.rows, row, column);
+    }
+#pragma unroll
+    for (uint32_t n = 0; n < kThreadInputs; ++n) {
+      if (const uint32_t index = threadIdx.x + n * kThreads; index < kInputCount)
+        shared().windows[index] = windows[n];
     }
   }
 
@@ -165,6 +174,8 @@ class DeltaRows {
   }
 
   __device__ __forceinline__ void publish_inputs(float* inputs) {
+    if (threadIdx.x == kStateColumns)
+      extra_ = log_decay_of(shared().rate_and_bias.x, extra_ + shared().rate_and_bias.y);
     if (threadIdx.x < kStateColumns + 2) inputs[kInputCount + threadIdx.x] = extra_;
 #pragma unroll
     for (uint32_t n = 0; n < kThreadInputs; ++n) {
@@ -185,48 +196,38 @@ class DeltaRows {
     }
   }
 
-  __device__ __forceinline__ void find_gates(const float* a_and_b) const {
-    const auto [rate, bias] = shared().rate_and_bias;
-    shared().gates = {decay_of(rate, a_and_b[0] + bias), quick_sigmoid(a_and_b[1])};
+  // For one warp, of which eight lanes take each product.
+  __device__ __forceinline__ void multiply_keys(const float* inputs) const {
+    const uint32_t which = lane_index() / 8;
+    const float* first = inputs + lane_index() % 8 * 4;
+    float sum = 0;
+#pragma unroll 2
+    for (uint32_t i = 0; i < kDepth; i += 32) {
+      const auto a = load<float4>(first + (which == 1 ? kDepth : 0) + i);
+      const auto b = load<float4>(first + (which == 0 ? 0 : kDepth) + i);
+      sum += fmaf(a.x, b.x, a.y * b.y) + fmaf(a.z, b.z, a.w * b.w);
+    }
+    sum = sum_of_lanes<8>(sum);
+    if (lane_index() % 8 == 0) shared().products[which] = sum;
   }
 
-  // For one warp.
-  __device__ __forceinline__ void measure_keys(const float* inputs) const {
-    float q[kDepth / kLanes];
-    float k[kDepth / kLanes];
-#pragma unroll
-    for (uint32_t i = 0; i < kDepth / kLanes; ++i) {
-      q[i] = inputs[i * kLanes + lane_index()];
-      k[i] = inputs[kDepth + i * kLanes + lane_index()];
-    }
-    // The squares of q and of k, and their product, side by side.
-    float sums[3] = {};
-#pragma unroll
-    for (uint32_t i = 0; i < kDepth / kLanes; ++i) {
-      sums[0] = fmaf(q[i], q[i], sums[0]);
-      sums[1] = fmaf(k[i], k[i], sums[1]);
-      sums[2] = fmaf(q[i], k[i], sums[2]);
-    }
-#pragma unroll
-    for (uint32_t mask = 1; mask < kLanes; mask *= 2) {
-#pragma unroll
-      for (float& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, mask);
-    }
-    float q_gain = delta_.scale * rsqrtf(sums[0] + delta_.epsilon);
-    float k_gain = rsqrtf(sums[1] + delta_.epsilon);
-    float overlap = sums[2] * q_gain * k_gain;
-    if (sums[0] + sums[1] == INFINITY) {
-      q_gain = delta_.scale * gain_of_lanes<kLanes>(q, 1, delta_.epsilon);
-      k_gain = gain_of_lanes<kLanes>(k, 1, delta_.epsilon);
-      overlap = 0;
-#pragma unroll
-      for (uint32_t i = 0; i < kDepth / kLanes; ++i) overlap = fmaf(q[i] * q_gain, k[i] * k_gain, overlap);
-      overlap = sum_of_lanes<kLanes>(overlap);
-    }
-    if (lane_index() != 0) return;
-    shared().q_gain = q_gain;
-    shared().k_gain = k_gain;
-    shared().overlap = overlap;
+  struct KeyGains {
+    float q;
+    float k;
+    float overlap;  // q . k, after their gains.
+  };
+
+  // For whole warps.
+  __device__ __forceinline__ KeyGains find_gains(const float* inputs) const {
+    const auto products = load<float4>(shared().products);
+    KeyGains gains = {rsqrtf(products.x + delta_.epsilon), rsqrtf(products.y + delta_.epsilon), 0};
+    if (products.x + products.y != INFINITY) return {gains.q, gains.k, products.z * gains.q * gains.k};
+    gains.q = gain_of(inputs, kDepth, 1, delta_.epsilon);
+    gains.k = gain_of(inputs + kDepth, kDepth, 1, delta_.epsilon);
+#pragma unroll 1
+    for (uint32_t i = lane_index(); i < kDepth; i += kLanes)
+      gains.overlap = fmaf(inputs[i] * gains.q, inputs[kDepth + i] * gains.k, gains.overlap);
+    return {gains.q, gains.k, sum_of_lanes<kLanes>(gains.overlap)};
   }
 
   // Calls body(i, value) for the warp's depths of a vector.
@@ -256,7 +257,7 @@ class DeltaRows {
     }
   }
 
-  __device__ __forceinline__ void find_change(float value, float decay, float strength) const {
+  __device__ __forceinline__ void find_change(const float* inputs, float decay) const {
     float recalled = 0;
     float answer = 0;
 #pragma unroll
@@ -264,10 +265,12 @@ class DeltaRows {
       recalled += shared().recalled[warp][threadIdx.x];
       answer += shared().answers[warp][threadIdx.x];
     }
-    const float change = (value - recalled * shared().k_gain * decay) * strength;
-    const float result = fmaf(shared().overlap, change, answer * shared().q_gain * decay);
-    shared().changes[threadIdx.x] = change * shared().k_gain;
-    shared().results[threadIdx.x] = result;
+    const float value = inputs[2 * kDepth + threadIdx.x];
+    const float strength = quick_sigmoid(inputs[kInputCount + kStateColumns + 1]);
+    const KeyGains gains = find_gains(inputs);
+    const float change = (value - recalled * gains.k * decay) * strength;
+    shared().changes[threadIdx.x] = change * gains.k;
+    shared().results[threadIdx.x] = fmaf(gains.overlap, change, answer * gains.q * decay) * delta_.scale;
   }
 
   __device__ __forceinline__ void write_result(uint32_t row, float gate) const {
@@ -295,6 +298,7 @@ class DeltaRows {
 
   const Delta& delta_;
   const uint32_t head_ = blockIdx.y;
+  const uint32_t key_head_ = head_ % delta_.key_head_count;
   const uint32_t first_column_ = kIsUsual ? 0 : blockIdx.z * kStateColumns;
   const uint32_t warp_ = ptx::warp_index();
   float state_[kWarpDepth][kLaneColumns] = {};

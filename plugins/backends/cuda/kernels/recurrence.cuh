@@ -12,19 +12,23 @@ using backends::kDeltaTaps;
 
 constexpr uint32_t kUsualDepth = 128;  // The size of keys that the kernels are made for.
 
-__device__ __forceinline__ float& window_in_slot(const Convolution& convolution, uint32_t slot, uint32_t age,
-                                                 uint32_t column) {
-  return convolution.states.values[slot * convolution.states.slot_values +
-                                   size_t{convolution.taps - 1 - age} * convolution.width + column];
+// Among all the slots.
+__device__ __forceinline__ size_t window_index(const Convolution& convolution, uint32_t slot, uint32_t age,
+                                               uint32_t column) {
+  return slot * convolution.states.slot_values + ((convolution.taps - 1 - age) * convolution.width + column);
 }
 
 // The input `age` positions before a row. It may lie in the state that the row's run starts from.
 __device__ __forceinline__ float earlier_input(const Convolution& convolution, const Row* rows, uint32_t row,
                                                uint32_t age, uint32_t column) {
   const uint32_t offset = rows[row].run_offset;
-  if (age <= offset) return convolution.x[size_t{row - age} * stride_of(convolution.width) + column];
   const uint32_t slot = rows[row].start_state;
-  return slot != APRH_NO_STATE ? window_in_slot(convolution, slot, age - offset, column) : 0;
+  const bool is_in_batch = age <= offset;
+  // Without a branch, so that several can be on their way.
+  const float* values = is_in_batch ? convolution.x : convolution.states.values;
+  const size_t index = is_in_batch ? size_t{row - age} * stride_of(convolution.width) + column
+                                   : window_index(convolution, slot, age - offset, column);
+  return is_in_batch || slot != APRH_NO_STATE ? values[index] : 0;
 }
 
 // Whether a row's state replaces the one that its run starts from, and so has to wait for all who read that.
@@ -37,7 +41,7 @@ __device__ __forceinline__ void save_window(const Convolution& convolution, cons
                                             uint32_t column) {
 #pragma unroll 1
   for (uint32_t age = convolution.taps - 1; age != 0; --age) {
-    window_in_slot(convolution, rows[row].end_state, age, column) =
+    convolution.states.values[window_index(convolution, rows[row].end_state, age, column)] =
         earlier_input(convolution, rows, row, age - 1, column);
   }
 }
@@ -69,7 +73,8 @@ class ConvolutionWindow {
 
   __device__ __forceinline__ void save(const Convolution& convolution, uint32_t slot, uint32_t column) const {
 #pragma unroll
-    for (uint32_t i = 0; i < kKept; ++i) window_in_slot(convolution, slot, i + 1, column) = inputs_[i];
+    for (uint32_t i = 0; i < kKept; ++i)
+      convolution.states.values[window_index(convolution, slot, i + 1, column)] = inputs_[i];
   }
 
  private:
@@ -83,8 +88,8 @@ class ConvolutionWindow {
 __device__ __forceinline__ bool is_finite_value(float value) { return magnitude_bits(value) < kInfinityBits; }
 
 // `a` has its bias.
-__device__ __forceinline__ float decay_of(float rate, float a) {
-  return expf(rate * (larger(a, 0.0F) + log1pf(expf(-fabsf(a)))));
+__device__ __forceinline__ float log_decay_of(float rate, float a) {
+  return rate * (larger(a, 0.0F) + log1pf(expf(-fabsf(a))));
 }
 
 // 1 / sqrt(the sum of the squares * `weight` + epsilon), of what each group of kLaneCount lanes holds. It is

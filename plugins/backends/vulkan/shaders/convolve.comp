@@ -25,25 +25,30 @@ layout(push_constant) uniform Arguments {
 const uint BURST = 8;  // The rows whose inputs are read together.
 
 uint element;
+float taps[DEPTH + 1];
 float kept[DEPTH];  // The inputs before a row, the oldest first.
 
 void load_kept(uint row) {
   const uint offset = run_offset_of(window, row);
   const uint start = start_state_of(window, row);
   const Slot slot = slot_of(window, start != NO_STATE ? start : 0, DEPTH * width);
+  // The branches are outside the loops, so that their loads go side by side.
+  [[unroll]] for (uint t = 0; t < DEPTH; ++t) kept[t] = 0;
+  if (offset < DEPTH && start != NO_STATE) {
+    [[unroll]] for (uint t = 0; t < DEPTH; ++t)
+      kept[t] = states[slot.bank].values[slot.start + min(t + offset, DEPTH - 1) * width + element];
+  }
+  if (offset == 0) return;
   [[unroll]] for (uint t = 0; t < DEPTH; ++t) {
-    if (DEPTH - t <= offset) {
-      kept[t] = x[(row - (DEPTH - t)) * stride + element];
-    } else {
-      kept[t] = start != NO_STATE ? states[slot.bank].values[slot.start + (t + offset) * width + element] : 0;
-    }
+    const float earlier = x[(row - min(DEPTH - t, offset)) * stride + element];
+    kept[t] = DEPTH - t <= offset ? earlier : kept[t];
   }
 }
 
 float push(float newest) {
-  precise float sum = weights[element * (DEPTH + 1) + DEPTH] * newest;
+  precise float sum = taps[DEPTH] * newest;
   [[unroll]] for (uint t = 0; t < DEPTH; ++t) {
-    sum = fma(weights[element * (DEPTH + 1) + t], kept[t], sum);
+    sum = fma(taps[t], kept[t], sum);
     kept[t] = t + 1 < DEPTH ? kept[min(t + 1, DEPTH - 1)] : newest;
   }
   return activate(activation, 0, sum);
@@ -76,6 +81,7 @@ bool is_plain(uint first) {
 void main() {
   element = gl_GlobalInvocationID.x;
   if (element >= width) return;
+  [[unroll]] for (uint t = 0; t <= DEPTH; ++t) taps[t] = weights[element * (DEPTH + 1) + t];
   const uint first = gl_WorkGroupID.y * group_rows;
   const uint end = min(first + group_rows, window.row_count);
   for (uint row = first; row < end;) {

@@ -4,14 +4,13 @@
 #define THREADS 256
 #include "workgroup.glsl"
 #include "delta.glsl"
+#include "delta_keys.glsl"
 #include "gain.glsl"
 
 layout(local_size_x_id = 3) in;  // THREADS, or half as many.
 layout(constant_id = 4) const uint SLICE_QUADS = 1;
 layout(constant_id = 5) const bool HAS_NORM = false;
 
-layout(binding = 0) readonly buffer Q { float q[]; };
-layout(binding = 1) readonly buffer K { float k[]; };
 layout(binding = 2) readonly buffer V { float v[]; };
 layout(binding = 4) writeonly buffer Y { float y[]; };
 layout(binding = 5) readonly buffer Gates { float gates[]; };  // From gates.comp.
@@ -60,18 +59,14 @@ Inputs fetch(uint row) {
   const uint thread = gl_LocalInvocationIndex;
   const uint head = gl_WorkGroupID.y;
   const uint gate = row * gates_stride + 2 * head;
-  Inputs inputs = Inputs(vec4(0), vec4(0), vec4(0), gates[gate], gates[gate + 1], 1, end_state_of(window, row));
-  const uint key = row * key_stride + head % key_head_count * KEY_SIZE + 4 * thread;
-  const uint column = gl_WorkGroupID.z * 128 + thread % 32;
-  [[unroll]] for (uint j = 0; j < 4; ++j) {
-    if (4 * thread + j < KEY_SIZE) {
-      inputs.q[j] = q[key + j];
-      inputs.k[j] = k[k_offset + key + j];
-    }
-    if (column + 32 * j < VALUE_SIZE) inputs.v[j] = v[v_offset + row * value_stride + head * VALUE_SIZE + column + 32 * j];
-  }
-  if (HAS_NORM && thread < VALUE_SIZE)
-    inputs.factor = gates[row * gates_stride + 2 * head_count + head * VALUE_SIZE + thread];
+  const uint key = row * key_stride + head % key_head_count * KEY_SIZE;
+  // Columns past the head repeat its last, and are never stored.
+  const uvec4 at = v_offset + row * value_stride + head * VALUE_SIZE +
+                   min(gl_WorkGroupID.z * 128 + thread % 32 + uvec4(0, 32, 64, 96), VALUE_SIZE - 1);
+  Inputs inputs = Inputs(q_quad(key, 4 * thread), k_quad(key, 4 * thread), vec4(v[at.x], v[at.y], v[at.z], v[at.w]),
+                         gates[gate], gates[gate + 1], 1, end_state_of(window, row));
+  if (HAS_NORM)
+    inputs.factor = gates[row * gates_stride + 2 * head_count + head * VALUE_SIZE + min(thread, VALUE_SIZE - 1)];
   return inputs;
 }
 
@@ -120,9 +115,9 @@ void take_row(uint row, Inputs inputs) {
 void main() {
   const uvec2 run = run_of(window, gl_WorkGroupID.x);
   if (run.x == run.y) return;
+  const uint start = start_state_of(window, run.x);
   Inputs next = fetch(run.x);
   [[unroll]] for (uint i = 0; i < SLICE_DEPTH; ++i) state[i] = vec4(0);
-  const uint start = start_state_of(window, run.x);
   if (start != NO_STATE) move_state(start, false);
   for (uint row = run.x; row < run.y; ++row) {
     const Inputs inputs = next;

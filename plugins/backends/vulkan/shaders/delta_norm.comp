@@ -17,12 +17,12 @@ shared vec2 squares[128];
 void main() {
   const uint thread = gl_LocalInvocationIndex;
   const uint head = gl_GlobalInvocationID.x / 16;
-  const uint start = gl_WorkGroupID.y * stride + head * VALUE_SIZE;
+  const uint start = gl_WorkGroupID.y * stride + min(head, head_count - 1) * VALUE_SIZE;
   vec2 values[COUNT];  // With their factors.
   [[unroll]] for (uint i = 0; i < COUNT; ++i) {
-    const uint column = 16 * i + thread % 16;
-    values[i] = vec2(0);
-    if (head < head_count && column < VALUE_SIZE) values[i] = vec2(y[start + column], gate[start + column] * norm[column]);
+    const uint column = min(16 * i + thread % 16, VALUE_SIZE - 1);
+    values[i] = vec2(y[start + column], gate[start + column] * norm[column]);
+    if (16 * i + thread % 16 >= VALUE_SIZE) values[i] = vec2(0);
   }
   vec2 sum = vec2(0);
   [[unroll]] for (uint i = 0; i < COUNT; ++i) sum += squares_of(vec4(values[i].x, 0, 0, 0));

@@ -3,12 +3,11 @@
 // the heads that read it. Terms outside a piece or after a row are left out, not multiplied by zero, so that a NaN
 // stays where it belongs.
 #include "delta.glsl"
+#include "delta_keys.glsl"
 #include "gain.glsl"
 
 layout(local_size_x = 128) in;
 
-layout(binding = 0) readonly buffer Q { float q[]; };
-layout(binding = 1) readonly buffer K { float k[]; };
 layout(binding = 2) writeonly buffer Keys { vec4 all_keys[]; };     // [tile][head of keys]
 layout(binding = 4) writeonly buffer Factors { uint factors[]; };   // [tile][head]
 layout(binding = 5) readonly buffer Gates { float gates[]; };       // From gates.comp.
@@ -24,17 +23,14 @@ shared uint end_states[TILE];
 void normalize_keys(uint first_row) {
   const uint thread = gl_LocalInvocationIndex;
   const bool is_key = thread < 4 * TILE;
-  const uint row = first_row + thread / 4 % TILE;
+  const uint row = min(first_row + thread / 4 % TILE, window.row_count - 1);
   const uint start = row * key_stride + gl_WorkGroupID.x * KEY_SIZE;
   vec4 values[QUADS / 4];
   vec2 sum = vec2(0);
-  [[unroll]] for (uint i = 0; i < QUADS / 4; ++i) {
-    values[i] = vec4(0);
-    [[unroll]] for (uint j = 0; j < 4; ++j) {
-      const uint element = 16 * i + thread % 4 * 4 + j;
-      if (row < window.row_count && (KEY_SIZE == 4 * QUADS || element < KEY_SIZE))
-        values[i][j] = is_key ? k[k_offset + start + element] : q[start + element];
-    }
+  if (is_key) {
+    [[unroll]] for (uint i = 0; i < QUADS / 4; ++i) values[i] = k_quad(start, 16 * i + thread % 4 * 4);
+  } else {
+    [[unroll]] for (uint i = 0; i < QUADS / 4; ++i) values[i] = q_quad(start, 16 * i + thread % 4 * 4);
   }
   [[unroll]] for (uint i = 0; i < QUADS / 4; ++i) sum += squares_of(values[i]);
   squares[thread] = sum;

@@ -62,7 +62,7 @@ Inputs fetch(uint tile) {
   inputs.of_row = factors[at + 8 * TILE + group % TILE];
   const uint row = min(tile * TILE + group % TILE, window.row_count - 1);
   [[unroll]] for (uint j = 0; j < 4; ++j)
-    inputs.v[j] = has_column(j) ? v[v_offset + row * value_stride + head * VALUE_SIZE + column_of(j)] : 0;
+    inputs.v[j] = v[v_offset + row * value_stride + head * VALUE_SIZE + min(column_of(j), VALUE_SIZE - 1)];
   return inputs;
 }
 

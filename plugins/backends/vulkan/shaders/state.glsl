@@ -26,7 +26,8 @@ uint run_offset_of(Window window, uint row) { return min(batch[window.rows_at + 
 // Of the row's run.
 uint start_state_of(Window window, uint row) {
   const uint at = window.rows_at + row * ROW_WORDS;
-  if (batch[at + 5] <= row) return batch[at + 3];
+  const uint slot = batch[at + 3];
+  if (batch[at + 5] <= row) return slot;
   const uint before = batch[window.rows_at - ROW_WORDS + 4];
   return before != NO_STATE ? before : window.spare_before;
 }
