@@ -37,6 +37,7 @@ class Sweep:
         self.values: dict[str, list[str]] = {}
         self.users: dict[str, list[Work]] = {}
         self.faults: list[str] = []
+        self.usual_count = USUAL_RUNS
 
     def run(self, work: Work, setting: str, number: int = 0) -> Run:
         key = f"{work.title()}, {setting}, {number}"
@@ -45,56 +46,54 @@ class Sweep:
         rates, values = self.outcome.progress[key]
         return rates, values
 
-    def measure_usual(self, work: Work) -> None:
-        runs = [self.run(work, "", number) for number in range(USUAL_RUNS)]
+    def measure_usual(self, work: Work, count: int) -> None:
+        runs = [self.run(work, "", number) for number in range(count)]
         for title in runs[0][0]:
             rates = [run[0][title] for run in runs]
             self.usual[title] = statistics.median(rates)
             self.noise[title] = max(LEAST_NOISE, max(rates) / min(rates) - 1)
-            self.outcome.cells.append(
-                [self.table, "usual", title, f"{self.usual[title]:,.0f} ± {self.noise[title]:.0%}"]
-            )
-        for name, values in runs[0][1].items():
-            self.values[name] = values
-            self.users.setdefault(name, []).append(work)
+            text = f"{self.usual[title]:,.0f} ± {self.noise[title]:.0%}"
+            self.outcome.cells.append([self.table, "usual", title, text])
 
-    def gain(self, setting: str, works: list[Work], number: int = 0) -> float:
-        """The mean ratio to the usual rates. 0 unless one is better beyond its noise, and none is worse."""
+    def changes(self, setting: str, works: list[Work], number: int = 0) -> dict[str, float]:
+        """Those beyond their noise, as shares of the usual rates. There are none if any rate is worse."""
         try:
-            rates = {
-                title: rate for work in works for title, rate in self.run(work, setting, number)[0].items()
-            }
+            runs = [self.run(work, setting, number)[0] for work in works]
         except Failed as problem:
             self.faults.append(f"{setting}: {problem}")
-            return 0
-        changes = {title: rate / self.usual[title] - 1 for title, rate in rates.items()}
+            return {}
+        changes = {title: rate / self.usual[title] - 1 for rates in runs for title, rate in rates.items()}
         row = setting + (", again" if number else "")
-        self.outcome.cells += [
-            [self.table, row, title, f"{change:+.1%}"] for title, change in changes.items()
-        ]
-        beyond = [change for title, change in changes.items() if abs(change) > self.noise[title]]
-        return (
-            statistics.geometric_mean(1 + change for change in changes.values())
-            if beyond and min(beyond) > 0
-            else 0
-        )
+        self.outcome.cells += [[self.table, row, title, f"{share:+.1%}"] for title, share in changes.items()]
+        beyond = {title: share for title, share in changes.items() if abs(share) > self.noise[title]}
+        return beyond if all(share > 0 for share in beyond.values()) else {}
+
+    def best_of(self, name: str) -> tuple[float, str]:
+        """The sum of its gains, which is 0 if no value wins, and the setting."""
+        works, settings = self.users[name], [f"{name}={value}" for value in self.values[name][1:]]
+        tries = {setting: self.changes(setting, works) for setting in settings}
+        winner = max(tries, key=lambda setting: sum(tries[setting].values()), default="")
+        if not tries.get(winner):
+            return 0, ""
+        # The best of many tries may have been lucky, or the machine may have become faster.
+        self.usual_count += 1
+        for work in works:
+            self.measure_usual(work, self.usual_count)
+        again = self.changes(winner, works, 1)
+        return sum(again[title] for title in again.keys() & tries[winner].keys()), winner
 
     def best(self, works: list[Work]) -> str:
         """Empty if the usual values are as good as any."""
         for work in works:
-            self.measure_usual(work)
-        winners = {}
-        for name, values in self.values.items():
-            gains = {
-                f"{name}={value}": self.gain(f"{name}={value}", self.users[name]) for value in values[1:]
-            }
-            if any(gains.values()):
-                winner = max(gains, key=gains.__getitem__)
-                winners[winner] = gains[winner]
-        # The best of many tries may have been lucky, and winners may not go together.
-        ranked = sorted(winners, key=winners.__getitem__, reverse=True)
-        settings = (",".join(ranked[:count]) for count in range(len(ranked), 0, -1))
-        return next((setting for setting in settings if self.gain(setting, works, 1)), "")
+            self.measure_usual(work, self.usual_count)
+            for name, values in self.run(work, "")[1].items():
+                self.values[name] = values
+                self.users.setdefault(name, []).append(work)
+        winners = [setting for gain, setting in sorted(map(self.best_of, self.values), reverse=True) if gain]
+        # They may not go together.
+        while len(winners) > 1 and not self.changes(",".join(winners), works):
+            winners.pop()
+        return ",".join(winners)
 
 
 def measure(machine: Machine, files: Models, backend: str, work: Work, setting: str) -> Run:

@@ -1,6 +1,7 @@
 """How the GPU check judges: its suite runner, its bounds, its sweep, and what it fits on a machine."""
 
 import importlib
+import itertools
 import math
 import sys
 from pathlib import Path
@@ -122,7 +123,7 @@ def test_logits_fail_beyond_twice_the_rounding_or_under_a_useless_bound(
     ],
 )
 def test_the_sweep_names_only_settings_that_beat_the_noise_and_lose_nowhere(parts, effects, best):
-    usual = iter([100, 97, 103])
+    usual = itertools.cycle([100, 97, 103])
 
     def measure(_, setting):
         factors = (
@@ -137,6 +138,16 @@ def test_the_sweep_names_only_settings_that_beat_the_noise_and_lose_nowhere(part
         }
 
     assert parts.sweep.Sweep(measure, "", parts.steps.Outcome()).best(parts.sweep.WORKS[:1]) == best
+
+
+@pytest.mark.parametrize(
+    "rates", [[100, 100, 100, 120, 100, 100], [100, 100, 100, 120, 120, 120]], ids=["luck", "drift"]
+)
+def test_the_sweep_names_no_setting_that_only_seemed_faster(parts, rates):
+    runs = iter(({"steps": rate}, {"a": ["1", "2"]}) for rate in rates)
+    assert (
+        parts.sweep.Sweep(lambda *_: next(runs), "", parts.steps.Outcome()).best(parts.sweep.WORKS[:1]) == ""
+    )
 
 
 def test_models_lose_layers_until_they_fit_the_card_and_the_disk(parts):
