@@ -6,6 +6,9 @@
 
 namespace aprhost::vulkan {
 
+// The most that a workgroup takes.
+constexpr uint32_t kDotRows = 4;
+
 enum class DotRole : uint32_t {
   kPlain,
   kNorms,    // x passes an RMS norm.
@@ -15,7 +18,7 @@ enum class DotRole : uint32_t {
 
 // Specialisation constants, of four bytes each.
 struct DotJob {
-  uint32_t rows = 1;  // That a workgroup takes: 1 or 4.
+  uint32_t rows = 1;  // That a workgroup takes: 1 or kDotRows.
   DotRole role = DotRole::kPlain;
   uint32_t activation = 0;
   float parameter = 0;

@@ -6,8 +6,6 @@
 namespace aprhost::vulkan {
 namespace {
 
-constexpr uint32_t kDotRows = 4;
-
 class DotProducts {
  public:
   DotProducts(const Stage& stage, const sdk::Node* norm, ValueId x, Workshop& workshop) : x_(x) {

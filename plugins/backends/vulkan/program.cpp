@@ -6,6 +6,7 @@
 #include "aprhost/sdk/free_memory.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/threads.hpp"
+#include "plugins/backends/vulkan/dot_kernel.hpp"
 
 namespace aprhost::vulkan {
 namespace {
@@ -143,10 +144,12 @@ Operation Program::make_products(size_t index, Workshop& workshop) {
   const bool has_experts = stage.kind == Stage::Kind::kExperts;
   Operation dots =
       has_experts ? make_dot_experts(stage, workshop) : make_dot_products(plan_, index, workshop);
-  uint32_t most_rows = adapter_.matrices ? kMostUntiledRows / 2 : kMostUntiledRows;
-  // An expert's tile pays once it has a few rows.
-  if (has_experts)
-    most_rows = std::max(most_rows, most_rows / 4 * graph_.input_width(*stage.node, 1) / stage.node->top_k);
+  uint32_t most_rows = adapter_.matrices ? kDotRows : kMostUntiledRows;
+  if (has_experts) {
+    // An expert's tile pays once it has a few rows.
+    const uint32_t expert_rows = adapter_.matrices ? 2 : 4;
+    most_rows = expert_rows * std::max(graph_.input_width(*stage.node, 1) / stage.node->top_k, 4U);
+  }
   if (limits_.reproducible || limits_.max_rows <= most_rows) return dots;
   return
       [most_rows, dots, tiles = has_experts ? make_experts(stage, workshop) : make_multiply(stage, workshop)](
