@@ -2,6 +2,7 @@
 // follows.
 #include "aprhost/sdk/cache_file.hpp"
 
+#include <chrono>
 #include <cstdlib>
 #include <filesystem>
 
@@ -11,6 +12,11 @@
 
 namespace aprhost::sdk {
 namespace {
+
+namespace fs = std::filesystem;
+
+// Each update of a driver or of the system leaves files that nobody reads again.
+constexpr std::chrono::days kLife(90);
 
 // A standard library that hashes in another way only misses the files.
 std::string hash_of(std::string_view bytes) { return concat(std::hash<std::string_view>()(bytes)); }
@@ -26,6 +32,16 @@ std::string cache_home() {
   return home != nullptr && *home != 0 ? concat(home, "/.cache") : "";
 }
 
+void remove_old_files(const fs::path& folder) {
+  std::error_code error;
+  for (fs::directory_iterator file(folder, error), end; !error && file != end; file.increment(error)) {
+    if (file->path().filename().native().find_first_not_of("0123456789") != std::string::npos) continue;
+    std::error_code gone;
+    const fs::file_time_type written = file->last_write_time(gone);
+    if (!gone && written < fs::file_time_type::clock::now() - kLife) fs::remove(file->path(), gone);
+  }
+}
+
 }  // namespace
 
 CacheFile::CacheFile(std::string_view folder, std::string key) : key_(std::move(key)), path_(cache_home()) {
@@ -34,7 +50,7 @@ CacheFile::CacheFile(std::string_view folder, std::string key) : key_(std::move(
 
 std::optional<std::string> CacheFile::read() const {
   std::error_code ignored;
-  if (!std::filesystem::exists(path_, ignored)) return std::nullopt;
+  if (!fs::exists(path_, ignored)) return std::nullopt;
   try {
     const auto file = MappedFile::open(path_);
     std::string whole(file->size(), '\0');
@@ -50,8 +66,10 @@ std::optional<std::string> CacheFile::read() const {
 
 bool CacheFile::write(std::string_view content) const {
   if (path_.empty()) return false;
+  const fs::path folder = fs::path(path_).parent_path();
   std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), ignored);
+  fs::create_directories(folder, ignored);
+  remove_old_files(folder);
   try {
     replace_file(path_, concat(first_line(key_, content), content));
     return true;
