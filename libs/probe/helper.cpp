@@ -33,11 +33,16 @@ constexpr std::string_view kMark = "\x1e";
 constexpr char kDoing = '.';  // In place of a verdict's kind.
 constexpr size_t kLongestLine = 4096;
 constexpr auto kStartLimit = 60s;  // Until it calls a plugin.
+constexpr int kPollMilliseconds = 50;
+// A longer turn of the loop means that the host did not run: its container was paused or throttled, say. Then
+// the helper is unlikely to have run either.
+constexpr Clock::duration kLongestTurn = 2ms * kPollMilliseconds;
 
 bool is_own_helper = false;
 
 [[noreturn]] void be_helper() {
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // If the host has died already, the first report raises SIGPIPE.
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);     // If the host has died already, the first report raises SIGPIPE.
+  ::prctl(PR_SET_NAME, "aprhost-probe");  // Else `top` shows "exe".
   constexpr rlimit kNoCore = {};
   ::setrlimit(RLIMIT_CORE, &kNoCore);
   const int socket = ::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);  // A plugin may redirect the streams.
@@ -72,21 +77,24 @@ class Helper {
   }
 
   std::optional<Verdict> run(const Task& task, std::string_view request, std::chrono::seconds limit) {
-    const auto start = heard_at_ = Clock::now();
+    const auto start = Clock::now();
+    auto turned_at = start;
     bool has_explained = false;
     for (bool has_gone = false; !verdict_ && !has_gone;) {
       pollfd events = {socket_, static_cast<short>(request.empty() ? POLLIN : POLLIN | POLLOUT)};
       // A child of the helper or a fork of the host may hold the socket open, so its end proves nothing.
       has_gone = has_ended();
-      if (!has_gone) ::poll(&events, is_closed_ ? 0 : 1, is_closed_ ? 1 : 50);
+      if (!has_gone) ::poll(&events, is_closed_ ? 0 : 1, is_closed_ ? 1 : kPollMilliseconds);
+      const auto now = Clock::now();
+      silence_ += std::min(now - std::exchange(turned_at, now), kLongestTurn);
       send(request);
       while (receive() && has_gone) continue;
       if (verdict_ || has_gone) break;
-      if (Clock::now() - heard_at_ > limit && !doing_.empty())
-        return Verdict{Verdict::Kind::kBroke,
-                       sdk::concat("it hung for ", limit.count(), " s while ", doing_)};
-      if (Clock::now() - start > kStartLimit && doing_.empty()) return std::nullopt;
-      if (Clock::now() - start > 10s && !std::exchange(has_explained, true))
+      if (silence_ > limit && !doing_.empty())
+        return Verdict{Verdict::Kind::kBroke, sdk::concat("it hung for ", limit.count(), " s while ", doing_,
+                                                          "; APRHOST_PROBE_SECONDS gives it longer")};
+      if (silence_ > kStartLimit && doing_.empty()) return std::nullopt;
+      if (now - start > 10s && !std::exchange(has_explained, true))
         sdk::inform("waiting for the probe of backend '", task.backend, "'");
     }
     if (verdict_ || doing_.empty()) return verdict_;
@@ -161,7 +169,7 @@ class Helper {
     } else if (line[kMark.size()] == kDoing) {
       doing_ = line.substr(kMark.size() + 1);
       last_words_.clear();
-      heard_at_ = Clock::now();
+      silence_ = {};
     } else {
       verdict_ = Verdict::from_text(line.substr(kMark.size()));
     }
@@ -185,10 +193,10 @@ class Helper {
   int socket_ = -1;
   bool is_closed_ = false;
   std::optional<int> status_;
-  std::string line_;        // So far.
-  std::string doing_;       // Empty until it has begun its task.
-  std::string last_words_;  // Of the plugin, in its present call.
-  Clock::time_point heard_at_;
+  std::string line_;           // So far.
+  std::string doing_;          // Empty until it has begun its task.
+  std::string last_words_;     // Of the plugin, in its present call.
+  Clock::duration silence_{};  // Since its last report.
   std::optional<Verdict> verdict_;
 };
 

@@ -1,11 +1,14 @@
 """What the probe remembers, and how its helper gets on with the host."""
 
 import concurrent.futures
+import fcntl
 import os
+import select
 import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from support.library import Library, LibraryError
@@ -58,6 +61,16 @@ def test_only_a_wrong_result_is_remembered_for_more_than_a_day(erring, faults, l
     assert erring.chosen("") == later
 
 
+def test_a_new_verdict_removes_only_those_of_long_ago(erring):
+    erring.verdicts.mkdir(parents=True)
+    ages = {"1": 91, "2": 89, "notes": 91}
+    for name, days in ages.items():
+        (erring.verdicts / name).touch()
+        os.utime(erring.verdicts / name, (0, time.time() - days * 86400))
+    erring.run("")
+    assert [name for name in ages if (erring.verdicts / name).exists()] == ["2", "notes"]
+
+
 def test_a_crash_is_tried_again_where_nothing_else_would_run(erring):
     erring.run("crash=step", "--backend", "erring", status=9)
     erring.run("", "--backend", "erring")
@@ -107,16 +120,49 @@ def test_a_host_may_ignore_its_children(erring, right_reply, faults, backend):
     assert output == right_reply and errors.startswith(f"backend: {backend}")
 
 
-def test_a_helper_ends_with_its_host_and_leaves_no_verdict(erring):
-    host = start(erring, "hang=step")
+def helper_in_a_step(erring, host):
     while not (helpers := [process for process, calls in erring.processes().items() if "step" in calls]):
         assert host.poll() is None
         time.sleep(0.01)
-    host.kill()
-    host.communicate()
-    while "(exe) S" in subprocess.getoutput(f"cat /proc/{helpers[0]}/stat"):
-        time.sleep(0.01)
+    return helpers[0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_helper_ends_with_its_host_and_leaves_no_verdict(erring, number):
+    host = start(erring, "hang=step", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    with os.fdopen(os.pidfd_open(helper_in_a_step(erring, host))) as helper:
+        host.send_signal(number)
+        host.communicate()
+        assert host.returncode == -number and select.select([helper], [], [], 60)[0]
     assert erring.chosen("") == "erring"
+
+
+def test_a_helper_gets_no_file_of_its_host(erring, tmp_path):
+    with (tmp_path / "private").open("w") as private:
+        number = fcntl.fcntl(private, fcntl.F_DUPFD, 100)
+    host = start(erring, "hang=step", pass_fds=[number])
+    os.close(number)
+    try:
+        files = Path(f"/proc/{helper_in_a_step(erring, host)}/fd")
+        assert {os.readlink(files / stream)[:7] for stream in "012"} == {"socket:"}
+        assert not (files / str(number)).exists()
+    finally:
+        host.kill()
+        host.communicate()
+
+
+@pytest.mark.slow
+def test_a_pause_of_the_host_does_not_count_towards_a_hang(erring, monkeypatch):
+    erring.run("kill=open")  # So that only the backend that hangs meets the short limit.
+    monkeypatch.setenv("APRHOST_PROBE_SECONDS", "1")
+    started = time.monotonic()
+    host = start(erring, "hang=step")
+    helper_in_a_step(erring, host)
+    host.send_signal(signal.SIGSTOP)
+    time.sleep(2)
+    host.send_signal(signal.SIGCONT)
+    assert "it hung for 1 s" in host.communicate()[1]
+    assert time.monotonic() - started > 2.8  # A busy machine only adds to it.
 
 
 def test_a_program_that_was_moved_is_its_own_helper(erring, build, tmp_path, right_reply):
