@@ -48,7 +48,12 @@ Candidates::Candidates(const core::Registry& registry, const BackendChoice& choi
 }
 
 void Candidates::add(std::string name, std::optional<sdk::Device> device) {
-  entrants_.push_back({std::move(name), std::move(device), choice_.thread_count, choice_.reproducible});
+  const bool may_go_unchecked = !choice_.name.empty() || name == "cpu";
+  entrants_.push_back({.name = std::move(name),
+                       .device = std::move(device),
+                       .thread_count = choice_.thread_count,
+                       .reproducible = choice_.reproducible,
+                       .may_go_unchecked = may_go_unchecked});
 }
 
 void Candidates::add_devices(const core::PluginManifest& plugin, std::vector<std::string>& reasons) {

@@ -44,7 +44,8 @@ void require_right(const core::Registry& registry, const core::Program& current,
                        {.name = std::string(backend),
                         .thread_count = current.limits().thread_count,
                         .reproducible = current.limits().reproducible != 0,
-                        .is_needed = true},
+                        .is_needed = true,
+                        .may_go_unchecked = true},
                        current.graph());
 }
 

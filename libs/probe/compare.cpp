@@ -82,6 +82,7 @@ Verdict compare_one(const core::Registry& registry, const Task& task, const Sket
 
 Verdict compare(const core::Registry& registry, const Task& task, const Progress& progress) {
   Verdict all;
+  std::optional<Verdict> refusal;  // Another sketch may yet show a fault.
   std::unique_ptr<core::Program> program;
   for (const Sketch& sketch : task.sketches) {
     Verdict one;
@@ -89,14 +90,15 @@ Verdict compare(const core::Registry& registry, const Task& task, const Progress
       one = compare_one(registry, task, sketch, progress, program);
     } catch (const sdk::Error& error) {
       if (error.status() != sdk::Status::kCannotLoad) throw;
-      all.kind = Verdict::Kind::kRefused;
-      one.reason = sdk::concat("refused (", error.what(), ")");
+      refusal = {Verdict::Kind::kRefused,
+                 sdk::concat("it refused ", describe(sketch), " (", error.what(), ")")};
+      continue;
     }
     if (one.kind != Verdict::Kind::kPassed) return one;
     all.reason += sdk::concat(all.reason.empty() ? "" : "; ", describe(sketch), ": ", one.reason);
   }
   progress("closing its device");
-  return all;
+  return refusal.value_or(all);
 }
 
 }  // namespace aprhost::probe

@@ -141,8 +141,13 @@ void require_right(const core::Registry& registry, const Entrant& entrant, const
   } catch (const sdk::Error& error) {
     sdk::debug("probe: ", plugin.id, " lists no device: ", error.what());  // Opening one says why.
   }
-  require_passed(judge(registry, {.kind = Task::Kind::kCompare, .sketches = sketches_of(model)}, listed),
-                 entrant.name);
+  const Verdict verdict =
+      judge(registry, {.kind = Task::Kind::kCompare, .sketches = sketches_of(model)}, listed);
+  require_passed(verdict, entrant.name);
+  if (verdict.kind == Kind::kRefused && !entrant.may_go_unchecked) {
+    sdk::fail(sdk::Status::kBackendUnavailable, "backend '", entrant.name,
+              "' cannot be probed, so it runs only if you name it: ", verdict.reason);
+  }
   Admitted::add(entrant.name);
 }
 

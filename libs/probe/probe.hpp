@@ -29,10 +29,11 @@ struct Entrant {
   uint32_t thread_count = 0;
   bool reproducible = false;
   bool is_needed = false;  // No other can stand in, so a crash or a hang that is remembered is tried again.
+  bool may_go_unchecked = false;  // If it refuses the probe's models.
 };
 
 // Throws Failure if it computes the model's kinds of blocks wrongly, crashes or hangs, and
-// kBackendUnavailable if it cannot be tried now.
+// kBackendUnavailable if it cannot be tried now, or refuses to be.
 void require_right(const core::Registry& registry, const Entrant& entrant, const sdk::Graph& model);
 
 // Throws kBackendUnavailable unless it is faster than `cpu` with weights like the model's.

@@ -38,7 +38,7 @@ struct Verdict {
     kPassed = 'P',
     kFailed = 'F',       // It is wrong, or loses the race.
     kBroke = 'B',        // It crashed or hung, or a step failed.
-    kRefused = 'R',      // It would not compile a sketch, so it is likely to refuse the model too.
+    kRefused = 'R',      // It would not compile a sketch.
     kUnavailable = 'U',  // For now: it is out of memory, say.
   };
 

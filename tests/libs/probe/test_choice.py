@@ -89,8 +89,19 @@ def test_the_list_of_plugins_survives_one_that_crashes(erring):
     assert "it crashed while listing its devices" in erring("crash=list", "plugins").stdout
 
 
-def test_a_backend_that_refuses_the_probes_models_may_take_the_real_one(erring):
-    assert erring.chosen("single") == "erring"
+def test_a_backend_that_refuses_the_probes_models_runs_only_by_name(erring, right_reply):
+    faults = "single,wrong,devices=0"
+    result = erring.run(faults)
+    assert result.stdout == right_reply
+    assert "only if you name it" in result.stderr and "one sequence at most" in result.stderr
+    erring.run(faults, "--gpu", status=9)
+    assert erring.chosen(faults, "--backend", "erring:0") == "erring:0"
+    assert "swapped to erring" in erring.run(faults, "--cpu", "--swap-backend", "erring@2").stderr
+
+
+def test_a_cpu_that_refuses_the_probes_models_takes_the_real_one(erring, build):
+    erring.plugins = ["--add-plugins", build / "tests" / "erring-cpu"]
+    assert erring.chosen("", TEST_FAULTS_cpu="single") == "cpu"
 
 
 @pytest.mark.parametrize(("flags", "first"), [("00", 0), ("20", 1), ("12", 1), ("120", 2)])
