@@ -119,7 +119,6 @@ struct Matrix {
   uint32_t tile_count;
   uint32_t chunk_count;
   uint32_t chunk_bytes;
-  float unit;
 };
 
 }  // namespace aprhost::cuda

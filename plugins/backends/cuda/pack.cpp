@@ -239,8 +239,7 @@ Matrix describe(const PairedRows& rows) {
   return {.form = form,
           .tile_count = parts(pair_count(tensor.shape().end()[-2], rows.distance), kTilePairs),
           .chunk_count = parts(tensor.row_values(), kChunkValues),
-          .chunk_bytes = layout_of(form).chunk_bytes(),
-          .unit = layout_of(form).unit()};
+          .chunk_bytes = layout_of(form).chunk_bytes()};
 }
 
 void pack(const PairedRows& rows, uint32_t first_tile, uint32_t tile_count, std::byte* tiles, float* gains) {

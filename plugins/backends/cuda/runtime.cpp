@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "aprhost/sdk/error.hpp"
+#include "plugins/backends/shared/tuning.hpp"
 
 namespace aprhost::cuda {
 namespace {
@@ -52,6 +53,9 @@ Stream::Stream(int device, bool is_reproducible) : device_(device) {
   queue_.can_overlap =
       load_kernels(queue_.most_shared_bytes) && std::min(driver_version, CUDART_VERSION) >= kOverlapVersion;
   queue_.overlaps = queue_.can_overlap && records_;
+  queue_.stream_tuning = {backends::tuned("cuda.pace_bytes", {1 << 20, 2048}),
+                          backends::tuned("cuda.early_bytes", {0, 6144}),
+                          backends::tuned("cuda.late_bytes", {0, 4096})};
   queue_.is_reproducible = is_reproducible;
 }
 

@@ -135,14 +135,14 @@ __device__ __forceinline__ void multiply_chunk(const std::byte* chunk, const Sla
 }
 
 // `out` is the warp's [row][pair][side].
-template <uint32_t kRows, uint32_t kTwos>
-__device__ __forceinline__ void publish(const Matrix& matrix, const float (&sums)[kTwos][4], float* out) {
+template <Form kForm, uint32_t kRows, uint32_t kTwos>
+__device__ __forceinline__ void publish(const float (&sums)[kTwos][4], float* out) {
   const uint32_t lane = ptx::pinned_thread_index() % kLanes;
   const uint32_t t = lane % 4;
 #pragma unroll
   for (uint32_t n = 0; n < kTwos; ++n) {
     float sum = sums[n][0];
-    if (!is_float(matrix.form)) {
+    if constexpr (!is_float(kForm)) {
       // Lane t collects the four steps of side t % 2 and row t / 2.
       const auto trade = [&](uint32_t mask, float low, float high) {
         return ((t & mask) != 0 ? high : low) +
@@ -151,7 +151,7 @@ __device__ __forceinline__ void publish(const Matrix& matrix, const float (&sums
       const float first = trade(1, sums[n][0], sums[n][2]);
       sum = trade(2, first, kRows == 1 ? first : trade(1, sums[n][1], sums[n][3]));
     }
-    out[((2 * n + t / 2) * kTilePairs + lane / 4) * 2 + t % 2] = sum * matrix.unit;
+    out[((2 * n + t / 2) * kTilePairs + lane / 4) * 2 + t % 2] = sum * layout_of(kForm).unit();
   }
 }
 

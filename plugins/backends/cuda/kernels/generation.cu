@@ -16,7 +16,6 @@ constexpr uint32_t kAheadChunks = 3;  // That each warp asks L2 for.
 struct GenerationShared {
   Moments moments[kGenerationPassRows];
   float2 sums[kGenerationWarps][kWarpSums];  // [warp][row][pair]
-  float squares[kGenerationPassRows][kMostDeferredChunks];
 };
 
 struct GenerationArguments {
@@ -28,18 +27,25 @@ struct GenerationArguments {
 
 using PassSums = float[twos_of(kGenerationPassRows)][4];
 
+// For a whole warp: `measure` with many loads in flight.
+__device__ __forceinline__ Moments measure_quickly(const Input& input, const float* row) {
+  if (input.norm_bias != nullptr) return measure(input, row);
+  float squares = 0;
+#pragma unroll 16
+  for (uint32_t k = 4 * lane_index(); k < input.width; k += kChunkValues)
+    squares += sum_of_squares(load<float4>(row + k));
+  return rms_moments(input, row, sum_of_lanes<kLanes>(squares));
+}
+
 __device__ __forceinline__ void stage_pass(const Input& input, Pass pass, const Slab& slab, bool as_floats,
                                            GenerationShared& shared) {
 #pragma unroll 1
   for (uint32_t row = 0; row < pass.row_count; ++row) {
     const float* values = row_of(input, pass.first_row + row);
     if (input.norm_scale == nullptr) {
-      stage_plain(values, slab, row, as_floats);
-    } else if (defers_gain(input)) {
-      stage_scaled(values, input.norm_scale, Scales(input.norm_scale, slab, threadIdx.x / 16), slab, row,
-                   as_floats, shared.squares[row]);
+      stage_plain<4>(values, slab, row, ptx::warp_index(), as_floats);
     } else {
-      stage_normed(input, values, shared.moments[row], slab, row, as_floats);
+      stage_normed(input, values, shared.moments[row], slab, row, ptx::warp_index(), as_floats);
     }
   }
 }
@@ -75,8 +81,7 @@ __device__ __forceinline__ void finish_pass(const GenerationArguments& arguments
           shared.sums[pair / kTilePairs * arguments.split + n][row * kTilePairs + pair % kTilePairs];
       total = {total.x + part.x, total.y + part.y};
     }
-    const float gain = defers_gain(product.input) ? shared.moments[row].gain : 1;
-    ending.store(finish, {total.x * gain, total.y * gain});
+    ending.store(finish, total);
   }
 }
 
@@ -101,8 +106,8 @@ __global__ void __launch_bounds__(kGenerationWarps* kLanes, 1)
   ptx::await_inputs();
 
   GenerationShared& shared = *shared_at<GenerationShared>(0);
-  if (input.norm_scale != nullptr && !defers_gain(input) && warp < pass.row_count) {
-    const Moments moments = measure(input, row_of(input, pass.first_row + warp));
+  if (input.norm_scale != nullptr && warp < pass.row_count) {
+    const Moments moments = measure_quickly(input, row_of(input, pass.first_row + warp));
     if (lane_index() == 0) shared.moments[warp] = moments;
   }
   PassSums sums = {};
@@ -114,11 +119,9 @@ __global__ void __launch_bounds__(kGenerationWarps* kLanes, 1)
     __syncthreads();
     if (has_tile) multiply_slab(matrix, tile, arguments.split, slab, chunk, sums);
   }
-  publish<kGenerationPassRows>(matrix, sums, &shared.sums[warp][0].x);
-  if (defers_gain(input) && warp < pass.row_count) {
-    const float gain = deferred_gain(input, pass.first_row + warp, shared.squares[warp]);
-    if (lane_index() == 0) shared.moments[warp].gain = gain;
-  }
+  with_form(matrix.form, [&](auto tag) {
+    publish<decltype(tag)::kValue, kGenerationPassRows>(sums, &shared.sums[warp][0].x);
+  });
   __syncthreads();
   finish_pass(arguments, pass, share, shared);
 }

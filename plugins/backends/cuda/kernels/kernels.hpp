@@ -17,6 +17,15 @@ static_assert(kPageSlots == APRH_PAGE_TOKENS);
 // Throws unless `result` is cudaSuccess. `doing` completes "CUDA failed to".
 void check(cudaError_t result, const char* doing);
 
+// How each warp of a product of one or two rows asks for its weights.
+struct StreamTuning {
+  // The most that it orders at a time before its wait. Many loads in flight hold up the end of other kernels.
+  uint32_t pace_bytes;
+  // What it has L2 fetch beyond its shared memory: before its wait, and once it has staged the rows.
+  uint32_t early_bytes;
+  uint32_t late_bytes;
+};
+
 // A stream, and what the launches need to know about its device.
 struct Queue {
   cudaStream_t stream = nullptr;
@@ -29,6 +38,7 @@ struct Queue {
   bool overlaps = false;  // The same, unless that is switched off.
   bool follows_kernel = false;
   uint32_t stream_count = 0;  // The products of one or two rows so far.
+  StreamTuning stream_tuning = {};
   bool is_reproducible = false;
   bool has_warpgroups = false;  // Whether the code that is loaded has the instructions of warpgroup.cuh.
   // Whether the host reads the results of nodes. Otherwise one with a single reader need not be written.

@@ -107,7 +107,7 @@ __device__ __forceinline__ Moments measure_together(const Input& input, const fl
 }
 
 // One block for each row.
-__global__ void __launch_bounds__(kNormWarps* kLanes, 3)
+__global__ void __launch_bounds__(kNormWarps* kLanes)
     norm_kernel(const __grid_constant__ NormArguments arguments) {
   const Input& input = arguments.input;
   ptx::admit_next_kernel();

@@ -2,6 +2,8 @@
 // step for quantized ones.
 #pragma once
 
+#include <type_traits>
+
 #include "plugins/backends/cuda/kernels/values.cuh"
 
 namespace aprhost::cuda {
@@ -40,28 +42,19 @@ __device__ __forceinline__ Item* shared_at(uint32_t offset) {
   return reinterpret_cast<Item*>(ptx::shared_memory() + offset);
 }
 
-constexpr uint32_t kMostDeferredChunks = 128;
-
-// The gain of an RMS norm is the same for a whole row, so it is applied to the sums, and staging need not
-// wait for it. Staging notes the sum of each chunk's squares.
-constexpr bool defers_gain(const Input& input) {
-  return input.norm_scale != nullptr && input.norm_bias == nullptr &&
-         input.width <= kMostDeferredChunks * kChunkValues;
+// The gain of an RMS norm is the same for a whole row, so it can be applied to the sums, and staging need not
+// wait for it.
+constexpr bool can_defer_gain(const Input& input) {
+  return input.norm_scale != nullptr && input.norm_bias == nullptr;
 }
 
-// For a whole warp.
-__device__ __forceinline__ float deferred_gain(const Input& input, uint32_t row, const float* squares) {
-  float sum = 0;
-#pragma unroll 1
-  for (uint32_t chunk = lane_index(); chunk * kChunkValues < input.width; chunk += kLanes)
-    sum += squares[chunk];
-  return rms_moments(input, row_of(input, row), sum_of_lanes<kLanes>(sum)).gain;
-}
+struct RoundedStep {
+  uint2 codes;
+  Terms terms;
+};
 
 // Lane t of four neighbours rounds quad t of both halves of a step.
-__device__ __forceinline__ void round_step(const float4 (&halves)[2], uint32_t lane, bool exists,
-                                           Rounded* out) {
-  const uint32_t step = lane / 4 % kChunkSteps;
+__device__ __forceinline__ RoundedStep round_step(const float4 (&halves)[2]) {
   const float peak =
       __uint_as_float(largest_of_lanes<4>(larger(magnitude_bits(halves[0]), magnitude_bits(halves[1]))));
   const float gain = peak > 0x1p-120F ? __fdividef(127, peak) : 0;
@@ -83,11 +76,8 @@ __device__ __forceinline__ void round_step(const float4 (&halves)[2], uint32_t l
   both += __shfl_xor_sync(kAllLanes, both, 2);
   const auto unbiased = [](uint32_t sum) { return __uint_as_float(0x4B000000 | sum) - (0x1p23F + 4 * 512); };
   const float sums[2] = {unbiased(both & 0xFFFF), unbiased(both >> 16)};
-  if (!exists) return;
-  out->codes[step][lane % 4] = {codes[0], codes[1]};
   const float scale = peak * (1.0F / 127);
-  if (lane % 4 == 0)
-    out->terms[step] = {scale, scale * (sums[0] + sums[1]), {scale * sums[0], scale * sums[1]}};
+  return {{codes[0], codes[1]}, {scale, scale * (sums[0] + sums[1]), {scale * sums[0], scale * sums[1]}}};
 }
 
 // A block stages a row in rounds. Half a warp takes a chunk, and a lane quad t of both
@@ -109,38 +99,60 @@ struct Quads {
     return (slab.first_chunk + at_most(chunk, slab.chunk_count - 1)) * kChunkValues +
            threadIdx.x / 4 % kChunkSteps * kStepValues + threadIdx.x % 4 * 4;
   }
-
-  __device__ __forceinline__ void store(const Slab& slab, uint32_t row, uint32_t chunk,
-                                        bool as_floats) const {
-    const uint32_t item = chunk * slab.row_count + row;
-    if (!as_floats) return round_step(halves, lane_index(), chunk < slab.chunk_count, slab.rounded() + item);
-    if (chunk >= slab.chunk_count) return;
-    auto* out =
-        reinterpret_cast<float4*>(slab.floats() + item * kChunkValues + column(slab, chunk) % kChunkValues);
-    out[0] = halves[0];
-    out[4] = halves[1];
-  }
 };
 
+// The first of the rounds has the thread's `chunk`.
+template <uint32_t kRounds>
+__device__ __forceinline__ void store_rounds(const Quads (&quads)[kRounds], const Slab& slab, uint32_t row,
+                                             uint32_t chunk, bool as_floats) {
+  const auto item = [&](uint32_t round) { return (chunk + round * round_chunks()) * slab.row_count + row; };
+  const auto exists = [&](uint32_t round) {
+    return round + 1 < kRounds || chunk + round * round_chunks() < slab.chunk_count;
+  };
+  if (as_floats) {
+#pragma unroll
+    for (uint32_t i = 0; i < 2 * kRounds; ++i) {
+      float* out =
+          slab.floats() + item(i / 2) * kChunkValues + Quads::column(slab, chunk) % kChunkValues + i % 2 * 16;
+      if (exists(i / 2)) *reinterpret_cast<float4*>(out) = quads[i / 2].halves[i % 2];
+    }
+    return;
+  }
+  RoundedStep steps[kRounds];
+#pragma unroll
+  for (uint32_t i = 0; i < kRounds; ++i) steps[i] = round_step(quads[i].halves);
+#pragma unroll
+  for (uint32_t i = 0; i < kRounds; ++i) {
+    Rounded& out = slab.rounded()[exists(i) ? item(i) : 0];
+    if (exists(i)) out.codes[threadIdx.x / 4 % kChunkSteps][threadIdx.x % 4] = steps[i].codes;
+    if (exists(i) && threadIdx.x % 4 == 0) out.terms[threadIdx.x / 4 % kChunkSteps] = steps[i].terms;
+  }
+}
+
+// Calls `body` with a std::integral_constant of the rounds that the warp has left from its chunk `first` on,
+// but at most kMost. With no branch between them, the rounds overlap.
+template <uint32_t kMost, class Body>
+__device__ __forceinline__ void with_rounds(const Slab& slab, uint32_t first, Body body) {
+  if constexpr (kMost > 1) {
+    if (first + (kMost - 1) * round_chunks() >= slab.chunk_count)
+      return with_rounds<kMost - 1>(slab, first, body);
+  }
+  body(std::integral_constant<uint32_t, kMost>());
+}
+
 // A row without a norm. These are the wide ones, so several rounds are loaded at once.
+template <uint32_t kInFlight>
 __device__ __forceinline__ void stage_plain(const float* values, const Slab& slab, uint32_t row,
-                                            bool as_floats) {
-  constexpr uint32_t kInFlight = 4;
-  const uint32_t half_warp = lane_index() / 16;
+                                            uint32_t warp, bool as_floats) {
 #pragma unroll 1
-  for (uint32_t first = 2 * ptx::warp_index(); first < slab.chunk_count;
-       first += kInFlight * round_chunks()) {
-    Quads quads[kInFlight];
+  for (uint32_t first = 2 * warp; first < slab.chunk_count; first += kInFlight * round_chunks()) {
+    with_rounds<kInFlight>(slab, first, [&](auto rounds) {
+      const uint32_t chunk = first + lane_index() / 16;
+      Quads quads[rounds];
 #pragma unroll
-    for (uint32_t i = 0; i < kInFlight; ++i) {
-      if (first + i * round_chunks() < slab.chunk_count)
-        quads[i] = Quads(values, slab, first + i * round_chunks() + half_warp);
-    }
-#pragma unroll
-    for (uint32_t i = 0; i < kInFlight; ++i) {
-      if (first + i * round_chunks() < slab.chunk_count)
-        quads[i].store(slab, row, first + i * round_chunks() + half_warp, as_floats);
-    }
+      for (uint32_t i = 0; i < rounds; ++i) quads[i] = Quads(values, slab, chunk + i * round_chunks());
+      store_rounds(quads, slab, row, chunk, as_floats);
+    });
   }
 }
 
@@ -149,56 +161,51 @@ struct Scales {
   static constexpr uint32_t kRounds = 2;
   Quads rounds[kRounds];
 
+  Scales() = default;
   __device__ __forceinline__ Scales(const float* norm_scale, const Slab& slab, uint32_t chunk) {
 #pragma unroll
     for (uint32_t i = 0; i < kRounds; ++i) rounds[i] = Quads(norm_scale, slab, chunk + i * round_chunks());
   }
 };
 
-// A row whose gain is deferred. `scales` are those of the first rounds.
-__device__ __forceinline__ void stage_scaled(const float* values, const float* norm_scale, Scales scales,
-                                             const Slab& slab, uint32_t row, bool as_floats, float* squares) {
-  const uint32_t half_warp = lane_index() / 16;
+// A row whose gain is deferred. `scales` are those of the first rounds. Returns the sum of the thread's
+// squares.
+__device__ __forceinline__ float stage_scaled(const float* values, const float* norm_scale, Scales scales,
+                                              const Slab& slab, uint32_t row, uint32_t warp, bool as_floats) {
+  float squares = 0;
 #pragma unroll 1
-  for (uint32_t first = 2 * ptx::warp_index(); first < slab.chunk_count;
-       first += Scales::kRounds * round_chunks()) {
-    Quads quads[Scales::kRounds];
+  for (uint32_t first = 2 * warp; first < slab.chunk_count; first += Scales::kRounds * round_chunks()) {
+    const uint32_t chunk = first + lane_index() / 16;
+    if (first >= round_chunks()) scales = Scales(norm_scale, slab, chunk);
+    with_rounds<Scales::kRounds>(slab, first, [&](auto rounds) {
+      Quads quads[rounds];
 #pragma unroll
-    for (uint32_t i = 0; i < Scales::kRounds; ++i) {
-      if (first + i * round_chunks() < slab.chunk_count)
-        quads[i] = Quads(values, slab, first + i * round_chunks() + half_warp);
-    }
-    if (first >= round_chunks()) scales = Scales(norm_scale, slab, first + half_warp);
+      for (uint32_t i = 0; i < rounds; ++i) quads[i] = Quads(values, slab, chunk + i * round_chunks());
 #pragma unroll
-    for (uint32_t i = 0; i < Scales::kRounds; ++i) {
-      if (first + i * round_chunks() >= slab.chunk_count) break;
-      const uint32_t chunk = first + i * round_chunks() + half_warp;
-      const float sum =
-          sum_of_lanes<16>(sum_of_squares(quads[i].halves[0]) + sum_of_squares(quads[i].halves[1]));
-#pragma unroll
-      for (uint32_t half = 0; half < 2; ++half) {
-        const float4 x = quads[i].halves[half];
-        const float4 scale = scales.rounds[i].halves[half];
-        quads[i].halves[half] = {x.x * scale.x, x.y * scale.y, x.z * scale.z, x.w * scale.w};
+      for (uint32_t i = 0; i < 2 * rounds; ++i) {
+        float4& x = quads[i / 2].halves[i % 2];
+        const float4 scale = scales.rounds[i / 2].halves[i % 2];
+        squares += chunk + i / 2 * round_chunks() < slab.chunk_count ? sum_of_squares(x) : 0;
+        x = {x.x * scale.x, x.y * scale.y, x.z * scale.z, x.w * scale.w};
       }
-      quads[i].store(slab, row, chunk, as_floats);
-      if (lane_index() % 16 == 0 && chunk < slab.chunk_count) squares[slab.first_chunk + chunk] = sum;
-    }
+      store_rounds(quads, slab, row, chunk, as_floats);
+    });
   }
+  return squares;
 }
 
-// A row with any other norm.
+// A row whose moments are known.
 __device__ __forceinline__ void stage_normed(const Input& input, const float* values, Moments moments,
-                                             const Slab& slab, uint32_t row, bool as_floats) {
+                                             const Slab& slab, uint32_t row, uint32_t warp, bool as_floats) {
 #pragma unroll 1
-  for (uint32_t first = 2 * ptx::warp_index(); first < slab.chunk_count; first += round_chunks()) {
+  for (uint32_t first = 2 * warp; first < slab.chunk_count; first += round_chunks()) {
     const uint32_t chunk = first + lane_index() / 16;
-    Quads quads(values, slab, chunk);
+    Quads quads[] = {Quads(values, slab, chunk)};
 #pragma unroll
     for (uint32_t half = 0; half < 2; ++half)
-      quads.halves[half] =
-          normed_quad(input, quads.halves[half], moments, Quads::column(slab, chunk) + 16 * half);
-    quads.store(slab, row, chunk, as_floats);
+      quads[0].halves[half] =
+          normed_quad(input, quads[0].halves[half], moments, Quads::column(slab, chunk) + 16 * half);
+    store_rounds(quads, slab, row, chunk, as_floats);
   }
 }
 

@@ -21,39 +21,38 @@ constexpr uint32_t kWideWarps = 16;
 constexpr uint32_t kResidentWarps = kStreamWarps + kWideWarps;
 // A thread finishes one pair.
 constexpr uint32_t kMostStreamTiles = kStreamWarps * kLanes / kTilePairs;
-// The next kernel is admitted when the first warp has this much left to order, so that its weights keep the
-// memory busy while the two change over.
-constexpr uint32_t kLeadBytes = 4096;
 constexpr uint32_t kEntrySums = kStreamRows * kTilePairs;
 
-// Shared memory holds each row's gain; the endings, by row and pair; the sums, as float2[entry][row][pair];
-// the squares, as float[row][chunk]; the slab; and each warp's ring. A warp's sums for a tile are entry warp
-// + tile.
+// Shared memory holds the header; the endings, by row and pair; the sums, as float2[entry][row][pair]; the
+// slab; and each warp's ring. A warp's sums for a tile are entry warp + tile.
 struct StreamArguments {
   Product product;
+  StreamTuning tuning;
   uint32_t block_tiles;
   uint32_t warp_chunks;
-  uint32_t pass_count;
   uint32_t slot_chunks[kMaxSegments];
-  uint32_t slot_bytes[kMaxSegments];
   uint32_t sums_offset;
-  uint32_t squares_offset;
   uint32_t slab_offset;
   uint32_t rings_offset;
   uint32_t ring_bytes;
 };
 
-constexpr uint32_t kEndingsOffset = 16;
+struct alignas(16) StreamHeader {
+  float4 squares[kStreamRows][kWideWarps / 4];  // By warp.
+  // It is read from here, all at once before the last barrier.
+  Finish finish;
+  // The first entry of each tile, and their number.
+  uint2 entries[kMostStreamTiles];
+};
 
 template <uint32_t kRows>
 class StreamBlock {
  public:
-  // Does all that needs no input: the weights start to arrive, and the endings are made.
+  // Does all that needs no input: the weights arrive, and the endings are made.
   __device__ __forceinline__ StreamBlock(const StreamArguments& arguments, Pass pass, Share share)
       : arguments_(arguments),
         input_(arguments.product.input),
         matrix_(arguments.product.matrices[share.segment]),
-        finish_(arguments.product.finishes[share.segment]),
         first_row_(pass.first_row),
         row_count_(kRows == 1 ? 1 : pass.row_count),
         segment_(share.segment),
@@ -63,48 +62,42 @@ class StreamBlock {
         chunk_(warp_ * arguments.warp_chunks % chunk_count()),
         ring_(chunk_of(matrix_, pass.expert * matrix_.tile_count + share.first_tile,
                        left_ != 0 ? warp_ * arguments.warp_chunks : 0),
-              left_ * matrix_.chunk_bytes, slots()) {
-    admit_if_done();
-    if (threadIdx.x >= pair_count()) return;
-#pragma unroll 1
-    for (uint32_t row = 0; row < row_count_; ++row)
-      ending(row) = Ending(finish_, arguments.product.rows, first_row_ + row,
-                           share.first_tile * kTilePairs + threadIdx.x);
+              left_ * matrix_.chunk_bytes, slots(matrix_.chunk_bytes), arguments.tuning.pace_bytes) {
+    make_endings(share);
+    if (arguments.tuning.early_bytes != 0 && ring_.unordered_bytes() != 0) {
+      ptx::await_copies();
+      ring_.prefetch(0, arguments.tuning.early_bytes);
+    }
   }
 
   __device__ __forceinline__ void run() {
     const Slab slab = {shared_at<std::byte>(arguments_.slab_offset), row_count_, 0, chunk_count()};
     await_and_stage(slab);
+    ptx::await_copies();
     __syncthreads();
-    // The last warps have the least to do.
-    if (const uint32_t row = blockDim.x / kLanes - 1 - warp_;
-        row < row_count_ && input_.norm_scale != nullptr) {
-      const float gain = deferred_gain(input_, first_row_ + row, squares(row));
-      if (lane_index() == 0) gains()[row] = gain;
-    }
-    multiply(slab);
+    if (left_ != 0) with_form(matrix_.form, [&](auto tag) { multiply<decltype(tag)::kValue>(slab); });
     finish();
   }
 
  private:
+  static __device__ __forceinline__ StreamHeader& header() { return *shared_at<StreamHeader>(0); }
+  // The pair that the thread finishes, if the block has it. The last warps have the least else to do.
+  static __device__ __forceinline__ uint32_t own_pair() {
+    return blockDim.x - 1 - ptx::pinned_thread_index();
+  }
   __device__ __forceinline__ uint32_t chunk_count() const {
     return arguments_.product.matrices[0].chunk_count;
   }
   __device__ __forceinline__ uint32_t pair_count() const { return arguments_.block_tiles * kTilePairs; }
-  static __device__ __forceinline__ float* gains() { return shared_at<float>(0); }
-  __device__ __forceinline__ Ending& ending(uint32_t row) const {
-    return shared_at<Ending>(kEndingsOffset)[row * pair_count() + ptx::pinned_thread_index()];
+  __device__ __forceinline__ Ending& ending(uint32_t row, uint32_t pair) const {
+    return shared_at<Ending>(sizeof(StreamHeader))[row * pair_count() + pair];
   }
   __device__ __forceinline__ float2* entry(uint32_t index) const {
     return shared_at<float2>(arguments_.sums_offset) + index * kEntrySums;
   }
-  __device__ __forceinline__ float* squares(uint32_t row) const {
-    return shared_at<float>(arguments_.squares_offset) + row * chunk_count();
-  }
-
-  __device__ __forceinline__ Ring::Slots slots() const {
+  __device__ __forceinline__ Ring::Slots slots(uint32_t chunk_bytes) const {
     return {arguments_.rings_offset + ptx::pinned_thread_index() / kLanes * arguments_.ring_bytes,
-            arguments_.slot_bytes[segment_]};
+            arguments_.slot_chunks[segment_] * chunk_bytes};
   }
 
   __device__ __forceinline__ uint32_t chunks_of_warp(Share share) const {
@@ -113,95 +106,133 @@ class StreamBlock {
     return at_most(all - at_most(warp_ * arguments_.warp_chunks, all), arguments_.warp_chunks);
   }
 
-  __device__ __forceinline__ void admit_if_done() const {
-    if (ptx::pinned_thread_index() < kLanes && ring_.unordered_bytes() <= kLeadBytes)
-      ptx::admit_next_kernel();
+  __device__ __forceinline__ void make_endings(Share share) const {
+    const uint32_t pair = own_pair();
+    if (threadIdx.x < kStreamRows * kWideWarps / 4)
+      header().squares[threadIdx.x / 4][threadIdx.x % 4] = {0, 0, 0, 0};
+    if (threadIdx.x == 0) header().finish = arguments_.product.finishes[segment_];
+    if (pair < pair_count()) {
+      const uint32_t tile = pair / kTilePairs;
+      const uint32_t first_warp = tile * chunk_count() / arguments_.warp_chunks;
+      if (pair % kTilePairs == 0)
+        header().entries[tile] = {first_warp + tile,
+                                  ((tile + 1) * chunk_count() - 1) / arguments_.warp_chunks + 1 - first_warp};
+#pragma unroll 1
+      for (uint32_t row = 0; row < row_count_; ++row) {
+        ending(row, pair) = Ending(arguments_.product.finishes[segment_], arguments_.product.rows,
+                                   first_row_ + row, share.first_tile * kTilePairs + pair);
+      }
+    }
+    __syncthreads();
   }
 
   __device__ __forceinline__ void await_and_stage(const Slab& slab) const {
     const bool as_floats = is_float(matrix_.form);
     const float* first_values = row_of(input_, first_row_);
+    const uint32_t pair = own_pair();
     const auto stage = [&](auto body) {
       ptx::await_earlier_kernels();
 #pragma unroll 1
-      for (uint32_t row = 0; row < row_count_; ++row)
-        body(row == 0 ? first_values : row_of(input_, first_row_ + row), row);
+      for (uint32_t row = 0; row < row_count_; ++row) {
+        if (pair < pair_count()) ending(row, pair).request_inputs(header().finish);
+        body(kRows == 1 ? first_values : row_of(input_, first_row_ + row), row);
+      }
+      ring_.prefetch(arguments_.tuning.early_bytes, arguments_.tuning.late_bytes);
     };
     if (input_.norm_scale == nullptr)
-      return stage([&](const float* values, uint32_t row) { stage_plain(values, slab, row, as_floats); });
-    const Scales scales(input_.norm_scale, slab, threadIdx.x / 16);
+      return stage([&](const float* values, uint32_t row) {
+        stage_plain<kRows == 1 ? 4 : 3>(values, slab, row, warp_, as_floats);
+      });
+    // Two rows have no registers to keep them.
+    const auto load_scales = [&] { return Scales(input_.norm_scale, slab, ptx::pinned_thread_index() / 16); };
+    const Scales scales = kRows == 1 ? load_scales() : Scales();
     stage([&](const float* values, uint32_t row) {
-      stage_scaled(values, input_.norm_scale, scales, slab, row, as_floats, squares(row));
+      const float squares = sum_of_lanes<kLanes>(stage_scaled(
+          values, input_.norm_scale, kRows == 1 ? scales : load_scales(), slab, row, warp_, as_floats));
+      if (lane_index() == 0) (&header().squares[row][0].x)[warp_] = squares;
     });
   }
 
+  template <Form kForm>
   __device__ __forceinline__ void multiply(const Slab& slab) {
-    if (threadIdx.x < pair_count()) {
-#pragma unroll 1
-      for (uint32_t row = 0; row < row_count_; ++row) ending(row).request_inputs(finish_);
-    }
+    constexpr uint32_t kBytes = layout_of(kForm).chunk_bytes();
+    // Some forms have no registers to spare for what follows from the lane.
+    constexpr bool kIsLarge =
+        layout_of(kForm).has_table || kForm == Form::kQ2K || (kRows == 2 && layout_of(kForm).high_bits != 0);
+    const uint32_t lane = ptx::pinned_thread_index() % kLanes;
     float sums[1][4] = {};
-    const std::byte* weights = nullptr;
+    const std::byte* weights = ptx::shared_memory() + slots(kBytes).offset;
 #pragma unroll 1
-    for (uint32_t in_slot = 0; left_ != 0;) {
-      if (in_slot == 0) {
-        weights = ring_.front(slots());
-        in_slot = at_most(arguments_.slot_chunks[segment_], left_);
-      }
-      const uint32_t count = at_most(in_slot, chunk_count() - chunk_);
-      with_form(matrix_.form, [&](auto tag) {
-        constexpr Form kForm = decltype(tag)::kValue;
-        // Some forms have no registers to spare for what follows from the lane.
-        constexpr bool kIsLarge = layout_of(kForm).has_table || kForm == Form::kQ2K;
-        const uint32_t lane = ptx::pinned_thread_index() % kLanes;
-#pragma unroll 1
-        for (uint32_t i = 0; i < count; ++i) {
-          multiply_chunk<kForm, kRows>(weights, slab, chunk_++,
-                                       kIsLarge ? ptx::pinned_thread_index() % kLanes : lane, sums);
-          weights += layout_of(kForm).chunk_bytes();
-        }
-      });
-      in_slot -= count;
-      left_ -= count;
-      if (in_slot == 0) {
-        ring_.pop(slots());
-        admit_if_done();
-      }
-      if (chunk_ != chunk_count() && left_ != 0) continue;
-      publish<kRows>(matrix_, sums, &entry(entry_++)->x);
-      chunk_ = 0;
+    for (uint32_t in_slot = arguments_.slot_chunks[segment_];;) {
+      multiply_chunk<kForm, kRows>(weights, slab, chunk_,
+                                   kIsLarge ? ptx::pinned_thread_index() % kLanes : lane, sums);
+      weights += kBytes;
+      --left_;
+      --in_slot;
+      if (++chunk_ != chunk_count() && left_ != 0 && in_slot != 0) continue;
+      if (chunk_ == chunk_count() || left_ == 0) {
+        publish<kForm, kRows>(sums, &entry(entry_++)->x);
+        if (left_ == 0) return;
+        chunk_ = 0;
 #pragma unroll
-      for (float& sum : sums[0]) sum = 0;
+        for (float& sum : sums[0]) sum = 0;
+      }
+      if (in_slot != 0) continue;
+      ring_.pop(slots(kBytes));
+      weights = ring_.front(slots(kBytes));
+      in_slot = arguments_.slot_chunks[segment_];
     }
   }
 
+  // For a whole warp.
+  __device__ __forceinline__ float gain(uint32_t row) const {
+    if (input_.norm_scale == nullptr) return 1;
+    float sums[kWideWarps / 4];
+#pragma unroll
+    for (uint32_t i = 0; i < kWideWarps / 4; ++i) {
+      const float4 squares = header().squares[row][i];
+      sums[i] = (squares.x + squares.y) + (squares.z + squares.w);
+    }
+    const float squares = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    return squares != INFINITY ? rsqrtf(__fdividef(squares, input_.width) + input_.epsilon)
+                               : measure(input_, row_of(input_, first_row_ + row)).gain;
+  }
+
   __device__ __forceinline__ void finish() const {
-    const uint32_t pair = ptx::pinned_thread_index();
-    const uint32_t tile = pair / kTilePairs;
-    const uint32_t first_warp = tile * chunk_count() / arguments_.warp_chunks;
-    const uint32_t warps = ((tile + 1) * chunk_count() - 1) / arguments_.warp_chunks + 1 - first_warp;
-    ptx::await_copies();
+    const uint32_t own = own_pair();
+    const uint32_t pair = at_most(own, pair_count() - 1);
+    Finish finish = {};
+    uint2 entries = {};
+    Ending endings[kRows];
+    float gains[kRows] = {};
+    if (own / kLanes * kLanes < pair_count()) {
+#pragma unroll
+      for (uint32_t row = 0; row < kRows; ++row) gains[row] = row < row_count_ ? gain(row) : 0;
+      finish = header().finish;
+      entries = header().entries[pair / kTilePairs];
+#pragma unroll
+      for (uint32_t row = 0; row < kRows; ++row)
+        endings[row] = row < row_count_ ? ending(row, pair) : Ending();
+    }
     __syncthreads();
-    if (pair >= pair_count()) return;
-#pragma unroll 1
-    for (uint32_t row = 0; row < row_count_; ++row) {
-      const Ending own = ending(row);
-      const float gain = input_.norm_scale != nullptr ? gains()[row] : 1;
-      const float2* parts = entry(first_warp + tile) + row * kTilePairs + pair % kTilePairs;
-      float2 total = {0, 0};
+    if (own >= pair_count()) return;
+#pragma unroll
+    for (uint32_t row = 0; row < kRows; ++row) {
+      const float2* parts = entry(entries.x) + row * kTilePairs + pair % kTilePairs;
+      float2 totals[2] = {};
 #pragma unroll
       for (uint32_t n = 0; n < kStreamWarps; ++n) {
-        const float2 sum = n < warps ? parts[n * kEntrySums] : float2{0, 0};
-        total = {total.x + sum.x, total.y + sum.y};
+        const float2 sum = n < entries.y ? parts[n * kEntrySums] : float2{0, 0};
+        totals[n % 2] = {totals[n % 2].x + sum.x, totals[n % 2].y + sum.y};
       }
-      own.store(finish_, {total.x * gain, total.y * gain});
+      endings[row].store(
+          finish, {(totals[0].x + totals[1].x) * gains[row], (totals[0].y + totals[1].y) * gains[row]});
     }
   }
 
   const StreamArguments& arguments_;
   const Input& input_;
   const Matrix& matrix_;
-  const Finish& finish_;
   const uint32_t first_row_;
   const uint32_t row_count_;
   const uint32_t segment_;
@@ -218,6 +249,7 @@ __global__ void __launch_bounds__(kResidentWarps* kLanes)
   const Product& product = arguments.product;
   const Pass pass = pass_of(product, blockIdx.y, kStreamRows);
   if (pass.row_count == 0) return ptx::await_earlier_kernels();
+  ptx::admit_next_kernel();
   StreamBlock<kRows>(arguments, pass, share_of(product, blockIdx.x, arguments.block_tiles)).run();
 }
 
@@ -236,10 +268,9 @@ bool lay_out_stream(uint32_t shared_bytes, uint32_t least_warps, StreamArguments
   const Product& product = arguments.product;
   const uint32_t chunks = product.matrices[0].chunk_count;
   const uint32_t rows = product.row_count;
-  arguments.sums_offset = kEndingsOffset + rows * arguments.block_tiles * kTilePairs * sizeof(Ending);
-  arguments.squares_offset =
+  arguments.sums_offset = sizeof(StreamHeader) + rows * arguments.block_tiles * kTilePairs * sizeof(Ending);
+  arguments.slab_offset =
       arguments.sums_offset + (kStreamWarps + arguments.block_tiles) * kEntrySums * sizeof(float2);
-  arguments.slab_offset = arguments.squares_offset + parts(rows * chunks, 4) * sizeof(float4);
   arguments.rings_offset =
       parts(arguments.slab_offset + chunks * rows * most_of(product, slab_bytes_per_chunk), 128) * 128;
   const uint32_t room = shared_bytes - at_most(arguments.rings_offset, shared_bytes);
@@ -250,10 +281,8 @@ bool lay_out_stream(uint32_t shared_bytes, uint32_t least_warps, StreamArguments
   arguments.warp_chunks = parts(arguments.block_tiles * chunks, most_warps);
   const uint32_t warps = parts(arguments.block_tiles * chunks, arguments.warp_chunks);
   arguments.ring_bytes = std::max(room / warps / 64 * 64, least_ring_bytes);
-  for (uint32_t i = 0; i < product.segment_count; ++i) {
+  for (uint32_t i = 0; i < product.segment_count; ++i)
     arguments.slot_chunks[i] = arguments.ring_bytes / kRingSlots / product.matrices[i].chunk_bytes;
-    arguments.slot_bytes[i] = arguments.slot_chunks[i] * product.matrices[i].chunk_bytes;
-  }
   return true;
 }
 
@@ -267,9 +296,10 @@ void load_stream_kernels(uint32_t shared_bytes) {
 }
 
 bool stream_product(Queue& queue, const Product& product) {
-  if (product.row_count > kStreamRows || (product.input.norm_scale != nullptr && !defers_gain(product.input)))
+  if (product.row_count > kStreamRows ||
+      (product.input.norm_scale != nullptr && !can_defer_gain(product.input)))
     return false;
-  StreamArguments arguments = {product, stream_block_tiles(queue, product)};
+  StreamArguments arguments = {product, queue.stream_tuning, stream_block_tiles(queue, product)};
   // The scheduler would put two blocks of one kernel on a multiprocessor while others have none. So products
   // take turns at needing over half of its shared memory and over half of its registers: one of each kind
   // fits.
