@@ -28,9 +28,6 @@ __device__ __forceinline__ uint32_t pinned_thread_index() {
   return index;
 }
 
-// The compiler reads again what it has read before the call, and so need not keep it in a register.
-__device__ __forceinline__ void forget_memory() { asm volatile("" ::: "memory"); }
-
 // Returns when all earlier kernels have finished. Before it, a thread must write no global memory and read
 // none that a kernel of this step writes.
 __device__ __forceinline__ void await_earlier_kernels() {

@@ -4,7 +4,6 @@ aprhost_add_library(aprhost_cuda_emulation
   emulation/fiber.cpp
   emulation/grid.cpp
   emulation/instructions.cpp
-  emulation/mailbox.cpp
   emulation/runtime.cpp
   emulation/warpgroup.cpp)
 target_include_directories(aprhost_cuda_emulation PUBLIC emulation)

@@ -91,7 +91,6 @@ namespace aprhost::cuda::ptx {
 std::byte* shared_memory();
 inline uint32_t warp_index() { return threadIdx.x / 32; }
 inline uint32_t pinned_thread_index() { return threadIdx.x; }
-inline void forget_memory() {}
 void await_inputs();
 inline void await_earlier_kernels() { await_inputs(); }
 inline void admit_next_kernel() {}
@@ -146,17 +145,5 @@ void mma_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 void mma_unsigned_bytes(int32_t (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 void mma_tf32(float (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
 void mma_halves(float (&c)[4], uint4 a, uint2 b, int line = __builtin_LINE());
-
-// The twin of kernels/mailbox.cuh. Until a copy is awaited, NaNs lie where it goes.
-class Mailbox {
- public:
-  void open();
-  static void publish_openings() { __syncwarp(); }
-  void order(std::byte* to, const std::byte* from, uint32_t bytes, int line = __builtin_LINE());
-  void await(uint32_t parity, int line = __builtin_LINE());
-
- private:
-  uint64_t delivered_count_;
-};
 
 }  // namespace aprhost::cuda::ptx
