@@ -109,6 +109,7 @@ def test_memory_does_not_grow_with_swaps(aprhost, seeded, other):
 
     def peak_kilobytes(count):
         command = [aprhost.path, "run", seeded("qwen2").gguf, "-p", "fox", "-n", str(count), "--ignore-eos"]
+        command += ["--context", "128"]  # The working memory follows it.
         # A child's peak starts at its parent's, so a small parent has to stand in between.
         timed = ["/usr/bin/time", "-f", "%M", *command, "--backend", "cpu", *options, *ping_pong(name, count)]
         return int(subprocess.run(timed, capture_output=True, check=True).stderr.split()[-1])

@@ -2,6 +2,8 @@
 // gives stale data. Each buffer is an allocation of exactly its size, and starts as NaNs.
 //
 // APRHOST_EMULATED_GPU describes the device, as in "capability=75,multiprocessors=40". See Settings.
+#include <malloc.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -308,6 +310,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
                         " gemms=", state.library_count, " replays=", state.replay_count,
                         " waits=", state.wait_count, " calls=", state.call_count);
     state.failure.clear();
+    ::malloc_trim(0);  // A device's memory leaves no holes in the heap.
   }
   return result;
 }
