@@ -102,7 +102,7 @@ __device__ __forceinline__ RowSize size_of_row(RowSize own) {
 
 // One block for each row.
 template <bool kNormed>
-__global__ void __launch_bounds__(kMostRoundingWarps* kLanes, 2)
+__global__ void __launch_bounds__(kMostRoundingWarps* kLanes, kNormed ? 1 : 2)
     round_rows_kernel(const __grid_constant__ RoundingArguments arguments) {
   const Input& input = arguments.input;
   const HalfRows& out = arguments.out;

@@ -212,15 +212,6 @@ __device__ __forceinline__ void fill_stages(const TileArguments& arguments, cons
   if (ptx::warp_index() < kCopyWarps / 2) {
     const WeightCopier copier(arguments, job);
     start_stages(arguments, copier);
-    const Tiling& tiling = arguments.tiling;
-    const Matrix& matrix = arguments.product.matrices[job.share.segment];
-    const uint32_t first = (tiling.stage_count - 1) * tiling.depth_warps;
-    if (job.chunk_count > first && tiling.prefetch_chunks != 0) {
-#pragma unroll 1
-      for (uint32_t i = threadIdx.x / kLanes; i < tiling.block_tiles(); i += 2)
-        ptx::prefetch_to_l2(chunk_of(matrix, job.tile(matrix, i), job.first_chunk + first),
-                            at_most(job.chunk_count - first, tiling.prefetch_chunks) * matrix.chunk_bytes);
-    }
     ptx::await_inputs();
     refill_stages<kByWarpgroups>(arguments, job.chunk_count, copier);
   } else {

@@ -1,5 +1,5 @@
-// Matrices times rows of halves, on tensor cores with float32 sums. A warp decodes two tiles into registers,
-// and uses them for all the rows of a pass.
+// Matrices times rows of halves, on tensor cores with float32 sums. A warp decodes one or two tiles into
+// registers, and uses them for all the rows of a pass.
 #include <array>
 #include <bit>
 
@@ -178,7 +178,7 @@ __device__ __forceinline__ void run_copiers(const TileArguments& arguments) {
   note_rows(arguments);
 }
 
-// The grid is (passes and columns, splits). The bounds are there to limit the registers.
+// The grid is (passes and columns, splits). The bounds are as many threads as have their registers.
 template <uint32_t kIndex>
 __global__ void __launch_bounds__(512 / kTileShapes[kIndex].registers * 128, 1)
     tiles_kernel(const __grid_constant__ TileArguments arguments) {

@@ -57,7 +57,6 @@ struct Tiling {
   uint32_t depth_warps;  // A power of two.
   uint32_t splits;
   uint32_t stage_count;  // In shared memory.
-  uint32_t prefetch_chunks;
 
   constexpr uint32_t warp_count() const { return kCopyWarps + column_warps * depth_warps; }
   constexpr uint32_t block_tiles() const { return column_warps * shape.warp_tiles; }
