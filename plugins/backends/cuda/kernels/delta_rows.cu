@@ -310,7 +310,7 @@ class DeltaRows {
 
 // A bound that allows for one more warp than there is leaves enough registers for a product's block beside
 // this one. Only Hopper's code gets by with so few.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 [[maybe_unused]] constexpr uint32_t kSpareWarps = 1;
 #else
 [[maybe_unused]] constexpr uint32_t kSpareWarps = 0;

@@ -19,6 +19,8 @@ struct TilePiece {
 // Each column of V and of the state is scaled, for a whole run, by the power of two that brings the largest
 // of its values and of its first state below 2^7. A row adds at most the square of its value to the sum of
 // the state's squares, so nothing passes the range of f16 within kMostTiledRows.
+//
+// With kEarly, the copies start while the state is multiplied, and the same warps then write the results.
 template <uint32_t kDepth, uint32_t kStripCount, uint32_t kParts, uint32_t kStages, uint32_t kCopiers = 4,
           bool kEarly = false>
 class DeltaScan {
