@@ -43,18 +43,16 @@ backends::Activation activation_of(Stack::Role role) {
   return role == Stack::Role::kGate ? backends::Activation::kSilu : backends::Activation::kNone;
 }
 
-// In their order. Gate and up are one matrix if they have one type.
+// In their order.
 std::vector<Stack> stacks_of(const sdk::Node& node, Workshop& workshop) {
   std::vector<Stack> stacks;
-  const auto add = [&](Stack::Role role, size_t index, const sdk::Tensor* factor = nullptr) {
-    const Matrix* matrix = workshop.weights.matrix(workshop.graph.weight(node, index), factor);
-    stacks.push_back({role, matrix, {*matrix, activation_of(role), workshop}});
+  const auto add = [&](Stack::Role role, const Matrix* matrix) {
+    stacks.push_back({role, matrix, {*matrix, activation_of(role), kAllPanels, workshop}});
   };
-  const sdk::Tensor& up = workshop.graph.weight(node, 1);
-  const bool is_paired = &up.type() == &workshop.graph.weight(node, 0).type();
-  if (!is_paired) add(Stack::Role::kUp, 1);
-  add(Stack::Role::kGate, 0, is_paired ? &up : nullptr);
-  add(Stack::Role::kDown, 2);
+  const ExpertMatrices matrices = workshop.weights.experts_of(workshop.graph, node);
+  if (matrices.up != nullptr) add(Stack::Role::kUp, matrices.up);
+  add(Stack::Role::kGate, matrices.gate);
+  add(Stack::Role::kDown, matrices.down);
   return stacks;
 }
 
@@ -132,7 +130,7 @@ class Experts {
     const uint32_t expert_rows = divide_up(entries + entries / 4, expert_count_);
     uint32_t tile_rows = UINT32_MAX;
     for (const Stack& stack : stacks_)
-      tile_rows = std::min(tile_rows, stack.kernels.for_rows(expert_rows, kAllPanels).rows);
+      tile_rows = std::min(tile_rows, stack.kernels.for_rows(expert_rows).rows);
     pass.commands.dispatch(group_, {{3, routes_, kWritten}},
                            GroupArguments{expert_count_, entries, node_.top_k, tile_rows}, {1, 1, 1});
     return {entries, expert_rows, std::min(entries, entries / tile_rows + expert_count_)};
@@ -142,7 +140,7 @@ class Experts {
     const bool is_down = stack.role == Stack::Role::kDown;
     const Value& y = is_down ? results_ : hidden_;
     const Matrix& matrix = *stack.matrix;
-    const ProductKernels::Kernel& kernel = stack.kernels.for_rows(tiles.expert_rows, kAllPanels);
+    const ProductKernels::Kernel& kernel = stack.kernels.for_rows(tiles.expert_rows);
     ProductArguments arguments = arguments_for(matrix, x, y);
     arguments.panel_count = matrix.expert_panels();
     arguments.picks_sources = !is_down;

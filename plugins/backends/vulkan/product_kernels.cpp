@@ -80,9 +80,11 @@ uint32_t ProductKernels::Kernel::split_count(uint32_t row_count, uint64_t stage_
   return std::max<uint64_t>(wanted, 1);
 }
 
-ProductKernels::ProductKernels(const Matrix& matrix, backends::Activation activation, Workshop& workshop,
-                               bool keeps_f32)
-    : take_halves_(workshop.adapter.matrices && !keeps_f32), slice_count_(matrix.slice_count) {
+ProductKernels::ProductKernels(const Matrix& matrix, backends::Activation activation, uint64_t stage_panels,
+                               Workshop& workshop, bool keeps_f32)
+    : take_halves_(workshop.adapter.matrices && !keeps_f32),
+      slice_count_(matrix.slice_count),
+      stage_panels_(stage_panels) {
   if (!take_halves_) {
     kernels_.push_back(
         {request(Shader::kMultiplyTiles, matrix, {}, workshop), kFloatTileSize, kFloatTileSize / kPanelRows});
@@ -92,24 +94,31 @@ ProductKernels::ProductKernels(const Matrix& matrix, backends::Activation activa
   const bool fills = shape.has_known_order && backends::tuned("vulkan.fills", {1, 0}) != 0;
   if (fills) shape = {16, 8, 16, shape.subgroup_size};
   const bool is_software = workshop.adapter.listing.kind == APRH_DEVICE_SOFTWARE;
-  for (const HalvesTile& tile : halves_tiles(matrix.packer->form, fills, workshop.adapter)) {
-    const uint32_t threads = tile.subgroups * shape.subgroup_size;
-    kernels_.push_back({request(Shader::kMultiplyHalves, matrix,
-                                {shape.m, shape.n, shape.k, shape.subgroup_size, is_software, threads,
-                                 threads, fills, tile.rows, tile.columns, tile.steps, tile.vectors(fills),
-                                 static_cast<uint32_t>(activation)},
-                                workshop),
-                        tile.rows, tile.outputs() / kPanelRows,
+  const std::vector<HalvesTile> tiles = halves_tiles(matrix.packer->form, fills, workshop.adapter);
+  for (const HalvesTile& tile : tiles) {
+    kernels_.push_back({nullptr, tile.rows, tile.outputs() / kPanelRows,
                         tile.resident * workshop.adapter.processor_count, tile.time});
-    if (tile.rows >= workshop.limits.max_rows) break;
   }
+  // Each takes a driver about half a second to compile, so only those that some batch would take are kept.
+  for (uint32_t count = kRowStep; count < workshop.limits.max_rows + kRowStep; count += kRowStep) {
+    const size_t index = &for_rows(count) - kernels_.data();
+    if (kernels_[index].pipeline != nullptr) continue;
+    const HalvesTile& tile = tiles[index];
+    const uint32_t threads = tile.subgroups * shape.subgroup_size;
+    kernels_[index].pipeline =
+        request(Shader::kMultiplyHalves, matrix,
+                {shape.m, shape.n, shape.k, shape.subgroup_size, is_software, threads, threads, fills,
+                 tile.rows, tile.columns, tile.steps, tile.vectors(fills), static_cast<uint32_t>(activation)},
+                workshop);
+  }
+  std::erase_if(kernels_, [](const Kernel& kernel) { return kernel.pipeline == nullptr; });
 }
 
 // Larger tiles decode each weight less often, but may be half empty, or leave part of the device idle.
-const ProductKernels::Kernel& ProductKernels::for_rows(uint32_t count, uint64_t stage_panels) const {
+const ProductKernels::Kernel& ProductKernels::for_rows(uint32_t count) const {
   return *std::ranges::min_element(kernels_, {}, [&](const Kernel& kernel) {
-    const uint32_t splits = kernel.split_count(count, stage_panels, slice_count_);
-    const uint64_t rounds = divide_up(kernel.tile_count(count, stage_panels) * splits, kernel.filling);
+    const uint32_t splits = kernel.split_count(count, stage_panels_, slice_count_);
+    const uint64_t rounds = divide_up(kernel.tile_count(count, stage_panels_) * splits, kernel.filling);
     // Joining the splits takes longer the more rows they have.
     return static_cast<double>(rounds) * kernel.time * slice_count_ / splits +
            (splits > 1 ? kJoinTime * kernel.rows : 0);

@@ -30,7 +30,6 @@ class ProductKernels {
     uint64_t tile_count(uint32_t row_count, uint64_t panel_count) const {
       return divide_up(row_count, rows) * divide_up(panel_count, panels);
     }
-    // `stage_panels` are those of all the products that run at the same time.
     uint32_t split_count(uint32_t row_count, uint64_t stage_panels, uint32_t slice_count) const;
     // What the splits of one matrix leave in their scratch.
     uint64_t partial_floats(uint32_t row_count, uint64_t panel_count, uint32_t split_count) const {
@@ -39,18 +38,23 @@ class ProductKernels {
     }
   };
 
-  // With `keeps_f32`, none of them rounds to f16.
-  ProductKernels(const Matrix& matrix, backends::Activation activation, Workshop& workshop,
-                 bool keeps_f32 = false);
+  // Batches are judged in steps of this many rows, which divides the rows of every tile.
+  static constexpr uint32_t kRowStep = 16;
+
+  // `stage_panels` are those of all the products that run at the same time. With `keeps_f32`, no kernel
+  // rounds to f16.
+  ProductKernels(const Matrix& matrix, backends::Activation activation, uint64_t stage_panels,
+                 Workshop& workshop, bool keeps_f32 = false);
 
   // Whether x comes from a Rounder.
   bool take_halves() const { return take_halves_; }
   // The one that should be fastest.
-  const Kernel& for_rows(uint32_t count, uint64_t stage_panels) const;
+  const Kernel& for_rows(uint32_t count) const;
 
  private:
   bool take_halves_;
   uint32_t slice_count_;
+  uint64_t stage_panels_;
   std::vector<Kernel> kernels_;  // By their rows.
 };
 
