@@ -5,6 +5,8 @@
 // has only the smaller shapes.
 #pragma once
 
+#include <cuda_runtime.h>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -81,8 +83,11 @@ __device__ __forceinline__ void start_copy(Item* to, const Item* from) {
 
 // The same for bytes that no other kernel of the step reads. L2 drops those first, and so keeps the values,
 // the norms and the kernels' code from one step to the next.
+//
+// Before CUDA 13.4, ptxas can turn a copy with a policy into an illegal instruction, whose descriptor is an
+// odd uniform register. Of those versions, only 13.0 is known to get our kernels right.
 __device__ __forceinline__ void start_passing_copy(uint4* to, const uint4* from) {
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 800 && (CUDART_VERSION == 13000 || CUDART_VERSION >= 13040)
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
@@ -90,7 +95,7 @@ __device__ __forceinline__ void start_passing_copy(uint4* to, const uint4* from)
                "l"(__cvta_generic_to_global(from)), "l"(policy)
                : "memory");
 #else
-  *to = *from;
+  start_copy(to, from);
 #endif
 }
 
