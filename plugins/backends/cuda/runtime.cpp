@@ -46,7 +46,6 @@ Stream::Stream(int device, bool is_reproducible) : device_(device) {
   queue_.multiprocessor_count = attribute(cudaDevAttrMultiProcessorCount, device);
   queue_.most_shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   queue_.shared_bytes = at_most(queue_.most_shared_bytes, kMostSharedBytes);
-  queue_.l2_bytes = attribute(cudaDevAttrL2CacheSize, device);
   queue_.has_warpgroups = load_tile_kernels(queue_.most_shared_bytes);
   int driver_version = 0;
   check(cudaDriverGetVersion(&driver_version), "tell its version");

@@ -29,7 +29,7 @@ void prefer_shared_memory(void (*kernel)(Arguments)) {
         "reserve shared memory");
 }
 
-// Every thread of `kernel` must call ptx::await_inputs.
+// Every thread of `kernel` must call ptx::await_earlier_kernels, since the next kernel awaits only this one.
 template <class Arguments>
 void launch(Queue& queue, void (*kernel)(Arguments), dim3 grid, uint32_t warp_count, size_t shared_bytes,
             const Arguments& arguments) {

@@ -32,7 +32,6 @@ struct Queue {
   uint32_t multiprocessor_count = 0;
   uint32_t shared_bytes = 0;       // The most that a block may take, if it leaves room for another.
   uint32_t most_shared_bytes = 0;  // And if it does not.
-  uint32_t l2_bytes = 0;
   // Whether a kernel may start, and fetch its weights, while the one before it still runs.
   bool can_overlap = false;
   bool overlaps = false;  // The same, unless that is switched off.

@@ -149,15 +149,6 @@ class Ending {
     gap_ = second < finish.width ? index_of(finish, rows, row, second) - index_ : 0;
   }
 
-  // The same pair in row `to`, of an ending of row `from`. That is far less work than making it anew.
-  __device__ __forceinline__ Ending moved(const Finish& finish, const Row* rows, uint32_t from,
-                                          uint32_t to) const {
-    Ending other = *this;
-    other.index_ += index_of(finish, rows, to, 0) - index_of(finish, rows, from, 0);
-    other.angle_ += (to - from) * stride_of(2 * finish.distance);
-    return other;
-  }
-
   __device__ __forceinline__ void read_inputs(const Finish& finish) {
     each_input(finish, [](float* to, const float* from) { *to = *from; });
   }

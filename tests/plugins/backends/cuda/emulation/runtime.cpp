@@ -58,7 +58,12 @@ struct Settings {
   // The call with this number fails, of those that reach the device.
   int64_t failing_call = setting("failing_call", -1);
 
-  int shared_bytes() const { return (capability < 80 ? 64 : 227) << 10; }
+  // The most that a block may take.
+  int shared_bytes() const {
+    if (capability < 80) return 64 << 10;
+    if (capability == 80 || capability == 87) return 163 << 10;
+    return (capability < 90 || capability >= 120 ? 99 : 227) << 10;
+  }
 };
 
 using Allocations = std::map<const std::byte*, size_t>;
@@ -254,7 +259,6 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
   const Settings settings;
   switch (attribute) {
     case cudaDevAttrMultiProcessorCount: *value = settings.multiprocessors; break;
-    case cudaDevAttrL2CacheSize: *value = settings.multiprocessors << 18; break;
     case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = settings.shared_bytes(); break;
   }
   return device < settings.devices ? cudaSuccess : cudaErrorInvalidDevice;
