@@ -29,6 +29,8 @@ def probe(machine: Machine, files: Models, backend: str, model: Model, _: Outcom
     lines = [line.removeprefix("probe: ") for line in output.splitlines() if line.startswith("probe: tried ")]
     if not lines:
         raise Failed("no probe ran")
+    if "refused" in lines[-1]:  # A backend that is named runs all the same, but it would not be the default.
+        raise Failed(lines[-1])
     return lines[-1]
 
 
