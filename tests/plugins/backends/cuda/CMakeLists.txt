@@ -25,6 +25,6 @@ aprhost_add_plugin(aprhost_emulated_cuda ID cuda KIND backend PRIORITY 30
 target_link_libraries(aprhost_emulated_cuda PRIVATE aprhost_backends_shared aprhost_cuda_emulation)
 target_link_options(aprhost_emulated_cuda PRIVATE LINKER:--wrap=dlopen,--wrap=dlsym)
 
-target_sources(backend_tests PRIVATE devices_test.cpp precision_test.cpp targets.cpp)
+target_sources(backend_tests PRIVATE cards_test.cpp devices_test.cpp precision_test.cpp targets.cpp)
 add_dependencies(backend_tests aprhost_emulated_cuda)
 aprhost_add_test(cuda_emulation_tests SOURCES emulation_test.cpp LIBRARIES aprhost_cuda_emulation)
