@@ -316,9 +316,7 @@ void launch_rows(Queue& queue, void (*kernel)(RowArguments), uint32_t row_count,
 void load_library_kernels(const Queue& queue) {
   for (const auto kernel : {round_row_kernel<RowSource::kValue>, round_row_kernel<RowSource::kSums>,
                             round_row_kernel<RowSource::kGatedSums>}) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(queue.shared_bytes)),
-          "reserve shared memory");
+    allow_shared_bytes(kernel, queue.shared_bytes);
   }
 }
 
