@@ -66,24 +66,25 @@ class Convolver {
   uint64_t row_flops() const { return uint64_t{2} * taps_ * node_.width; }
 
   void compute(const Pass& pass, const StateWindow& window, const Value& x, const Value& y) const {
-    dispatch(pass, window, x, {1, rows_in(y, window), kWritten});
+    dispatch(pass, window, x, y, true);
   }
 
   // Some time after `compute`: the states that replace those that it has read.
   void finish(const Pass& pass, const StateWindow& window, const Value& x) const {
-    if (!is_one_step(pass)) dispatch(pass, window, x, {1, rows_in(x, window)});
+    if (!is_one_step(pass)) dispatch(pass, window, x, x, false);
   }
 
  private:
   // Then only the invocation that saves a state has read it.
   static bool is_one_step(const Pass& pass) { return pass.rows.run_count == pass.rows.count; }
 
-  void dispatch(const Pass& pass, StateWindow window, const Value& x, const Binding& y) const {
+  // `y` counts as written even if it only stands in, since the validation layer cannot tell.
+  void dispatch(const Pass& pass, StateWindow window, const Value& x, const Value& y, bool computes) const {
     const Cache::Layer& layer = cache_.layer(node_);
     window.bank_slots = layer.bank_places;
-    std::vector<Binding> bindings = {{0, rows_in(x, window)}, y, {2, weights_}, {3, pass.batch}};
+    std::vector<Binding> bindings = {
+        {0, rows_in(x, window)}, {1, rows_in(y, window), kWritten}, {2, weights_}, {3, pass.batch}};
     cache_.bind(layer, kWritten, bindings);
-    const bool computes = y.is_written;
     const uint32_t group_rows = pass.rows.longest_run <= kLongestUntiledRun ? 1 : computes ? 8 : 32;
     pass.commands.dispatch(
         pipeline_, bindings,
