@@ -328,8 +328,8 @@ void attention_with_norms_and_ropes_of_its_heads_matches_reference(Trial& t) {
     Random random(14);
     core::GraphBuilder g;
     const sdk::Tensor frequencies = random.tensor({pair_count});
-    const auto normed = [&](uint32_t count) {
-      return g.rms_norm(looked_up(g, random, count * heads.size), random.tensor({heads.size}), 0.1F);
+    const auto normed = [&, size = heads.size](uint32_t count) {
+      return g.rms_norm(looked_up(g, random, count * size), random.tensor({size}), 0.1F);
     };
     const core::Value q = g.rope(normed(heads.queries), frequencies, heads.size);
     const core::Value k = g.rope(normed(heads.keys), frequencies, heads.size);

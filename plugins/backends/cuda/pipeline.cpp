@@ -4,10 +4,10 @@
 
 #include "aprhost/sdk/backend.hpp"
 #include "aprhost/sdk/error.hpp"
-#include "plugins/backends/cuda/attentions.hpp"
-#include "plugins/backends/cuda/experts.hpp"
-#include "plugins/backends/cuda/multiplier.hpp"
+#include "plugins/backends/cuda/attention/attentions.hpp"
 #include "plugins/backends/cuda/narrowing.hpp"
+#include "plugins/backends/cuda/products/experts.hpp"
+#include "plugins/backends/cuda/products/multiplier.hpp"
 #include "plugins/backends/cuda/recurrences.hpp"
 
 namespace aprhost::cuda {

@@ -7,10 +7,10 @@
 
 #include "aprhost/abi/backend.h"
 #include "aprhost/sdk/graph.hpp"
-#include "plugins/backends/cuda/cache_format.hpp"
-#include "plugins/backends/cuda/kernels/recurrence.hpp"
+#include "plugins/backends/cuda/attention/cache_format.hpp"
+#include "plugins/backends/cuda/attention/spans.hpp"
+#include "plugins/backends/cuda/kernels/recurrence/recurrence.hpp"
 #include "plugins/backends/cuda/runtime.hpp"
-#include "plugins/backends/cuda/spans.hpp"
 
 namespace aprhost::cuda {
 

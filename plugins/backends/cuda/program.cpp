@@ -4,7 +4,7 @@
 
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/threads.hpp"
-#include "plugins/backends/cuda/cache_pages.hpp"
+#include "plugins/backends/cuda/attention/cache_pages.hpp"
 #include "plugins/backends/cuda/devices.hpp"
 
 namespace aprhost::cuda {

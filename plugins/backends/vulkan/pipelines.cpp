@@ -138,7 +138,7 @@ void Pipelines::create_layouts(Device& device) {
                         "lay out the shaders' arguments");
 }
 
-const Pipeline* Pipelines::request(Shader shader, std::vector<uint32_t> constants) {
+const Pipeline* Pipelines::request(Shader shader, const std::vector<uint32_t>& constants) {
   Pipeline& pipeline = pipelines_[{shader, constants}];
   if (pipeline.owner == nullptr) {
     pipeline.owner = this;

@@ -51,7 +51,7 @@ class Pipelines {
   explicit Pipelines(uint32_t bank_count) : bank_count_(bank_count) {}
 
   // The result lives as long as this object, and can be used after `create`. Constant i has the id i.
-  const Pipeline* request(Shader shader, std::vector<uint32_t> constants = {});
+  const Pipeline* request(Shader shader, const std::vector<uint32_t>& constants = {});
   // Always with the same device.
   void create(Device& device, unsigned thread_count);
 

@@ -4,8 +4,10 @@
 
 #include <cuda_runtime.h>
 
+#include <bit>
+
 #include "aprhost/abi/backend.h"
-#include "plugins/backends/cuda/cache.hpp"
+#include "plugins/backends/cuda/attention/cache.hpp"
 #include "plugins/backends/shared/activation.hpp"
 
 namespace aprhost::cuda {
@@ -16,6 +18,14 @@ static_assert(kPageSlots == APRH_PAGE_TOKENS);
 
 // Throws unless `result` is cudaSuccess. `doing` completes "CUDA failed to".
 void check(cudaError_t result, const char* doing);
+
+// Of what gain_bits gives.
+constexpr float inverse_of_gain(float gain) {
+  return std::bit_cast<float>(0x7F000000 - std::bit_cast<uint32_t>(gain));
+}
+
+// The shared memory that the driver keeps for each block.
+constexpr uint32_t kReservedBytes = 1024;
 
 // How each warp of a product of one or two rows asks for its weights.
 struct StreamTuning {

@@ -1,7 +1,7 @@
 // The kernels around the products of a mixture of experts.
 #pragma once
 
-#include "plugins/backends/cuda/kernels/products.hpp"
+#include "plugins/backends/cuda/kernels/products/products.hpp"
 
 namespace aprhost::cuda {
 

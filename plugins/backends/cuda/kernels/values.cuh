@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plugins/backends/cuda/kernels/common.cuh"
-#include "plugins/backends/cuda/kernels/products.hpp"
+#include "plugins/backends/cuda/kernels/products/products.hpp"
 
 namespace aprhost::cuda {
 

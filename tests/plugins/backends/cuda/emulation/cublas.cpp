@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "plugins/backends/cuda/cublas_abi.hpp"
+#include "plugins/backends/cuda/products/cublas_abi.hpp"
 #include "tests/plugins/backends/cuda/emulation/library.hpp"
 
 namespace aprhost::cuda::lt {
