@@ -8,7 +8,10 @@ list(TRANSFORM plain REPLACE ".+" "*\\0*/vulkan_matrices")
 # These take the longest on the emulation, and its smaller devices are enough for them.
 set(repeated RandomGraphs .Logits MatmulGivesARow)
 list(TRANSFORM repeated REPLACE ".+" "*\\0*/cuda_emulated_132")
-list(APPEND left_out ${plain} ${repeated})
+# The activations of these do not fit that setup's buffers, which are 512 times smaller than any device's.
+set(large WideOrHuge .Top AmongShallowOnes)
+list(TRANSFORM large REPLACE ".+" "*\\0*/vulkan_subgroup4*")
+list(APPEND left_out ${plain} ${repeated} ${large})
 list(JOIN left_out ":" left_out)
 aprhost_add_test(backend_tests SOURCES suite.cpp LIBRARIES aprhost_backend_cases FILTER -${left_out})
 set_target_properties(backend_tests PROPERTIES UNITY_BUILD OFF) # Each backend adds a file of the same form.
