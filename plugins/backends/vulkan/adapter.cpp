@@ -98,8 +98,7 @@ bool uses_dots(VkPhysicalDevice handle) {
   const auto subgroups = properties_of<VkPhysicalDeviceSubgroupProperties>(
       handle, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES);
   const bool has_dots = has_extension(handle, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME) &&
-                        subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT &&
-                        subgroups.subgroupSize >= 4;
+                        subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
   const bool are_fast =
       has_dots && properties_of<VkPhysicalDeviceShaderIntegerDotProductPropertiesKHR>(
                       handle, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES_KHR)
@@ -117,6 +116,7 @@ Adapter examine(VkPhysicalDevice handle, const VkPhysicalDeviceProperties& prope
                                        .pNext = &more};
   vk().GetPhysicalDeviceProperties2(handle, &chain);
   require(more.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT, "subgroup arithmetic");
+  require(more.subgroupSize >= 4, "subgroups of 4 or more");
 
   const VkPhysicalDeviceLimits& limits = properties.limits;
   const uint32_t buffers = std::min({limits.maxPerStageDescriptorStorageBuffers,
