@@ -52,7 +52,7 @@ class DotProducts {
   void operator()(const Pass& pass) const {
     if (normalize_) normalize_(pass, pass.values[x_], kNoValue, normed_);
     const Value& x = normalize_ ? normed_ : pass.values[x_];
-    pass.each_window(row_bytes_, row_flops_, [&](uint32_t first, uint32_t count) {
+    pass.each_window(row_bytes_, row_flops_, 1, [&](uint32_t first, uint32_t count) {
       for (const Product& product : products_) {
         const DotKernel& kernel = count == 1 && product.for_one ? *product.for_one : *product.for_more;
         kernel.record(pass.commands, count,

@@ -84,12 +84,11 @@ class Experts {
 
   void operator()(const Pass& pass) const {
     const uint64_t row_flops = uint64_t{6} * node_.top_k * node_.width * stacks_[0].matrix->width;
-    const uint32_t most = std::min(window_rows_, pass.submission_rows(row_flops));
-    for (uint32_t first = 0; first < pass.rows.count; first += most) {
-      const uint32_t count = std::min(most, pass.rows.count - first);
-      pass.commands.spend(count * row_flops);
-      record(pass, first, count);
-    }
+    // These fill half a tile of each expert. Fewer would take about as long.
+    const uint32_t least = expert_count_ * stacks_[0].kernels.least_rows() / 2 / node_.top_k;
+    const uint32_t most = std::min(window_rows_, std::max(pass.submission_rows(row_flops), least));
+    for (uint32_t first = 0; first < pass.rows.count; first += most)
+      record(pass, first, std::min(most, pass.rows.count - first));
   }
 
  private:
@@ -146,6 +145,9 @@ class Experts {
     arguments.picks_sources = !is_down;
     arguments.activation = static_cast<uint32_t>(activation_of(stack.role));
     arguments.scales_y = stack.role == Stack::Role::kGate && !arguments.is_gated;
+    // A tile takes as long however few rows it has.
+    pass.commands.spend(uint64_t{2} * tiles.most * kernel.rows * arguments.panel_count * kPanelRows *
+                        arguments.depth);
     for (const Matrix::Piece& piece : matrix.pieces) {
       arguments.first_expert = piece.first_panel / matrix.expert_panels();
       arguments.expert_count = piece.panel_count / matrix.expert_panels();

@@ -22,6 +22,7 @@ class Product {
   }
 
   bool takes_halves() const { return kernels_.take_halves(); }
+  uint32_t least_rows() const { return kernels_.least_rows(); }
   uint64_t panel_count() const { return matrix_->expert_panels(); }
 
   // The most that its splits leave in their scratch. Only batches of few tiles have any.
@@ -128,7 +129,8 @@ Operation make_multiply(const Stage& stage, Workshop& workshop) {
   return [&stage, normalize, normed, products, widest, rounder, partials, row_flops](const Pass& pass) {
     if (normalize) normalize(pass, pass.values[stage.inputs[0]], kNoValue, normed);
     const Value& x = normalize ? normed : pass.values[stage.inputs[0]];
-    pass.each_window(stride_of(widest) * sizeof(float), row_flops, [&](uint32_t first, uint32_t count) {
+    const uint64_t row_bytes = stride_of(widest) * sizeof(float);
+    pass.each_window(row_bytes, row_flops, products[0].least_rows(), [&](uint32_t first, uint32_t count) {
       const Value rows = products[0].takes_halves() ? rounder.record(pass, x, first, count)
                                                     : Value{x.rows(first, count), x.stride};
       for (size_t i = 0; i < products.size(); ++i)

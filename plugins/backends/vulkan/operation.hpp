@@ -42,13 +42,14 @@ struct Pass {
     }
   }
 
-  // The same for rows that each take `row_flops`, in windows that fit a submission.
+  // The same for rows that each take `row_flops`, in windows that fit a submission. A tile of `tile_rows`
+  // takes as long however few it has.
   template <class Body>
-  void each_window(uint64_t row_bytes, uint64_t row_flops, Body body) const {
-    const uint32_t most = std::min(window_rows(row_bytes), submission_rows(row_flops));
+  void each_window(uint64_t row_bytes, uint64_t row_flops, uint32_t tile_rows, Body body) const {
+    const uint32_t most = std::min(window_rows(row_bytes), std::max(submission_rows(row_flops), tile_rows));
     for (uint32_t first = 0; first < rows.count; first += most) {
       const uint32_t count = std::min(most, rows.count - first);
-      commands.spend(count * row_flops);
+      commands.spend(round_up(count, tile_rows) * row_flops);
       body(first, count);
     }
   }

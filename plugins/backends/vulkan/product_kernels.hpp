@@ -48,6 +48,8 @@ class ProductKernels {
 
   // Whether x comes from a Rounder.
   bool take_halves() const { return take_halves_; }
+  // Of the smallest tile.
+  uint32_t least_rows() const { return kernels_.front().rows; }
   // The one that should be fastest.
   const Kernel& for_rows(uint32_t count) const;
 

@@ -39,7 +39,7 @@ template <class Body>
 void each_state_window(const Pass& pass, uint32_t first_spare, uint64_t row_bytes, uint64_t row_flops,
                        Body body) {
   uint32_t index = 0;
-  pass.each_window(row_bytes, row_flops, [&](uint32_t first, uint32_t count) {
+  pass.each_window(row_bytes, row_flops, 1, [&](uint32_t first, uint32_t count) {
     body(StateWindow{pass.row_at(first), first, count, pass.rows.runs_at, 0,
                      first_spare + index % kSpareStates, first_spare + (index + 1) % kSpareStates});
     ++index;

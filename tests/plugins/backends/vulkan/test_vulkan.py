@@ -195,6 +195,17 @@ def test_a_step_is_cut_into_submissions_by_its_work(vulkan, llama, tmp_path):
     assert logits.mean_kl(whole, cut) < logits.FLOAT_KL_BOUND
 
 
+def test_a_submission_holds_whole_tiles_however_small_its_budget(vulkan, tmp_path):
+    model = write_tiny(tmp_path / "model", tiny_tensors(rows=4000))
+
+    def submissions(count):
+        command = ["trace", model, "--ids", "-", "--logits", tmp_path / "out.npy", "--backend", "vulkan"]
+        result = vulkan(*command, stdin=json.dumps([1] * count), mock="", APRHOST_VULKAN_SUBMISSION_MFLOP=1)
+        return mock_counts(result)["submissions"]
+
+    assert submissions(17) == submissions(32)
+
+
 def test_a_profile_names_the_commands_of_each_kind_of_step(vulkan, llama):
     errors = vulkan.run(llama, "--backend", "vulkan", "--draft", "off", APRHOST_VULKAN_PROFILE=1).stderr
     assert re.search(r"vulkan: \d+ steps of 1 rows took [\d.]+ us each", errors)
