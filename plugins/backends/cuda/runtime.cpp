@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "aprhost/sdk/error.hpp"
+#include "plugins/backends/cuda/kernels/products/products.hpp"
 #include "plugins/backends/shared/tuning.hpp"
 
 namespace aprhost::cuda {
