@@ -97,6 +97,20 @@ struct Chunk {
 
 constexpr size_t kRoomBytes = (2 * kChunkPositions + 32) * sizeof(float);
 
+// out[row] = activation(the sum over the taps of weights[tap] * x[row + tap + 1 - taps]), for each column.
+struct Convolution {
+  Operand x;
+  Operand earlier;       // The `taps` - 1 rows before those of x.
+  const float* weights;  // Only `width` values of each tap can be read.
+  size_t weight_stride;
+  size_t taps;
+  bool has_silu;
+  size_t row_count;
+  size_t width;
+  float* out;  // Exactly `width` values of each row are written.
+  size_t out_stride;
+};
+
 constexpr size_t kStripColumns = 64;
 
 struct DeltaGates {
@@ -132,6 +146,9 @@ struct Kernels {
   float (*narrow)(const float* x, size_t count, uint16_t* out);
   void (*attend)(const Chunk& chunk);
   void (*attend_f32)(const Chunk& chunk);  // For f32 panels.
+  // Merges a chunk's partials into those of the chunks before it. Both are laid out as in a Chunk.
+  void (*merge)(const float* partials, size_t query_count, size_t stride, float* merged);
+  void (*convolve)(const Convolution& convolution);
   void (*advance)(const DeltaStrip& strip);
   // Where set: quicker kernels that round differently, for batches of more than kSmallBatchRows rows whose
   // results need not be reproducible.

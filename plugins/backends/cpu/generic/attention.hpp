@@ -119,4 +119,21 @@ void attend(const Chunk& chunk) {
   }
 }
 
+template <class V>
+void merge(const float* partials, size_t query_count, size_t stride, float* merged) {
+  const size_t peak = stride - 2;
+  const size_t total = stride - 1;
+  for (size_t query = 0; query < query_count; ++query, partials += stride, merged += stride) {
+    const Floats<V> old_peak = V::splat(merged[peak]);
+    const Floats<V> new_peak = V::splat(partials[peak]);
+    const Floats<V> both = V::max(old_peak, new_peak);
+    const Floats<V> old_gain = exponential<V>(old_peak - both);
+    const Floats<V> new_gain = exponential<V>(new_peak - both);
+    for (size_t i = 0; i < stride - kPanelRows; i += V::kLanes)
+      store<V>(merged + i, V::fma(load<V>(partials + i), new_gain, load<V>(merged + i) * old_gain));
+    merged[peak] = both[0];
+    merged[total] = merged[total] * old_gain[0] + partials[total] * new_gain[0];
+  }
+}
+
 }  // namespace aprhost::cpu::generic

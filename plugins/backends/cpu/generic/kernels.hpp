@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plugins/backends/cpu/generic/attention.hpp"
+#include "plugins/backends/cpu/generic/convolution.hpp"
 #include "plugins/backends/cpu/generic/delta.hpp"
 
 namespace aprhost::cpu::generic {
@@ -15,6 +16,8 @@ Kernels float_kernels() {
                      .narrow = narrow<V>,
                      .attend = attend<V, kF16>,
                      .attend_f32 = attend<V, kF32>,
+                     .merge = merge<V>,
+                     .convolve = convolve<V>,
                      .advance = advance<V>};
   kernels.matrix[kF32] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kF32>};
   kernels.matrix[kF16] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kF16>};
