@@ -1,130 +1,126 @@
 #include "core/team.hpp"
 
-#include <algorithm>
-#include <bit>
-#include <chrono>
-#include <thread>
+#include <utility>
 
 #include "aprhost/sdk/team.hpp"
 
 namespace aprhost::core {
-namespace {
 
-// Long enough to bridge the host's work between two steps.
-constexpr std::chrono::milliseconds kSpinTime(2);
-constexpr int kSpinsPerYield = 512;
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("isb");
-#endif
+void Team::Notice::write(const Job& job) {
+  number.store(job.number - 1, std::memory_order_relaxed);
+  width.store(job.width, std::memory_order_release);
+  count.store(job.loop.count, std::memory_order_release);
+  least.store(job.loop.least, std::memory_order_release);
+  most.store(job.loop.most, std::memory_order_release);
+  period.store(job.loop.period, std::memory_order_release);
+  context.store(job.loop.context, std::memory_order_release);
+  body.store(job.loop.body, std::memory_order_release);
+  number = job.number;
 }
 
-}  // namespace
-
-template <class Ready>
-uint32_t Team::Signal::wait(Ready ready) {
-  using Clock = std::chrono::steady_clock;
-  uint32_t seen = 0;
-  const auto is_ready = [&] { return ready(seen = value.load()); };
-  for (Clock::time_point end;; std::this_thread::yield()) {
-    for (int spin = 0; spin < kSpinsPerYield; ++spin, relax()) {
-      if (is_ready()) return seen;
-    }
-    const Clock::time_point now = Clock::now();
-    if (end == Clock::time_point()) end = now + kSpinTime;
-    if (now > end) break;
-  }
-  std::unique_lock lock(mutex);
-  ++sleepers;
-  changed.wait(lock, is_ready);
-  --sleepers;
-  return seen;
+bool Team::Notice::read(Job& job) const {
+  job.width = width;
+  job.loop = {count, least, most, period, context, body, nullptr};
+  return number == job.number;
 }
 
-void Team::Signal::wake() {
-  if (sleepers == 0) return;
-  const std::lock_guard lock(mutex);
-  changed.notify_all();
-}
-
-Team::Team(unsigned size) : seats_(size) {
+Team::Team(Seating seating)
+    : seating_(std::move(seating)), seats_(seating_.size()), counters_(seating_.counter_count()) {
   for (Seat& seat : seats_) seat.team = this;
 }
 
-// Takes up to half of what is left, so that the last pieces are small.
-Team::Range Team::take(Seat& seat, bool is_own) {
-  uint64_t bits = seat.share.load(std::memory_order_acquire);
-  for (;;) {
-    Range left = std::bit_cast<Range>(bits);
-    if (left.begin == left.end) return left;
-    const uint32_t least = least_.load(std::memory_order_relaxed);
-    const uint32_t half = (left.end - left.begin) / 2 / least * least;
-    const uint32_t count =
-        std::min({std::max(half, least), most_.load(std::memory_order_relaxed), left.end - left.begin});
-    const Range taken = is_own ? Range{left.begin, left.begin + count} : Range{left.end - count, left.end};
-    left = is_own ? Range{taken.end, left.end} : Range{left.begin, taken.begin};
-    if (seat.share.compare_exchange_weak(bits, std::bit_cast<uint64_t>(left))) return taken;
-  }
-}
-
-// Until no work is left to take, or `goes_on` says no.
-template <class GoesOn>
-void Team::work(unsigned thread, GoesOn goes_on) {
-  uint32_t done = 0;
-  for (unsigned i = 0; i < size();) {
-    const Range range = take(seats_[(thread + i) % size()], i == 0);
-    if (range.begin == range.end) {
-      ++i;
-      continue;
+// If the loop ends after the check of its number, all of the share has been taken, so the exchange fails.
+IndexRange Team::take(const Job& job, const Cut& cut, uint32_t thread, uint32_t seat, IndexRange share) {
+  std::atomic<Rest>& rest = seats_[seat].rest;
+  for (Rest seen = rest;;) {
+    IndexRange left = {seen.begin, seen.end};
+    if (seen.loop != job.number) {
+      if (notice_.number != job.number) return {};
+      left = {0, share.size()};
     }
-    // A thread that slept through the end of a loop may have taken this range with that loop's grain.
-    for (uint64_t begin = range.begin; begin < range.end; begin += loop_.most)
-      loop_.body(loop_.context, begin, std::min<uint64_t>(begin + loop_.most, range.end), thread);
-    done += range.end - range.begin;
-    if (!goes_on()) break;
+    const IndexRange piece = cut.take(thread, seat, share.size(), left);
+    const Rest next = {job.number, static_cast<uint16_t>(left.begin), static_cast<uint16_t>(left.end)};
+    if (piece.size() == 0 || rest.compare_exchange_weak(seen, next))
+      return {share.begin + piece.begin, share.begin + piece.end};
   }
-  if (done != 0 && unfinished_.value.fetch_sub(done) == done) unfinished_.wake();
 }
 
-void Team::run(const aprh_loop& loop, void (*after_range)()) {
-  const uint64_t count = loop.count;
-  if (size() == 1 || count / loop.least <= 1) return sdk::run_alone(loop);
-  loop_ = loop;
-  least_.store(loop.least, std::memory_order_relaxed);
-  most_.store(loop.most, std::memory_order_relaxed);
-  unfinished_.value.store(count, std::memory_order_relaxed);
-  const uint64_t share_count = std::min<uint64_t>(width_.load(std::memory_order_relaxed), count / loop.least);
-  for (size_t i = 0; i < share_count; ++i) {
-    const Range range = {static_cast<uint32_t>(count * i / share_count),
-                         static_cast<uint32_t>(count * (i + 1) / share_count)};
-    seats_[i].share.store(std::bit_cast<uint64_t>(range), std::memory_order_release);
+void Team::report(const Cut& cut, uint32_t seat, uint32_t done) {
+  for (uint32_t index = seating_.seats[seat].counter; index != counters_.size() - 1;) {
+    const Seating::Counter& counter = seating_.counters[index];
+    const uint32_t total = cut.share(counter.seats).size();
+    // Work that fills a counter by itself need not touch it.
+    if (done != total) {
+      if (counters_[index].done.fetch_add(done) + done != total) return;
+      counters_[index].done.store(0, std::memory_order_relaxed);
+    }
+    done = total;
+    index = counter.parent;
   }
-  ++started_.value;
-  started_.wake();
-  work(0, [after_range] {
-    after_range();
+  counters_.back().done += done;
+  caller_.wake_all();
+}
+
+// Until no work is left for this thread, the loop is over, or `goes_on` says no.
+template <class IsOver, class GoesOn>
+void Team::work(const Job& job, const Cut& cut, uint32_t thread, IsOver is_over, GoesOn goes_on) {
+  const auto call = [&](uint32_t begin, uint32_t end) {
+    job.loop.body(job.loop.context, begin, end, thread);
+  };
+  for (const uint32_t seat : cut.visits(thread)) {
+    const IndexRange share = cut.share(seat);
+    if (share.size() == 0) continue;
+    uint32_t done = 0;
+    bool stays = true;
+    while (stays && done != share.size()) {
+      const IndexRange piece = take(job, cut, thread, seat, share);
+      if (piece.size() == 0) break;
+      cut.for_each_call(piece, call);
+      done += piece.size();
+      stays = goes_on();
+    }
+    if (done != 0) report(cut, seat, done);
+    if (!stays || is_over()) return;
+  }
+}
+
+void Team::run(const aprh_loop& loop, void (*after_piece)()) {
+  if (!Cut::is_shared(loop, size())) return sdk::run_alone(loop);
+  // Not a whole copy, because an earlier plugin's loop ends before the label.
+  const Job job = {notice_.number.load(std::memory_order_relaxed) + 2,
+                   width_.load(std::memory_order_relaxed),
+                   {loop.count, loop.least, loop.most, loop.period, loop.context, loop.body, nullptr}};
+  const Cut cut(seating_, job.width, job.loop);
+  const std::atomic<uint32_t>& done = counters_.back().done;
+  const uint32_t goal = done.load(std::memory_order_relaxed) + cut.share({0, size()}).size();
+  const auto is_over = [&] { return done == goal; };
+  notice_.write(job);
+  helpers_.wake_in_turn();
+  work(job, cut, 0, is_over, [after_piece] {
+    after_piece();
     return true;
   });
-  unfinished_.wait([](uint32_t unfinished) { return unfinished == 0; });
+  caller_.wait_until(is_over);
 }
 
-void Team::serve(Seat& seat, const std::atomic<Seat*>& post) {
+void Team::serve(Seat& seat, const std::atomic<Seat*>& post, const std::function<void()>& before_loop) {
   const auto is_wanted = [&] { return post == &seat; };
   bool is_seated = false;
-  uint32_t seen = started_.wait([&](uint32_t) {
+  helpers_.wait_until([&] {
     is_seated = !seat.is_taken && !seat.is_taken.exchange(true);
     return is_seated || !is_wanted();
   });
   if (!is_seated) return;
   while (is_wanted()) {
-    work(&seat - seats_.data(), is_wanted);
-    seen = started_.wait([&](uint32_t started) { return started != seen || !is_wanted(); });
+    before_loop();
+    Job job = {notice_.number, 0, {}};
+    const auto is_over = [&] { return notice_.number != job.number; };
+    if (job.number % 2 == 0 && notice_.read(job) && Cut::is_shared(job.loop, size()))
+      work(job, Cut(seating_, job.width, job.loop), &seat - seats_.data(), is_over, is_wanted);
+    helpers_.wait_until([&] { return is_over() || !is_wanted(); });
   }
   seat.is_taken = false;
-  started_.wake();
+  helpers_.wake_all();
 }
 
 }  // namespace aprhost::core

@@ -3,9 +3,11 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <list>
 #include <memory>
+#include <mutex>
 #include <thread>
 
 #include "aprhost/sdk/boundary.hpp"
@@ -25,12 +27,12 @@ class ThreadPool {
  public:
   struct alignas(128) Helper {
     std::atomic<Team::Seat*> post = nullptr;
-    std::condition_variable posted;
+    Sleepers posted;
   };
 
   // A team, and what only the pool knows of it.
   struct Crew {
-    explicit Crew(unsigned size) : team(size) { helpers.reserve(size); }
+    explicit Crew(unsigned size) : team(Seating(std::array{size})) { helpers.reserve(size); }
 
     Team team;
     std::vector<Helper*> helpers;  // Of seat 1 and on.
@@ -89,7 +91,7 @@ class ThreadPool {
         Helper& helper = *crew.helpers.emplace_back(idle_.back());
         idle_.pop_back();
         helper.post = &crew.team.seat(crew.helpers.size());
-        helper.posted.notify_one();
+        helper.posted.wake_all();
         crew.team.set_width(crew.helpers.size() + 1);
       }
     }
@@ -146,11 +148,10 @@ class ThreadPool {
     is_in_a_team = true;
     for (;;) {
       if (Team::Seat* seat = helper.post) {
-        seat->team->serve(*seat, helper.post);
+        seat->team->serve(*seat, helper.post, [] {});
         continue;
       }
-      std::unique_lock lock(mutex_);
-      helper.posted.wait(lock, [&] { return helper.post != nullptr; });
+      helper.posted.sleep_until([&] { return helper.post != nullptr; });
     }
   }
 
@@ -197,7 +198,8 @@ void release_team(aprh_team* team) {
   is_in_a_team = false;
 }
 
-constexpr aprh_threads_api kThreadsApi = {sizeof(aprh_threads_api), 0, lease_team, run_on_team, release_team};
+constexpr aprh_threads_api kThreadsApi = {
+    sizeof(aprh_threads_api), 0, lease_team, run_on_team, release_team, nullptr, nullptr};
 
 }  // namespace
 

@@ -40,7 +40,7 @@ std::optional<unsigned> cpu_quota(const std::string& root) {
   return least;
 }
 
-unsigned available_threads() {
+unsigned available_processors() {
   cpu_set_t allowed;
   const unsigned count = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
                              ? CPU_COUNT(&allowed)

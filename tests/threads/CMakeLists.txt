@@ -7,4 +7,4 @@ aprhost_add_test(threads_test THREADS
 if(APRHOST_SANITIZE OR APRHOST_SANITIZE_THREADS)
   set(left_out FILTER -*Fork*)
 endif()
-aprhost_add_test(pool_test THREADS PLUGINS SOURCES pool_test.cpp ${left_out})
+aprhost_add_test(pool_test THREADS PLUGINS SOURCES pool_test.cpp team_test.cpp ${left_out})

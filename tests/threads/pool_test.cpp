@@ -95,6 +95,14 @@ TEST_F(Pool, SleepsWhenIdleAndWakesForWork) {
   }
 }
 
+TEST_F(Pool, SleepersWakeOneAnotherUntilAllAreAwake) {
+  constexpr unsigned kMany = 70;
+  for (int round = 0; round < 2; ++round) {
+    meet(sdk::Team(kMany), kMany);
+    wait_until([] { return other_threads(/*only_awake=*/true) == 0; });
+  }
+}
+
 TEST_F(Pool, TwoTeamsShareTheThreadsOfOne) {
   meet(sdk::Team(size_), size_);
   const size_t before = other_threads();

@@ -17,10 +17,14 @@ const aprh_threads_api* thread_pool();
 struct Grain {
   size_t least = 1;
   size_t most = 1;
+  size_t period = 0;  // As in aprh_loop.
 };
 
 // All of a loop on the calling thread, in order.
 void run_alone(const aprh_loop& loop);
+
+// Tells the pool which threads will read some memory. Without a pool, or on one NUMA node, it does nothing.
+void place_memory(unsigned thread_count, const aprh_placement& placement);
 
 // A lease, which stays on the thread that made it. Without a pool, that thread does all the work.
 class Team {
@@ -30,17 +34,22 @@ class Team {
   Team& operator=(const Team&) = delete;
   ~Team();
 
+  // Names the loops that follow, for a profiler.
+  void set_label(const char* label) { label_ = label; }
+
   // Covers 0 to `count`, which is below 2^32, with calls of body(begin, end, thread). They must not throw.
   template <class Body>
   void run(size_t count, Grain grain, const Body& body) const {
     run({.count = static_cast<uint32_t>(count),
          .least = static_cast<uint32_t>(grain.least),
          .most = static_cast<uint32_t>(grain.most),
-         .reserved = 0,
+         .period = static_cast<uint32_t>(grain.period),
          .context = &body,
-         .body = [](const void* context, uint32_t begin, uint32_t end, uint32_t thread) {
-           (*static_cast<const Body*>(context))(size_t{begin}, size_t{end}, thread);
-         }});
+         .body =
+             [](const void* context, uint32_t begin, uint32_t end, uint32_t thread) {
+               (*static_cast<const Body*>(context))(size_t{begin}, size_t{end}, thread);
+             },
+         .label = label_});
   }
 
  private:
@@ -51,6 +60,7 @@ class Team {
 
   const aprh_threads_api* pool_;
   aprh_team* team_;
+  const char* label_ = nullptr;
 };
 
 }  // namespace aprhost::sdk

@@ -7,6 +7,9 @@
 namespace aprhost::sdk {
 
 // The processors that this process may keep busy: its affinity mask, capped by its cgroup's quota.
+unsigned available_processors();
+
+// A plugin's default thread count, which the host chooses. Without a host it is `available_processors`.
 unsigned available_threads();
 
 // Calls `body` once for each index below `count`, on up to `thread_count` threads, the caller's among them.

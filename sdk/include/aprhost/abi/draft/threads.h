@@ -3,7 +3,8 @@
  *
  * A thread leases a team for a piece of work, such as a step, and runs loops on it. The pool divides the
  * processors among the teams that are leased at one time, so helpers come and go, also within a loop. A loop
- * is over when its work is done, so it may be that the caller does all of it.
+ * is over when its work is done, so it may be that the caller does all of it. Helpers may be pinned to a
+ * core, and a thread that a loop's body starts inherits that.
  *
  * A draft: a later release may replace it with a table of another id, and then stop serving this one. */
 #ifndef APRHOST_ABI_DRAFT_THREADS_H
@@ -26,12 +27,29 @@ typedef struct aprh_loop {
    */
   uint32_t least;
   uint32_t most;
-  uint32_t reserved; /* Zero. */
+  /* Zero, or a divisor of `count` such that indexes this far apart read the same memory. Those then go to the
+   * same NUMA node. */
+  uint32_t period;
   const void* context;
   /* Takes the indexes from `begin` to before `end`. `thread` is below the lease's `thread_count`, is zero
    * for the caller, and differs among calls that run at one time. A call must not wait for another. */
   void (*body)(const void* context, uint32_t begin, uint32_t end, uint32_t thread);
+  /* What the loop belongs to, or null. It is for a profiler that stands in for the pool, and valid during the
+   * lease. The host does not read it. */
+  const char* label;
 } aprh_loop;
+
+/* Anonymous memory that nothing has touched yet, and the indexes of a loop that will read it. */
+typedef struct aprh_placement {
+  void* data;
+  uint64_t bytes;
+  /* The loop's `period`, or else its `count`. Zero if any thread may read any part. */
+  uint32_t period;
+  /* These indexes read equal parts of the memory, in order. */
+  uint32_t first_index;
+  uint32_t index_count;
+  uint32_t reserved; /* Zero. */
+} aprh_placement;
 
 typedef struct aprh_threads_api {
   uint32_t struct_size;
@@ -44,6 +62,15 @@ typedef struct aprh_threads_api {
   void (*run)(aprh_team* team, const aprh_loop* loop);
   /* [the thread that leased, once] */
   void (*release)(aprh_team* team);
+
+  /* A host may lack the rest: check `struct_size`, and for null. */
+
+  /* How many threads to compute on if the user has not said. [thread-safe] */
+  uint32_t (*default_thread_count)(void);
+  /* Asks that each page come from the NUMA node whose threads will read it, in a team of `thread_count`. It
+   * is a hint, and changes no contents. Each call may add a memory mapping for each node, and Linux limits
+   * those, so place a few thousand ranges at most. [thread-safe] */
+  void (*place)(uint32_t thread_count, const aprh_placement* placement);
 } aprh_threads_api;
 
 #ifdef __cplusplus
