@@ -16,3 +16,5 @@ target_link_libraries(masking_benchmark PRIVATE aprhost_chat aprhost_tokenizer)
 target_compile_definitions(masking_benchmark PRIVATE APRHOST_PLUGIN_DIRECTORY="${PROJECT_BINARY_DIR}/plugins")
 target_compile_options(masking_benchmark PRIVATE -O0) # Its time is spent in the libraries.
 set_target_properties(masking_benchmark PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+add_subdirectory(scaling)

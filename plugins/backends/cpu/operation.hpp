@@ -102,7 +102,7 @@ struct Context {
   std::vector<Buffer> values;
   // While a step runs.
   Rows rows;
-  const sdk::Team* team;
+  sdk::Team* team;
 };
 
 class Operation {

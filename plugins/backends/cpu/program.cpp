@@ -28,6 +28,12 @@ std::unique_ptr<Operation> make_operation(const Stage& stage, Context& context) 
   }
 }
 
+// For profiles: the name of the stage's main node, and that of its first weight.
+std::string label_of(const Stage& stage, const sdk::Graph& graph) {
+  const sdk::Node& node = stage.projections.empty() ? *stage.node : *stage.projections[0].main;
+  return node.weights.empty() ? node.name : node.name + ' ' + graph.weight(node, 0).name();
+}
+
 }  // namespace
 
 Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& kernels)
@@ -43,6 +49,7 @@ Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& ker
       finalist_logits_(finalists_.size()) {
   for (const Stage& stage : plan_.stages) {
     operations_.push_back(make_operation(stage, context_));
+    labels_.push_back(label_of(stage, graph_));
     // Of a node's stages, it is the first that writes its cache.
     if (stage.node != nullptr && graph_.cache_kind(*stage.node))
       cache_writers_.try_emplace(stage.node, operations_.back().get());
@@ -92,7 +99,7 @@ void Program::load() {
 }
 
 void Program::step(const aprh_batch& batch, const aprh_output& output) {
-  const sdk::Team team(thread_count_);
+  sdk::Team team(thread_count_);
   context_.team = &team;
   context_.rows = {batch.row_count,     batch.tokens,         batch.positions,
                    batch.sequences,     batch.long_sequences, batch.page_tables,
@@ -108,6 +115,7 @@ void Program::step(const aprh_batch& batch, const aprh_output& output) {
 
 void Program::run(size_t first_stage, size_t end_stage, aprh_value_sink* sink) {
   for (size_t index = first_stage; index < end_stage; ++index) {
+    context_.team->set_label(labels_[index].c_str());
     operations_[index]->run();
     if (sink == nullptr) continue;
     for (const ValueId value : plan_.stages[index].outputs) {
@@ -156,6 +164,7 @@ void Program::keep_output_rows(const aprh_batch& batch) {
 }
 
 void Program::select_top(const aprh_output& output) {
+  context_.team->set_label("output.top");
   const size_t width = graph_.vocabulary_size();
   const size_t count = output.top_count;
   const size_t parts = std::min<size_t>(thread_count_, width / (16 * kMostFinalists));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <string>
 
 #include "aprhost/abi/draft/cost.h"
 #include "plugins/backends/cpu/operation.hpp"
@@ -34,6 +35,7 @@ class Program : public sdk::Program {
   Weights weights_;
   Context context_;
   std::vector<std::unique_ptr<Operation>> operations_;
+  std::vector<std::string> labels_;                       // By stage.
   std::map<const sdk::Node*, Operation*> cache_writers_;  // In the graph's order.
   Memory values_;
   Memory logits_;  // Unless they go straight to the host.

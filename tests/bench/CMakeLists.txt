@@ -1,0 +1,1 @@
+aprhost_add_test(scaling_tests PLUGINS SOURCES scaling_test.cpp LIBRARIES aprhost_scaling)
