@@ -76,5 +76,7 @@ using Avx512 = Vectors<struct Own>;
 
 // Fills in the quantized forms.
 void add_quantized(Kernels& kernels);
+// The same arithmetic, with the way of reading memory that suits Zen.
+void add_quantized_with_one_stream(Kernels& kernels);
 
 }  // namespace aprhost::cpu::avx512

@@ -9,16 +9,20 @@ namespace aprhost::cpu::dot {
 constexpr size_t kStagedBytes = 21 << 10;  // Leaves a third of the first cache to the activations.
 constexpr size_t kSpanBytes = 256 << 10;
 
+// How far ahead of a stream its lines are fetched into the L1 cache, and into the L2 cache unless that is
+// zero.
+struct Prefetch {
+  size_t near_bytes;
+  size_t far_bytes;
+};
+
 // Few rows: memory is the limit, and each weight is decoded in a register on its one way through. A tile of
 // several panels takes one from each part of the product, so that it reads as many long streams.
 template <class V, Form kForm, size_t kRows>
-void stream(const Product& p) {
-  // The second cache can have more lines on their way than the first, so weights come through it.
-  constexpr size_t kNearBytes = 512;
-  constexpr size_t kFarBytes = 4096;
+[[gnu::noinline]] void stream(const Product& p, Prefetch prefetch) {
   const size_t turns = (p.panel_count + kTilePanels<V> - 1) / kTilePanels<V>;
   const std::byte* packed = p.panels;
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(packed) + kNearBytes;
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(packed) + prefetch.near_bytes;
   for (size_t panel = 0; panel < turns; ++panel) {
     const size_t step = panel + turns < p.panel_count ? turns : 0;
     const size_t step_bytes = step * p.panel_bytes;
@@ -27,7 +31,8 @@ void stream(const Product& p) {
       tile.add(
           PackedBlock<V, kForm>(packed, step_bytes), [&]() __attribute__((always_inline)) {
             fetch<V, kTilePanels<V>, kBytesPerSlice<kForm>>(ahead, step_bytes);
-            fetch<V, kTilePanels<V>, kBytesPerSlice<kForm>, 2>(ahead + kFarBytes, step_bytes);
+            if (prefetch.far_bytes != 0)
+              fetch<V, kTilePanels<V>, kBytesPerSlice<kForm>, 2>(ahead + prefetch.far_bytes, step_bytes);
             ahead += kBytesPerSlice<kForm>;
           });
     }
@@ -36,11 +41,11 @@ void stream(const Product& p) {
 }
 
 template <class V, Form kForm, size_t kRows = V::kTileRows>
-void stream_few(const Product& p) {
-  if constexpr (kRows > 1) {
-    if (p.row_count < kRows) return stream_few<V, kForm, kRows - 1>(p);
+void stream_few(const Product& p, Prefetch prefetch) {
+  if constexpr (kRows > kTilePanels<V>) {  // With two panels, one row has a tile of its own.
+    if (p.row_count < kRows) return stream_few<V, kForm, kRows - 1>(p, prefetch);
   }
-  stream<V, kForm, kRows>(p);
+  stream<V, kForm, kRows>(p, prefetch);
 }
 
 // A piece, decoded; and the packed bytes that will be needed next.
@@ -78,7 +83,7 @@ template <class V, Form kShape, size_t kRows = V::kTileRows>
 
 // Many rows: each piece is decoded once, into the first cache, for all of them.
 template <class V, Form kForm>
-void multiply_staged(const Product& p) {
+[[gnu::noinline]] void multiply_staged(const Product& p) {
   constexpr Form kShape = grouped_like(kForm);
   constexpr size_t kBlockBytes = kLayouts[kForm].block_bytes;
   alignas(kLineBytes) Stage<V, kShape> stage;
@@ -111,34 +116,51 @@ struct Narrow : V {
   static constexpr size_t kTileVectors = V::kTileVectors / 2;
 };
 
-template <class V, Form kForm>
+// How a core gets the most from memory.
+enum class Reading {
+  // Intel's L2 cache can have more lines on their way than its L1 cache, and more for several streams.
+  kManyStreams,
+  // Zen 5 reads half as fast again from one stream that is fetched far ahead, straight into the L1 cache.
+  kOneStream,
+};
+
+template <class V, Reading kReading>
+constexpr Prefetch prefetch_for(size_t stream_count) {
+  return kReading == Reading::kOneStream ? Prefetch{8192 / stream_count, 0} : Prefetch{512, 4096};
+}
+
+template <class V, Form kForm, Reading kReading>
 void multiply(const Product& product) {
-  if constexpr (kTilePanels<V> == 2) {
-    static_assert(V::kTileRows == 6);
-    if (product.row_count == 7) return stream<Narrow<V>, kForm, 7>(product);
-    if (product.row_count == 8) return stream<Narrow<V>, kForm, 8>(product);
-  }
-  if (product.row_count > V::kTileRows) return multiply_staged<V, kForm>(product);
   Product rest = product;
   if constexpr (kTilePanels<V> == 2) {
+    static_assert(V::kTileRows == 6);
+    constexpr Prefetch kNarrow = prefetch_for<V, kReading>(1);
+    if (product.row_count == 7) return stream<Narrow<V>, kForm, 7>(product, kNarrow);
+    if (product.row_count == 8) return stream<Narrow<V>, kForm, 8>(product, kNarrow);
     if (product.row_count == 1) {
-      Product fours = product;
-      fours.panel_count = product.panel_count / 4 * 4;
-      stream<Wide<V>, kForm, 1>(fours);
-      rest.panels += fours.panel_count * product.panel_bytes;
-      rest.panel_count -= fours.panel_count;
-      rest.out += fours.panel_count * kPanelRows;
+      if constexpr (kReading == Reading::kManyStreams) {
+        constexpr Prefetch kWide = prefetch_for<V, kReading>(4);
+        Product fours = product;
+        fours.panel_count = product.panel_count / 4 * 4;
+        stream<Wide<V>, kForm, 1>(fours, kWide);
+        rest.panels += fours.panel_count * product.panel_bytes;
+        rest.panel_count -= fours.panel_count;
+        rest.out += fours.panel_count * kPanelRows;
+      }
+      return stream<Narrow<V>, kForm, 1>(rest, kNarrow);
     }
   }
-  stream_few<V, kForm>(rest);
+  if (product.row_count > V::kTileRows) return multiply_staged<V, kForm>(product);
+  constexpr Prefetch kWhole = prefetch_for<V, kReading>(kTilePanels<V>);
+  stream_few<V, kForm>(product, kWhole);
 }
 
 // Fills in the quantized forms.
-template <class V, Form kForm = kQ40>
+template <class V, Reading kReading = Reading::kManyStreams, Form kForm = kQ40>
 void add_forms(Kernels& kernels) {
   static_assert(kTilePanels<V> == 1 || kTilePanels<V> == 2);
-  kernels.matrix[kForm] = {sizeof(Input<kForm>), prepare<V, kForm>, multiply<V, kForm>};
-  if constexpr (kForm + 1 < kFormCount) add_forms<V, static_cast<Form>(kForm + 1)>(kernels);
+  kernels.matrix[kForm] = {sizeof(Input<kForm>), prepare<V, kForm>, multiply<V, kForm, kReading>};
+  if constexpr (kForm + 1 < kFormCount) add_forms<V, kReading, static_cast<Form>(kForm + 1)>(kernels);
 }
 
 }  // namespace aprhost::cpu::dot
