@@ -20,12 +20,17 @@ endfunction()
 aprhost_add_cpu_isa(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   aprhost_add_cpu_isa(avx2 -mavx2 -mfma -mf16c)
+  aprhost_add_cpu_isa(avxvnni -mavx2 -mfma -mf16c -mavxvnni)
   set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
   aprhost_add_cpu_isa(avx512 ${avx512})
+  aprhost_add_cpu_isa(avx512bf16 ${avx512} -mavx512bf16)
   aprhost_add_cpu_isa(amx ${avx512} -mamx-tile -mamx-bf16)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # GCC's first scheduling pass moves loads up until the sums spill.
-  aprhost_add_cpu_isa(neon -march=armv8.2-a+dotprod $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  set(in_order $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  aprhost_add_cpu_isa(armv8 -march=armv8-a ${in_order})
+  aprhost_add_cpu_isa(neon -march=armv8.2-a+dotprod ${in_order})
+  aprhost_add_cpu_isa(i8mm -march=armv8.2-a+dotprod+i8mm ${in_order})
 endif()
 
 aprhost_add_plugin(aprhost_cpu ID cpu KIND backend PRIORITY 10

@@ -3,6 +3,7 @@
 
 #include "aprhost/sdk/cost.hpp"
 #include "aprhost/sdk/plugin.hpp"
+#include "aprhost/sdk/precision.hpp"
 #include "plugins/backends/cpu/isa.hpp"
 #include "plugins/backends/cpu/program.hpp"
 
@@ -16,6 +17,15 @@ const Isa& isa_to_use() {
                             [&] { return &choose_isa(Features::detect(), cap != nullptr ? cap : ""); });
 }
 
+// A model that amplifies errors gets no kernel that keeps only a bf16 of the activations for float weights.
+Kernels kernels_for(const Isa& isa, const sdk::Graph& graph) {
+  Kernels kernels = isa.kernels();
+  MatrixKernels& prompt = kernels.prompt_matrix[kBf16];
+  if (prompt.input_block_bytes == kSliceValues * sizeof(uint16_t) && sdk::amplifies_errors(graph))
+    prompt = {};
+  return kernels;
+}
+
 class Backend {
  public:
   explicit Backend(std::string_view device) : isa_(isa_to_use()) {
@@ -25,13 +35,15 @@ class Backend {
   std::string description() const { return std::string(isa_.name); }
 
   std::unique_ptr<sdk::Program> compile(sdk::Graph graph, const aprh_limits& limits) const {
-    auto program = std::make_unique<Program>(std::move(graph), limits, isa_.kernels());
+    const Kernels kernels = kernels_for(isa_, graph);
+    auto program = std::make_unique<Program>(std::move(graph), limits, kernels);
     program->load();
     return program;
   }
 
   aprh_cost cost(sdk::Graph graph, const aprh_limits& limits) const {
-    return Program(std::move(graph), limits, isa_.kernels()).cost();
+    const Kernels kernels = kernels_for(isa_, graph);
+    return Program(std::move(graph), limits, kernels).cost();
   }
 
  private:

@@ -163,13 +163,25 @@ Kernels kernels();
 namespace avx2 {
 Kernels kernels();
 }
+namespace avxvnni {
+Kernels kernels();
+}
 namespace avx512 {
+Kernels kernels();
+}
+namespace avx512bf16 {
 Kernels kernels();
 }
 namespace amx {
 Kernels kernels();
 }
+namespace armv8 {
+Kernels kernels();
+}
 namespace neon {
+Kernels kernels();
+}
+namespace i8mm {
 Kernels kernels();
 }
 

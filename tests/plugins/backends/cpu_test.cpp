@@ -32,6 +32,8 @@ TEST(IsaChoice, NeedsEveryExtensionThatIsCompiledIn) {
 TEST(IsaChoice, NeedsTheSystemToSaveTheRegisters) {
   Features features = {.leaf1_ecx = ~0U, .leaf7_ebx = ~0U, .leaf7_ecx = ~0U, .leaf7_edx = ~0U, .xcr0 = 0x7};
   EXPECT_EQ(choose_isa(features, "").name, "avx2");
+  features.leaf7_1_eax = ~0U;
+  EXPECT_EQ(choose_isa(features, "").name, "avxvnni");
   features.xcr0 = 0x3;
   EXPECT_EQ(choose_isa(features, "").name, "scalar");
 }
@@ -54,7 +56,8 @@ TEST(IsaChoice, AnUnknownCapIsRefused) {
   g.embed(sdk::Tensor::from_floats("table", {1, 1}, std::vector{1.0F}));
   const sdk::Graph graph = std::move(g).finish();
   EXPECT_THAT(test::error_of([&] { const core::Program program(test::registry(), "cpu", graph, {}); }),
-              HasSubstr("APRHOST_CPU_ISA: 'avx3' is not one of amx, avx512, avx2, neon, scalar"));
+              HasSubstr("APRHOST_CPU_ISA: 'avx3' is not one of amx, avx512bf16, avx512, avxvnni, avx2, i8mm, "
+                        "neon, armv8, scalar"));
   ::unsetenv("APRHOST_CPU_ISA");
 }
 

@@ -10,8 +10,9 @@ namespace {
 constexpr double kInt8Error = 0.5 / 127;
 
 const Target kTargets[] = {
-    {"cpu", "scalar"},          {"cpu", "avx2", kInt8Error}, {"cpu", "avx512", kInt8Error},
-    {"cpu", "amx", kInt8Error}, {"cpu", "neon", kInt8Error},
+    {"cpu", "scalar"},           {"cpu", "avx2", kInt8Error},    {"cpu", "avx512", kInt8Error},
+    {"cpu", "amx", kInt8Error},  {"cpu", "avxvnni", kInt8Error}, {"cpu", "armv8", kInt8Error},
+    {"cpu", "neon", kInt8Error}, {"cpu", "i8mm", kInt8Error},
 };
 
 // Of the running test.

@@ -1,13 +1,13 @@
 # The CPU backend's instruction sets that few machines have. On x86-64 they also run under emulation.
 aprhost_add_test(cpu_isa_tests SOURCES choice_test.cpp LIBRARIES aprhost_cpu_kernels)
-target_sources(backend_tests PRIVATE tiles_test.cpp)
+target_sources(backend_tests PRIVATE bf16_test.cpp same_bits_test.cpp tiles_test.cpp)
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   return()
 endif()
 
 # A second CPU plugin, outside the plugin folder. Its objects take the place of the library's.
 set(cpu ${PROJECT_SOURCE_DIR}/plugins/backends/cpu)
-file(GLOB kernels CONFIGURE_DEPENDS ${cpu}/avx512/*.cpp ${cpu}/amx/*.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS ${cpu}/avxvnni/*.cpp ${cpu}/avx512/*.cpp ${cpu}/avx512bf16/*.cpp ${cpu}/amx/*.cpp)
 set(flags -O1 -fno-math-errno -mavx2 -mfma -mf16c -Wno-psabi)
 if(APRHOST_SANITIZE)
   # Inline checks in the unrolled tiles would take the optimiser minutes a file, so these get only ASan, as calls.
@@ -18,7 +18,7 @@ set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "${flags}" INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/emulated/include)
 set_source_files_properties(emulated/intrinsics.cpp PROPERTIES COMPILE_OPTIONS "${flags};-O2")
 aprhost_add_plugin(aprhost_cpu_emulated ID cpu KIND backend PRIORITY 10
-  DESCRIPTION "The CPU backend with emulated AVX-512 and AMX"
+  DESCRIPTION "The CPU backend with emulated AVX-VNNI, AVX-512 and AMX"
   OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/emulated-cpu
   SOURCES $<TARGET_OBJECTS:aprhost_cpu> ${kernels} emulated/intrinsics.cpp emulated/processor.cpp)
 get_target_property(libraries aprhost_cpu LINK_LIBRARIES)
@@ -48,4 +48,12 @@ function(aprhost_add_arm_test name processor filter)
   set_tests_properties(Arm.${name} PROPERTIES FAIL_REGULAR_EXPRESSION "SKIPPED;Running 0 tests")
 endfunction()
 aprhost_add_arm_test(NeonPassesTheSuite neoverse-n1 "*/cpu_neon:IsaChoice.*")
-aprhost_add_arm_test(WithoutDotProductScalarRuns cortex-a53 "*OnPartialTiles/cpu_scalar:*.Logits*/cpu_scalar:IsaChoice.*")
+# The other two sets differ from it only in their quantized products.
+set(products *OnPartialTiles *ExtremeCodes* *KeepsANanInItsRow *.LogitsDoNotDependOnBatching*)
+foreach(isa armv8 i8mm)
+  list(TRANSFORM products APPEND /cpu_${isa} OUTPUT_VARIABLE ${isa})
+  list(JOIN ${isa} ":" ${isa})
+endforeach()
+aprhost_add_arm_test(Armv8RunsWithoutTheDotProduct cortex-a53 "${armv8}:*OnPartialTiles/cpu_scalar:IsaChoice.*")
+aprhost_add_arm_test(I8mmRunsAndAllSetsAgree max "${i8mm}:*/SameBits.*:IsaChoice.*")
+aprhost_add_arm_test(AppleIsRecognised max,midr=0x611F0330 "IsaMaker.*")

@@ -1,4 +1,5 @@
-// Choosing avx512, amx and neon, for processors that this machine is not. The bits are the system headers'.
+// Choosing the later instruction sets, for processors that this machine is not. The bits are the system
+// headers'.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -20,8 +21,13 @@ namespace {
 #if defined(__x86_64__)
 constexpr Features kSkylakeServer = {0x7FFEFBFF, 0xD39FFFFB, 0x00000008, 0, 0x2FF};
 constexpr Features kCascadeLake = {0x7FFEFBFF, 0xD39FFFFB, 0x00000808, 0xBC000400, 0x2FF};  // It has no VBMI.
-constexpr Features kZen4 = {0x7EFA320B, 0xF1BF97A9, 0x00415FDE, 0x10000010, 0x2E7};
-constexpr Features kSapphireRapids = {0x7FFEFBFF, 0xF3BFBFFB, 0xBB417FEE, 0xFFDD4430, 0x602E7};
+constexpr uint32_t kVnniAndBf16 = bit_AVXVNNI | bit_AVX512BF16;
+constexpr Features kZen4 = {0x7EFA320B,     0xF1BF97A9, 0x00415FDE, 0x10000010, 0x2E7,
+                            bit_AVX512BF16, 0,          0,          kAmd};
+constexpr Features kSapphireRapids = {0x7FFEFBFF,   0xF3BFBFFB, 0xBB417FEE, 0xFFDD4430, 0x602E7,
+                                      kVnniAndBf16, 0,          0,          kIntel};
+constexpr Features kAlderLake = {0x7FFAFBFF,  0x239CA7EB, 0x98C007AC, 0xFC1CC410, 0x207,
+                                 bit_AVXVNNI, 0,          0,          kIntel};
 
 // Clang's header names them differently from GCC's.
 constexpr uint32_t kAmxBf16 = 1U << 22;
@@ -43,10 +49,28 @@ bool has_amx(const Features& features) {
 TEST(IsaChoice, Avx512NeedsVnniButNotVbmi) {
   EXPECT_EQ(choose_isa(kSkylakeServer, "").name, "avx2");
   EXPECT_EQ(choose_isa(kCascadeLake, "").name, "avx512");
-  EXPECT_EQ(choose_isa(kZen4, "").name, "avx512");
-  EXPECT_EQ(choose_isa(kZen4, "amx").name, "avx512");
+  EXPECT_EQ(choose_isa(kZen4, "avx512").name, "avx512");
   EXPECT_EQ(choose_isa(kSapphireRapids, "avx512").name, "avx512");
   EXPECT_EQ(choose_isa(kSapphireRapids, "avx2").name, "avx2");
+}
+
+TEST(IsaChoice, AvxVnniIsApartFromThatOfAvx512) {
+  for (const char* cap : {"", "amx", "avx512", "avxvnni"})
+    EXPECT_EQ(choose_isa(kAlderLake, cap).name, "avxvnni") << cap;
+  EXPECT_EQ(choose_isa(kAlderLake, "avx2").name, "avx2");
+  EXPECT_EQ(choose_isa(kSapphireRapids, "avxvnni").name, "avxvnni");
+  EXPECT_EQ(choose_isa(kCascadeLake, "avxvnni").name, "avx2");
+  EXPECT_EQ(choose_isa(kZen4, "avxvnni").name, "avx2");
+}
+
+TEST(IsaChoice, Avx512Bf16RunsOnIntelOnlyIfItIsNamed) {
+  EXPECT_EQ(choose_isa(kZen4, "").name, "avx512bf16");
+  EXPECT_EQ(choose_isa(kZen4, "amx").name, "avx512bf16");
+  const Features without_tiles = without(&Features::leaf7_edx, kAmxTile);
+  EXPECT_EQ(choose_isa(without_tiles, "").name, "avx512");
+  EXPECT_EQ(choose_isa(without_tiles, "amx").name, "avx512");
+  EXPECT_EQ(choose_isa(without_tiles, "avx512bf16").name, "avx512bf16");
+  EXPECT_EQ(choose_isa(without(&Features::leaf7_1_eax, bit_AVX512BF16), "avx512bf16").name, "avx512");
 }
 
 TEST(IsaChoice, Avx512AndAmxNeedEveryExtensionAndItsState) {
@@ -56,7 +80,8 @@ TEST(IsaChoice, Avx512AndAmxNeedEveryExtensionAndItsState) {
     lacking.push_back(without(&Features::leaf7_ebx, bit));
   for (const int state : {5, 6, 7}) lacking.push_back(without(&Features::xcr0, 1U << state));
   for (const Features& features : lacking) {
-    EXPECT_EQ(choose_isa(features, "").name, "avx2");
+    EXPECT_EQ(choose_isa(features, "").name, "avxvnni");
+    EXPECT_EQ(choose_isa(features, "avx512bf16").name, "avxvnni");
     EXPECT_FALSE(has_amx(features));
   }
   for (const Features& features :
@@ -89,7 +114,19 @@ TEST(IsaChoice, Avx512AgreesWithTheCompilersDetection) {
   const bool has_all = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   EXPECT_EQ(choose_isa(Features::detect(), "avx512").name == "avx512", has_all);
+  EXPECT_EQ(choose_isa(Features::detect(), "avx512bf16").name == "avx512bf16",
+            has_all && __builtin_cpu_supports("avx512bf16"));
+  EXPECT_EQ(Features::detect().maker, __builtin_cpu_is("intel") ? kIntel
+                                      : __builtin_cpu_is("amd") ? kAmd
+                                                                : 0);
 }
+
+#if !defined(__clang__)  // Clang 14 does not know the name.
+TEST(IsaChoice, AvxVnniAgreesWithTheCompilersDetection) {
+  EXPECT_EQ(choose_isa(Features::detect(), "avxvnni").name == "avxvnni",
+            __builtin_cpu_supports("avxvnni") != 0);
+}
+#endif
 #elif defined(__aarch64__)
 TEST(IsaChoice, NeonNeedsTheDotProductAndAllOfItsArchitecture) {
   constexpr uint64_t kNeeded[] = {HWCAP_FP,      HWCAP_ASIMD,    HWCAP_CRC32,
@@ -99,13 +136,40 @@ TEST(IsaChoice, NeonNeedsTheDotProductAndAllOfItsArchitecture) {
   EXPECT_EQ(choose_isa({.hwcap = all}, "").name, "neon");
   EXPECT_EQ(choose_isa({.hwcap = all}, "scalar").name, "scalar");
   EXPECT_EQ(choose_isa({.hwcap = all}, "amx").name, "scalar");
-  for (const uint64_t bit : kNeeded) EXPECT_EQ(choose_isa({.hwcap = ~bit}, "").name, "scalar") << bit;
+  EXPECT_EQ(choose_isa({.hwcap = all}, "armv8").name, "armv8");
+  for (const uint64_t bit : kNeeded) {
+    const bool has_vectors = bit != HWCAP_FP && bit != HWCAP_ASIMD;
+    for (const char* cap : {"", "i8mm", "neon"})
+      EXPECT_EQ(choose_isa({.hwcap = ~bit, .hwcap2 = ~0UL}, cap).name, has_vectors ? "armv8" : "scalar")
+          << bit;
+  }
+}
+
+TEST(IsaChoice, I8mmRunsOnAppleAndQualcommOnlyIfItIsNamed) {
+  EXPECT_EQ(choose_isa({.hwcap = ~0UL, .hwcap2 = HWCAP2_I8MM}, "").name, "i8mm");
+  EXPECT_EQ(choose_isa({.hwcap = ~0UL, .hwcap2 = HWCAP2_I8MM}, "neon").name, "neon");
+  EXPECT_EQ(choose_isa({.hwcap = ~0UL, .hwcap2 = ~uint64_t{HWCAP2_I8MM}}, "i8mm").name, "neon");
+  for (const uint32_t maker : {kApple, kQualcomm}) {
+    const Features features = {.hwcap = ~0UL, .hwcap2 = ~0UL, .maker = maker};
+    EXPECT_EQ(choose_isa(features, "").name, "neon");
+    EXPECT_EQ(choose_isa(features, "i8mm").name, "i8mm");
+  }
 }
 
 TEST(IsaChoice, FollowsWhatTheSystemReports) {
   const bool has_dot_product = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  EXPECT_EQ(choose_isa(Features::detect(), "").name, has_dot_product ? "neon" : "scalar");
+  const bool has_i8mm = (::getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  EXPECT_EQ(choose_isa(Features::detect(), "i8mm").name, has_i8mm          ? "i8mm"
+                                                         : has_dot_product ? "neon"
+                                                                           : "armv8");
 }
+
+#if defined(APRHOST_UNDER_QEMU)  // Which runs this as an M2.
+TEST(IsaMaker, AppleIsRecognised) {
+  EXPECT_EQ(Features::detect().maker, kApple);
+  EXPECT_EQ(choose_isa(Features::detect(), "").name, "neon");
+}
+#endif
 #endif
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""The avx512, amx and neon kernels: their object files, and whole models on the processor or emulated."""
+"""The later instruction sets' kernels: their object files, and whole models on the processor or emulated."""
 
 import copy
 import functools
@@ -14,7 +14,9 @@ from support.seeded import VOCABULARY, write_gguf
 IS_X86 = platform.machine() == "x86_64"
 IDS = np.random.default_rng(1).integers(VOCABULARY, size=150).tolist()
 PROSE = Path(__file__).parents[2] / "support/prose.txt"
-TARGETS = ["avx512", "amx", "neon"] + ["avx512-emulated", "amx-emulated"] * IS_X86
+X86_SETS = ["avxvnni", "avx512", "avx512bf16", "amx"]
+ARM_SETS = ["armv8", "neon", "i8mm"]
+TARGETS = X86_SETS + ARM_SETS + ["avx512-emulated", "amx-emulated"] * IS_X86
 
 
 @pytest.fixture(scope="module", params=TARGETS)
@@ -33,7 +35,7 @@ def capped(request, aprhost, build, seeded):
 
 
 @pytest.mark.heavy  # Sanitizer builds leave out the cross build.
-@pytest.mark.parametrize("isa", ["avx2", "avx512", "amx", "neon"] if IS_X86 else ["neon"])
+@pytest.mark.parametrize("isa", ["avx2", *X86_SETS] * IS_X86 + ARM_SETS)
 def test_no_code_can_be_shared_with_another_instruction_set(build, isa):
     """The linker keeps one copy of an inline function. Each must name its namespace; none runs at load."""
     objects = list(build.rglob(f"aprhost_cpu_kernels.dir/{isa}/*.o"))

@@ -5,25 +5,13 @@
 #include <tuple>
 
 #include "aprhost/sdk/half.hpp"
-#include "tests/plugins/backends/suite.hpp"
-#include "tests/support/support.hpp"
+#include "tests/plugins/cpu_isa/products.hpp"
 
 namespace aprhost::test {
 namespace {
 
 constexpr double kInt8Error = 0.5 / 127;
 constexpr double kBf16Error = 0x1p-8;
-
-const core::Registry& emulated_plugins() {
-  static const core::Registry plugins(
-      {.usual = {build_directory() + "/plugins"}, .added = {build_directory() + "/tests/emulated-cpu"}});
-  return plugins;
-}
-
-Target emulated(Target target) {
-  target.plugins = emulated_plugins;
-  return target;
-}
 
 Target with_tiles() {
   return {.backend = "cpu",
@@ -46,17 +34,6 @@ INSTANTIATE_TEST_SUITE_P(InstructionSets, EveryBackend,
 class Tiles : public EveryBackend {};
 
 INSTANTIATE_TEST_SUITE_P(Amx, Tiles, testing::Values(with_tiles(), emulated(with_tiles())), name_of);
-
-sdk::Graph product_graph(const sdk::Tensor& x, const sdk::Tensor& weight) {
-  core::GraphBuilder g;
-  g.matmul(g.embed(x), weight);
-  return std::move(g).finish();
-}
-
-Floats multiply(const sdk::Tensor& x, const sdk::Tensor& weight, uint32_t threads = 1) {
-  return Runner("cpu", product_graph(x, weight), {.positions = 320, .threads = threads})
-      .count_to(x.row_count());
-}
 
 class Outliers : public EveryBackend {};
 

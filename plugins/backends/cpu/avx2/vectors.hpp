@@ -7,7 +7,9 @@
 
 namespace aprhost::cpu::avx2 {
 
-struct Avx2 {
+// `Owner` is a type of the namespace whose files use it, so that no two instruction sets share an instance.
+template <class Owner>
+struct Vectors {
   using Floats = float __attribute__((vector_size(32)));
   using Words = uint32_t __attribute__((vector_size(32)));
   static constexpr size_t kLanes = 8;
@@ -28,6 +30,8 @@ struct Avx2 {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
   }
 };
+
+using Avx2 = Vectors<struct Own>;
 
 // Fills in the quantized forms.
 void add_quantized(Kernels& kernels);

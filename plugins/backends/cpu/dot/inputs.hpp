@@ -4,6 +4,7 @@
 //   using Ints;                   a vector of int32_t
 //   using Shifted;                Words, or a vector of uint8_t if bytes can be shifted on their own
 //   kSignedBias                   what `dot` needs added to a signed byte of weights: 0 or 128
+//   kConvertsSlowly               optional: if a subtraction is quicker than a conversion to floats
 //   kTileVectors, kTileRows       a tile's outputs, in whole panels, and its most rows of activations
 //   Ints dot(Ints sums, Words weights, const int8_t* x, size_t quad)     with quad 0 to 3 of the 16 at x
 //   Words insert(Words into, Words from, uint32_t mask)                  the bits of `mask`, clear in `into`
@@ -30,6 +31,13 @@ template <class V, Form kForm>
 constexpr int kBias =
     kLayouts[kForm].bits == 8 || kLayouts[kForm].has_table ? V::kSignedBias : kLayouts[kForm].offset;
 
+// The integer that stands for a sum of zero. Within 2^22 of the bits of 0x1.8p23F, integers and floats count
+// alike, so a subtraction converts exactly.
+template <class V>
+constexpr int32_t kOrigin = 0;
+template <class V>
+requires(V::kConvertsSlowly) constexpr int32_t kOrigin<V> = __builtin_bit_cast(int32_t, 0x1.8p23F);
+
 // Forms whose blocks are grouped alike differ only in how they are decoded. This is the first of them.
 static constexpr Form grouped_like(Form form) {
   size_t first = kQ40;
@@ -41,12 +49,19 @@ static constexpr Form grouped_like(Form form) {
   return static_cast<Form>(first);
 }
 
+// Calls a lambda with each quantized form as its template argument.
+template <Form kForm = kQ40, class Body>
+[[gnu::always_inline]] inline void for_each_form(Body body) {
+  body.template operator()<kForm>();
+  if constexpr (kForm + 1 < kFormCount) for_each_form<static_cast<Form>(kForm + 1)>(body);
+}
+
 template <size_t kValues, size_t kGroups>
 struct InputBlock {
   int8_t values[kValues];
   float scale;
-  // For each group. Without a minimum: -bias times its sum, which is where its products start. With one: its
-  // sum as a float, times the scale if the group is the whole block.
+  // For each group. Without a minimum: the origin less bias times its sum, which is where its products start.
+  // With one: its sum as a float, times the scale if the group is the whole block.
   int32_t sums[kGroups];
 };
 
@@ -69,7 +84,7 @@ template <class V, Form kForm>
 [[gnu::always_inline]] inline int32_t sum_to_keep(Words<V> lanes, float scale) {
   constexpr Layout kLayout = kLayouts[kForm];
   const int32_t sum = V::sum(reinterpret_cast<Ints<V>>(lanes));
-  if constexpr (!kLayout.has_minimum) return static_cast<uint32_t>(sum) * -kBias<V, kForm>;
+  if constexpr (!kLayout.has_minimum) return kOrigin<V> + static_cast<uint32_t>(sum) * -kBias<V, kForm>;
   return __builtin_bit_cast(int32_t, kLayout.group_count == 1 ? scale * sum : static_cast<float>(sum));
 }
 

@@ -6,6 +6,34 @@
 
 namespace aprhost::cpu::dot {
 
+template <class V>
+[[gnu::always_inline]] inline Floats<V> to_floats(Ints<V> sums) {
+  if constexpr (kOrigin<V> == 0) return __builtin_convertvector(sums, Floats<V>);
+  return reinterpret_cast<Floats<V>>(sums) - __builtin_bit_cast(float, kOrigin<V>);
+}
+
+// One vector of the integer sums of a group. In place of `dot`, V may have a class `Run` like this one.
+template <class V>
+struct PlainRun {
+  [[gnu::always_inline]] void start(int32_t sum) { sums = Ints<V>{} + sum; }
+  [[gnu::always_inline]] void add(Words<V> weights, const int8_t* x, size_t quad) {
+    sums = V::dot(sums, weights, x, quad);
+  }
+  [[gnu::always_inline]] Floats<V> total() const { return to_floats<V>(sums); }
+
+  Ints<V> sums;
+};
+
+template <class V>
+struct RunOf {
+  using Run = PlainRun<V>;
+};
+template <class V>
+requires requires { typename V::Run; }
+struct RunOf<V> {
+  using Run = typename V::Run;
+};
+
 // Vector i belongs to row i / kColumns of the activations and column i % kColumns of the weights.
 template <class V, Form kShape, size_t kRows>
 class Tile {
@@ -65,13 +93,12 @@ class Tile {
 
   // Adds group g of a slice to `sums`: with the activations' scale if it is the whole block, else without.
   template <class Block>
-  [[gnu::always_inline]] void add_group(const Block& block, size_t slice, size_t g,
-                                        Floats<V> (&sums)[kVectors]) {
+  [[gnu::always_inline]] void add_group(const Block& block, size_t slice, size_t g, Floats<V>* sums) {
     const size_t group = slice * kSliceGroups + g;
-    Ints<V> run[kVectors];
+    typename RunOf<V>::Run run[kVectors];
 #pragma GCC unroll 16
     for (size_t i = 0; i < kVectors; ++i)
-      run[i] = Ints<V>{} + (kLayout.has_minimum ? 0 : input(i).sums[group]);
+      run[i].start(kLayout.has_minimum ? kOrigin<V> : input(i).sums[group]);
 #pragma GCC unroll 8
     for (size_t quad = g * kGroupQuads; quad < (g + 1) * kGroupQuads; ++quad) {
       Words<V> weights[kColumns];
@@ -80,21 +107,30 @@ class Tile {
 #pragma GCC unroll 16
       for (size_t i = 0; i < kVectors; ++i) {
         const int8_t* x = input(i).values + slice * kSliceValues;
-        run[i] = V::dot(run[i], weights[i % kColumns], x + quad / 4 * 16, quad % 4);
+        run[i].add(weights[i % kColumns], x + quad / 4 * 16, quad % 4);
       }
     }
-#pragma GCC unroll 16
-    for (size_t i = 0; i < kVectors; ++i) {
-      Floats<V> scale = block.factors.scale(group, i % kColumns);
-      if constexpr (kLayout.group_count == 1) scale *= V::splat(input(i).scale);
-      sums[i] = V::fma(__builtin_convertvector(run[i], Floats<V>), scale, sums[i]);
-      if constexpr (kLayout.has_minimum) {
-        const Floats<V> sum = V::splat(generic::load<V, float>(input(i).sums + group));
-        sums[i] = V::fma(block.factors.minimum(group, i % kColumns), sum, sums[i]);
+    // Where the runs need the registers, this keeps the sums in memory, and in one place there.
+    if constexpr (2 * kVectors > V::kAccumulators) asm volatile("" : "+r"(sums));
+    Floats<V> scales[kColumns];
+    Floats<V> minimums[kColumns];
+#pragma GCC unroll 8
+    for (size_t v = 0; v < kColumns; ++v) {
+      scales[v] = block.factors.scale(group, v);
+      if constexpr (kLayout.has_minimum) minimums[v] = block.factors.minimum(group, v);
+    }
+#pragma GCC unroll 8
+    for (size_t first = 0; first < kVectors; first += kColumns) {
+      const Floats<V> row_scale = V::splat(input(first).scale);
+      const Floats<V> row_sum = V::splat(generic::load<V, float>(input(first).sums + group));
+#pragma GCC unroll 8
+      for (size_t v = 0; v < kColumns; ++v) {
+        const Floats<V> scale = kLayout.group_count == 1 ? scales[v] * row_scale : scales[v];
+        Floats<V> sum = V::fma(run[first + v].total(), scale, sums[first + v]);
+        if constexpr (kLayout.has_minimum) sum = V::fma(minimums[v], row_sum, sum);
+        sums[first + v] = sum;
       }
     }
-    // The runs need the registers.
-    if constexpr (2 * kVectors > V::kAccumulators) asm("" : "+m"(sums));
   }
 
   const std::byte* inputs_;

@@ -35,7 +35,11 @@ class Walk {
     if (is_done()) return;
     if (!ends_span()) return start_piece(block_ + block_count_);
     panel_ = generic::least<V>(panel_ + kPanels, product_->panel_count);
-    is_done() && span_end_ != product_->block_count ? start_span(span_end_) : start_piece(span_begin_);
+    if (is_done() && span_end_ != product_->block_count) {
+      start_span(span_end_);
+    } else {
+      start_piece(span_begin_);
+    }
   }
 
  private:

@@ -105,9 +105,10 @@ void prepare_floats(const float* x, size_t depth, std::byte* input) {
   __builtin_memset(input + depth * sizeof(float), 0, -depth % kSliceValues * sizeof(float));
 }
 
-template <class V, Form kForm>
+// A block is `kBlockDepth` elements of the form deep.
+template <class V, Form kForm, size_t kBlockDepth = kSliceValues>
 void multiply_floats(const Product& p) {
-  constexpr size_t kBlockBytes = kLayouts[kForm].block_bytes;
+  constexpr size_t kBlockBytes = kLayouts[kForm].block_bytes * kBlockDepth / kSliceValues;
   constexpr size_t kWide = least<V>(4, V::kAccumulators / (kTileRows<V> * kPanelVectors<V>));
   PanelSum s = {
       .x_stride = p.input_stride / sizeof(float), .panel_bytes = p.panel_bytes, .out_stride = p.out_stride};
@@ -120,7 +121,7 @@ void multiply_floats(const Product& p) {
 
   for (size_t block = 0, blocks = 0; block < p.block_count; block += blocks) {
     blocks = even_part<V>(p.block_count - block, most_blocks);
-    s.depth = blocks * kSliceValues;
+    s.depth = blocks * kBlockDepth;
     s.accumulates = block != 0;
     for (size_t panel = 0; panel < p.panel_count; panel += most_panels) {
       s.panels = p.panels + panel * p.panel_bytes + block * kBlockBytes;
@@ -129,7 +130,7 @@ void multiply_floats(const Product& p) {
         rows = even_part<V>(p.row_count - row, kTileRows<V>);
         // Any earlier, the next piece would crowd this one out of the cache.
         s.prefetch_bytes = row + rows == p.row_count ? ahead : 0;
-        s.x = x + row * s.x_stride + block * kSliceValues;
+        s.x = x + row * s.x_stride + block * kBlockDepth;
         s.out = p.out + row * p.out_stride + panel * kPanelRows;
         sum_panels<V, kForm>(s, rows);
       }

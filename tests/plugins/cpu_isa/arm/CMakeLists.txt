@@ -27,11 +27,11 @@ endforeach()
 
 file(GLOB cases CONFIGURE_DEPENDS ${root}/libs/conform/backend/*.cpp)
 add_executable(backend_tests
-  registry.cpp ../choice_test.cpp
+  registry.cpp ../choice_test.cpp ../same_bits_test.cpp
   ${cases} ${root}/libs/conform/findings.cpp ${root}/libs/seeded/random.cpp ${root}/tests/plugins/backends/suite.cpp
   ${root}/core/backend.cpp ${root}/core/graph_builder.cpp ${root}/core/open_backend.cpp
   ${root}/core/team.cpp ${root}/core/thread_pool.cpp ${root}/tests/support/support.cpp
   ${APRHOST_GOOGLETEST}/src/gtest-all.cc ${APRHOST_GOOGLETEST}/src/gtest_main.cc)
 target_include_directories(backend_tests SYSTEM PRIVATE ${APRHOST_GOOGLETEST} ${APRHOST_GOOGLETEST}/include)
-target_compile_definitions(backend_tests PRIVATE APRHOST_BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
+target_compile_definitions(backend_tests PRIVATE APRHOST_UNDER_QEMU APRHOST_BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
 target_link_libraries(backend_tests PRIVATE aprhost_cpu_kernels ${CMAKE_DL_LIBS})

@@ -8,6 +8,8 @@
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/shuffle.h>
 
+#include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -64,7 +66,7 @@ Shape shape_of(int tile) {
   return {c.rows[tile], c.row_bytes[tile] / size_t{4}};
 }
 
-// tdpbf16ps takes subnormal numbers for zero, and makes none.
+// tdpbf16ps and vdpbf16ps take subnormal numbers for zero, and make none.
 constexpr unsigned kFlushSubnormals = 0x8040;
 
 }  // namespace
@@ -121,6 +123,39 @@ int reduce_max_epi32(__m512i x) {
   for (int i = 1; i < 16; ++i) largest = lanes[i] > largest ? lanes[i] : largest;
   return largest;
 }
+
+// To nearest even. Subnormal numbers become zero, and NaNs quiet.
+__m512bh cvtne2ps_pbh(__m512 high, __m512 low) {
+  std::array<uint16_t, 32> rounded;
+  for (size_t i = 0; i < rounded.size(); ++i) {
+    const float x = i < 16 ? low[i] : high[i - 16];
+    uint32_t bits = as<uint32_t>(x);
+    if (std::isnan(x)) {
+      bits |= 0x400000;
+    } else if (std::fpclassify(x) == FP_SUBNORMAL) {
+      bits &= 0x80000000;
+    } else {
+      bits += 0x7FFF + (bits >> 16 & 1);
+    }
+    rounded[i] = bits >> 16;
+  }
+  return as<__m512bh>(rounded);
+}
+
+// Two FMAs, first for the high half of each pair and then for the low one.
+__m512 dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
+  using Words = uint32_t __attribute__((vector_size(64)));
+  const unsigned control = _mm_getcsr();
+  _mm_setcsr(control | kFlushSubnormals);
+  asm volatile("" : "+m"(sums));  // The compiler does not know that arithmetic depends on that register.
+  sums = fmadd_ps(as<__m512>(as<Words>(a) & 0xFFFF0000U), as<__m512>(as<Words>(b) & 0xFFFF0000U), sums);
+  sums = fmadd_ps(as<__m512>(as<Words>(a) << 16), as<__m512>(as<Words>(b) << 16), sums);
+  asm volatile("" : "+m"(sums));
+  _mm_setcsr(control);
+  return sums;
+}
+
+__m256i dpbusd_avx_epi32(__m256i sums, __m256i a, __m256i b) { return simde_mm256_dpbusd_epi32(sums, a, b); }
 
 void tile_loadconfig(const void* configuration) {
   tile_release();

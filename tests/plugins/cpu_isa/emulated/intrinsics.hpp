@@ -1,4 +1,4 @@
-// The AVX-512 and AMX intrinsics that the kernels use, for a processor with AVX2.
+// The AVX-VNNI, AVX-512 and AMX intrinsics that the kernels use, for a processor with AVX2.
 //
 // Each is SIMDe's where SIMDe has it, else the processor's own on each half, else a loop that follows Intel's
 // pseudocode. They are not inlined, which keeps the build short.
@@ -25,6 +25,9 @@ __m512i cvtps_epi32(__m512 x);
 __m128i cvtepi32_epi8(__m512i x);
 __m256i cvtepi32_epi16(__m512i x);
 int reduce_max_epi32(__m512i x);
+__m512bh cvtne2ps_pbh(__m512 high, __m512 low);
+__m512 dpbf16_ps(__m512 sums, __m512bh a, __m512bh b);
+__m256i dpbusd_avx_epi32(__m256i sums, __m256i a, __m256i b);
 
 // Each thread has its own tiles. These abort wherever the processor would fault.
 void tile_loadconfig(const void* configuration);

@@ -1,5 +1,5 @@
-// Stands in for the compiler's header, so that the avx512 and amx folders compile unchanged for AVX2. An
-// intrinsic of theirs that is missing here does not compile.
+// Stands in for the compiler's header, so that the folders of later instruction sets compile unchanged for
+// AVX2. An intrinsic of theirs that is missing here does not compile.
 #pragma once
 
 #include_next <immintrin.h>
@@ -28,6 +28,9 @@
 #define _mm512_cvtepi32_epi8 aprhost::emulated::cvtepi32_epi8
 #define _mm512_cvtepi32_epi16 aprhost::emulated::cvtepi32_epi16
 #define _mm512_reduce_max_epi32 aprhost::emulated::reduce_max_epi32
+#define _mm512_cvtne2ps_pbh aprhost::emulated::cvtne2ps_pbh
+#define _mm512_dpbf16_ps aprhost::emulated::dpbf16_ps
+#define _mm256_dpbusd_avx_epi32 aprhost::emulated::dpbusd_avx_epi32
 #define _tile_loadconfig aprhost::emulated::tile_loadconfig
 #define _tile_release aprhost::emulated::tile_release
 #define _tile_zero aprhost::emulated::tile_zero
