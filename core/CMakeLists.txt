@@ -19,6 +19,9 @@ aprhost_add_library(aprhost_core
   tensor_hashes.cpp
   thread_pool.cpp
   tokenizer.cpp
-  toml_file.cpp)
+  toml_file.cpp
+  topology/affinity.cpp
+  topology/machine.cpp
+  topology/team_layout.cpp)
 target_link_libraries(aprhost_core PRIVATE Boost::filesystem spdlog::spdlog tomlplusplus::tomlplusplus
-                                           aprhost::sdk_entries ${CMAKE_DL_LIBS})
+                                           aprhost::sdk_entries PkgConfig::hwloc ${CMAKE_DL_LIBS})

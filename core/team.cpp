@@ -117,7 +117,7 @@ void Team::serve(Seat& seat, const std::atomic<Seat*>& post, const std::function
     const auto is_over = [&] { return notice_.number != job.number; };
     if (job.number % 2 == 0 && notice_.read(job) && Cut::is_shared(job.loop, size()))
       work(job, Cut(seating_, job.width, job.loop), &seat - seats_.data(), is_over, is_wanted);
-    helpers_.wait_until([&] { return is_over() || !is_wanted(); });
+    helpers_.wait_until([&] { return (notice_.number & ~1U) != (job.number & ~1U) || !is_wanted(); });
   }
   seat.is_taken = false;
   helpers_.wake_all();

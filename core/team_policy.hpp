@@ -169,6 +169,7 @@ class Cut {
 
  private:
   uint32_t start(uint64_t seat) const {
+    if (seat == 0) return 0;
     if (seat >= width_) return tick_count_;
     const uint64_t shares_before =
         share_count_ == width_ ? seat : (seat * share_count_ + width_ - 1) / width_;

@@ -1,19 +1,23 @@
 #include "core/thread_pool.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
+#include <cstdlib>
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "aprhost/sdk/boundary.hpp"
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/threads.hpp"
 #include "core/team.hpp"
+#include "core/topology/team_layout.hpp"
 
 namespace aprhost::core {
 namespace {
@@ -21,36 +25,62 @@ namespace {
 // Whether this thread holds a lease or is one of the pool's.
 thread_local bool is_in_a_team = false;
 
+std::vector<Core> cores_to_pin_to() {
+  const char* refusal = std::getenv("APRHOST_NO_PINNING");
+  if (refusal != nullptr && *refusal != '\0') return {};
+  return useful_cores(Machine::get().cores(), allowed_processors());
+}
+
 // Divides the processors evenly among the leased teams. A released team keeps its helpers until others need
 // them and is the next of its size to be leased, so the steps of a model and its drafter move no thread.
+// Every layout counts on having the machine to itself, so teams are pinned only while they take turns.
 class ThreadPool {
  public:
   struct alignas(128) Helper {
     std::atomic<Team::Seat*> post = nullptr;
+    std::atomic<const ProcessorSet*> processors = nullptr;  // It moves there before its next loop.
     Sleepers posted;
   };
 
   // A team, and what only the pool knows of it.
   struct Crew {
-    explicit Crew(unsigned size) : team(Seating(std::array{size})) { helpers.reserve(size); }
+    Crew(std::span<const Core> cores, unsigned size) : layout(cores, size), team(layout.seating()) {
+      helpers.reserve(size);
+    }
 
+    const ProcessorSet* processors(unsigned seat) const {
+      return is_pinned ? layout.processors(seat) : nullptr;
+    }
+
+    const TeamLayout layout;
     Team team;
     std::vector<Helper*> helpers;  // Of seat 1 and on.
     size_t quota = 0;              // How many it is to have.
     bool is_leased = false;
+    bool is_pinned = true;
   };
 
   Crew& lease(unsigned size) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     Crew* best = nullptr;
     for (Crew& crew : crews_) {
       if (crew.is_leased || crew.team.size() != size) continue;
       if (best == nullptr || crew.helpers.size() > best->helpers.size()) best = &crew;
     }
-    if (best == nullptr) best = &crews_.emplace_back(size);
+    if (best == nullptr) best = &crews_.emplace_back(cores_, size);
     best->is_leased = true;
     divide();
+    // The caller is not ours to pin: it starts threads and processes, which would inherit that.
+    const ProcessorSet* processors = best->processors(0);
+    lock.unlock();
+    if (processors != nullptr) move_to(*processors);
     return *best;
+  }
+
+  const TeamLayout& layout(unsigned size) {
+    const std::scoped_lock lock(mutex_);
+    const auto crew = std::ranges::find(crews_, size, [](const Crew& any) { return any.team.size(); });
+    return (crew != crews_.end() ? *crew : crews_.emplace_back(cores_, size)).layout;
   }
 
   void release(Crew& crew) {
@@ -73,11 +103,14 @@ class ThreadPool {
   // Longer than the host's work between two steps. Helpers that went off to pack another model's weights
   // would miss the next step.
   static constexpr std::chrono::milliseconds kGrace{50};
+  // Two models that compute at once are often both between steps, and must not be pinned anew each time.
+  static constexpr std::chrono::milliseconds kPinningPause{500};
 
   // These need the lock, and throw nothing.
   void divide() {
     next_division_ = kNever;
     set_quotas();
+    set_pinning();
     // Helpers that go on to another team are the last to become idle, and so never sleep.
     const size_t sleeper_count = idle_.size();
     for (Crew& crew : crews_) {
@@ -90,6 +123,7 @@ class ThreadPool {
       while (crew.helpers.size() < crew.quota && (!idle_.empty() || start_helper())) {
         Helper& helper = *crew.helpers.emplace_back(idle_.back());
         idle_.pop_back();
+        helper.processors = crew.processors(crew.helpers.size());
         helper.post = &crew.team.seat(crew.helpers.size());
         helper.posted.wake_all();
         crew.team.set_width(crew.helpers.size() + 1);
@@ -127,6 +161,16 @@ class ThreadPool {
     }
   }
 
+  void set_pinning() {
+    const Clock::time_point now = Clock::now();
+    if (std::ranges::count_if(crews_, &Crew::is_leased) > 1) pinned_from_ = now + kPinningPause;
+    const bool is_pinned = now >= pinned_from_;
+    for (Crew& crew : crews_) {
+      if (std::exchange(crew.is_pinned, is_pinned) == is_pinned) continue;
+      for (size_t i = 0; i < crew.helpers.size(); ++i) crew.helpers[i]->processors = crew.processors(i + 1);
+    }
+  }
+
   bool start_helper() {
     if (helpers_.size() == most_helpers_) return false;
     try {
@@ -146,16 +190,19 @@ class ThreadPool {
 
   [[noreturn]] void help(Helper& helper) {
     is_in_a_team = true;
+    Pin pin;
+    const std::function<void()> take_place = [&] { pin.set(helper.processors); };
     for (;;) {
       if (Team::Seat* seat = helper.post) {
-        seat->team->serve(*seat, helper.post, [] {});
+        seat->team->serve(*seat, helper.post, take_place);
         continue;
       }
       helper.posted.sleep_until([&] { return helper.post != nullptr; });
     }
   }
 
-  const unsigned processor_count_ = sdk::available_threads();
+  const unsigned processor_count_ = default_thread_count();
+  const std::vector<Core> cores_ = cores_to_pin_to();
   std::atomic<Clock::time_point> next_division_ = kNever;
   std::mutex mutex_;  // Guards the rest, and each crew but for its team.
   // Neither is ever destroyed, since a helper may be on its way to a seat that is no longer its own.
@@ -164,6 +211,7 @@ class ThreadPool {
   std::vector<Helper*> idle_;
   std::vector<Team*> shrunken_;  // Within `divide`.
   size_t most_helpers_ = SIZE_MAX;
+  Clock::time_point pinned_from_;
 };
 
 // Never destroyed, so that a process exits without waiting for any thread.
@@ -198,10 +246,30 @@ void release_team(aprh_team* team) {
   is_in_a_team = false;
 }
 
+void place_for_team(uint32_t thread_count, const aprh_placement* placement) {
+  try {
+    const TeamLayout& layout = the_pool().layout(std::max(thread_count, 1U));
+    for (const TeamLayout::Pages& pages : layout.place(*placement, ::getpagesize()))
+      Machine::get().place(pages.memory, pages.nodes);
+  } catch (const std::bad_alloc&) {
+    return;  // It is only a hint.
+  }
+}
+
 constexpr aprh_threads_api kThreadsApi = {
-    sizeof(aprh_threads_api), 0, lease_team, run_on_team, release_team, nullptr, nullptr};
+    sizeof(aprh_threads_api), 0, lease_team, run_on_team, release_team, default_thread_count, place_for_team};
 
 }  // namespace
+
+uint32_t default_thread_count() {
+  try {
+    const size_t core_count = useful_cores(Machine::get().cores(), allowed_processors()).size();
+    const size_t most = sdk::available_processors();
+    return core_count != 0 ? std::min(core_count, most) : most;
+  } catch (const std::bad_alloc&) {
+    return 1;
+  }
+}
 
 const aprh_threads_api& thread_pool() { return kThreadsApi; }
 

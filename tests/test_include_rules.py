@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 PARTS = ["sdk", "core", "plugins", "libs", "apps"]
-HOST_LIBRARIES = ("boost/", "spdlog/", "toml++/")
+HOST_LIBRARIES = ("boost/", "hwloc", "spdlog/", "toml++/")
 
 
 def resolve(source, header):

@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 
 #include "apps/cli/command_line.hpp"
@@ -22,6 +23,8 @@ void prepare_process() {
     if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
   }
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, as a full disk does.
+  // Nothing else keeps hwloc from loading its plugins, which bring in OpenCL, X11 and libxml2.
+  ::setenv("HWLOC_PLUGINS_PATH", "", 0);
   // The first process of a container gets only the signals that it handles.
   if (::getpid() == 1) static const SignalHandler handler({SIGINT, SIGTERM, SIGHUP}, end_by_signal);
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "aprhost/sdk/threads.hpp"
+#include "core/thread_pool.hpp"
 
 namespace aprhost::convert {
 
@@ -33,7 +34,7 @@ void for_each_tensor(std::span<const sdk::Tensor> tensors, std::string_view labe
                      const std::function<void(size_t)>& body) {
   const uint64_t total = byte_count(tensors);
   std::atomic<uint64_t> done = 0;
-  sdk::parallel_for(tensors.size(), sdk::available_threads(), [&](uint64_t index) {
+  sdk::parallel_for(tensors.size(), core::default_thread_count(), [&](uint64_t index) {
     body(index);
     if (progress) progress(label, done += tensors[index].byte_count(), total);
   });

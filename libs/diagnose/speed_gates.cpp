@@ -1,7 +1,7 @@
 // The gates of gates.hpp that measure speed.
 #include <cmath>
 
-#include "aprhost/sdk/threads.hpp"
+#include "core/thread_pool.hpp"
 #include "libs/convert/pieces.hpp"
 #include "libs/diagnose/gates.hpp"
 #include "libs/diagnose/ollama.hpp"
@@ -52,7 +52,8 @@ Conditions conditions_of(const Examination& e) {
                                               ')', choice.reproducible ? ", reproducible" : "")},
                            {"max-tokens", concat(e.options.max_tokens)}};
   if (e.device_kind == APRH_DEVICE_CPU)
-    conditions["threads"] = concat(choice.thread_count != 0 ? choice.thread_count : sdk::available_threads());
+    conditions["threads"] =
+        concat(choice.thread_count != 0 ? choice.thread_count : core::default_thread_count());
   return conditions;
 }
 

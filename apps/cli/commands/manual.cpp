@@ -52,6 +52,9 @@ Folders of plugins, between colons, in place of
 The file that keeps what is typed in a chat, in place of
 .IR ~/.local/state/aprhost/history .
 If it is empty, none is kept.
+.TP
+.B APRHOST_NO_PINNING
+If it is not empty, threads are not pinned to cores and memory is not placed on NUMA nodes.
 .SH EXIT STATUS
 )";
 

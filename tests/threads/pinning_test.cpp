@@ -1,0 +1,195 @@
+// Pinning and memory policies, as the kernel sees them on this machine.
+#include <gmock/gmock.h>
+#include <linux/mempolicy.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <iostream>
+#include <latch>
+#include <thread>
+
+#include "aprhost/sdk/plugin.hpp"
+#include "aprhost/sdk/threads.hpp"
+#include "core/host.hpp"
+#include "core/topology/team_layout.hpp"
+
+namespace aprhost::core {
+namespace {
+
+using testing::Each;
+
+ProcessorSet only(size_t processor) { return ProcessorSet().set(processor); }
+
+void set_mask(ProcessorSet mask) {
+  ASSERT_EQ(::sched_setaffinity(0, sizeof mask, reinterpret_cast<cpu_set_t*>(&mask)), 0);
+}
+
+// The mask of each thread, from within a loop.
+std::vector<ProcessorSet> masks_in(const sdk::Team& team, unsigned count) {
+  std::vector<ProcessorSet> masks(count);
+  std::atomic<unsigned> arrived = 0;
+  team.run(count, {}, [&](size_t, size_t, unsigned thread) {
+    masks.at(thread) = allowed_processors();
+    for (++arrived; arrived != count;) std::this_thread::yield();
+  });
+  return masks;
+}
+
+// Runs on two of this machine's processors, which hwloc describes as two cores on two nodes.
+class Pinning : public testing::Test {
+ protected:
+  void SetUp() override {
+    const ProcessorSet allowed = allowed_processors();
+    for (size_t i = 0; i < allowed.size() && ids_.size() < 2; ++i) {
+      if (allowed[i]) ids_.push_back(i);
+    }
+    if (ids_.size() < 2) GTEST_SKIP() << "there is only one processor";
+    both_ = only(ids_[0]) | only(ids_[1]);
+  }
+
+  // The pool and the machine are made once for a process, so this takes a new one.
+  template <class Body>
+  void in_new_process(const Body& body) {
+    GTEST_FLAG_SET(death_test_style, "threadsafe");
+    const auto child = [&] {
+      ::alarm(120);  // A guard: these tests can fail by waiting for ever.
+      const std::string machine =
+          sdk::concat("pack:2 [numa] core:1 pu:1(indexes=", ids_[0], ',', ids_[1], ')');
+      ::setenv("HWLOC_SYNTHETIC", machine.c_str(), 1);
+      ::setenv("HWLOC_THISSYSTEM", "1", 1);
+      ::unsetenv("APRHOST_NO_PINNING");
+      sdk::connect(host());
+      set_mask(both_);
+      body();
+      const testing::TestResult& result = *testing::UnitTest::GetInstance()->current_test_info()->result();
+      for (int i = 0; i < result.total_part_count(); ++i) std::cerr << result.GetTestPartResult(i);
+      ::_exit(result.Failed() ? 1 : 0);
+    };
+    EXPECT_EXIT(child(), testing::ExitedWithCode(0), "");
+  }
+
+  std::vector<size_t> ids_;
+  ProcessorSet both_;
+};
+
+TEST_F(Pinning, PinsTheHelpersOfAWholeTeamButNeverTheCaller) {
+  in_new_process([&] {
+    Machine::read_ahead();
+    for (int round = 0; round < 2; ++round) {
+      move_to(only(ids_[1]));
+      EXPECT_TRUE(masks_in(sdk::Team(2), 2) == (std::vector{both_, only(ids_[1])}));
+      EXPECT_TRUE(allowed_processors() == both_);
+    }
+  });
+}
+
+TEST_F(Pinning, LetsGoOfHelpersWhileTwoTeamsCompute) {
+  in_new_process([&] {
+    // With more threads than cores, each is bound to a node.
+    EXPECT_TRUE(masks_in(sdk::Team(4), 4) ==
+                (std::vector{both_, only(ids_[0]), only(ids_[1]), only(ids_[1])}));
+    std::latch leased(2);
+    std::latch done(2);
+    std::jthread other([&] {
+      const sdk::Team team(1);
+      leased.arrive_and_wait();
+      done.arrive_and_wait();
+    });
+    {
+      const sdk::Team team(4);
+      leased.arrive_and_wait();
+      // Helpers move before their next loop.
+      std::atomic<bool> is_free = false;
+      while (!is_free) {
+        team.run(99, {}, [&](size_t, size_t, unsigned thread) {
+          if (thread != 0 && allowed_processors() == both_) is_free = true;
+          std::this_thread::yield();
+        });
+      }
+      done.arrive_and_wait();
+    }
+    other.join();
+    while (masks_in(sdk::Team(4), 4)[1] != only(ids_[0]))
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  });
+}
+
+TEST_F(Pinning, CanBeTurnedOff) {
+  in_new_process([&] {
+    ::setenv("APRHOST_NO_PINNING", "1", 1);
+    EXPECT_TRUE(masks_in(sdk::Team(2), 2) == std::vector(2, both_));
+  });
+}
+
+TEST_F(Pinning, StaysWithinAMaskThatIsSetFromOutside) {
+  std::jthread([&] {
+    const ProcessorSet first = only(ids_[0]);
+    const ProcessorSet second = only(ids_[1]);
+    set_mask(both_);
+    Pin pin;
+    pin.set(&first);
+    EXPECT_TRUE(allowed_processors() == first);
+    pin.set(nullptr);
+    EXPECT_TRUE(allowed_processors() == both_);
+    set_mask(second);
+    pin.set(&first);
+    move_to(first);
+    pin.set(nullptr);
+    EXPECT_TRUE(allowed_processors() == second);
+  }).join();
+}
+
+TEST_F(Pinning, GivesPluginsTheHostsDefault) {
+  in_new_process([&] {
+    ::setenv("HWLOC_SYNTHETIC", sdk::concat("core:1 pu:2(indexes=", ids_[0], ',', ids_[1], ')').c_str(), 1);
+    EXPECT_EQ(sdk::available_threads(), 1);
+    // A host from before there was such a call.
+    aprh_threads_api older = *sdk::thread_pool();
+    older.struct_size = offsetof(aprh_threads_api, default_thread_count);
+    sdk::set_thread_pool(&older);
+    EXPECT_EQ(sdk::available_threads(), sdk::available_processors());
+  });
+}
+
+// Those of the first and the last page, once a loop's memory is placed.
+std::vector<int> policies_after_placing() {
+  constexpr size_t kBytes = 1 << 20;
+  auto* data =
+      static_cast<char*>(::mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  sdk::place_memory(2, {data, kBytes, 16, 0, 16, 0});
+  std::vector<int> policies;
+  for (char* page : {data, data + kBytes - 1}) {
+    *page = 1;
+    int policy = MPOL_DEFAULT;
+    ::syscall(SYS_get_mempolicy, &policy, nullptr, 0, page, MPOL_F_ADDR);
+    policies.push_back(policy);
+  }
+  ::munmap(data, kBytes);
+  return policies;
+}
+
+// A container may forbid memory policies, and node 1 may not exist. Placing is harmless then.
+TEST_F(Pinning, PrefersANodeUnlessTheUserHasAPolicy) {
+  in_new_process([&] {
+    const auto set_policy = [](int policy, unsigned long nodes) {
+      return ::syscall(SYS_set_mempolicy, policy, &nodes, 64) == 0;
+    };
+    const auto has_node = [&](int node) {
+      return set_policy(MPOL_BIND, 1UL << node) && set_policy(MPOL_DEFAULT, 0);
+    };
+    const std::vector<int> policies = policies_after_placing();
+    for (const int node : {0, 1}) {
+      EXPECT_EQ(policies[node] != MPOL_DEFAULT, has_node(node));
+      EXPECT_NE(policies[node], MPOL_BIND);
+    }
+    set_policy(MPOL_INTERLEAVE, 1);
+    EXPECT_THAT(policies_after_placing(), Each(MPOL_DEFAULT));
+  });
+}
+
+}  // namespace
+}  // namespace aprhost::core
