@@ -48,73 +48,100 @@ uintptr_t distance(const void* from, const void* to) {
   return reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
 }
 
-// Prefetches each page's values while it reads the keys.
+// Some queries of a batch. The tiles take turns at each page, and each prefetches its part of another, so
+// that memory is busy all the time.
+struct QueryTile {
+  size_t query;
+  size_t count;
+  size_t index;
+  size_t pace;    // See PanelSum.
+  float* scores;  // [query][kChunkPositions]
+};
+
+// `ahead` is how far the panels to prefetch lie from those that are read, or zero.
 template <class V, Form kForm>
-void score(const Chunk& chunk, size_t query, size_t count, float* scores) {
-  const size_t end = chunk.ends[query + count - 1];
-  const size_t panel_bytes = chunk.head_size * kPanelRows * kLayouts[kForm].bits / 8;
-  for (size_t start = chunk.starts[query] / kPagePositions * kPagePositions; start < end;
-       start += kPagePositions) {
-    sum_panels<V, kForm>(
-        {.x = chunk.queries + query * chunk.stride,
-         .x_stride = chunk.stride,
-         .panels = chunk.pages[start / kPagePositions],
-         .panel_bytes = panel_bytes,
-         .panel_count = (least<V>(end - start, kPagePositions) + kPanelRows - 1) / kPanelRows,
-         .depth = chunk.head_size,
-         .out = scores + start,
-         .out_stride = kChunkPositions,
-         .prefetch_bytes = query == 0 ? kPagePositions / kPanelRows * panel_bytes : 0},
-        count);
+[[gnu::always_inline]] inline void sum_for_tile(PanelSum&& s, const QueryTile& tile, uintptr_t ahead,
+                                                size_t row_count) {
+  if (ahead != 0) {
+    s.prefetch_bytes = ahead + s.panel_count * s.panel_bytes * tile.index * tile.pace / kLineBytes;
+    s.prefetch_pace = tile.pace;
+  }
+  sum_panels<V, kForm>(s, row_count);
+}
+
+template <class V, Form kForm>
+void score(const Chunk& chunk, const QueryTile& tile, size_t page, uintptr_t ahead) {
+  const size_t start = page * kPagePositions;
+  const size_t end = least<V>(chunk.ends[tile.query + tile.count - 1], start + kPagePositions);
+  if (end <= start || chunk.starts[tile.query] >= end) return;
+  sum_for_tile<V, kForm>({.x = chunk.queries + tile.query * chunk.stride,
+                          .x_stride = chunk.stride,
+                          .panels = chunk.pages[page],
+                          .panel_bytes = chunk.head_size * kPanelRows * kLayouts[kForm].bits / 8,
+                          .panel_count = (end - start + kPanelRows - 1) / kPanelRows,
+                          .depth = chunk.head_size,
+                          .out = tile.scores + start,
+                          .out_stride = kChunkPositions},
+                         tile, ahead, tile.count);
+}
+
+// Adds a page's values to the mixes. Queries join at their start and drop out at their end: a share of zero
+// would not hide a NaN.
+template <class V, Form kForm>
+void mix(const Chunk& chunk, const QueryTile& tile, size_t page, const std::byte* values, uintptr_t ahead) {
+  constexpr size_t kLine = kPanelRows * kLayouts[kForm].bits / 8;
+  const uint32_t* starts = chunk.starts + tile.query;
+  const uint32_t* ends = chunk.ends + tile.query;
+  const size_t page_end = (page + 1) * kPagePositions;
+  for (size_t left = 0, joined = 0, begin = page * kPagePositions, end = 0; begin < page_end; begin = end) {
+    while (joined < tile.count && starts[joined] <= begin) ++joined;
+    while (left < joined && ends[left] <= begin) ++left;
+    end = joined < tile.count ? least<V>(starts[joined], page_end) : page_end;
+    if (left == joined) continue;
+    end = least<V>(end, ends[left]);
+    sum_for_tile<V, kForm>({.x = tile.scores + left * kChunkPositions + begin,
+                            .x_stride = kChunkPositions,
+                            .panels = values + begin % kPagePositions * kLine,
+                            .panel_bytes = kPagePositions * kLine,
+                            .panel_count = chunk.stride / kPanelRows - 1,
+                            .depth = end - begin,
+                            .out = chunk.partials + (tile.query + left) * chunk.stride,
+                            .out_stride = chunk.stride,
+                            .accumulates = begin != starts[left]},
+                           tile, ahead, joined - left);
   }
 }
 
-// Adds the values from position `begin` to `end` to the mixes. Prefetches the next chunk's keys.
-template <class V, Form kForm>
-void mix(const Chunk& chunk, size_t query, size_t count, const float* shares, size_t begin, size_t end) {
-  constexpr size_t kBytes = kLayouts[kForm].bits / 8;
-  while (begin < end) {
-    const size_t page = begin / kPagePositions;
-    const size_t slot = begin % kPagePositions;
-    const size_t depth = least<V>(end - begin, kPagePositions - slot);
-    const std::byte* values = chunk.pages[page] + kPagePositions * chunk.head_size * kBytes;
-    const bool is_last = query + count == chunk.query_count;
-    sum_panels<V, kForm>({.x = shares + begin,
-                          .x_stride = kChunkPositions,
-                          .panels = values + slot * kPanelRows * kBytes,
-                          .panel_bytes = kPagePositions * kPanelRows * kBytes,
-                          .panel_count = chunk.stride / kPanelRows - 1,
-                          .depth = depth,
-                          .out = chunk.partials + query * chunk.stride,
-                          .out_stride = chunk.stride,
-                          .accumulates = begin != chunk.starts[query],
-                          .prefetch_bytes = is_last ? distance<V>(values, chunk.next_pages[page]) : 0},
-                         count);
-    begin += depth;
-  }
-}
-
+// The first batch prefetches the values while it reads the keys, and the last the next chunk's keys.
 template <class V, Form kForm>
 void attend(const Chunk& chunk) {
-  alignas(kLineBytes) float scores[kTileRows<V>][kChunkPositions];
-  for (size_t query = 0, count = 0; query < chunk.query_count; query += count) {
-    count = even_part<V>(chunk.query_count - query, kTileRows<V>);
-    const uint32_t* starts = chunk.starts + query;
-    const uint32_t* ends = chunk.ends + query;
-    score<V, kForm>(chunk, query, count, scores[0]);
-    for (size_t i = 0; i < count; ++i) {
-      float* partial = chunk.partials + (query + i) * chunk.stride;
-      // It joins a sum that an earlier query has begun.
-      if (starts[i] != starts[0]) __builtin_memset(partial, 0, chunk.stride * sizeof(float));
-      exponentiate<V>(chunk, query + i, scores[i]);
+  constexpr size_t kBatchTiles = 8;
+  alignas(kLineBytes) float scores[kBatchTiles * kTileRows<V>][kChunkPositions];
+  const size_t key_bytes = kPagePositions * chunk.head_size * kLayouts[kForm].bits / 8;
+  for (size_t first = 0, end = 0; first < chunk.query_count; first = end) {
+    end += even_part<V>(chunk.query_count - first, kBatchTiles * kTileRows<V>);
+    const size_t tile_count = (end - first + kTileRows<V> - 1) / kTileRows<V>;
+    const size_t pace = (kLineBytes + tile_count - 1) / tile_count;
+    QueryTile tiles[kBatchTiles];
+    for (size_t i = 0, query = first; i < tile_count; query += tiles[i++].count)
+      tiles[i] = {query, even_part<V>(end - query, kTileRows<V>), i, pace, scores[query - first]};
+    const size_t first_page = chunk.starts[first] / kPagePositions;
+    const size_t last_page = (chunk.ends[end - 1] - 1) / kPagePositions;
+
+    for (size_t page = first_page; page <= last_page; ++page) {
+      for (size_t i = 0; i < tile_count; ++i)
+        score<V, kForm>(chunk, tiles[i], page, first == 0 ? key_bytes : 0);
     }
-    // Queries join at their start and drop out at their end: a share of zero would not hide a NaN.
-    for (size_t left = 0, joined = 0, begin = starts[0]; left < count;) {
-      while (joined < count && starts[joined] <= begin) ++joined;
-      const size_t end = joined < count ? least<V>(starts[joined], ends[left]) : ends[left];
-      if (joined != left) mix<V, kForm>(chunk, query + left, joined - left, scores[left], begin, end);
-      begin = end;
-      while (left < joined && ends[left] <= begin) ++left;
+    for (size_t query = first; query < end; ++query) {
+      // It may join a sum that an earlier query has begun.
+      if (chunk.starts[query] != chunk.starts[first])
+        __builtin_memset(chunk.partials + query * chunk.stride, 0, chunk.stride * sizeof(float));
+      exponentiate<V>(chunk, query, scores[query - first]);
+    }
+    for (size_t page = first_page; page <= last_page; ++page) {
+      const std::byte* values = chunk.pages[page] + key_bytes;
+      const uintptr_t ahead = end == chunk.query_count ? distance<V>(values, chunk.next_pages[page]) : 0;
+      for (size_t i = 0; i < tile_count; ++i) mix<V, kForm>(chunk, tiles[i], page, values, ahead);
     }
   }
 }

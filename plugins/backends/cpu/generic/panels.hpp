@@ -23,6 +23,9 @@ struct PanelSum {
   size_t out_stride;
   bool accumulates;
   uintptr_t prefetch_bytes;  // How far from each line that is read lies one to prefetch.
+  // If not zero, prefetching only starts that far from the panels. It runs through memory in order, by this
+  // many bytes for each line that is read. At less than a line, several calls share the work.
+  size_t prefetch_pace;
 };
 
 // Vector v of step `k` of the two at `pair`.
@@ -42,6 +45,12 @@ void sum_tile(const PanelSum& s, size_t first_panel) {
   constexpr size_t kPairBytes = kPanelRows * kLayouts[kForm].bits / 4;
   const std::byte* pair = s.panels + first_panel * s.panel_bytes;
   const float* x = s.x;
+  const bool is_paced = s.prefetch_pace != 0;
+  const size_t pace = is_paced ? s.prefetch_pace : kLineBytes;
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(s.panels) + s.prefetch_bytes +
+                    first_panel * s.panel_bytes * pace / kLineBytes;
+  const size_t ahead_stride = is_paced ? kPairBytes : s.panel_bytes;
+  const size_t ahead_step = (is_paced ? kPanels : 1) * kPairBytes / kLineBytes * pace;
   float* out = s.out + first_panel * kPanelRows;
 
   Floats<V> sums[kRows * kVectors];
@@ -58,8 +67,7 @@ void sum_tile(const PanelSum& s, size_t first_panel) {
       for (size_t v = 0; v < kPanelVectors<V>; ++v) {
         weights[v] = load_weights<V, kForm>(pair + panel * s.panel_bytes, k, v);
       }
-      if (k == 0 || kForm == kF32)
-        prefetch<V>(pair + panel * s.panel_bytes, k * kLineBytes + s.prefetch_bytes);
+      if (k == 0 || kForm == kF32) prefetch<V>(nullptr, ahead + panel * ahead_stride + k * kLineBytes);
 #pragma GCC unroll 32
       for (size_t i = 0; i < kRows * kPanelVectors<V>; ++i) {
         const size_t row = i / kPanelVectors<V>;
@@ -71,7 +79,7 @@ void sum_tile(const PanelSum& s, size_t first_panel) {
     // Keeps the compiler from holding this step's loads for the next, in registers that the sums need.
     asm volatile("" : "+r"(pair));
   };
-  for (const float* end = x + s.depth / 2 * 2; x != end; x += 2, pair += kPairBytes) {
+  for (const float* end = x + s.depth / 2 * 2; x != end; x += 2, pair += kPairBytes, ahead += ahead_step) {
     step(0);
     step(1);
   }
