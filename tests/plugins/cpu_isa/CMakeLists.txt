@@ -1,6 +1,6 @@
 # The CPU backend's instruction sets that few machines have. On x86-64 they also run under emulation.
 aprhost_add_test(cpu_isa_tests SOURCES choice_test.cpp LIBRARIES aprhost_cpu_kernels)
-target_sources(backend_tests PRIVATE bf16_test.cpp same_bits_test.cpp tiles_test.cpp)
+target_sources(backend_tests PRIVATE bf16_test.cpp integer_attention_test.cpp same_bits_test.cpp tiles_test.cpp)
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   return()
 endif()

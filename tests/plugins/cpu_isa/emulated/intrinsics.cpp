@@ -2,6 +2,7 @@
 
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
+#include <simde/x86/avx512/dpwssd.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
@@ -82,6 +83,9 @@ __m512 min_ps(__m512 a, __m512 b) { return as<__m512>(simde_mm512_min_ps(theirs(
 __m512i dpbusd_epi32(__m512i sums, __m512i a, __m512i b) {
   return as<__m512i>(simde_mm512_dpbusd_epi32(theirs(sums), theirs(a), theirs(b)));
 }
+__m512i dpwssd_epi32(__m512i sums, __m512i a, __m512i b) {
+  return as<__m512i>(simde_mm512_dpwssd_epi32(theirs(sums), theirs(a), theirs(b)));
+}
 __m512i shuffle_epi8(__m512i a, __m512i b) {
   return as<__m512i>(simde_mm512_shuffle_epi8(theirs(a), theirs(b)));
 }
@@ -156,6 +160,7 @@ __m512 dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
 }
 
 __m256i dpbusd_avx_epi32(__m256i sums, __m256i a, __m256i b) { return simde_mm256_dpbusd_epi32(sums, a, b); }
+__m256i dpwssd_avx_epi32(__m256i sums, __m256i a, __m256i b) { return simde_mm256_dpwssd_epi32(sums, a, b); }
 
 void tile_loadconfig(const void* configuration) {
   tile_release();

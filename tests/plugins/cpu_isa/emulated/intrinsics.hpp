@@ -17,6 +17,7 @@ __m512 fmadd_ps(__m512 a, __m512 b, __m512 c);
 __m512 max_ps(__m512 a, __m512 b);
 __m512 min_ps(__m512 a, __m512 b);
 __m512i dpbusd_epi32(__m512i sums, __m512i a, __m512i b);
+__m512i dpwssd_epi32(__m512i sums, __m512i a, __m512i b);
 __m512i shuffle_epi8(__m512i a, __m512i b);
 __m512i mask_shuffle_epi8(__m512i rest, __mmask64 mask, __m512i a, __m512i b);
 __m512 cvtph_ps(__m256i x);
@@ -28,6 +29,7 @@ int reduce_max_epi32(__m512i x);
 __m512bh cvtne2ps_pbh(__m512 high, __m512 low);
 __m512 dpbf16_ps(__m512 sums, __m512bh a, __m512bh b);
 __m256i dpbusd_avx_epi32(__m256i sums, __m256i a, __m256i b);
+__m256i dpwssd_avx_epi32(__m256i sums, __m256i a, __m256i b);
 
 // Each thread has its own tiles. These abort wherever the processor would fault.
 void tile_loadconfig(const void* configuration);

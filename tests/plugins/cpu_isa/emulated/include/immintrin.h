@@ -20,6 +20,7 @@
 #define _mm512_max_ps aprhost::emulated::max_ps
 #define _mm512_min_ps aprhost::emulated::min_ps
 #define _mm512_dpbusd_epi32 aprhost::emulated::dpbusd_epi32
+#define _mm512_dpwssd_epi32 aprhost::emulated::dpwssd_epi32
 #define _mm512_shuffle_epi8 aprhost::emulated::shuffle_epi8
 #define _mm512_mask_shuffle_epi8 aprhost::emulated::mask_shuffle_epi8
 #define _mm512_cvtph_ps aprhost::emulated::cvtph_ps
@@ -31,6 +32,7 @@
 #define _mm512_cvtne2ps_pbh aprhost::emulated::cvtne2ps_pbh
 #define _mm512_dpbf16_ps aprhost::emulated::dpbf16_ps
 #define _mm256_dpbusd_avx_epi32 aprhost::emulated::dpbusd_avx_epi32
+#define _mm256_dpwssd_avx_epi32 aprhost::emulated::dpwssd_avx_epi32
 #define _tile_loadconfig aprhost::emulated::tile_loadconfig
 #define _tile_release aprhost::emulated::tile_release
 #define _tile_zero aprhost::emulated::tile_zero
