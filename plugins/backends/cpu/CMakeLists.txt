@@ -24,6 +24,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
   aprhost_add_cpu_isa(avx512 ${avx512})
   aprhost_add_cpu_isa(avx512bf16 ${avx512} -mavx512bf16)
+  aprhost_add_cpu_isa(zen ${avx512})
   aprhost_add_cpu_isa(amx ${avx512} -mamx-tile -mamx-bf16)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # GCC's first scheduling pass moves loads up until the sums spill.

@@ -41,7 +41,7 @@ constexpr uint64_t kI8mm = 1U << 13;
 
 constexpr Isa kInstructionSets[] = {
     {.name = "amx",
-     .fallback = "avx512bf16",
+     .fallback = "zen",
      .needs = {.leaf1_ecx = kAvxAndOlder,
                .leaf7_ebx = kAvx512,
                .leaf7_ecx = kVnni,
@@ -49,6 +49,15 @@ constexpr Isa kInstructionSets[] = {
                .xcr0 = kTileState},
      .kernels = APRHOST_ON_X86(amx::kernels),
      .enable = request_tiles},
+    {.name = "zen",
+     .fallback = "avx512bf16",
+     .needs = {.leaf1_ecx = kAvxAndOlder,
+               .leaf7_ebx = kAvx512,
+               .leaf7_ecx = kVnni,
+               .xcr0 = kZmmState,
+               .leaf7_1_eax = kAvx512Bf16,
+               .maker = kAmd},
+     .kernels = APRHOST_ON_X86(zen::kernels)},
     // On Intel's cores, vdpbf16ps multiplies no more numbers in a cycle than an FMA does.
     {.name = "avx512bf16",
      .fallback = "avx512",

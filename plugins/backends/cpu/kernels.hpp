@@ -41,6 +41,7 @@ struct MatrixKernels {
   // Converts one row of `depth` activations. Only for a float form can its last block be partial.
   void (*prepare)(const float* x, size_t depth, std::byte* input);
   void (*multiply)(const Product& product);
+  float input_limit = 127;  // Where `prepare` rounds to bytes: the level of a block's largest activation.
 };
 
 // Rows of floats. Each can be read up to a multiple of 16 values; what lies past its width is arbitrary.
@@ -170,6 +171,9 @@ namespace avx512 {
 Kernels kernels();
 }
 namespace avx512bf16 {
+Kernels kernels();
+}
+namespace zen {
 Kernels kernels();
 }
 namespace amx {

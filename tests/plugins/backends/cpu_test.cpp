@@ -55,9 +55,10 @@ TEST(IsaChoice, AnUnknownCapIsRefused) {
   core::GraphBuilder g;
   g.embed(sdk::Tensor::from_floats("table", {1, 1}, std::vector{1.0F}));
   const sdk::Graph graph = std::move(g).finish();
-  EXPECT_THAT(test::error_of([&] { const core::Program program(test::registry(), "cpu", graph, {}); }),
-              HasSubstr("APRHOST_CPU_ISA: 'avx3' is not one of amx, avx512bf16, avx512, avxvnni, avx2, i8mm, "
-                        "neon, armv8, scalar"));
+  EXPECT_THAT(
+      test::error_of([&] { const core::Program program(test::registry(), "cpu", graph, {}); }),
+      HasSubstr("APRHOST_CPU_ISA: 'avx3' is not one of amx, zen, avx512bf16, avx512, avxvnni, avx2, i8mm, "
+                "neon, armv8, scalar"));
   ::unsetenv("APRHOST_CPU_ISA");
 }
 

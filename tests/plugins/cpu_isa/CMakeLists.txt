@@ -1,13 +1,15 @@
 # The CPU backend's instruction sets that few machines have. On x86-64 they also run under emulation.
 aprhost_add_test(cpu_isa_tests SOURCES choice_test.cpp LIBRARIES aprhost_cpu_kernels)
-target_sources(backend_tests PRIVATE bf16_test.cpp integer_attention_test.cpp same_bits_test.cpp tiles_test.cpp)
+target_sources(backend_tests PRIVATE bf16_test.cpp integer_attention_test.cpp same_bits_test.cpp tiles_test.cpp
+                                     winograd_test.cpp)
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   return()
 endif()
 
 # A second CPU plugin, outside the plugin folder. Its objects take the place of the library's.
 set(cpu ${PROJECT_SOURCE_DIR}/plugins/backends/cpu)
-file(GLOB kernels CONFIGURE_DEPENDS ${cpu}/avxvnni/*.cpp ${cpu}/avx512/*.cpp ${cpu}/avx512bf16/*.cpp ${cpu}/amx/*.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS ${cpu}/avxvnni/*.cpp ${cpu}/avx512/*.cpp ${cpu}/avx512bf16/*.cpp
+                                    ${cpu}/zen/*.cpp ${cpu}/amx/*.cpp)
 set(flags -O1 -fno-math-errno -mavx2 -mfma -mf16c -Wno-psabi)
 if(APRHOST_SANITIZE)
   # Inline checks in the unrolled tiles would take the optimiser minutes a file, so these get only ASan, as calls.

@@ -63,9 +63,13 @@ TEST(IsaChoice, AvxVnniIsApartFromThatOfAvx512) {
   EXPECT_EQ(choose_isa(kZen4, "avxvnni").name, "avx2");
 }
 
+TEST(IsaChoice, ZenRunsOnlyOnAmd) {
+  for (const char* cap : {"", "amx", "zen"}) EXPECT_EQ(choose_isa(kZen4, cap).name, "zen") << cap;
+  EXPECT_EQ(choose_isa(kZen4, "avx512bf16").name, "avx512bf16");
+  EXPECT_EQ(choose_isa(kSapphireRapids, "zen").name, "avx512");
+}
+
 TEST(IsaChoice, Avx512Bf16RunsOnIntelOnlyIfItIsNamed) {
-  EXPECT_EQ(choose_isa(kZen4, "").name, "avx512bf16");
-  EXPECT_EQ(choose_isa(kZen4, "amx").name, "avx512bf16");
   const Features without_tiles = without(&Features::leaf7_edx, kAmxTile);
   EXPECT_EQ(choose_isa(without_tiles, "").name, "avx512");
   EXPECT_EQ(choose_isa(without_tiles, "amx").name, "avx512");

@@ -14,7 +14,7 @@ from support.seeded import VOCABULARY, write_gguf
 IS_X86 = platform.machine() == "x86_64"
 IDS = np.random.default_rng(1).integers(VOCABULARY, size=150).tolist()
 PROSE = Path(__file__).parents[2] / "support/prose.txt"
-X86_SETS = ["avxvnni", "avx512", "avx512bf16", "amx"]
+X86_SETS = ["avxvnni", "avx512", "avx512bf16", "zen", "amx"]
 ARM_SETS = ["armv8", "neon", "i8mm"]
 TARGETS = X86_SETS + ARM_SETS + ["avx512-emulated", "amx-emulated"] * IS_X86
 

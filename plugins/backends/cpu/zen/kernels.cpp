@@ -4,7 +4,7 @@
 namespace aprhost::cpu::zen {
 
 Kernels kernels() {
-  Kernels kernels = avx512::kernels();
+  Kernels kernels = avx512bf16::kernels();
   avx512::add_quantized_with_one_stream(kernels);
   add_products(kernels);
   return kernels;

@@ -79,14 +79,18 @@ void multiply(const Product& p) {
   }
 }
 
-template <Form... kForms>
-void add_forms(Kernels& kernels) {
-  (...,
-   (kernels.prompt_matrix[kForms] = {sizeof(Input<kGroups<kForms>>), prepare<kForms>, multiply<kForms>}));
-}
+template <Form kForm>
+constexpr MatrixKernels kKernels = {.input_block_bytes = sizeof(Input<kGroups<kForm>>),
+                                    .prepare = prepare<kForm>,
+                                    .multiply = multiply<kForm>,
+                                    .input_limit = kInputLimit};
 
 }  // namespace
 
-void add_products(Kernels& kernels) { add_forms<kQ2K, kQ3K, kQ4K>(kernels); }
+void add_products(Kernels& kernels) {
+  kernels.prompt_matrix[kQ2K] = kKernels<kQ2K>;
+  kernels.prompt_matrix[kQ3K] = kKernels<kQ3K>;
+  kernels.prompt_matrix[kQ4K] = kKernels<kQ4K>;
+}
 
 }  // namespace aprhost::cpu::zen
