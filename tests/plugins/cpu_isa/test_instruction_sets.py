@@ -17,6 +17,9 @@ PROSE = Path(__file__).parents[2] / "support/prose.txt"
 X86_SETS = ["avxvnni", "avx512", "avx512bf16", "zen", "amx"]
 ARM_SETS = ["armv8", "neon", "i8mm"]
 TARGETS = X86_SETS + ARM_SETS + ["avx512-emulated", "amx-emulated"] * IS_X86
+# These round a prompt's activations to BF16 for weights of that type.
+ROUNDING_TO_BF16 = ["avx512bf16", "zen"]
+BF16_KL_BOUND = 2e-3
 
 
 @pytest.fixture(scope="module", params=TARGETS)
@@ -64,30 +67,39 @@ def file_of(aprhost, seeded, tmp_path_factory):
     return make
 
 
+def with_rounded_activations(model, path, rounded):
+    """The logits of transformers with the file's weights, and with the input of each product rounded."""
+    import torch
+
+    model = logits.with_weights_of(copy.deepcopy(model), path)
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0]))
+    return logits.oracle(model, IDS)
+
+
 @pytest.mark.parametrize(
     ("architecture", "matrix_type"), [("qwen2", "BF16"), ("llama", "F16"), ("gpt2", "F32")]
 )
-def test_float_weights_meet_the_bound(capped, file_of, architecture, matrix_type):
+def test_float_weights_meet_the_bound(capped, file_of, seeded, architecture, matrix_type):
     path, exact = file_of(architecture, matrix_type)
-    assert logits.mean_kl(exact, logits.trace(capped, path, IDS, "--backend", "cpu")) < logits.FLOAT_KL_BOUND
+    bound = logits.FLOAT_KL_BOUND
+    if matrix_type == "BF16" and capped.keywords["env"]["APRHOST_CPU_ISA"] in ROUNDING_TO_BF16:
+        theirs = with_rounded_activations(seeded(architecture).model, path, lambda x: x.bfloat16().float())
+        bound = min(BF16_KL_BOUND, 1.5 * logits.mean_kl(exact, theirs))
+    assert logits.mean_kl(exact, logits.trace(capped, path, IDS, "--backend", "cpu")) < bound
 
 
 def test_quantized_weights_lose_what_rounding_activations_to_int8_loses(capped, file_of, seeded):
-    """transformers with the file's weights and each activation rounded as the peers round it."""
-    import torch
-
-    def rounded(_, inputs):
-        blocks = inputs[0].unflatten(-1, (-1, 32))
+    def rounded(x):
+        """As the peers round it."""
+        blocks = x.unflatten(-1, (-1, 32))
         scale = blocks.abs().amax(-1, keepdim=True) / 127
         return ((blocks / scale).round() * scale).flatten(-2)
 
     for matrix_type in ["Q8_0", "Q5_1"]:
         path, exact = file_of("qwen2", matrix_type)
-        model = logits.with_weights_of(copy.deepcopy(seeded("qwen2").model), path)
-        for module in model.modules():
-            if isinstance(module, torch.nn.Linear):
-                module.register_forward_pre_hook(rounded)
-        theirs = logits.mean_kl(exact, logits.oracle(model, IDS))
+        theirs = logits.mean_kl(exact, with_rounded_activations(seeded("qwen2").model, path, rounded))
         assert logits.mean_kl(exact, logits.trace(capped, path, IDS, "--backend", "cpu")) <= 1.5 * theirs
 
 
