@@ -20,8 +20,6 @@ struct Products {
     low = is_first ? vmull_s8(vget_low_s8(bytes), vget_low_s8(four))
                    : vmlal_s8(low, vget_low_s8(bytes), vget_low_s8(four));
     high = is_first ? vmull_high_s8(bytes, four) : vmlal_high_s8(high, bytes, four);
-    // Keeps the products in order. Left alone, the compiler copies the sums between registers.
-    asm volatile("" : "+w"(low), "+w"(high));
   }
 
   int16x8_t low;
@@ -50,11 +48,10 @@ struct SmallWeights : Armv8 {
   };
 };
 
-template <Form kForm>
-constexpr bool kHasSmallWeights =
-    !kLayouts[kForm].has_table && ((1 << kLayouts[kForm].bits) - 1) * kLargestInput *
-                                          (kLayouts[kForm].block_values / kLayouts[kForm].group_count / 4) <=
-                                      INT16_MAX;
+constexpr bool has_small_weights(const Layout& layout) {
+  const size_t group_quads = layout.block_values / layout.group_count / 4;
+  return !layout.has_table && group_quads * ((1U << layout.bits) - 1) * kLargestInput <= INT16_MAX;
+}
 
 // For any weights. Every second quad, the products are widened to 32 bits.
 struct LargeWeights : Armv8 {
@@ -70,7 +67,6 @@ struct LargeWeights : Armv8 {
       if (quad % 2 == 0) return;
       low = vpadalq_s16(low, products.low);
       high = vpadalq_s16(high, products.high);
-      asm volatile("" : "+w"(low), "+w"(high));
     }
     [[gnu::always_inline]] Floats total() const { return vcvtq_f32_s32(vpaddq_s32(low, high)); }
 
@@ -84,8 +80,8 @@ struct LargeWeights : Armv8 {
 
 void add_quantized(Kernels& kernels) {
   dot::for_each_form([&]<Form kForm> {
-    using V = std::conditional_t<kHasSmallWeights<kForm>, SmallWeights, LargeWeights>;
-    static_assert(kHasSmallWeights<kForm> || dot::kBias<V, kForm> == 0);
+    using V = std::conditional_t<has_small_weights(kLayouts[kForm]), SmallWeights, LargeWeights>;
+    static_assert(has_small_weights(kLayouts[kForm]) || dot::kBias<V, kForm> == 0);
     kernels.matrix[kForm] = {sizeof(dot::Input<kForm>), dot::prepare<V, kForm>,
                              dot::multiply<V, kForm, dot::Reading::kManyStreams>};
   });
