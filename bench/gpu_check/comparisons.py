@@ -77,15 +77,15 @@ class Comparisons:
         self.baselines: dict[Model, list[futures.Future[Logits]]] = {}
 
     def logits(self, model: Model, backend: str, variables: dict[str, str], jitter: float = 0) -> Logits:
-        machine, path, shape = self.machine, self.files.path(model), self.files.shapes[model]
+        machine, path, sizes = self.machine, self.files.path(model), self.files.sizes(model)
         out = machine.folder / f"{next(self.numbers)}.logits"
         # The short sequences feel a disturbance most.
         tokens = 0 if jitter else REHEARSED_PROMPT_TOKENS if machine.rehearsal else PROMPT_TOKENS[model]
         if backend == "cpu":
-            needs = {"on_cpu": 1, "host": models.file_bytes(shape, model[1])}
+            needs = {"on_cpu": 1, "host": sizes.weight_bytes}
             threads = max(1, machine.cores * 3 // 4 // machine.capacity["on_cpu"])
         else:
-            needs, threads = {"on_gpu": 1, "card": models.card_bytes(shape, model[1])}, 0
+            needs, threads = {"on_gpu": 1, "card": models.card_bytes(sizes)}, 0
         arguments: list[Argument] = [path, backend, tokens, threads, jitter, out, *machine.plugins]
         with machine.reserved(**needs):
             ended = machine.program(
@@ -97,7 +97,7 @@ class Comparisons:
         return Logits(out, [name for count, name in batches for _ in range(int(count))])
 
     def distances(self, model: Model, expected: Logits, actual: Logits) -> list[float]:
-        width = self.files.shapes[model].vocabulary
+        width = self.files.sizes(model).vocabulary
         output = self.machine.program("gpu_distances", width, expected.path, actual.path).text()
         return [float(word) for word in output.split()]
 

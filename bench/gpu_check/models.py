@@ -1,15 +1,15 @@
-"""The seeded models of the check: what fits the machine, their files, and the bytes that a step reads."""
+"""The seeded models of the check: what fits the machine, and their files."""
 
+import json
 import shutil
 import threading
-from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
-import shapes
-from machine import CONTEXT_BYTES, Machine
-from shapes import Shape
+from machine import CONTEXT_BYTES, HERE, Machine
+from shapes import Description, Generator, Shape
 
-Model = tuple[str, str]  # A name of shapes.py, and a mix.
+Model = tuple[str, str]  # A name of bench/shapes.py, and a mix.
 
 LLAMA, QWEN, EXPERTS, DELTA, GEMMA = (
     (name, "q4_k_m") for name in ("llama-3-8b", "qwen2.5-1.5b", "qwen3-30b-a3b", "qwen3.5-2b", "gemma-4-e2b")
@@ -22,77 +22,41 @@ CUT_LLAMA_F16, CUT_GEMMA_F16 = ("llama-3.2-1b.4", "f16"), ("gemma-4-e2b.10", "f1
 
 SPARE_BYTES = 2_000_000_000  # Of the card for caches and activations, and of the disk for logits.
 
+MINIATURE = {
+    "hidden_size": 256,
+    "intermediate_size": 256,
+    "vocab_size": 512,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 1,
+    "head_dim": 64,
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 256,
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
+    "sliding_window_pattern": 2,
+    "global_head_dim": 128,
+    "num_kv_shared_layers": 2,
+}
+
 
 def title_of(model: Model) -> str:
     return " ".join(model)
 
 
-def cut(shape: Shape, layers: int) -> Shape:
-    """The vocabulary shrinks too, so that the output matrix keeps its share of the work."""
-    return shape._replace(layers=layers, vocabulary=max(256, shape.vocabulary * layers // shape.layers))
-
-
-def least_layers(shape: Shape) -> int:
-    """They hold every kind of layer."""
-    return max(2, shape.period * (2 if shape.is_gemma else 1))
-
-
 def miniature(shape: Shape) -> Shape:
     """The same ops, small enough for an emulated GPU."""
-    small = shape._replace(period=min(shape.period, 2))
-    small = small._replace(layers=least_layers(small), width=256, feed_forward=256, vocabulary=512)
-    small = small._replace(heads=4, key_heads=1, head_size=64, experts=min(shape.experts, 4), chosen=2)
-    return small._replace(delta_heads=min(shape.delta_heads, 2), delta_key_heads=1)
+    config = json.loads(shape.config)
+    sizes = {key: size for key, size in MINIATURE.items() if key in config}
+    # Two layers of each kind if some share their caches, and else one.
+    layers = 4 if "num_kv_shared_layers" in config else 2
+    return replace(shape.changed(num_hidden_layers=layers, **sizes), layers=0)
 
 
-def file_bytes(shape: Shape, mix: str) -> int:
-    return sum(tensor.size for tensor in shapes.tensors_of(shape, mix))
-
-
-def card_bytes(shape: Shape, mix: str) -> int:
+def card_bytes(sizes: Description) -> int:
     """The backends' own forms of the weights are up to 9% larger."""
-    return file_bytes(shape, mix) * 11 // 10 + SPARE_BYTES
-
-
-def step_bytes(shape: Shape, mix: str, length: int, sequences: int) -> float:
-    """The least that one step moves through the card's memory, for sequences of this length."""
-    total = 0.0
-    for tensor in shapes.tensors_of(shape, mix):
-        if "_exps" in tensor.name:
-            total += tensor.size * (1 - (1 - shape.chosen / shape.experts) ** sequences)
-        elif "token_embd" not in tensor.name or (tensor.name == "token_embd.weight" and shape.is_tied):
-            total += tensor.size
-    for layer in range(shape.layers):
-        if shape.is_recurrent(layer):
-            total += sequences * 2 * shape.delta_heads * shapes.DELTA_SIZE**2 * 4  # Read and written.
-        else:
-            positions = min(length, shapes.GEMMA_WINDOW) if shape.has_window(layer) else length
-            value_bytes = 4 if shape.is_gemma else 2
-            total += sequences * positions * 2 * shape.key_heads * shape.head_size_of(layer) * value_bytes
-    return total
-
-
-def asked_shape(model: Model) -> Shape:
-    whole = shapes.SHAPES.get(model[0]) or shapes.SHAPES[model[0].rpartition(".")[0]]
-    return cut(whole, shapes.shape_of(model[0]).layers)
-
-
-def fitted(wanted: Iterable[Model], card: int, host: int, disk: int) -> dict[Model, Shape]:
-    """Leaves out layers until each model fits the card and the host, and all of them fit the disk."""
-    sizes = {model: asked_shape(model) for model in wanted}
-    disk -= SPARE_BYTES
-    for index, model in enumerate(sorted(sizes, key=lambda one: file_bytes(sizes[one], one[1]))):
-        most = min(host, disk // (len(sizes) - index))
-        shape, mix = sizes[model], model[1]
-        for layers in range(shape.layers, least_layers(shape) - 1, -1):
-            sizes[model] = cut(shape, layers)
-            if (
-                file_bytes(sizes[model], mix) <= most
-                and card_bytes(sizes[model], mix) <= card - CONTEXT_BYTES
-            ):
-                break
-        disk -= file_bytes(sizes[model], mix)
-    return sizes
+    return sizes.weight_bytes * 11 // 10 + SPARE_BYTES
 
 
 class Models:
@@ -100,29 +64,47 @@ class Models:
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
+        self.variables = {"APRHOST_PLUGINS": str(machine.plugins[0])}
+        self.generator = Generator(HERE / "bin/seeded_model", machine.variables | self.variables)
         self.shapes: dict[Model, Shape] = {}
         self.locks: dict[Model, threading.Lock] = {}
         self.paths: dict[Model, Path] = {}
 
     def plan(self, wanted: list[Model]) -> None:
         machine = self.machine
-        if machine.rehearsal:
-            self.shapes = {model: miniature(asked_shape(model)) for model in wanted}
-        else:
-            disk = shutil.disk_usage(machine.folder).free
-            self.shapes = fitted(wanted, machine.capacity["card"], machine.capacity["host"], disk)
+        self.shapes = {model: Shape.of(model[0]) for model in wanted}
         self.locks = {model: threading.Lock() for model in wanted}
+        if machine.rehearsal:
+            self.shapes = {model: miniature(shape) for model, shape in self.shapes.items()}
+        else:
+            self.fit(
+                machine.capacity["card"], machine.capacity["host"], shutil.disk_usage(machine.folder).free
+            )
+
+    def fit(self, card: int, host: int, disk: int) -> None:
+        """Leaves out layers until each model fits the card and the host, and all of them fit the disk."""
+        disk -= SPARE_BYTES
+        for index, model in enumerate(sorted(self.shapes, key=lambda one: self.sizes(one).weight_bytes)):
+            most = min(host, disk // (len(self.shapes) - index))
+            for layers in range(self.sizes(model).layers - 1, 1, -1):
+                sizes = self.sizes(model)
+                if sizes.weight_bytes <= most and card_bytes(sizes) <= card - CONTEXT_BYTES:
+                    break
+                self.shapes[model] = replace(self.shapes[model], layers=layers)
+            disk -= self.sizes(model).weight_bytes
+
+    def sizes(self, model: Model) -> Description:
+        return self.generator.describe(self.shapes[model], model[1])
 
     def note(self, model: Model) -> str:
-        layers, asked = self.shapes[model].layers, asked_shape(model).layers
+        layers, asked = self.sizes(model).layers, self.generator.describe(Shape.of(model[0]), model[1]).layers
         return "" if layers == asked else f" (only {layers} of its {asked} layers)"
 
     def path(self, model: Model) -> Path:
         with self.locks[model]:
             if model not in self.paths:
                 path = self.machine.folder / f"{'-'.join(model)}.gguf"
-                self.paths[model] = shapes.write_shape(
-                    path, self.shapes[model], model[1], self.machine.require_time
-                )
-                self.machine.report.log(f"wrote {path}", "")
+                _, *arguments = self.generator.command(self.shapes[model], model[1], path)
+                self.machine.program("seeded_model", *arguments, variables=self.variables, slowness=10).text()
+                self.paths[model] = path
             return self.paths[model]

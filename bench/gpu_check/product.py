@@ -24,7 +24,7 @@ def probe(machine: Machine, files: Models, backend: str, model: Model, _: Outcom
         "--new-tokens",
         1,
     )
-    with machine.reserved(on_gpu=1, card=models.card_bytes(files.shapes[model], model[1])):
+    with machine.reserved(on_gpu=1, card=models.card_bytes(files.sizes(model))):
         output = machine.aprhost(*command, variables={"APRHOST_PROBE": "again"}).text()
     lines = [line.removeprefix("probe: ") for line in output.splitlines() if line.startswith("probe: tried ")]
     if not lines:

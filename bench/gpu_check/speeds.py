@@ -78,7 +78,7 @@ class Speeds:
         if not self.bandwidth:
             return ""
         length = work.depth + work.new_tokens // 2
-        moved = models.step_bytes(self.files.shapes[work.model], work.model[1], length, work.sequences)
+        moved = self.files.sizes(work.model).step_bytes(length, work.sequences)
         share = rate / work.sequences * moved / self.bandwidth
         if share > MOST_SHARE and moved > CACHED_BYTES:
             raise Failed(

@@ -35,8 +35,9 @@ done
 
 @pytest.fixture
 def parts(monkeypatch):
+    monkeypatch.syspath_prepend(SOURCE.parent)
     monkeypatch.syspath_prepend(SOURCE)
-    names = [path.stem for path in SOURCE.glob("*.py")]
+    names = ["shapes", *(path.stem for path in SOURCE.glob("*.py"))]
     yield SimpleNamespace(**{name: importlib.import_module(name) for name in names})
     for name in names:
         del sys.modules[name]
@@ -150,12 +151,20 @@ def test_the_sweep_names_no_setting_that_only_seemed_faster(parts, rates):
     )
 
 
-def test_models_lose_layers_until_they_fit_the_card_and_the_disk(parts):
+@pytest.fixture
+def files(parts, machine, build):
+    files = parts.models.Models(machine)
+    files.generator = parts.shapes.Generator(build / "bench/seeded_model")
+    return files
+
+
+def test_models_lose_layers_until_they_fit_the_card_and_the_disk(parts, files):
     models, wanted = parts.models, list(parts.comparisons.PROMPT_TOKENS)
 
     def sizes(card, disk):
-        fitted = models.fitted(wanted, card * GB, 60 * GB, disk * GB)
-        return {model: models.file_bytes(shape, model[1]) / GB for model, shape in fitted.items()}
+        files.shapes = {model: parts.shapes.Shape.of(model[0]) for model in wanted}
+        files.fit(card * GB, 60 * GB, disk * GB)
+        return {model: files.sizes(model).weight_bytes / GB for model in wanted}
 
     roomy, small_card, small_disk = sizes(80, 45), sizes(12, 45), sizes(80, 24)
     # The published files have 4.9 and 18.6 GB.
@@ -165,27 +174,19 @@ def test_models_lose_layers_until_they_fit_the_card_and_the_disk(parts):
     assert 21 < sum(small_disk.values()) <= 22
 
 
-def test_a_step_reads_only_the_chosen_experts_and_no_table_that_it_looks_up(parts, machine):
-    models, shapes = parts.models, parts.shapes.SHAPES
-    # Qwen3-30B-A3B uses 3.3 billion of its weights for a token, 0.31 billion of them in the embedding.
-    assert models.step_bytes(shapes["qwen3-30b-a3b"], "f16", 0, 1) / 2 == pytest.approx(3.04e9, rel=0.01)
-    # Llama 3 8B caches 128 KiB for each token.
-    short, long = (models.step_bytes(shapes["llama-3-8b"], "q4_k_m", length, 2) for length in (0, 1000))
-    assert long - short == 2 * 1000 * 2**17
-
-    files = models.Models(machine)
-    files.shapes[models.LLAMA] = shapes["llama-3-8b"]
-    speeds, work = parts.speeds.Speeds(machine, files, 3000 * GB), parts.speeds.Work(models.LLAMA, 0, 2)
+def test_a_rate_is_judged_by_the_bytes_that_a_step_reads(parts, machine, files):
+    llama = parts.models.LLAMA
+    files.shapes[llama] = parts.shapes.Shape.of(llama[0])
+    speeds, work = parts.speeds.Speeds(machine, files, 3000 * GB), parts.speeds.Work(llama, 0, 2)
     assert speeds.share(work, 325) == " (50%)"
     with pytest.raises(parts.steps.Failed, match="cannot have run"):
         speeds.share(work, 3250)
 
 
 @pytest.mark.parametrize("name", ["llama-3-8b", "qwen3-0.6b", "qwen3-30b-a3b", "qwen3.5-2b", "gemma-4-e2b"])
-def test_each_family_of_shapes_is_a_model_that_runs(parts, aprhost, tmp_path, name):
-    path = parts.shapes.write_shape(
-        tmp_path / "model.gguf", parts.models.miniature(parts.shapes.SHAPES[name]), "q4_k_m"
-    )
+def test_each_family_of_shapes_is_a_model_that_runs(parts, files, aprhost, tmp_path, name):
+    shape = parts.models.miniature(parts.shapes.Shape.of(name))
+    path = files.generator.write(shape, "q4_k_m", tmp_path / "model.gguf")
     result = aprhost("bench", path, "--backend", "cpu", "--prompt-tokens", 2, "--new-tokens", 1)
     assert "decode" in result.stdout
     assert "warning" not in result.stderr

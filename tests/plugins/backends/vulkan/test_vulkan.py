@@ -325,13 +325,19 @@ def needs_matrices(vulkan):
 
 @pytest.mark.heavy
 def test_wide_products_on_matrices_agree_with_reference(
-    aprhost, vulkan, needs_matrices, monkeypatch, tmp_path
+    aprhost, build, vulkan, needs_matrices, monkeypatch, tmp_path
 ):
-    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[4] / "bench" / "gpu_check")
-    import shapes
+    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[4] / "bench")
+    from shapes import Generator, Shape
 
-    monkeypatch.setitem(shapes.SHAPES, "wide", shapes.Shape("qwen2", 2, 256, 8192, 4, 2, 64, VOCABULARY))
-    model = shapes.write(tmp_path, "wide", "q4_k_m")
+    shape = Shape.of("qwen2.5-1.5b").changed(
+        num_hidden_layers=2,
+        hidden_size=256,
+        intermediate_size=8192,
+        num_attention_heads=4,
+        vocab_size=VOCABULARY,
+    )
+    model = Generator(build / "bench/seeded_model").write(shape, "q4_k_m", tmp_path / "wide.gguf")
     expected = logits.trace(aprhost, model, IDS[:70], "--backend", "reference")
     actual = vulkan.trace(model, IDS[:70], APRHOST_VULKAN_MATRICES=1)
     # Ten times the 2^-11 by which f16 rounds. With random weights a KL divergence would hide a fault.
