@@ -2,7 +2,6 @@
 // docs/performance.md says what it charges and what it leaves out.
 #include <boost/dll/shared_library.hpp>
 #include <boost/program_options.hpp>
-#include <chrono>
 #include <cstdio>
 #include <iostream>
 #include <random>
@@ -38,9 +37,7 @@ struct Options {
 };
 
 TimedPool& timed_pool() {
-  static TimedPool pool(core::thread_pool(), [] {
-    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-  });
+  static TimedPool pool(core::thread_pool(), steady_now);
   return pool;
 }
 

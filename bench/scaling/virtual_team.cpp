@@ -1,5 +1,6 @@
 #include "bench/scaling/virtual_team.hpp"
 
+#include <chrono>
 #include <queue>
 #include <utility>
 
@@ -115,6 +116,10 @@ class Simulation {
 };
 
 }  // namespace
+
+Nanoseconds steady_now() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 VirtualTeam::VirtualTeam(uint32_t size, Clock now) : seating_(std::span(&size, 1)), now_(std::move(now)) {}
 

@@ -12,6 +12,8 @@ namespace aprhost::scaling {
 using Nanoseconds = int64_t;
 using Clock = std::function<Nanoseconds()>;
 
+Nanoseconds steady_now();
+
 // Starting a loop on other threads, and seeing that it has ended.
 constexpr Nanoseconds kBarrierTime = 2000;
 // Touching a line of the pool that another thread touched last. Such touches of one line wait for each other.

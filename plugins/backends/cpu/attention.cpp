@@ -1,222 +1,197 @@
-// Storing keys and values, and attention over them.
+// Attention over the cache. A query's chunks are merged in order, so it has the same result whether they go
+// to one thread or to many.
 #include <algorithm>
-#include <cmath>
+#include <optional>
 
-#include "plugins/backends/cpu/layer_cache.hpp"
+#include "plugins/backends/cpu/attention_blocks.hpp"
+#include "plugins/backends/cpu/heads.hpp"
+#include "plugins/backends/cpu/scratch_tags.hpp"
 
 namespace aprhost::cpu {
 namespace {
 
-// About this many queries read a chunk while it is in the cache.
-constexpr size_t kBlockQueries = 48;
-// The kernel for prompts converts a chunk first. It takes a sequence that has this many queries for a head of
-// the cache, in blocks of up to that many.
-constexpr size_t kLeastPromptQueries = 32;
-constexpr size_t kMostPromptQueries = 384;
-// Up to this many rows are too few to keep the threads busy, so their chunks are shared out too.
-constexpr size_t kSplitRows = 16;
-
-// A head is too small a part of its row for the processor to see what comes next.
-void prefetch_head(const Buffer& buffer, size_t row, size_t column, size_t size) {
-  for (size_t i = 0; i < size; i += kPanelRows) __builtin_prefetch(buffer.row(row) + column + i);
-}
-
-class Store : public Operation {
- public:
-  Store(const Stage& stage, Context& context)
-      : stage_(stage), context_(context), cache_(*stage.node, context) {
-    cache_.reserve();
-    context.needs.thread_scratch(cache_.scratch_bytes());
-  }
-
-  void run() override {
-    const size_t row_count = context_.rows.count;
-    // Neighbouring positions of a head share cache lines, so they go to one thread.
-    const size_t least = row_count >= kPanelRows ? kPanelRows : std::max<size_t>(row_count, 4);
-    context_.team->run(cache_.head_count * row_count, {least, 4 * kPanelRows},
-                       [&](size_t begin, size_t end, unsigned thread) {
-                         for (size_t index = begin; index < end; ++index)
-                           store(index % row_count, index / row_count, thread);
-                       });
-  }
-
-  void read_cache(uint32_t page, size_t token_count, float* out) const override {
-    cache_.for_each_head(page, token_count, [&](const LayerCache::Entry& entry) {
-      cache_.read(entry, out);
-      out += cache_.head_size;
-    });
-  }
-
-  void write_cache(uint32_t page, size_t token_count, const float* in) override {
-    auto* floats = reinterpret_cast<float*>(context_.scratch_of(0));
-    cache_.for_each_head(page, token_count, [&](const LayerCache::Entry& entry) {
-      std::copy_n(in, cache_.head_size, floats);
-      in += cache_.head_size;
-      cache_.write(entry, floats);
-    });
-  }
-
- private:
-  void store(size_t row, size_t head, unsigned thread) const {
-    const size_t size = cache_.head_size;
-    auto* floats = reinterpret_cast<float*>(context_.scratch_of(thread));
-    const size_t position = context_.rows.positions[row];
-    std::byte* keys = cache_.keys(row, position, head);
-    for (const bool is_value : {false, true}) {
-      const Buffer& input = context_.values[stage_.inputs[is_value ? 2 : 0]];
-      if (row + 2 < context_.rows.count) prefetch_head(input, row + 2, head * size, size);
-      rotate(input.row(row) + head * size, angles_of(context_, is_value ? kNoValue : stage_.inputs[1], row),
-             size, 1, floats);
-      cache_.write({keys, position % kPagePositions, is_value}, floats);
-    }
-  }
-
-  const Stage& stage_;
-  const Context& context_;
-  LayerCache cache_;
-};
+// About this many merges of one query are worth a trip to another thread.
+constexpr size_t kLeastMerges = 32;
 
 class Attend : public Operation {
  public:
-  Attend(const Stage& stage, Context& context)
+  Attend(const Stage& stage, const Stage* store, Context& context)
       : stage_(stage),
         context_(context),
         cache_(*stage.node, context),
-        group_(stage.node->width / cache_.head_size / cache_.head_count),
-        block_rows_(std::max<size_t>(kBlockQueries / group_, 1)),
-        prompt_rows_(context.kernels.prompt_attend != nullptr && !cache_.is_f32 ? kMostPromptQueries / group_
-                                                                                : 0),
-        stride_(cache_.padded_size + kPanelRows),
-        window_(stage.node->window != 0 ? stage.node->window : SIZE_MAX) {
-    blocks_.reserve(context.limits.max_rows);
-    context.needs.keep(blocks_);
-    const size_t positions = std::min<size_t>(context.limits.max_positions, window_);
-    // A window can reach into one more chunk at each end.
-    const size_t split_queries =
-        (divide_up(positions, kChunkPositions) + 2) * cache_.head_count * kSplitRows * group_;
-    context.needs.shared_scratch(std::min(split_queries * stride_ * sizeof(float), kSplitBytes));
-    const size_t room_bytes = prompt_rows_ != 0 ? round_up(cache_.head_size, kSliceValues) * kRoomBytes : 0;
-    context.needs.thread_scratch(kRoom * array_floats() * sizeof(float) + room_bytes);
+        queries_{stage.inputs[0], stage.inputs[1], stage.head_norms[0], cache_.head_size},
+        cut_(*stage.node, cache_, context),
+        group_(cut_.group),
+        stride_(cut_.stride),
+        array_floats_(cut_.most_queries() * stride_),
+        gathered_(context) {
+    if (store != nullptr) store_.emplace(*store, context);
+    first_items_.reserve(context.limits.max_rows + 1);
+    split_rows_.reserve(context.limits.max_rows);
+    context.needs.keep(first_items_, split_rows_);
+    context.needs.shared_scratch(cut_.split_bytes());
+    const size_t room_bytes = context.kernels.prompt_attend != nullptr && !cache_.is_f32
+                                  ? round_up(cache_.head_size, kSliceValues) * kRoomBytes
+                                  : 0;
+    context.needs.thread_scratch(room_offset() + std::max(room_bytes, store_ ? store_->scratch_bytes() : 0));
   }
 
+  // A *wave* is as many chunks of each split block as the scratch holds. The first has the other blocks too.
   void run() override {
-    const size_t chunk_count = find_blocks();
-    const size_t task_count = cache_.head_count * blocks_.size();
-    const bool splits =
-        context_.rows.count <= kSplitRows && chunk_count > 1 &&
-        split_offset(chunk_count, 0, 0) * sizeof(float) <= context_.needs.shared_scratch_bytes;
-    const auto block_of = [&](size_t task) { return blocks_[task % blocks_.size()]; };
-    if (splits) {
-      context_.team->run(task_count * chunk_count, {1, 8}, [&](size_t begin, size_t end, unsigned thread) {
-        for (size_t index = begin; index < end; ++index) {
-          const size_t task = index / chunk_count;
-          const size_t head = task / blocks_.size();
-          if (index == begin || index % chunk_count == 0) gather(block_of(task), head, thread);
-          attend(block_of(task), head, block_of(task).first_chunk + index % chunk_count, thread,
-                 split_partials(index % chunk_count, head, block_of(task)));
-        }
-      });
+    cut_.cut();
+    split_rows_.clear();
+    size_t most_chunks = 0;
+    for (const Block& block : cut_.blocks()) {
+      if (!block.is_split) continue;
+      most_chunks = std::max(most_chunks, block.chunks.size());
+      split_rows_.insert(split_rows_.end(), block.rows.size(), &block);
     }
-    context_.team->run(task_count, {}, [&](size_t task, size_t, unsigned thread) {
-      finish(block_of(task), task / blocks_.size(), splits, thread);
-    });
+    if (most_chunks == 0) return attend_all({0, 1});
+    const size_t wave_chunks = divide_up(most_chunks, divide_up(most_chunks, cut_.wave_chunks()));
+    for (size_t first = 0; first < most_chunks; first += wave_chunks) {
+      attend_all({first, first + wave_chunks});
+      merge_all({first, first + wave_chunks});
+    }
   }
 
  private:
-  static constexpr size_t kSplitBytes = 64 << 20;
+  using Block = AttentionBlocks::Block;
+  using Range = AttentionBlocks::Range;
+  // A thread's scratch holds these arrays, the bounds of the queries, and room for the kernel or for a store.
+  enum Array { kQueries, kPartials, kMerged, kBounds };
 
-  // Rows of one sequence. Its queries for one head of the cache are [row][group].
-  struct Block {
-    size_t first_row;
-    size_t row_count;
-    size_t first_chunk;  // Of those that any of its rows sees.
-    size_t chunk_count;
-    bool is_prompt;
-  };
-  struct Range {
-    size_t begin;
-    size_t end;
-  };
-  enum Array { kQueries, kPartials, kMerged, kBounds, kRoom };
-
-  size_t array_floats() const { return std::max(block_rows_, prompt_rows_) * group_ * stride_; }
   float* array(Array which, unsigned thread) const {
-    return reinterpret_cast<float*>(context_.scratch_of(thread)) + which * array_floats();
+    return reinterpret_cast<float*>(context_.scratch_of(thread)) + which * array_floats_;
   }
-  size_t split_offset(size_t chunk, size_t head, size_t row) const {
-    return ((chunk * cache_.head_count + head) * context_.rows.count + row) * group_ * stride_;
+  size_t room_offset() const {
+    return kBounds * array_floats_ * sizeof(float) +
+           round_up(2 * cut_.most_queries() * sizeof(uint32_t), kLineBytes);
   }
-  float* split_partials(size_t chunk, size_t head, Block block) const {
-    return context_.shared_scratch.at<float>(split_offset(chunk, head, block.first_row));
+  std::byte* room(unsigned thread) const { return context_.scratch_of(thread) + room_offset(); }
+  // Slot 0 has what has been merged, and the chunks of a wave follow.
+  float* split_partials(size_t slot, size_t head, size_t split_row) const {
+    return context_.shared_scratch.at<float>(
+        ((slot * cache_.head_count + head) * split_rows_.size() + split_row) * group_ * stride_);
   }
-  // The positions that a row sees.
-  Range sight(size_t row) const {
-    const size_t end = context_.rows.positions[row] + size_t{1};
-    return {end - std::min(end, window_), end};
-  }
-  size_t column(size_t head, size_t query) const {
-    return (head * group_ + query % group_) * cache_.head_size;
-  }
+  size_t query_head(size_t head, size_t query) const { return head * group_ + query % group_; }
 
   // The queries that see a chunk.
-  Range queries_of(Block block, size_t chunk) const {
+  Range queries_of(const Block& block, size_t chunk) const {
     Range queries = {};
-    for (size_t row = block.first_row; row < block.first_row + block.row_count; ++row) {
-      if (sight(row).end <= chunk * kChunkPositions) queries.begin += group_;
-      if (sight(row).begin < (chunk + 1) * kChunkPositions) queries.end += group_;
+    for (size_t row = block.rows.begin; row < block.rows.end; ++row) {
+      if (cut_.sight(row).end <= chunk * block.chunk_positions) queries.begin += group_;
+      if (cut_.sight(row).begin < (chunk + 1) * block.chunk_positions) queries.end += group_;
     }
     return queries;
   }
 
-  // Returns the chunks of the longest.
-  size_t find_blocks() {
-    const Rows& rows = context_.rows;
-    blocks_.clear();
-    // Each thread should get a few blocks. Their size does not change a result.
-    const size_t shared_rows =
-        round_up(divide_up(rows.count * cache_.head_count, size_t{4} * context_.thread_count), 16);
-    for (size_t row = 0, end = 0; row < rows.count;) {
-      while (end < rows.count && rows.sequences[end] == rows.sequences[row]) ++end;
-      const bool is_prompt =
-          prompt_rows_ != 0 && context_.is_prompt(end - row) && (end - row) * group_ >= kLeastPromptQueries;
-      const size_t most =
-          is_prompt ? std::min(prompt_rows_, std::max(shared_rows, block_rows_)) : block_rows_;
-      for (; row < end; row += blocks_.back().row_count) {
-        const size_t count = std::min(most, end - row);
-        const size_t first_chunk = sight(row).begin / kChunkPositions;
-        const size_t end_chunk = divide_up(sight(row + count - 1).end, kChunkPositions);
-        blocks_.push_back({row, count, first_chunk, end_chunk - first_chunk, is_prompt});
+  // An item is one head of a block, or of a split block's chunk.
+  void attend_all(Range wave) {
+    const std::vector<Block>& blocks = cut_.blocks();
+    first_items_.assign(1, 0);
+    for (const Block& block : blocks) {
+      const size_t end = std::min(wave.end, block.is_split ? block.chunks.size() : 1);
+      first_items_.push_back(first_items_.back() + end - std::min(end, wave.begin));
+    }
+    const size_t head_items = first_items_.back();
+    const size_t item_count = cache_.head_count * head_items;
+    gathered_.clear();
+    context_.team->run(item_count, {}, [&](size_t index, size_t, unsigned thread) {
+      const size_t head = index / head_items;
+      const size_t which =
+          std::ranges::upper_bound(first_items_, index % head_items) - first_items_.begin() - 1;
+      const Block& block = blocks[which];
+      if (gathered_.replace(thread, head * blocks.size() + which)) gather(block, head, thread);
+      if (!block.is_split) return attend_whole(block, head, thread);
+      const size_t slot = index % head_items - first_items_[which];
+      attend(block, head, block.chunks.begin + wave.begin + slot, item_count > context_.thread_count, thread,
+             split_partials(slot + 1, head, block.first_split_row));
+    });
+  }
+
+  // An item is one query.
+  void merge_all(Range wave) const {
+    const size_t head_queries = split_rows_.size() * group_;
+    const Grain grain = {divide_up(kLeastMerges, wave.size()), 16 * kLeastMerges};
+    context_.team->run(cache_.head_count * head_queries, grain, [&](size_t begin, size_t end, unsigned) {
+      for (size_t index = begin; index < end; ++index)
+        merge(wave, index / head_queries, index % head_queries);
+    });
+  }
+
+  void merge(Range wave, size_t head, size_t split_query) const {
+    const size_t split_row = split_query / group_;
+    const Block& block = *split_rows_[split_row];
+    const size_t row = block.rows.begin + split_row - block.first_split_row;
+    const auto partial = [&](size_t slot) { return split_partials(slot, head, 0) + split_query * stride_; };
+    const Range seen = cut_.chunks_of({row, row + 1}, block.chunk_positions);
+    const size_t first = block.chunks.begin + wave.begin;
+    const size_t end = std::min(seen.end, first + wave.size());
+    for (size_t chunk = std::max(seen.begin, first); chunk < end; ++chunk) {
+      if (chunk == seen.begin) {
+        std::copy_n(partial(chunk - first + 1), stride_, partial(0));
+      } else {
+        context_.kernels.merge(partial(chunk - first + 1), 1, stride_, partial(0));
       }
+      if (chunk + 1 == seen.end) write(partial(0), row, query_head(head, split_query));
     }
-    return std::ranges::max(blocks_, {}, &Block::chunk_count).chunk_count;
   }
 
-  void prefetch_ahead(const Buffer& buffer, Block block, size_t head, size_t query) const {
+  void attend_whole(const Block& block, size_t head, unsigned thread) const {
+    float* merged = array(kMerged, thread);
+    float* partials = array(kPartials, thread);
+    size_t begun = attend(block, head, block.chunks.begin, true, thread, merged).end;
+    for (size_t chunk = block.chunks.begin + 1; chunk < block.chunks.end; ++chunk) {
+      const Range queries = attend(block, head, chunk, true, thread, partials);
+      const size_t start = queries.begin * stride_;
+      context_.kernels.merge(partials + start, begun - queries.begin, stride_, merged + start);
+      // For these it is the first chunk.
+      std::copy(partials + begun * stride_, partials + queries.end * stride_, merged + begun * stride_);
+      begun = queries.end;
+    }
+    for (size_t query = 0; query < begun; ++query) {
+      prefetch_ahead(stage_.outputs[0], block, head, query);
+      write(merged + query * stride_, block.rows.begin + query / group_, query_head(head, query));
+    }
+  }
+
+  void write(const float* merged, size_t row, size_t query_head) const {
+    float* out = context_.values[stage_.outputs[0]].row(row) + query_head * cache_.head_size;
+    rotate(merged, {}, cache_.head_size, 1 / merged[stride_ - 1], out);
+  }
+
+  void prefetch_ahead(ValueId value, const Block& block, size_t head, size_t query) const {
     query += 6;
-    if (query < block.row_count * group_)
-      prefetch_head(buffer, block.first_row + query / group_, column(head, query), cache_.head_size);
+    if (query >= block.rows.size() * group_) return;
+    prefetch_head(context_.values[value], block.rows.begin + query / group_,
+                  query_head(head, query) * cache_.head_size, cache_.head_size);
   }
 
-  void gather(Block block, size_t head, unsigned thread) const {
-    for (size_t query = 0; query < block.row_count * group_; ++query) {
-      const size_t row = block.first_row + query / group_;
-      prefetch_ahead(context_.values[stage_.inputs[0]], block, head, query);
-      rotate(context_.values[stage_.inputs[0]].row(row) + column(head, query),
-             angles_of(context_, stage_.inputs[1], row), cache_.head_size, stage_.node->scale,
-             array(kQueries, thread) + query * stride_);
+  void gather(const Block& block, size_t head, unsigned thread) const {
+    for (size_t query = 0; query < block.rows.size() * group_; ++query) {
+      prefetch_ahead(queries_.value, block, head, query);
+      queries_.read(context_, block.rows.begin + query / group_, query_head(head, query), stage_.node->scale,
+                    array(kPartials, thread), array(kQueries, thread) + query * stride_);
     }
   }
 
-  void attend(Block block, size_t head, size_t index, unsigned thread, float* partials) const {
+  // Returns the queries that see the chunk. `goes_on` if the thread is likely to take the next one too.
+  Range attend(const Block& block, size_t head, size_t index, bool goes_on, unsigned thread,
+               float* partials) const {
+    const size_t row = block.rows.begin;
+    // No other item reads this position: the row is its sequence's only one.
+    if (context_.stores_late && store_ && index + 1 == block.chunks.end) {
+      for (const bool is_value : {false, true})
+        store_->store(row, head, is_value, reinterpret_cast<float*>(room(thread)));
+    }
     const auto [first, end] = queries_of(block, index);
-    if (first == end) return;
-    const size_t start = index * kChunkPositions;
+    const size_t start = index * block.chunk_positions;
     auto* starts = reinterpret_cast<uint32_t*>(array(kBounds, thread));
     uint32_t* ends = starts + end;
     for (size_t query = first; query < end; ++query) {
-      const Range seen = sight(block.first_row + query / group_);
+      const Range seen = cut_.sight(row + query / group_);
       starts[query] = std::max(seen.begin, start) - start;
-      ends[query] = std::min(seen.end - start, kChunkPositions);
+      ends[query] = std::min(seen.end - start, block.chunk_positions);
     }
     Chunk chunk = {.queries = array(kQueries, thread) + first * stride_,
                    .starts = starts + first,
@@ -227,75 +202,38 @@ class Attend : public Operation {
                    .cap = stage_.node->cap,
                    .scales_at = cache_.has_scales() ? cache_.scales_at() : 0,
                    .partials = partials + first * stride_,
-                   .room = reinterpret_cast<std::byte*>(array(kRoom, thread))};
-    const size_t last = context_.rows.positions[block.first_row + block.row_count - 1];
+                   .room = room(thread)};
+    const size_t last = context_.rows.positions[block.rows.end - 1];
+    const size_t ahead = goes_on ? block.chunk_positions : 0;
     for (size_t page = 0; page < kChunkPages; ++page) {
       const size_t position = start + page * kPagePositions;
-      chunk.pages[page] = cache_.keys(block.first_row, std::min(position, last), head);
-      chunk.next_pages[page] = cache_.keys(block.first_row, std::min(position + kChunkPositions, last), head);
+      chunk.pages[page] = cache_.keys(row, std::min(position, last), head);
+      chunk.next_pages[page] = cache_.keys(row, std::min(position + ahead, last), head);
     }
     const Kernels& kernels = context_.kernels;
-    if (cache_.is_f32) return kernels.attend_f32(chunk);
-    (block.is_prompt ? kernels.prompt_attend : kernels.attend)(chunk);
-  }
-
-  void merge(const float* __restrict partial, float* __restrict merged) const {
-    const size_t peak = stride_ - 2;
-    const size_t total = stride_ - 1;
-    const bool rises = partial[peak] > merged[peak];
-    const float lower = std::exp(-std::abs(partial[peak] - merged[peak]));
-    const float old_gain = rises ? lower : 1;
-    const float new_gain = rises ? 1 : lower;
-    for (size_t i = 0; i < cache_.head_size; ++i) merged[i] = merged[i] * old_gain + partial[i] * new_gain;
-    merged[total] = merged[total] * old_gain + partial[total] * new_gain;
-    if (rises) merged[peak] = partial[peak];
-  }
-
-  // Merges the chunks in order, computing them first unless that was done by all threads together.
-  void finish(Block block, size_t head, bool was_split, unsigned thread) const {
-    const size_t query_count = block.row_count * group_;
-    float* merged = was_split ? split_partials(0, head, block) : array(kMerged, thread);
-    if (!was_split) {
-      gather(block, head, thread);
-      attend(block, head, block.first_chunk, thread, merged);
-    }
-    for (size_t i = 1, begun = queries_of(block, block.first_chunk).end; i < block.chunk_count; ++i) {
-      float* partials = was_split ? split_partials(i, head, block) : array(kPartials, thread);
-      if (!was_split) attend(block, head, block.first_chunk + i, thread, partials);
-      const Range queries = queries_of(block, block.first_chunk + i);
-      for (size_t query = queries.begin; query < begun; ++query)
-        merge(partials + query * stride_, merged + query * stride_);
-      // For these it is the first chunk.
-      std::copy(partials + begun * stride_, partials + queries.end * stride_, merged + begun * stride_);
-      begun = queries.end;
-    }
-    for (size_t query = 0; query < query_count; ++query, merged += stride_) {
-      float* out =
-          context_.values[stage_.outputs[0]].row(block.first_row + query / group_) + column(head, query);
-      prefetch_ahead(context_.values[stage_.outputs[0]], block, head, query);
-      rotate(merged, {}, cache_.head_size, 1 / merged[stride_ - 1], out);
-    }
+    const auto plain = cache_.is_f32 ? kernels.attend_f32 : kernels.attend;
+    (block.is_prompt ? kernels.prompt_attend : plain)(chunk);
+    return {first, end};
   }
 
   const Stage& stage_;
   const Context& context_;
   LayerCache cache_;
-  size_t group_;  // The query heads that share a head of the cache.
-  size_t block_rows_;
-  size_t prompt_rows_;  // The most in a block for the kernel of prompts. Zero if that is not used.
-  size_t stride_;       // See Chunk.
-  size_t window_;
-  std::vector<Block> blocks_;
+  Heads queries_;
+  std::optional<HeadStore> store_;  // Unless the node reads another's cache.
+  AttentionBlocks cut_;
+  size_t group_;
+  size_t stride_;
+  size_t array_floats_;
+  ScratchTags gathered_;
+  std::vector<size_t> first_items_;       // Of each block within a head's, and then the end.
+  std::vector<const Block*> split_rows_;  // The block of each.
 };
 
 }  // namespace
 
-std::unique_ptr<Operation> make_store(const Stage& stage, Context& context) {
-  return std::make_unique<Store>(stage, context);
-}
-
-std::unique_ptr<Operation> make_attend(const Stage& stage, Context& context) {
-  return std::make_unique<Attend>(stage, context);
+std::unique_ptr<Operation> make_attend(const Stage& stage, const Stage* store, Context& context) {
+  return std::make_unique<Attend>(stage, store, context);
 }
 
 }  // namespace aprhost::cpu

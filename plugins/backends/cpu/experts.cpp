@@ -2,10 +2,19 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plugins/backends/cpu/panel_loop.hpp"
 #include "plugins/backends/cpu/prepared_rows.hpp"
+#include "plugins/backends/cpu/scratch_tags.hpp"
 
 namespace aprhost::cpu {
 namespace {
+
+// A thread that gets fewer of the result's panels than this may wait long for one that got more.
+constexpr size_t kEvenPanels = 8;
+
+void add_share(const float* __restrict x, float share, size_t width, float* __restrict sums) {
+  for (size_t i = 0; i < width; ++i) sums[i] += share * x[i];
+}
 
 // A *slot* is one row's visit to one expert. Slots are sorted by expert, and a row's sum is taken in that
 // order, whatever the batch.
@@ -23,15 +32,19 @@ class Experts : public Operation {
         hidden_inputs_(context, hidden_width_),
         choices_(size_t{context.limits.max_rows} * node_.top_k),
         slots_(choices_.size()),
-        next_slots_(context.graph.input_width(node_, 1)) {
+        next_slots_(context.graph.input_width(node_, 1)),
+        gathered_(context),
+        may_spread_(context.thread_count > 1 && down_.panel_count < kEvenPanels * context.thread_count) {
     inputs_.add(gate_);
     inputs_.add(up_);
     hidden_inputs_.add(down_);
     groups_.reserve(next_slots_.size() + slots_.size() / kBlockRows);
     context.needs.keep(choices_, slots_, next_slots_, groups_);
-    // The prepared rows of x, and later those of the slots, come before the slots' hidden values.
+    // The prepared rows of x, and later those of the slots, come before the slots' hidden values. Their
+    // results replace those.
     hidden_offset_ = std::max(inputs_.bytes(context.limits.max_rows), hidden_inputs_.bytes(slots_.size()));
-    context.needs.shared_scratch(hidden_offset_ + slots_.size() * stride_of(hidden_width_) * sizeof(float));
+    const size_t slot_floats = stride_of(std::max<size_t>(hidden_width_, may_spread_ ? node_.width : 0));
+    context.needs.shared_scratch(hidden_offset_ + slots_.size() * slot_floats * sizeof(float));
     context.needs.thread_scratch(2 * kTileFloats * sizeof(float) + inputs_.bytes(kBlockRows));
   }
 
@@ -44,16 +57,32 @@ class Experts : public Operation {
         inputs_.prepare(context_.values[stage_.inputs[0]].row(row), rows, row);
       }
     });
-    const Grain grain = panel_grain(sort_slots());
-    team.run(groups_.size() * gate_.panel_count, grain, [&](size_t begin, size_t end, unsigned thread) {
-      while (begin < end) begin += expand(begin, end - begin, rows, thread);
+    const size_t most_slots = sort_slots();
+    const Grain grain = panel_grain(most_slots);
+    const auto loop_of = [&](size_t group_count, const Matrix& stack) {
+      return PanelLoop(group_count, stack.panel_count, grain, most_slots == 1, context_.thread_count);
+    };
+    gathered_.clear();
+    loop_of(groups_.size(), gate_).run(team, [&](size_t group, size_t panel, size_t count, unsigned thread) {
+      expand(group, panel, count, rows, thread);
     });
     const Place slots = {rows.start, rows.row_count * node_.top_k};
     team.run(slots.row_count, row_grain(hidden_width_), [&](size_t begin, size_t end, unsigned) {
       for (size_t slot = begin; slot < end; ++slot) hidden_inputs_.prepare(hidden(slot), slots, slot);
     });
-    team.run(down_.panel_count, grain,
-             [&](size_t begin, size_t end, unsigned thread) { contract(begin, end - begin, slots, thread); });
+    const PanelLoop by_columns = loop_of(1, down_);
+    const PanelLoop by_groups = loop_of(groups_.size(), down_);
+    // The second has more to share out, but its results go through memory and need one more loop.
+    if (!may_spread_ || rows.row_count <= kSmallBatchRows ||
+        4 * by_columns.longest() * groups_.size() <= 5 * by_groups.longest()) {
+      return by_columns.run(team, [&](size_t, size_t panel, size_t count, unsigned thread) {
+        contract(panel, count, slots, thread);
+      });
+    }
+    by_groups.run(team, [&](size_t group, size_t panel, size_t count, unsigned thread) {
+      contract_group(groups_[group], panel, count, slots, thread);
+    });
+    team.run(rows.row_count, {}, [&](size_t row, size_t, unsigned) { sum_results(row); });
   }
 
  private:
@@ -77,6 +106,9 @@ class Experts : public Operation {
            slot * stride_of(hidden_width_);
   }
 
+  float* result(size_t slot) const { return hidden(0) + slot * stride_of(node_.width); }
+  float* out(size_t row) const { return context_.values[stage_.outputs[0]].row(row); }
+
   // Each choice's `token` is an expert, and its `logit` becomes the share.
   void route(size_t row) {
     const std::span<const float> scores(context_.values[stage_.inputs[1]].row(row), next_slots_.size());
@@ -92,7 +124,7 @@ class Experts : public Operation {
     for (aprh_candidate& choice : chosen) choice.logit = std::exp(choice.logit - peak) / total;
   }
 
-  // Returns the size of the largest group.
+  // Each choice's `token` becomes its slot. Returns the size of the largest group.
   size_t sort_slots() {
     const std::span choices(choices_.data(), context_.rows.count * node_.top_k);
     std::ranges::fill(next_slots_, 0);
@@ -105,22 +137,29 @@ class Experts : public Operation {
       for (; first < end; first += groups_.back().slot_count)
         groups_.push_back({expert, first, std::min(end - first, kBlockRows)});
     }
-    for (uint32_t i = 0; i < choices.size(); ++i)
-      slots_[next_slots_[choices[i].token]++] = {i / node_.top_k, choices[i].logit};
+    for (uint32_t i = 0; i < choices.size(); ++i) {
+      choices[i].token = static_cast<int32_t>(next_slots_[choices[i].token]++);
+      slots_[choices[i].token] = {i / node_.top_k, choices[i].logit};
+    }
     return std::min(most, kBlockRows);
   }
 
-  // Indexes run through the panels of gate and up, for one group after another. Does up to `most` of them,
-  // within one group, and returns how many.
-  size_t expand(size_t index, size_t most, Place rows, unsigned thread) const {
-    const Group& group = groups_[index / gate_.panel_count];
-    const size_t panel = index % gate_.panel_count;
-    const Place own = {reinterpret_cast<std::byte*>(tile(thread, 2)), group.slot_count};
-    for (size_t i = 0; i < group.slot_count; ++i)
-      inputs_.copy(rows, slots_[group.first_slot + i].row, own, i);
+  // Some panels of a group's gate and up.
+  void expand(size_t group_index, size_t panel, size_t panel_count, Place rows, unsigned thread) {
+    const Group& group = groups_[group_index];
+    size_t first_row = slots_[group.first_slot].row;
+    if (group.slot_count > 1) {
+      const Place own = {reinterpret_cast<std::byte*>(tile(thread, 2)), group.slot_count};
+      if (gathered_.replace(thread, group_index)) {
+        for (size_t i = 0; i < group.slot_count; ++i)
+          inputs_.copy(rows, slots_[group.first_slot + i].row, own, i);
+      }
+      rows = own;
+      first_row = 0;
+    }
     const auto product = [&](const Matrix& stack, size_t tile_index) {
-      return inputs_.multiply(stack.expert(group.expert).part(panel, most), own, 0, group.slot_count,
-                              tile(thread, tile_index));
+      return inputs_.multiply(stack.expert(group.expert).part(panel, panel_count), rows, first_row,
+                              group.slot_count, tile(thread, tile_index));
     };
     const Operand gate = product(gate_, 0);
     context_.kernels.combine({.x = gate,
@@ -130,28 +169,51 @@ class Experts : public Operation {
                               .width = gate.stride,
                               .out = hidden(group.first_slot) + panel * kPanelRows,
                               .out_stride = stride_of(hidden_width_)});
-    return gate.stride / kPanelRows;
+  }
+
+  Operand down(const Group& group, size_t panel, size_t panel_count, Place slots, unsigned thread) const {
+    return hidden_inputs_.multiply(down_.expert(group.expert).part(panel, panel_count), slots,
+                                   group.first_slot, group.slot_count, tile(thread, 0));
+  }
+
+  void add_addend(size_t row, size_t column, size_t width) const {
+    if (stage_.inputs[2] != kNoValue)
+      add_share(context_.operand(stage_.inputs[2], row, column).data, 1, width, out(row) + column);
   }
 
   // Some columns of the result, from all groups.
   void contract(size_t panel, size_t panel_count, Place slots, unsigned thread) const {
     const size_t column = panel * kPanelRows;
     const size_t width = std::min(panel_count * kPanelRows, node_.width - column);
-    const auto out = [&](size_t row) { return context_.values[stage_.outputs[0]].row(row) + column; };
-    const auto add = [width](const float* __restrict x, float share, float* __restrict sums) {
-      for (size_t i = 0; i < width; ++i) sums[i] += share * x[i];
-    };
-    for (size_t row = 0; row < context_.rows.count; ++row) std::fill_n(out(row), width, 0);
+    for (size_t row = 0; row < context_.rows.count; ++row) std::fill_n(out(row) + column, width, 0);
     for (const Group& group : groups_) {
-      const Operand y = hidden_inputs_.multiply(down_.expert(group.expert).part(panel, panel_count), slots,
-                                                group.first_slot, group.slot_count, tile(thread, 0));
+      const Operand y = down(group, panel, panel_count, slots, thread);
       for (size_t i = 0; i < group.slot_count; ++i) {
         const Slot slot = slots_[group.first_slot + i];
-        add(y.data + i * y.stride, slot.share, out(slot.row));
+        add_share(y.data + i * y.stride, slot.share, width, out(slot.row) + column);
       }
     }
-    for (size_t row = 0; stage_.inputs[2] != kNoValue && row < context_.rows.count; ++row)
-      add(context_.operand(stage_.inputs[2], row, column).data, 1, out(row));
+    for (size_t row = 0; row < context_.rows.count; ++row) add_addend(row, column, width);
+  }
+
+  // Some columns of the results of one group's slots.
+  void contract_group(const Group& group, size_t panel, size_t panel_count, Place slots,
+                      unsigned thread) const {
+    const Operand y = down(group, panel, panel_count, slots, thread);
+    context_.kernels.combine({.x = y,
+                              .row_count = group.slot_count,
+                              .width = y.stride,
+                              .out = result(group.first_slot) + panel * kPanelRows,
+                              .out_stride = stride_of(node_.width)});
+  }
+
+  void sum_results(size_t row) {
+    const std::span chosen(&choices_[row * node_.top_k], node_.top_k);
+    std::ranges::sort(chosen, {}, &aprh_candidate::token);
+    std::fill_n(out(row), node_.width, 0);
+    for (const aprh_candidate& choice : chosen)
+      add_share(result(choice.token), choice.logit, node_.width, out(row));
+    add_addend(row, 0, node_.width);
   }
 
   const Stage& stage_;
@@ -168,6 +230,8 @@ class Experts : public Operation {
   std::vector<Slot> slots_;
   std::vector<size_t> next_slots_;  // By expert.
   std::vector<Group> groups_;
+  ScratchTags gathered_;
+  bool may_spread_;  // Whether there is room for every slot's result.
 };
 
 }  // namespace

@@ -2,13 +2,18 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plugins/backends/cpu/panel_loop.hpp"
 #include "plugins/backends/cpu/prepared_rows.hpp"
+#include "plugins/backends/cpu/row_stages.hpp"
+#include "plugins/backends/cpu/scratch_tags.hpp"
 
 namespace aprhost::cpu {
 namespace {
 
 // A row has outliers if its largest magnitude is this many times the mean one. For a bell curve it is 4.
 constexpr float kOutlierRatio = 40;
+// Reading and decoding a panel takes about as long as multiplying it by this many rows.
+constexpr size_t kDecodeRows = 8;
 
 bool has_outliers(std::span<const float> x) {
   float largest = 0;
@@ -39,7 +44,8 @@ class Multiply : public Operation {
       : stage_(stage),
         context_(context),
         depth_(context.graph.input_width(*stage.projections[0].main, 0)),
-        inputs_(context, depth_) {
+        inputs_(context, depth_),
+        prepared_(context) {
     for (const Projection& projection : stage.projections) {
       panel_count_ += context.weights.matrix(*projection.main).panel_count;
       for (const sdk::Node* node : {projection.main, projection.factor}) {
@@ -47,12 +53,14 @@ class Multiply : public Operation {
       }
     }
     if (stage.outputs[0] == context.graph.nodes.size() - 1) has_rest_.resize(context.limits.max_rows);
-    context.needs.keep(has_rest_, prepared_);
+    context.needs.keep(has_rest_);
     context.needs.shared_scratch(inputs_.bytes(context.limits.max_rows + has_rest_.size()));
     context.needs.thread_scratch(own_inputs_offset() + inputs_.bytes(1));
   }
 
-  void run() override {
+  void run() override { run_after({{}, context_}); }
+
+  void run_after(const RowStages& before) override {
     const size_t row_count = context_.rows.count;
     const Form form = context_.weights.matrix(*stage_.projections[0].main).form;
     split_values_ = !has_rest_.empty() && inputs_.rounds_to_bytes(form) ? kLayouts[form].block_values : 0;
@@ -61,25 +69,57 @@ class Multiply : public Operation {
     const Place shared = {context_.shared_scratch.at(), split_values_ != 0 ? 2 * row_count : row_count};
     const sdk::Team& team = *context_.team;
     if (shares_inputs) {
-      team.run(row_count, row_grain(depth_), [&](size_t begin, size_t end, unsigned thread) {
-        for (size_t row = begin; row < end; ++row) prepare(row, thread, shared);
+      team.run(row_count, row_grain(before.width() + depth_), [&](size_t begin, size_t end, unsigned thread) {
+        for (size_t row = begin; row < end; ++row) {
+          before.compute(row);
+          prepare(row, thread, shared);
+        }
       });
     } else {
-      ++run_count_;
+      before.run();
+      prepared_.clear();
     }
-    blocking_ = inputs_.blocking(row_count);
-    team.run(divide_up(row_count, blocking_.rows) * panel_count_, blocking_.panels,
-             [&](size_t begin, size_t end, unsigned thread) {
-               const Place place = shares_inputs ? shared : own_inputs(thread);
-               while (begin < end) begin += project(begin, end - begin, place, thread);
-             });
+    const PreparedRows::Blocking blocking = inputs_.blocking(row_count);
+    const size_t block_rows = choose_rows(blocking);
+    loop_of(block_rows, blocking).run(team, [&](size_t block, size_t panel, size_t count, unsigned thread) {
+      const Place place = shares_inputs ? shared : own_inputs(thread);
+      const size_t row = block * block_rows;
+      for (const size_t end = panel + count; panel < end;)
+        panel += project(row, std::min(block_rows, row_count - row), panel, end - panel, place, thread);
+    });
   }
 
  private:
   using Place = PreparedRows::Place;
-  struct alignas(kLineBytes) Prepared {
-    uint64_t run_count = 0;
-  };
+
+  PanelLoop loop_of(size_t block_rows, const PreparedRows::Blocking& blocking) const {
+    const size_t row_count = context_.rows.count;
+    return {divide_up(row_count, block_rows), panel_count_, blocking.panels, row_count == 1,
+            context_.thread_count};
+  }
+
+  // The rows in a block. Smaller blocks give work to more threads than there are panels, and each decodes the
+  // weights again.
+  size_t choose_rows(const PreparedRows::Blocking& blocking) const {
+    const size_t row_count = context_.rows.count;
+    size_t best = std::min(blocking.rows, row_count);
+    const auto time_of = [&](size_t rows) {
+      return loop_of(rows, blocking).longest() * (rows + kDecodeRows);
+    };
+    size_t best_time = time_of(best);
+    for (size_t count = divide_up(row_count, best) + 1, rows = best; rows > blocking.row_step;
+         count += count / 8 + 1) {
+      rows = round_up(divide_up(row_count, count), blocking.row_step);
+      // From here on even a perfect share takes longer.
+      if (count * panel_count_ * (row_count / count + kDecodeRows) >= best_time * context_.thread_count)
+        break;
+      if (const size_t time = time_of(rows); time < best_time) {
+        best = rows;
+        best_time = time;
+      }
+    }
+    return best;
+  }
 
   // A thread's scratch holds two tiles, two rows, and its own prepared inputs.
   float* tile(unsigned thread, size_t index) const {
@@ -89,8 +129,7 @@ class Multiply : public Operation {
 
   Place own_inputs(unsigned thread) {
     const Place place = {context_.scratch_of(thread) + own_inputs_offset(), 1};
-    if (prepared_[thread].run_count != run_count_) prepare(0, thread, place);
-    prepared_[thread].run_count = run_count_;
+    if (prepared_.replace(thread, 0)) prepare(0, thread, place);
     return place;
   }
 
@@ -98,7 +137,7 @@ class Multiply : public Operation {
     const float* x = context_.values[stage_.inputs[0]].row(row);
     float* own = tile(thread, 2);
     if (stage_.node != nullptr) {
-      context_.kernels.normalize(norm_of(*stage_.node, context_.weights), x, own);
+      context_.kernels.normalize(norm_of(*stage_.node, context_), x, own);
       x = own;
     }
     if (split_values_ != 0) {
@@ -128,13 +167,11 @@ class Multiply : public Operation {
                               .out_stride = rests.stride});
   }
 
-  // Indexes run through the panels of all projections, for one block of rows after another. Does up to `most`
-  // of them, within one projection, and returns how many.
-  size_t project(size_t index, size_t most, Place place, unsigned thread) const {
+  // Panels are counted through all projections. Does up to `most` of them, within one projection, and returns
+  // how many.
+  size_t project(size_t row, size_t row_count, size_t panel, size_t most, Place place,
+                 unsigned thread) const {
     const Weights& weights = context_.weights;
-    const size_t row = index / panel_count_ * blocking_.rows;
-    const size_t row_count = std::min(blocking_.rows, context_.rows.count - row);
-    size_t panel = index % panel_count_;
     const Projection* projection = stage_.projections.data();
     for (; panel >= weights.matrix(*projection->main).panel_count; ++projection)
       panel -= weights.matrix(*projection->main).panel_count;
@@ -171,14 +208,12 @@ class Multiply : public Operation {
   const Context& context_;
   size_t depth_;
   PreparedRows inputs_;
-  PreparedRows::Blocking blocking_ = {};
+  ScratchTags prepared_;
   size_t panel_count_ = 0;  // Of all projections.
   // The logits' input can have outliers, whose scale would round the values beside them away. Such a row is
   // split in blocks of this size, and its rest is prepared as one more row. Zero where none is split.
   size_t split_values_ = 0;
   std::vector<uint8_t> has_rest_;  // By row. Empty unless this makes the logits.
-  uint64_t run_count_ = 0;
-  std::vector<Prepared> prepared_ = std::vector<Prepared>(context_.thread_count);
 };
 
 }  // namespace

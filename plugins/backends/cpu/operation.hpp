@@ -103,13 +103,19 @@ struct Context {
   // While a step runs.
   Rows rows;
   sdk::Team* team;
+  // Whether attention stores each key and value as it comes to them, which saves a loop.
+  bool stores_late;
 };
+
+class RowStages;
 
 class Operation {
  public:
   virtual ~Operation() = default;
   // Allocates nothing.
   virtual void run() = 0;
+  // The same, after the stages that come straight before it. An operation may take them into its first loop.
+  virtual void run_after(const RowStages& before);
 
   // An operation that writes to the cache copies its part of a place, in the neutral layout.
   virtual void read_cache(uint32_t /*place*/, size_t /*token_count*/, float* /*out*/) const {}
@@ -117,15 +123,17 @@ class Operation {
 };
 
 // The stage and the context outlive the operation. It is made before the weights are loaded.
-std::unique_ptr<Operation> make_row_operation(const Stage& stage, Context& context);
+std::unique_ptr<Operation> make_lookup(const Stage& stage, Context& context);
 std::unique_ptr<Operation> make_multiply(const Stage& stage, Context& context);
 std::unique_ptr<Operation> make_store(const Stage& stage, Context& context);
-std::unique_ptr<Operation> make_attend(const Stage& stage, Context& context);
+// `store` is the node's kStore, or null.
+std::unique_ptr<Operation> make_attend(const Stage& stage, const Stage* store, Context& context);
 std::unique_ptr<Operation> make_experts(const Stage& stage, Context& context);
 std::unique_ptr<Operation> make_convolve(const Stage& stage, Context& context);
 std::unique_ptr<Operation> make_delta(const Stage& stage, Context& context);
 
-Norm norm_of(const sdk::Node& node, const Weights& weights);
+// Of one group, if it has several.
+Norm norm_of(const sdk::Node& node, const Context& context);
 
 // A row of a kAngles stage: `count` cosines, then as many sines. With none, nothing turns.
 struct Angles {

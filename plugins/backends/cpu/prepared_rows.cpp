@@ -19,13 +19,13 @@ PreparedRows::Blocking PreparedRows::blocking(size_t row_count) const {
   const auto is_plain = [&](Form form) {
     return &kernels_for(form, row_count) == &context_.kernels.matrix[form];
   };
-  if (std::ranges::any_of(forms_, is_plain)) return {kBlockRows, panel_grain(row_count)};
+  if (std::ranges::any_of(forms_, is_plain)) return {kBlockRows, panel_grain(row_count), 4};
   const size_t rows = round_up(divide_up(row_count, divide_up(row_count, kPromptBlockRows)), 32);
   // Inputs that do not stay in the second cache are fetched again for each product, so that should be wide.
   constexpr size_t kCachedBytes = 1 << 20;
   constexpr size_t kMostPanels = kPromptTileFloats / kPromptBlockRows / kPanelRows;
   const bool is_deep = rows * parts_[forms_[0]].stride > kCachedBytes;
-  return {rows, is_deep ? Grain{8, kMostPanels} : Grain{2, 8}};
+  return {rows, is_deep ? Grain{8, kMostPanels} : Grain{2, 8}, 32};
 }
 
 void PreparedRows::add(const Matrix& matrix) {

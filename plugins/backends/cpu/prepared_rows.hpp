@@ -25,6 +25,7 @@ class PreparedRows {
   struct Blocking {
     size_t rows;
     Grain panels;
+    size_t row_step;  // Smaller blocks are best a multiple of this.
   };
 
   PreparedRows(const Context& context, size_t depth) : context_(context), depth_(depth) {}

@@ -1,30 +1,38 @@
 #include "plugins/backends/cpu/program.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "aprhost/sdk/free_memory.hpp"
 #include "aprhost/sdk/threads.hpp"
+#include "plugins/backends/cpu/row_stages.hpp"
 
 namespace aprhost::cpu {
 namespace {
 
-// A single row's logits are searched by all threads if no more than this many of the best are wanted.
+// Each thread has room for this many of the best logits in its part of a row.
 constexpr size_t kMostFinalists = 128;
+// A part of a row has this many logits for each of its finalists, and is worth a trip to another thread.
+constexpr size_t kLogitsPerFinalist = 16;
+constexpr size_t kLeastPartLogits = 2048;
 // Bounds on the memory that is not laid out here: what a thread touches of its stack, the descriptions of a
 // node, and the last pages of all the blocks.
 constexpr size_t kStackBytes = 256 << 10;
 constexpr size_t kNodeBytes = 2 << 10;
 constexpr size_t kRoundingBytes = 512 << 10;
 
-std::unique_ptr<Operation> make_operation(const Stage& stage, Context& context) {
+// Null for a row stage.
+std::unique_ptr<Operation> make_operation(const Stage& stage, const Stage* previous, Context& context) {
+  if (is_row_stage(stage)) return nullptr;
   switch (stage.kind) {
     case Stage::Kind::kMultiply: return make_multiply(stage, context);
     case Stage::Kind::kStore: return make_store(stage, context);
-    case Stage::Kind::kAttend: return make_attend(stage, context);
+    case Stage::Kind::kAttend:
+      return make_attend(stage, previous->kind == Stage::Kind::kStore ? previous : nullptr, context);
     case Stage::Kind::kExperts: return make_experts(stage, context);
     case Stage::Kind::kConvolve: return make_convolve(stage, context);
     case Stage::Kind::kDelta: return make_delta(stage, context);
-    default: return make_row_operation(stage, context);
+    default: return make_lookup(stage, context);
   }
 }
 
@@ -38,7 +46,7 @@ std::string label_of(const Stage& stage, const sdk::Graph& graph) {
 
 Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& kernels)
     : graph_(std::move(graph)),
-      plan_(graph_, stride_of),
+      plan_(graph_, stride_of, {.head_norms = true, .delta_slices = true, .late_stores = true}),
       thread_count_(limits.thread_count != 0 ? limits.thread_count : sdk::available_threads()),
       weights_(graph_),
       context_{graph_, limits, kernels, weights_, thread_count_},
@@ -47,8 +55,9 @@ Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& ker
       sequences_(limits.max_outputs),
       finalists_(thread_count_ * kMostFinalists),
       finalist_logits_(finalists_.size()) {
+  const Stage* previous = nullptr;
   for (const Stage& stage : plan_.stages) {
-    operations_.push_back(make_operation(stage, context_));
+    operations_.push_back(make_operation(stage, std::exchange(previous, &stage), context_));
     labels_.push_back(label_of(stage, graph_));
     // Of a node's stages, it is the first that writes its cache.
     if (stage.node != nullptr && graph_.cache_kind(*stage.node))
@@ -60,7 +69,8 @@ Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& ker
 }
 
 size_t Program::values_bytes() const {
-  return plan_.floats_per_row * sizeof(float) * context_.limits.max_rows;
+  // A head that starts within a line is read up to a line past its row.
+  return plan_.floats_per_row * sizeof(float) * context_.limits.max_rows + kLineBytes;
 }
 
 size_t Program::logits_bytes() const {
@@ -106,6 +116,9 @@ void Program::step(const aprh_batch& batch, const aprh_output& output) {
                    batch.window_tables, batch.start_states,   batch.end_states};
   context_.values[plan_.logits] = {output.top_count == 0 ? output.logits : logits_.at<float>(),
                                    graph_.vocabulary_size()};
+  const std::span sequences(batch.sequences, batch.row_count);
+  context_.stores_late =
+      batch.output_count == batch.row_count && std::ranges::adjacent_find(sequences) == sequences.end();
   run(0, plan_.first_output_stage, output.values);
   if (batch.output_count == 0) return;
   if (batch.output_count != batch.row_count) keep_output_rows(batch);
@@ -114,9 +127,17 @@ void Program::step(const aprh_batch& batch, const aprh_output& output) {
 }
 
 void Program::run(size_t first_stage, size_t end_stage, aprh_value_sink* sink) {
-  for (size_t index = first_stage; index < end_stage; ++index) {
+  for (size_t index = first_stage, first_waiting = first_stage; index < end_stage; ++index) {
+    Operation* operation = operations_[index].get();
+    // A row stage waits for what follows it, unless its result is to be observed.
+    if (operation == nullptr && sink == nullptr && index + 1 != end_stage) continue;
     context_.team->set_label(labels_[index].c_str());
-    operations_[index]->run();
+    const Stage* first = &plan_.stages[std::exchange(first_waiting, index + 1)];
+    if (operation != nullptr) {
+      operation->run_after({{first, &plan_.stages[index]}, context_});
+    } else {
+      RowStages({first, &plan_.stages[index] + 1}, context_).run();
+    }
     if (sink == nullptr) continue;
     for (const ValueId value : plan_.stages[index].outputs) {
       if (value < graph_.nodes.size())
@@ -154,10 +175,20 @@ void Program::keep_output_rows(const aprh_batch& batch) {
     tokens_[i] = batch.tokens[row];
     positions_[i] = batch.positions[row];
     sequences_[i] = batch.sequences[row];
-    if (row == i) continue;
-    for (const ValueId value : plan_.carried) {
-      std::copy_n(context_.values[value].row(row), plan_.widths[value], context_.values[value].row(i));
-    }
+  }
+  // A row may replace one that was wanted too, so each thread moves some columns of all rows, in order.
+  context_.team->set_label("wanted rows");
+  const Grain grain = row_grain(kPanelRows * batch.output_count);
+  for (const ValueId value : plan_.carried) {
+    const Buffer& buffer = context_.values[value];
+    context_.team->run(divide_up(buffer.width, kPanelRows), grain, [&](size_t begin, size_t end, unsigned) {
+      const size_t column = begin * kPanelRows;
+      const size_t width = std::min(end * kPanelRows, buffer.width) - column;
+      for (size_t i = 0; i < batch.output_count; ++i) {
+        const size_t row = batch.output_rows[i];
+        if (row != i) std::copy_n(buffer.row(row) + column, width, buffer.row(i) + column);
+      }
+    });
   }
   context_.rows = {batch.output_count,   tokens_.data(),    positions_.data(),  sequences_.data(),
                    batch.long_sequences, batch.page_tables, batch.window_tables};
@@ -167,24 +198,34 @@ void Program::select_top(const aprh_output& output) {
   context_.team->set_label("output.top");
   const size_t width = graph_.vocabulary_size();
   const size_t count = output.top_count;
-  const size_t parts = std::min<size_t>(thread_count_, width / (16 * kMostFinalists));
-  if (context_.rows.count > 1 || count > kMostFinalists || parts <= 1) {
-    context_.team->run(context_.rows.count, {}, [&](size_t row, size_t, unsigned) {
+  const size_t row_count = context_.rows.count;
+  const size_t parts = std::min({thread_count_ / row_count, finalists_.size() / (row_count * count),
+                                 width / std::max(kLogitsPerFinalist * count, kLeastPartLogits)});
+  if (parts <= 1) {
+    context_.team->run(row_count, {}, [&](size_t row, size_t, unsigned) {
       sdk::select_top({logits_.at<float>(row * width), width}, {output.top + row * count, count});
     });
     return;
   }
   const auto start = [&](size_t part) { return width * part / parts; };
-  context_.team->run(parts, {}, [&](size_t part, size_t, unsigned) {
-    sdk::select_top({logits_.at<float>(start(part)), start(part + 1) - start(part)},
-                    {&finalists_[part * count], count});
+  context_.team->run(row_count * parts, {}, [&](size_t index, size_t, unsigned) {
+    const size_t part = index % parts;
+    sdk::select_top({logits_.at<float>(index / parts * width + start(part)), start(part + 1) - start(part)},
+                    {&finalists_[index * count], count});
   });
   // Equal logits are in the order of their tokens here too.
-  for (size_t i = 0; i < parts * count; ++i) finalist_logits_[i] = finalists_[i].logit;
-  sdk::select_top({finalist_logits_.data(), parts * count}, {output.top, count});
-  for (aprh_candidate& best : std::span(output.top, count)) {
-    best.token = static_cast<int32_t>(start(best.token / count)) + finalists_[best.token].token;
-  }
+  const size_t finalist_count = parts * count;
+  context_.team->run(row_count, row_grain(finalist_count), [&](size_t begin, size_t end, unsigned) {
+    for (size_t row = begin; row < end; ++row) {
+      const aprh_candidate* finalists = &finalists_[row * finalist_count];
+      const std::span logits(&finalist_logits_[row * finalist_count], finalist_count);
+      const std::span top(output.top + row * count, count);
+      for (size_t i = 0; i < finalist_count; ++i) logits[i] = finalists[i].logit;
+      sdk::select_top(logits, top);
+      for (aprh_candidate& best : top)
+        best.token = static_cast<int32_t>(start(best.token / count)) + finalists[best.token].token;
+    }
+  });
 }
 
 }  // namespace aprhost::cpu

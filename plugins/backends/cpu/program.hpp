@@ -34,7 +34,7 @@ class Program : public sdk::Program {
   unsigned thread_count_;
   Weights weights_;
   Context context_;
-  std::vector<std::unique_ptr<Operation>> operations_;
+  std::vector<std::unique_ptr<Operation>> operations_;    // By stage; null for a row stage.
   std::vector<std::string> labels_;                       // By stage.
   std::map<const sdk::Node*, Operation*> cache_writers_;  // In the graph's order.
   Memory values_;
@@ -43,7 +43,7 @@ class Program : public sdk::Program {
   std::vector<int32_t> tokens_;
   std::vector<uint32_t> positions_;
   std::vector<uint32_t> sequences_;
-  // The best of each thread's part of one row.
+  // The best of each thread's part of a row.
   std::vector<aprh_candidate> finalists_;
   std::vector<float> finalist_logits_;
 };

@@ -12,48 +12,49 @@ class Recurrence : public Operation {
  public:
   void run() final {
     const Rows& rows = context_.rows;
-    first_rows_.clear();
-    for (size_t row = 0; row <= rows.count; ++row) {
-      if (row == 0 || row == rows.count || rows.sequences[row] != rows.sequences[row - 1])
-        first_rows_.push_back(row);
+    sequences_.clear();
+    for (size_t row = 0; row < rows.count; ++row) {
+      if (row == 0 || rows.sequences[row] != rows.sequences[row - 1]) {
+        const float* start =
+            rows.positions[row] != 0 ? state(rows.start_states[rows.sequences[row]]) : nullptr;
+        sequences_.push_back({row, row, start});
+      }
+      ++sequences_.back().end_row;
     }
-    context_.team->run((first_rows_.size() - 1) * part_count_, {}, [&](size_t task, size_t, unsigned thread) {
-      const size_t row = first_rows_[task / part_count_];
-      const float* start = rows.positions[row] != 0 ? state(rows.start_states[rows.sequences[row]]) : nullptr;
-      advance(task % part_count_, row, first_rows_[task / part_count_ + 1], start, thread);
-    });
+    advance_all();
   }
 
  protected:
-  Recurrence(const Stage& stage, Context& context, size_t part_count)
-      : stage_(stage), node_(*stage.node), context_(context), part_count_(part_count) {
-    first_rows_.reserve(context.limits.max_rows + 1);
-    context.needs.keep(first_rows_);
+  struct Sequence {
+    size_t first_row;
+    size_t end_row;
+    const float* start;  // Null for zeros. Any of the rows may end in that same slot.
+  };
+
+  Recurrence(const Stage& stage, Context& context) : stage_(stage), node_(*stage.node), context_(context) {
+    sequences_.reserve(context.limits.max_rows);
+    context.needs.keep(sequences_);
   }
 
-  // `start` is null for zeros. Any of the rows may end in that same slot.
-  virtual void advance(size_t part, size_t first_row, size_t end_row, const float* start,
-                       unsigned thread) const = 0;
+  virtual void advance_all() = 0;
 
   float* state(uint32_t slot) const { return context_.cache_of<float>(node_, CacheKind::kState, slot); }
 
   const Stage& stage_;
   const sdk::Node& node_;
   const Context& context_;
-
- private:
-  size_t part_count_;
-  std::vector<size_t> first_rows_;  // Of each sequence, and then the end.
+  std::vector<Sequence> sequences_;
 };
 
 // Its state has the neutral layout.
 class Convolve : public Recurrence {
  public:
   Convolve(const Stage& stage, Context& context)
-      : Recurrence(stage, context, divide_up(stage.node->width, kPartWidth)),
-        taps_(context.graph.weight(node_, 0).row_values()) {
+      : Recurrence(stage, context), taps_(context.graph.weight(node_, 0).row_values()) {
     context.reserve_cache(node_, CacheKind::kState, state_floats() * sizeof(float));
     context.needs.thread_scratch(taps_ * kPartWidth * sizeof(float));
+    blocks_.reserve(context.limits.max_rows);
+    context.needs.keep(blocks_);
   }
 
   void read_cache(uint32_t slot, size_t /*token_count*/, float* out) const override {
@@ -65,47 +66,79 @@ class Convolve : public Recurrence {
 
  private:
   static constexpr size_t kPartWidth = 512;
+  static constexpr size_t kLeastBlockRows = 8;
+
+  // Rows of a sequence. Only its first block reads or writes a state; the others need only the inputs.
+  struct Block {
+    const Sequence* sequence;
+    size_t first_row;
+    size_t end_row;
+  };
 
   size_t state_floats() const { return (taps_ - 1) * node_.width; }
 
-  void advance(size_t part, size_t first_row, size_t end_row, const float* start,
-               unsigned thread) const override {
-    const size_t column = part * kPartWidth;
-    const size_t width = std::min(kPartWidth, node_.width - column);
-    auto* sums = reinterpret_cast<float*>(context_.scratch_of(thread));
-    float* earlier = sums + kPartWidth;
-    for (size_t tap = 0; tap + 1 < taps_; ++tap) {
-      start != nullptr ? std::copy_n(start + tap * node_.width + column, width, earlier + tap * kPartWidth)
-                       : std::fill_n(earlier + tap * kPartWidth, width, 0);
+  void advance_all() override {
+    const size_t part_count = divide_up(node_.width, kPartWidth);
+    const size_t fair_rows = divide_up(context_.rows.count * part_count, size_t{2} * context_.thread_count);
+    const size_t block_rows = std::max({fair_rows, kLeastBlockRows, taps_});
+    blocks_.clear();
+    for (const Sequence& sequence : sequences_) {
+      for (size_t row = sequence.first_row; row < sequence.end_row; row += block_rows)
+        blocks_.push_back({&sequence, row, std::min(row + block_rows, sequence.end_row)});
     }
+    context_.team->run(blocks_.size() * part_count, {}, [&](size_t task, size_t, unsigned thread) {
+      advance(blocks_[task / part_count], task % part_count * kPartWidth, thread);
+    });
+  }
+
+  void advance(const Block& block, size_t column, unsigned thread) const {
+    const auto [first_row, end_row, start] = *block.sequence;
+    const size_t width = std::min(kPartWidth, node_.width - column);
+    if (block.first_row != first_row)
+      return convolve(block, column, context_.operand(stage_.inputs[0], block.first_row + 1 - taps_, column));
+    auto* earlier = reinterpret_cast<float*>(context_.scratch_of(thread));
+    for (size_t tap = 0; tap + 1 < taps_; ++tap) {
+      if (start != nullptr) {
+        std::copy_n(start + tap * node_.width + column, width, earlier + tap * kPartWidth);
+      } else {
+        std::fill_n(earlier + tap * kPartWidth, width, 0);
+      }
+    }
+    convolve(block, column, {earlier, kPartWidth});
     for (size_t row = first_row; row < end_row; ++row) {
       const uint32_t end_state = context_.rows.end_states[row];
-      std::fill_n(sums, width, 0);
-      for (size_t tap = 0; tap < taps_; ++tap) {
+      for (size_t tap = 1; tap < taps_ && end_state != APRH_NO_STATE; ++tap) {
         const size_t back = taps_ - 1 - tap;
         const float* x = row - first_row >= back ? context_.operand(stage_.inputs[0], row - back, column).data
                                                  : earlier + (row - first_row + tap) * kPartWidth;
-        const float* weights = context_.weights.vector(node_, 0) + tap * node_.width + column;
-        for (size_t i = 0; i < width; ++i) sums[i] += weights[i] * x[i];
-        if (end_state != APRH_NO_STATE && tap != 0)
-          std::copy_n(x, width, state(end_state) + (tap - 1) * node_.width + column);
+        std::copy_n(x, width, state(end_state) + (tap - 1) * node_.width + column);
       }
-      context_.kernels.combine({.x = {sums},
-                                .activation = stage_.has_silu ? Activation::kSilu : Activation::kNone,
-                                .row_count = 1,
-                                .width = width,
-                                .out = context_.values[stage_.outputs[0]].row(row) + column});
     }
   }
 
+  void convolve(const Block& block, size_t column, Operand earlier) const {
+    const Buffer& out = context_.values[stage_.outputs[0]];
+    context_.kernels.convolve({.x = context_.operand(stage_.inputs[0], block.first_row, column),
+                               .earlier = earlier,
+                               .weights = context_.weights.vector(node_, 0) + column,
+                               .weight_stride = node_.width,
+                               .taps = taps_,
+                               .has_silu = stage_.has_silu,
+                               .row_count = block.end_row - block.first_row,
+                               .width = std::min(kPartWidth, node_.width - column),
+                               .out = out.row(block.first_row) + column,
+                               .out_stride = out.stride});
+  }
+
   size_t taps_;
+  std::vector<Block> blocks_;
 };
 
-// A part is one strip of one head; see DeltaStrip.
+// A part is one strip of one head, or some panels of it if threads would be idle otherwise; see DeltaStrip.
 class Delta : public Recurrence {
  public:
   Delta(const Stage& stage, Context& context, size_t head_count)
-      : Recurrence(stage, context, head_count * divide_up(stage.node->width / head_count, kStripColumns)),
+      : Recurrence(stage, context),
         head_count_(head_count),
         value_size_(node_.width / head_count),
         head_strips_(divide_up(value_size_, kStripColumns)),
@@ -128,6 +161,10 @@ class Delta : public Recurrence {
  private:
   size_t strip_floats() const { return node_.head_size * kStripColumns; }
 
+  Operand input(size_t index, size_t row, size_t column) const {
+    return context_.operand(stage_.inputs[index], row, stage_.first_columns[index] + column);
+  }
+
   // Visits a state in the order of the neutral layout.
   template <class Visit>
   void for_each_run(uint32_t slot, Visit visit) const {
@@ -149,31 +186,50 @@ class Delta : public Recurrence {
             static_cast<float>(1 / (1 + std::exp(-b)))};
   }
 
+  void advance_all() override {
+    const auto head_parts = [&](size_t columns) { return divide_up(value_size_, columns); };
+    // The longest sequence decides when the loop ends.
+    size_t most_rows = 0;
+    for (const Sequence& sequence : sequences_)
+      most_rows = std::max(most_rows, sequence.end_row - sequence.first_row);
+    const size_t work = head_count_ * context_.rows.count;
+    size_t columns = kStripColumns;
+    while (columns > kPanelRows && work * head_parts(columns) < most_rows * context_.thread_count)
+      columns /= 2;
+    const size_t part_count = head_count_ * head_parts(columns);
+    context_.team->run(sequences_.size() * part_count, {}, [&](size_t task, size_t, unsigned thread) {
+      const size_t part = task % part_count;
+      const size_t first_value = part % head_parts(columns) * columns;
+      advance(sequences_[task / part_count], part / head_parts(columns), first_value,
+              std::min(columns, value_size_ - first_value), thread);
+    });
+  }
+
   // Rows are taken together up to each that ends in a slot, and work in that slot.
-  void advance(size_t part, size_t first_row, size_t end_row, const float* start,
-               unsigned thread) const override {
-    const size_t head = part / head_strips_;
+  void advance(const Sequence& sequence, size_t head, size_t first_value, size_t width,
+               unsigned thread) const {
+    auto [first_row, end_row, start] = sequence;
     const size_t key_column = head % key_heads_ * node_.head_size;
-    const size_t first_value = part % head_strips_ * kStripColumns;
     const size_t column = head * value_size_ + first_value;
+    const size_t offset = head * head_strips_ * strip_floats() + first_value * node_.head_size;
     const Buffer& out = context_.values[stage_.outputs[0]];
     auto* gates = reinterpret_cast<DeltaGates*>(context_.scratch_of(thread));
-    const float* before = start != nullptr ? start + part * strip_floats() : nullptr;
+    const float* before = start != nullptr ? start + offset : nullptr;
     for (size_t row = first_row; row < end_row; ++row) {
       gates[row] = gates_of(row, head);
       if (context_.rows.end_states[row] == APRH_NO_STATE) continue;
-      float* after = state(context_.rows.end_states[row]) + part * strip_floats();
-      if (before == nullptr) std::fill_n(after, strip_floats(), 0);
+      float* after = state(context_.rows.end_states[row]) + offset;
+      if (before == nullptr) std::fill_n(after, round_up(width, kPanelRows) * node_.head_size, 0);
       context_.kernels.advance({.before = before != nullptr ? before : after,
                                 .after = after,
                                 .key_size = node_.head_size,
-                                .width = std::min(kStripColumns, value_size_ - first_value),
+                                .width = width,
                                 .scale = node_.scale,
                                 .epsilon = node_.epsilon,
                                 .row_count = row + 1 - first_row,
-                                .q = context_.operand(stage_.inputs[0], first_row, key_column),
-                                .k = context_.operand(stage_.inputs[1], first_row, key_column),
-                                .v = context_.operand(stage_.inputs[2], first_row, column),
+                                .q = input(0, first_row, key_column),
+                                .k = input(1, first_row, key_column),
+                                .v = input(2, first_row, column),
                                 .gates = gates + first_row,
                                 .out = out.row(first_row) + column,
                                 .out_stride = out.stride});

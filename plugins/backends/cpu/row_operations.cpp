@@ -4,7 +4,7 @@
 #include <cmath>
 #include <exception>
 
-#include "plugins/backends/cpu/operation.hpp"
+#include "plugins/backends/cpu/row_stages.hpp"
 #include "plugins/backends/cpu/unpack.hpp"
 
 namespace aprhost::cpu {
@@ -12,18 +12,17 @@ namespace {
 
 using sdk::Op;
 
-class RowOperation : public Operation {
+class Lookup : public Operation {
  public:
-  RowOperation(const Stage& stage, const Context& context)
-      : stage_(stage), node_(*stage.node), context_(context) {}
+  Lookup(const Stage& stage, const Context& context) : stage_(stage), node_(*stage.node), context_(context) {}
 
   void run() override {
-    // A lookup reads the model's file, which can fail, and a loop's body must not throw.
+    // It reads the model's file, which can fail, and a loop's body must not throw.
     std::atomic<bool> failed = false;
     std::exception_ptr failure;
     context_.team->run(context_.rows.count, row_grain(node_.width), [&](size_t begin, size_t end, unsigned) {
       try {
-        for (size_t row = begin; row < end; ++row) compute(row, context_.values[stage_.outputs[0]].row(row));
+        for (size_t row = begin; row < end; ++row) look_up(row, context_.values[stage_.outputs[0]].row(row));
       } catch (...) {
         if (!failed.exchange(true)) failure = std::current_exception();
       }
@@ -32,13 +31,28 @@ class RowOperation : public Operation {
   }
 
  private:
-  const float* input(size_t index, size_t row) const {
-    return context_.values[stage_.inputs[index]].row(row);
+  // A packed table is read there: the file's pages would make it resident twice.
+  void look_up(size_t row, float* out) const {
+    const size_t entry = node_.op == Op::kEmbed ? context_.rows.tokens[row] : context_.rows.positions[row];
+    const Matrix& matrix = context_.weights.matrix(node_);
+    if (matrix.panel_count == 0) return context_.graph.weight(node_, 0).decode(entry, {out, node_.width});
+    unpack_row(matrix.form, matrix.panels + entry / kPanelRows * matrix.panel_bytes, entry % kPanelRows,
+               node_.width, out);
   }
 
-  void compute(size_t row, float* out) const {
+  const Stage& stage_;
+  const sdk::Node& node_;
+  const Context& context_;
+};
+
+class RowStage {
+ public:
+  RowStage(const Stage& stage, const Context& context)
+      : stage_(stage), node_(*stage.node), context_(context) {}
+
+  void compute(size_t row) const {
+    float* out = context_.values[stage_.outputs[0]].row(row);
     switch (stage_.kind) {
-      case Stage::Kind::kLookup: return look_up(row, out);
       case Stage::Kind::kNorm: return normalize(row, out);
       case Stage::Kind::kAngles: return tabulate(row, out);
       case Stage::Kind::kRope:
@@ -49,18 +63,13 @@ class RowOperation : public Operation {
     }
   }
 
-  // A packed table is read there: the file's pages would make it resident twice.
-  void look_up(size_t row, float* out) const {
-    const size_t entry = node_.op == Op::kEmbed ? context_.rows.tokens[row] : context_.rows.positions[row];
-    const Matrix& matrix = context_.weights.matrix(node_);
-    if (matrix.panel_count == 0) return context_.graph.weight(node_, 0).decode(entry, {out, node_.width});
-    unpack_row(matrix.form, matrix.panels + entry / kPanelRows * matrix.panel_bytes, entry % kPanelRows,
-               node_.width, out);
+ private:
+  const float* input(size_t index, size_t row) const {
+    return context_.values[stage_.inputs[index]].row(row);
   }
 
   void normalize(size_t row, float* out) const {
-    Norm norm = norm_of(node_, context_.weights);
-    norm.width = context_.graph.weight(node_, 0).row_values();
+    const Norm norm = norm_of(node_, context_);
     for (size_t i = 0; i < node_.width; i += norm.width)
       context_.kernels.normalize(norm, input(0, row) + i, out + i);
   }
@@ -100,12 +109,40 @@ class RowOperation : public Operation {
 
 }  // namespace
 
-std::unique_ptr<Operation> make_row_operation(const Stage& stage, Context& context) {
-  return std::make_unique<RowOperation>(stage, context);
+bool is_row_stage(const Stage& stage) {
+  using enum Stage::Kind;
+  return stage.kind == kNorm || stage.kind == kAngles || stage.kind == kRope || stage.kind == kCombine;
 }
 
-Norm norm_of(const sdk::Node& node, const Weights& weights) {
-  return {weights.vector(node, 0), weights.vector(node, 1), node.width, node.epsilon};
+size_t RowStages::width() const {
+  size_t width = 0;
+  for (const Stage& stage : stages_) width += stage.node->width;
+  return width;
+}
+
+void RowStages::compute(size_t row) const {
+  for (const Stage& stage : stages_) RowStage(stage, context_).compute(row);
+}
+
+void RowStages::run() const {
+  if (stages_.empty()) return;
+  context_.team->run(context_.rows.count, row_grain(width()), [&](size_t begin, size_t end, unsigned) {
+    for (size_t row = begin; row < end; ++row) compute(row);
+  });
+}
+
+void Operation::run_after(const RowStages& before) {
+  before.run();
+  run();
+}
+
+std::unique_ptr<Operation> make_lookup(const Stage& stage, Context& context) {
+  return std::make_unique<Lookup>(stage, context);
+}
+
+Norm norm_of(const sdk::Node& node, const Context& context) {
+  return {context.weights.vector(node, 0), context.weights.vector(node, 1),
+          context.graph.weight(node, 0).row_values(), node.epsilon};
 }
 
 Angles angles_of(const Context& context, ValueId value, size_t row) {

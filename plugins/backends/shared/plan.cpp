@@ -171,6 +171,9 @@ class Fuser {
       absorb_into_delta(root);
     } else if (fusions_.around_delta && root.op == Op::kMul) {
       absorb_into_gate(root);
+    } else if (fusions_.delta_slices && root.op == Op::kGatedDelta) {
+      for (const ValueId part : std::span(root.inputs).first(3))
+        absorbed_[part] = is_private(part, Op::kSlice);
     }
   }
 
@@ -215,7 +218,12 @@ class Fuser {
   void emit_delta(const Node& delta, ValueId out, const Node* norm = nullptr, ValueId gate = kNoValue) {
     Stage stage = {Kind::kDelta, &delta, delta.inputs, {out}, {}, {norm}};
     stage.inputs.push_back(gate);
-    if (absorbed_[delta.inputs[0]]) {
+    for (size_t i = 0; fusions_.delta_slices && i < stage.first_columns.size(); ++i) {
+      if (!absorbed_[delta.inputs[i]]) continue;
+      stage.inputs[i] = node(delta.inputs[i]).inputs[0];
+      stage.first_columns[i] = node(delta.inputs[i]).offset;
+    }
+    if (fusions_.around_delta && absorbed_[delta.inputs[0]]) {
       const Node& silu = node(node(delta.inputs[0]).inputs[0]);
       stage.convolution = &node(silu.inputs[0]);
       std::fill_n(stage.inputs.begin(), 3, stage.convolution->inputs[0]);
@@ -323,8 +331,9 @@ Plan::Plan(const sdk::Graph& graph, size_t (*stride_of)(size_t width), Fusions f
   std::vector<size_t> last_use(widths.size());
   for (size_t index = 0; index < stages.size(); ++index) {
     for (const ValueId value : stages[index].outputs) last_use[value] = index;
+    const bool is_late = fusions.late_stores && stages[index].kind == Kind::kStore;
     for (const ValueId value : stages[index].inputs) {
-      if (value != kNoValue) last_use[value] = index;
+      if (value != kNoValue) last_use[value] = is_late ? index + 1 : index;
     }
     if (writes_cache(stages[index].kind)) first_output_stage = index + 1;
   }

@@ -62,6 +62,8 @@ struct Stage {
   // In a kDelta, a convolution with a silu. The first three inputs are then its input, and the node's own are
   // slices that together make up its result.
   const sdk::Node* convolution = nullptr;
+  std::array<uint32_t, 3> first_columns =
+      {};  // In a kDelta with `delta_slices`, of q, k and v in their inputs.
 };
 
 // What a backend takes beyond the plain stages.
@@ -69,6 +71,8 @@ struct Fusions {
   bool head_norms = false;
   bool norm_addends = false;
   bool around_delta = false;  // Within the limits of delta.hpp.
+  bool delta_slices = false;  // Of q, k and v. Not with `around_delta`.
+  bool late_stores = false;   // The inputs of a kStore stay as they are until its kAttend has run.
 };
 
 // Points into the graph.

@@ -19,3 +19,4 @@ add_subdirectory(cuda)
 add_subdirectory(vulkan)
 
 aprhost_add_test(cpu_backend_tests SOURCES cpu_test.cpp LIBRARIES aprhost_cpu_kernels)
+aprhost_add_test(cpu_thread_count_tests SOURCES cpu_threads_test.cpp LIBRARIES aprhost_backend_cases PLUGINS aprhost_cpu)
