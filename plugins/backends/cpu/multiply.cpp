@@ -25,11 +25,12 @@ bool has_outliers(std::span<const float> x) {
   return largest * x.size() > kOutlierRatio * total;
 }
 
-// x = coarse + rest, where 8 bits with a scale for each block hold `coarse` exactly. `x` may be `coarse`.
-void split(std::span<const float> x, size_t block_values, float* coarse, float* rest) {
+// x = coarse + rest, where integers up to `limit`, with a scale for each block, hold `coarse` exactly. `x`
+// may be `coarse`.
+void split(std::span<const float> x, size_t block_values, float limit, float* coarse, float* rest) {
   for (size_t start = 0; start < x.size(); start += block_values) {
     float step = 1e-30F;
-    for (const float value : x.subspan(start, block_values)) step = std::max(step, std::abs(value) / 127);
+    for (const float value : x.subspan(start, block_values)) step = std::max(step, std::abs(value) / limit);
     for (size_t i = start; i < start + block_values; ++i) {
       const float rounded = std::rint(x[i] / step) * step;
       rest[i] = x[i] - rounded;
@@ -62,8 +63,7 @@ class Multiply : public Operation {
 
   void run_after(const RowStages& before) override {
     const size_t row_count = context_.rows.count;
-    const Form form = context_.weights.matrix(*stage_.projections[0].main).form;
-    split_values_ = !has_rest_.empty() && inputs_.rounds_to_bytes(form) ? kLayouts[form].block_values : 0;
+    split_values_ = !has_rest_.empty() && inputs_.rounds_to_bytes(form()) ? kLayouts[form()].block_values : 0;
     // One row is prepared by every thread for itself, which is quicker than waiting for one of them.
     const bool shares_inputs = row_count > 1 || split_values_ != 0;
     const Place shared = {context_.shared_scratch.at(), split_values_ != 0 ? 2 * row_count : row_count};
@@ -91,6 +91,8 @@ class Multiply : public Operation {
 
  private:
   using Place = PreparedRows::Place;
+
+  Form form() const { return context_.weights.matrix(*stage_.projections[0].main).form; }
 
   PanelLoop loop_of(size_t block_rows, const PreparedRows::Blocking& blocking) const {
     const size_t row_count = context_.rows.count;
@@ -144,7 +146,7 @@ class Multiply : public Operation {
       float* rest = own + stride_of(depth_);
       has_rest_[row] = has_outliers({x, depth_});
       if (has_rest_[row]) {
-        split({x, depth_}, split_values_, own, rest);
+        split({x, depth_}, split_values_, inputs_.input_limit(form()), own, rest);
         x = own;
       } else {
         std::fill_n(rest, depth_, 0);

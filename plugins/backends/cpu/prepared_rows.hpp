@@ -38,6 +38,7 @@ class PreparedRows {
   bool rounds_to_bytes(Form form) const {
     return kernels_for(form, context_.rows.count).input_block_bytes < 2 * kLayouts[form].block_values;
   }
+  float input_limit(Form form) const { return kernels_for(form, context_.rows.count).input_limit; }
   // Its products fit a tile of kPromptTileFloats.
   Blocking blocking(size_t row_count) const;
   void prepare(const float* x, Place place, size_t row) const;
