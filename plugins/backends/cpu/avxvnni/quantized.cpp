@@ -17,7 +17,7 @@ void multiply(const Product& product) {
 
 void add_quantized(Kernels& kernels) {
   dot::for_each_form([&]<Form kForm> {
-    // Q2_K has a scale and a minimum for every four products, and avx2 applies them with fewer instructions.
+    // Q2_K has a scale and a minimum for every four products, which leaves vpdpbusd little to gain.
     if constexpr (kForm != kQ2K) {
       kernels.matrix[kForm] = {sizeof(dot::Input<kForm>), dot::prepare<AvxVnni, kForm>, multiply<kForm>};
       kernels.prompt_matrix[kForm] = {};
