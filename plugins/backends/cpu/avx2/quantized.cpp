@@ -25,7 +25,8 @@ template <Form kForm>
   };
 }
 
-// One row: memory is the limit, and it gives more to several streams that take turns than to one.
+// One row: memory is the limit, and it gives more to several streams that take turns than to one. Each has
+// its own copy of the code: where they share their load instructions, Zen 5 reads less than half as fast.
 template <Form kForm>
 [[gnu::flatten]] void multiply_row(const Product p) {
   constexpr size_t kStreams = 4;
@@ -34,9 +35,10 @@ template <Form kForm>
   const size_t spacing = (p.panel_count + kStreams - 1) / kStreams;
   for (size_t first = 0; first < spacing; ++first) {
     const auto each_stream = [&](auto body) __attribute__((always_inline)) {
-#pragma GCC unroll 1
-      for (size_t panel = first, stream = 0; panel < p.panel_count; panel += spacing, ++stream)
-        body(panel, stream);
+#pragma GCC unroll 4
+      for (size_t stream = 0; stream < kStreams; ++stream) {
+        if (first + stream * spacing < p.panel_count) body(first + stream * spacing, stream);
+      }
     };
     each_stream([&](size_t panel, size_t) { RowTile(p, 0, panel, 0).clear(); });
     for (size_t block = 0; block < p.block_count; ++block) {
