@@ -108,12 +108,18 @@ INSTANTIATE_TEST_SUITE_P(Prompts, EveryBackend,
                          testing::Values(with_integers("avx2"), with_integers("avx512")), name_of);
 INSTANTIATE_TEST_SUITE_P(Prompts, IntegerAttention,
                          testing::Values(with_integers("avx2"), with_integers("avxvnni"),
-                                         with_integers("avx512"), emulated(with_integers("avx512"))),
+                                         with_integers("avx512"), with_integers("zen"),
+                                         emulated(with_integers("zen"))),
                          name_of);
 
 TEST_P(IntegerAttention, MatchesReferenceOnAnyThreadCount) {
-  for (const auto& [size, window, cap] :
-       {std::tuple{64U, 0U, 0.0F}, {7, 0, 0}, {41, 0, 2}, {80, 530, 0}, {112, 290, 50}, {256, 0, 0}}) {
+  for (const auto& [size, window, cap] : {std::tuple{64U, 0U, 0.0F},
+                                          {7, 0, 0},
+                                          {41, 0, 2},
+                                          {80, 530, 0},
+                                          {112, 290, 50},
+                                          {256, 0, 0},
+                                          {512, 0, 0}}) {
     Head head(size);
     head.window = window;
     head.cap = cap;
@@ -154,6 +160,18 @@ TEST_P(IntegerAttention, KeepsItsPrecisionBesideASink) {
       EXPECT_EQ(head.part_on_integers(), 1) << key << " at " << sink;
     }
   }
+}
+
+// Beside a sink, the shares of a repeated token are all the same fraction of the least integer.
+TEST_P(IntegerAttention, DoesNotAddUpTheRoundingsOfEqualShares) {
+  Head head(16);
+  const Floats value = head.values;
+  head.edit(head.queries, [](float x, size_t, size_t i) { return i == 0 ? 1 + x / 8 : 0; });
+  head.edit(head.keys, [](float x, size_t position, size_t) { return position % 256 == 0 ? 7 : x / 256; });
+  head.edit(head.values,
+            [&](float, size_t position, size_t i) { return value[position % 256 == 0 ? i : head.size + i]; });
+  EXPECT_LT(head.error(), kUsualError);
+  EXPECT_EQ(head.part_on_integers(), 1);
 }
 
 // Rows and columns that are parallel give the largest sums.

@@ -14,6 +14,17 @@ using AttentionKernel = void (*)(const Chunk&);
 constexpr float kMostScoreNoise = 0x1p-9F;
 constexpr float kMostMixNoise = 0x1p-10F;
 
+// The positions of a repeated token can have one small share and one value, so that their roundings would
+// add up. The multiples of the golden ratio spread them evenly.
+struct ShareDither {
+  alignas(kLineBytes) float values[kChunkPositions];
+};
+constexpr ShareDither kShareDither = [] {
+  ShareDither dither = {};
+  for (uint32_t i = 0; i < kChunkPositions; ++i) dither.values[i] = ((i * 0x9E3779B9U >> 24) - 127.5F) / 256;
+  return dither;
+}();
+
 template <class V>
 class IntegerAttention {
  public:
@@ -22,8 +33,7 @@ class IntegerAttention {
         floats_(floats),
         integers_(chunk),
         mixes_(reinterpret_cast<float*>(chunk.room + integers_.depth * IntegerChunk<V>::kBytes)),
-        queries_(reinterpret_cast<uint32_t*>(mixes_ + kRows * integers_.depth)),
-        float_queries_(reinterpret_cast<float*>(queries_ + kRows * integers_.keys.pair_count)) {}
+        float_queries_(mixes_ + kRows * integers_.depth) {}
 
   // Every query sees the whole chunk.
   void run() {
@@ -41,16 +51,16 @@ class IntegerAttention {
       if (count == 0) break;
       // Each loop's rows are independent, so the processor overlaps them.
       for (size_t row = 0; row < count; ++row)
-        round_row<V>(mixes_ + row * depth, rows_[row].unit, depth / 2, queries_ + row * depth / 2);
-      multiply_integers<V>(queries_, integers_.keys, scores_[0], kChunkPositions);
+        round_row<V>(mixes_ + row * depth, rows_[row].unit, nullptr, depth / 2, pairs_of(row));
+      multiply_integers<V>(tile_, integers_.keys, scores_[0], kChunkPositions);
       for (size_t row = 0; row < count; ++row) find_peak(row);
       for (size_t row = 0; row < count; ++row) {
         prefetch_next_chunk(rows_[row].query);
         exponentiate(row);
       }
       for (size_t row = 0; row < count; ++row)
-        round_row<V>(scores_[row], rows_[row].unit, kChunkPositions / 2, shares_[row]);
-      multiply_integers<V>(shares_[0], integers_.values, mixes_, depth);
+        round_row<V>(scores_[row], rows_[row].unit, kShareDither.values, kChunkPositions / 2, pairs_of(row));
+      multiply_integers<V>(tile_, integers_.values, mixes_, depth);
       for (size_t row = 0; row < count; ++row) {
         if (!write_mix(row)) leave_to_floats(rows_[row].query);
       }
@@ -59,10 +69,10 @@ class IntegerAttention {
   }
 
  private:
-  static constexpr size_t kRows = kTileRows<V>;
+  static constexpr size_t kRows = IntegerRows<V>::kCount;
+  static constexpr size_t kFloatRows = kTileRows<V>;
   // A stride is at most twice the depth.
-  static_assert(IntegerChunk<V>::kBytes + kRows * (sizeof(float) + sizeof(int16_t)) +
-                    2 * kRows * 2 * sizeof(float) <=
+  static_assert(IntegerChunk<V>::kBytes + kRows * sizeof(float) + 2 * kFloatRows * 2 * sizeof(float) <=
                 kRoomBytes);
 
   // A query of the tile.
@@ -73,6 +83,7 @@ class IntegerAttention {
     float peak;    // In that unit, without the offset.
   };
 
+  uint32_t* pairs_of(size_t row) { return tile_.pairs + row * IntegerRows<V>::kStride; }
   float* partial_of(size_t query) const { return chunk_.partials + query * chunk_.stride; }
 
   // Returns whether the scores will be close enough.
@@ -84,17 +95,17 @@ class IntegerAttention {
     const size_t depth = integers_.depth;
     float* scaled = mixes_ + row * depth;
     Floats<V> offsets = {};
-    Floats<V> squares = {};
+    RowSize<V> row_size;
     for (size_t i = 0; i < depth; i += V::kLanes) {
       Floats<V> x = load<V>(from + i);
       if (i + V::kLanes > size) [[unlikely]]
         x = first_lanes<V>(x, size - least<V>(i, size), 0);
       offsets = V::fma(x, load<V>(means + i), offsets);
       x *= load<V>(sizes + i);
-      squares = V::fma(x, x, squares);
+      row_size.add(x);
       store<V>(scaled + i, x);
     }
-    const float unit = row_unit<V>(squares);
+    const float unit = row_size.unit();
     rows_[row] = {query, unit, sum_of_lanes<V>(offsets)};
     return kSumNoise * unit * integers_.largest_key_unit <= kMostScoreNoise;
   }
@@ -118,7 +129,7 @@ class IntegerAttention {
   // whatever the size of its value, and its square is still a normal number.
   [[gnu::always_inline]] static Floats<V> power_of_two(Floats<V> x) {
     static_assert(IntegerChunk<V>::kLeastValueSize == 0x1p-20F);
-    const Floats<V> rounder = V::splat(0x1.8p23F);
+    const Floats<V> rounder = V::splat(kRounder);
     x = V::max(V::splat(-42), x);
     const Floats<V> shifted = x + rounder;
     const Floats<V> r = x - (shifted - rounder);
@@ -135,21 +146,21 @@ class IntegerAttention {
     Row& r = rows_[row];
     float* scores = scores_[row];
     const Floats<V> gain = V::splat(r.unit * 1.44269504F);
-    const Floats<V> shift = gain * -r.peak;
+    const Floats<V> peak = V::splat(r.peak);
     Floats<V> totals = {};
-    Floats<V> squares = {};
+    RowSize<V> row_size;
 #pragma GCC unroll 4
     for (size_t i = 0; i < kChunkPositions; i += V::kLanes) {
-      Floats<V> shares = power_of_two(V::fma(load<V>(scores + i), gain, shift));
+      Floats<V> shares = power_of_two((load<V>(scores + i) - peak) * gain);
       totals += shares;
       shares *= load<V>(integers_.value_sizes + i);
-      squares = V::fma(shares, shares, squares);
+      row_size.add(shares);
       store<V>(scores + i, shares);
     }
     float* summary = partial_of(r.query + 1) - 2;
     summary[0] = r.peak * r.unit + r.offset;
     summary[1] = sum_of_lanes<V>(totals);
-    r.unit = row_unit<V>(squares);
+    r.unit = row_size.unit();
   }
 
   // Returns whether it is close enough. It is not where the values that count are much smaller than others of
@@ -164,7 +175,7 @@ class IntegerAttention {
       squares = V::fma(x, x, squares);
       store<V>(out + i, x * unit);
     }
-    constexpr float kLeastSum = kSumNoise / kMostMixNoise;
+    constexpr float kLeastSum = kDitheredSumNoise / kMostMixNoise;
     return sum_of_lanes<V>(squares) > kLeastSum * kLeastSum * (integers_.squared_value_units + kLeastSquares);
   }
 
@@ -184,14 +195,14 @@ class IntegerAttention {
     __builtin_memcpy(float_queries_ + left_count_ * chunk_.stride, chunk_.queries + query * chunk_.stride,
                      chunk_.stride * sizeof(float));
     left_[left_count_++] = query;
-    if (left_count_ == kRows) attend_with_floats();
+    if (left_count_ == kFloatRows) attend_with_floats();
   }
 
   void attend_with_floats() {
     Chunk left = chunk_;
     left.queries = float_queries_;
     left.query_count = left_count_;
-    left.partials = float_queries_ + kRows * chunk_.stride;
+    left.partials = float_queries_ + kFloatRows * chunk_.stride;
     floats_(left);
     for (size_t i = 0; i < left_count_; ++i)
       __builtin_memcpy(partial_of(left_[i]), left.partials + i * chunk_.stride,
@@ -203,14 +214,13 @@ class IntegerAttention {
   AttentionKernel floats_;
   IntegerChunk<V> integers_;
   float* mixes_;          // [row][depth]. Before that, the scaled queries.
-  uint32_t* queries_;     // [row][pair]
   float* float_queries_;  // Those that are left to floats, and then their partials.
-  size_t left_[kRows];
+  size_t left_[kFloatRows];
   size_t left_count_ = 0;
   size_t fetched_lines_ = 0;  // Of each of the next pages.
   Row rows_[kRows];
   alignas(kLineBytes) float scores_[kRows][kChunkPositions];
-  alignas(kLineBytes) uint32_t shares_[kRows][kChunkPositions / 2] = {};
+  IntegerRows<V> tile_ = {};  // The queries, and then the shares.
 };
 
 template <class V>
@@ -227,6 +237,7 @@ Chunk some_queries(Chunk chunk, size_t first, size_t end) {
 template <class V, Kernels (*kKernels)()>
 void attend_with_integers(const Chunk& chunk) {
   const AttentionKernel floats = kKernels().attend;
+  if (chunk.head_size > kMostIntegerDepth) return floats(chunk);
   size_t first = 0;
   while (first < chunk.query_count && chunk.ends[first] != kChunkPositions) ++first;
   size_t end = first;

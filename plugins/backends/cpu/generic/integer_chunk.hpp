@@ -14,7 +14,7 @@ class IntegerChunk {
  public:
   // Of the room, for each element of the depth.
   static constexpr size_t kBytes =
-      2 * kChunkPositions * sizeof(int16_t) + 4 * sizeof(float) + kChunkPositions / kSliceValues * kLineBytes;
+      2 * kChunkPositions * sizeof(int16_t) + 5 * sizeof(float) + kChunkPositions / kSliceValues * kLineBytes;
   // No value's size is under this part of the largest's.
   static constexpr float kLeastValueSize = 0x1p-20F;
 
@@ -22,9 +22,10 @@ class IntegerChunk {
       : depth((chunk.head_size + kSliceValues - 1) / kSliceValues * kSliceValues),
         key_means(reinterpret_cast<float*>(chunk.room)),
         key_sizes(key_means + depth),
-        keys{reinterpret_cast<uint32_t*>(key_sizes + 3 * depth), key_units_, depth / 2,
+        keys{reinterpret_cast<uint32_t*>(key_sizes + 4 * depth), key_units_, key_starts_, depth / 2,
              kChunkPositions / kPanelRows},
-        values{keys.pairs + depth / 2 * kChunkPositions, key_sizes + depth, kChunkPositions / 2,
+        values{keys.pairs + depth / 2 * kChunkPositions, key_sizes + depth,
+               reinterpret_cast<uint32_t*>(key_sizes + 3 * depth), kChunkPositions / 2,
                chunk.stride / kPanelRows - 1},
         chunk_(chunk),
         gains_(key_sizes + 2 * depth),
@@ -184,6 +185,7 @@ class IntegerChunk {
   float* gains_;    // The inverse of each channel's size, for either matrix.
   float* columns_;  // [depth][kLanes], for either matrix.
   alignas(kLineBytes) float key_units_[kChunkPositions];
+  alignas(kLineBytes) uint32_t key_starts_[kChunkPositions];
   alignas(kLineBytes) float scales_[2 * kChunkPositions];  // The cache's, of the keys and then the values.
 };
 

@@ -5,6 +5,14 @@
 // A row is scaled to the Euclidean length kRowLength, and a column to at most kColumnLength. So by the
 // Cauchy-Schwarz inequality no sum leaves 32 bits. A pair is elements i and i + kLanes of the depth, which
 // needs no shuffle across lanes.
+//
+// Where adding has pipes of its own, V may also have this, for Winograd's inner product:
+//
+//   Words dot_crossed(Words sums, Words a1, Words a2, Words b1, Words b2)
+//
+// It is dot_pairs(sums, a1 + b2, a2 + b1), which adds a1 b1 + a2 b2 with one multiplication. The sums start
+// at minus what else it adds: a1 a2, once for the row, and b1 b2, once for the column. Two of every three
+// pairs go that way, which keeps all pipes busy. The halves must not overflow, so an element has 15 bits.
 #pragma once
 
 #include "plugins/backends/cpu/generic/panels.hpp"
@@ -14,18 +22,39 @@ namespace aprhost::cpu::generic {
 // These leave room for rounding to make a vector longer.
 constexpr float kRowLength = 32700;
 constexpr float kColumnLength = 65000;
-// The root mean square of what rounding adds to a sum: that of one element, 12^-1/2, times the other's
-// length.
+// The root mean square of what rounding adds to a sum: that of one element times the other factor's length.
+// An element's is 12^-1/2, or 6^-1/2 with dither.
 constexpr float kSumNoise = 21000;
+constexpr float kDitheredSumNoise = 28200;
 // Stands in for a smaller sum of squares, which may have lost its terms to underflow.
 constexpr float kLeastSquares = 0x1p-120F;
 
 template <class V>
 using Words = typename V::Words;
 
+template <class V>
+constexpr bool kCrosses = requires {
+  &V::dot_crossed;
+};
+template <class V>
+constexpr float kLargestInteger = kCrosses<V> ? INT16_MAX / 2 : INT16_MAX;
+
+constexpr size_t kMostIntegerDepth = 512;
+
+// A tile of rows. With a fixed stride, one register addresses them all.
+template <class V>
+struct IntegerRows {
+  static constexpr size_t kCount = kCrosses<V> ? 8 : kTileRows<V>;
+  static constexpr size_t kStride = kMostIntegerDepth / 2 + kPanelRows;
+
+  alignas(kLineBytes) uint32_t pairs[kCount * kStride];
+  uint32_t starts[kCount];  // Of each row's sums, for dot_crossed.
+};
+
 struct IntegerMatrix {
   uint32_t* pairs;    // [panel][pair][16 columns]
   float* units;       // What 1 stands for in each column.
+  uint32_t* starts;   // Of each column's sums, for dot_crossed.
   size_t pair_count;  // A multiple of 16.
   size_t panel_count;
 };
@@ -40,26 +69,47 @@ template <class V>
   return fold_lanes<V>(x, [](auto a, auto b) { return a > b ? a : b; });
 }
 
+// Adding this rounds to an integer, and leaves that in the low bits.
+constexpr float kRounder = 0x1.8p23F;
+
+// Both have had kRounder added.
 template <class V>
-[[gnu::always_inline]] inline void store_pairs(uint32_t* to, Floats<V> low, Floats<V> high, Floats<V> gain) {
-  // Adding this rounds to an integer, and leaves that in the low bits.
-  const Floats<V> rounder = V::splat(0x1.8p23F);
-  const Words<V> pairs = (reinterpret_cast<Words<V>>(V::fma(low, gain, rounder)) & 0xFFFFU) |
-                         reinterpret_cast<Words<V>>(V::fma(high, gain, rounder)) << 16;
+[[gnu::always_inline]] inline void store_pairs(uint32_t* to, Floats<V> low, Floats<V> high) {
+  const Words<V> pairs = (reinterpret_cast<Words<V>>(low) & 0xFFFFU) | reinterpret_cast<Words<V>>(high) << 16;
   __builtin_memcpy(to, &pairs, sizeof pairs);
 }
 
-// What 1 stands for in a row whose squares have this sum.
 template <class V>
-[[gnu::always_inline]] inline float row_unit(Floats<V> squares) {
-  return __builtin_sqrtf(sum_of_lanes<V>(squares) + kLeastSquares) * (1 / kRowLength);
-}
+class RowSize {
+ public:
+  [[gnu::always_inline]] void add(Floats<V> x) {
+    squares_ = V::fma(x, x, squares_);
+    if constexpr (kCrosses<V>) peaks_ = V::max(peaks_, magnitude<V>(x));
+  }
+  // What 1 is to stand for. It is finite only if all of the row is.
+  [[gnu::always_inline]] float unit() const {
+    const float by_length = __builtin_sqrtf(sum_of_lanes<V>(squares_) + kLeastSquares) * (1 / kRowLength);
+    if constexpr (!kCrosses<V>) return by_length;
+    const float by_peak = largest_lane<V>(peaks_) * (1 / (kLargestInteger<V> - 1));
+    return by_peak > by_length ? by_peak : by_length;
+  }
 
+ private:
+  Floats<V> squares_ = {};
+  Floats<V> peaks_ = {};
+};
+
+// `dither`, unless null, has a number within a half of zero to add to each element.
 template <class V>
-[[gnu::always_inline]] inline void round_row(const float* x, float unit, size_t pair_count, uint32_t* out) {
+[[gnu::always_inline]] inline void round_row(const float* x, float unit, const float* dither,
+                                             size_t pair_count, uint32_t* out) {
   const Floats<V> gain = V::splat(1 / unit);
+  const auto rounded = [&](size_t i) __attribute__((always_inline)) {
+    if (dither == nullptr) return V::fma(load<V>(x + i), gain, V::splat(kRounder));
+    return V::fma(load<V>(x + i), gain, load<V>(dither + i)) + kRounder;
+  };
   for (size_t i = 0; i < pair_count; i += V::kLanes)
-    store_pairs<V>(out + i, load<V>(x + 2 * i), load<V>(x + 2 * i + V::kLanes), gain);
+    store_pairs<V>(out + i, rounded(2 * i), rounded(2 * i + V::kLanes));
 }
 
 // Rounds kLanes columns, which `x` holds as [depth][kLanes]. A unit is finite only if all of its column is.
@@ -79,7 +129,7 @@ void round_columns(const float* x, size_t column, const IntegerMatrix& matrix) {
   Floats<V> lengths = (squares[0] + squares[1]) + (squares[2] + squares[3]);
   for (size_t i = 0; i < V::kLanes; ++i) lengths[i] = __builtin_sqrtf(lengths[i]);
   const Floats<V> peak = V::max(V::max(peaks[0], peaks[1]), V::max(peaks[2], peaks[3]));
-  const Floats<V> units = V::max(peak * (1.0F / INT16_MAX), lengths * (1 / kColumnLength));
+  const Floats<V> units = V::max(peak * (1 / kLargestInteger<V>), lengths * (1 / kColumnLength));
   store<V>(matrix.units + column, units);
 
   const Floats<V> gain = 1 / units;
@@ -87,40 +137,84 @@ void round_columns(const float* x, size_t column, const IntegerMatrix& matrix) {
   for (size_t first = 0; first < pair_count; first += V::kLanes) {
     for (size_t i = 0; i < V::kLanes; ++i) {
       const float* low = x + (2 * first + i) * V::kLanes;
-      store_pairs<V>(out + (first + i) * kPanelRows, load<V>(low), load<V>(low + V::kLanes * V::kLanes),
-                     gain);
+      store_pairs<V>(out + (first + i) * kPanelRows, V::fma(load<V>(low), gain, V::splat(kRounder)),
+                     V::fma(load<V>(low + V::kLanes * V::kLanes), gain, V::splat(kRounder)));
     }
+  }
+  if constexpr (kCrosses<V>) {
+    Words<V> extra = {};
+    for (size_t i = 0; i + 3 <= pair_count; i += 3)
+      extra += V::dot_pairs(Words<V>{}, load<V, Words<V>>(out + i * kPanelRows),
+                            load<V, Words<V>>(out + (i + 1) * kPanelRows));
+    store<V>(reinterpret_cast<float*>(matrix.starts + column), reinterpret_cast<Floats<V>>(-extra));
   }
 }
 
-// `rows` is [kTileRows][pair_count].
+template <class V>
+void start_rows(IntegerRows<V>& rows, uint32_t pair_count) {
+  static constexpr uint32_t kIndexes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  static constexpr uint32_t kPhases[18] = {0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2};
+  Words<V> extras[IntegerRows<V>::kCount] = {};
+  for (uint32_t i = 0; i < pair_count; i += V::kLanes) {
+    const auto is_first = reinterpret_cast<Words<V>>((load<V, Words<V>>(kPhases + i % 3) == 0) &
+                                                     (load<V, Words<V>>(kIndexes) + (i + 3) <= pair_count));
+#pragma GCC unroll 8
+    for (size_t row = 0; row < IntegerRows<V>::kCount; ++row) {
+      const uint32_t* pairs = rows.pairs + row * IntegerRows<V>::kStride + i;
+      extras[row] =
+          V::dot_pairs(extras[row], load<V, Words<V>>(pairs) & is_first, load<V, Words<V>>(pairs + 1));
+    }
+  }
+#pragma GCC unroll 8
+  for (size_t row = 0; row < IntegerRows<V>::kCount; ++row)
+    rows.starts[row] = V::sum(reinterpret_cast<typename V::Ints>(-extras[row]));
+}
+
 template <class V, size_t kPanels>
-void multiply_integer_tile(const uint32_t* rows, const IntegerMatrix& matrix, size_t panel, float* out,
+void multiply_integer_tile(const IntegerRows<V>& tile, const IntegerMatrix& matrix, size_t panel, float* out,
                            size_t out_stride) {
   constexpr size_t kVectors = kPanels * kPanelVectors<V>;
+  constexpr size_t kSums = IntegerRows<V>::kCount * kVectors;
   const size_t pair_count = matrix.pair_count;
   const uint32_t* line = matrix.pairs + panel * pair_count * kPanelRows;
-  Words<V> sums[kTileRows<V> * kVectors];
-#pragma GCC unroll 32
-  for (size_t i = 0; i < kTileRows<V> * kVectors; ++i) sums[i] = Words<V>{};
+  const uint32_t* rows = tile.pairs;
   const uint32_t* end = rows + pair_count;
-  do {
-    Words<V> columns[kVectors];
-#pragma GCC unroll 4
-    for (size_t v = 0; v < kVectors; ++v) {
-      columns[v] = load<V, Words<V>>(line + v / kPanelVectors<V> * pair_count * kPanelRows +
-                                     v % kPanelVectors<V> * V::kLanes);
-    }
+  // The factors of sum i, some pairs on.
+  const auto a = [&](size_t i, size_t pair) __attribute__((always_inline)) {
+    return Words<V>{} + rows[i / kVectors * IntegerRows<V>::kStride + pair];
+  };
+  const auto b = [&](size_t i, size_t pair) __attribute__((always_inline)) {
+    const size_t column = i % kVectors * V::kLanes;
+    return load<V, Words<V>>(line + (column / kPanelRows * pair_count + pair) * kPanelRows +
+                             column % kPanelRows);
+  };
+
+  Words<V> sums[kSums];
 #pragma GCC unroll 32
-    for (size_t i = 0; i < kTileRows<V> * kVectors; ++i)
-      sums[i] = V::dot_pairs(sums[i], columns[i % kVectors], Words<V>{} + rows[i / kVectors * pair_count]);
-    line += kPanelRows;
-  } while (++rows != end);
+  for (size_t i = 0; i < kSums; ++i) {
+    sums[i] = Words<V>{};
+    if constexpr (kCrosses<V>)
+      sums[i] = load<V, Words<V>>(matrix.starts + panel * kPanelRows + i % kVectors * V::kLanes) +
+                tile.starts[i / kVectors];
+  }
+  if constexpr (kCrosses<V>) {
+    for (; end - rows >= 3; rows += 3, line += 3 * kPanelRows) {
+#pragma GCC unroll 32
+      for (size_t i = 0; i < kSums; ++i)
+        sums[i] = V::dot_crossed(sums[i], a(i, 0), a(i, 1), b(i, 0), b(i, 1));
+#pragma GCC unroll 32
+      for (size_t i = 0; i < kSums; ++i) sums[i] = V::dot_pairs(sums[i], b(i, 2), a(i, 2));
+    }
+  }
+  for (; rows != end; ++rows, line += kPanelRows) {
+#pragma GCC unroll 32
+    for (size_t i = 0; i < kSums; ++i) sums[i] = V::dot_pairs(sums[i], b(i, 0), a(i, 0));
+  }
 
   const float* units = matrix.units + panel * kPanelRows;
   out += panel * kPanelRows;
 #pragma GCC unroll 32
-  for (size_t i = 0; i < kTileRows<V> * kVectors; ++i) {
+  for (size_t i = 0; i < kSums; ++i) {
     using Ints = decltype(sums[i] == 0);
     const size_t column = i % kVectors * V::kLanes;
     store<V>(out + i / kVectors * out_stride + column,
@@ -128,13 +222,20 @@ void multiply_integer_tile(const uint32_t* rows, const IntegerMatrix& matrix, si
   }
 }
 
-// out[row][column] = the product, in the row's unit, for a whole tile of rows.
-template <class V, size_t kPanels = V::kAccumulators / (kTileRows<V> * kPanelVectors<V>)>
-void multiply_integers(const uint32_t* rows, const IntegerMatrix& matrix, float* out, size_t out_stride,
-                       size_t panel = 0) {
+template <class V, size_t kPanels>
+void multiply_integer_panels(const IntegerRows<V>& rows, const IntegerMatrix& matrix, size_t panel,
+                             float* out, size_t out_stride) {
   for (; panel + kPanels <= matrix.panel_count; panel += kPanels)
     multiply_integer_tile<V, kPanels>(rows, matrix, panel, out, out_stride);
-  if constexpr (kPanels > 1) multiply_integers<V, kPanels / 2>(rows, matrix, out, out_stride, panel);
+  if constexpr (kPanels > 1) multiply_integer_panels<V, kPanels / 2>(rows, matrix, panel, out, out_stride);
+}
+
+// out[row][column] = the product, in the row's unit, for all rows of the tile.
+template <class V>
+void multiply_integers(IntegerRows<V>& rows, const IntegerMatrix& matrix, float* out, size_t out_stride) {
+  if constexpr (kCrosses<V>) start_rows<V>(rows, matrix.pair_count);
+  constexpr size_t kPanels = kCrosses<V> ? 2 : V::kAccumulators / (kTileRows<V> * kPanelVectors<V>);
+  multiply_integer_panels<V, kPanels>(rows, matrix, 0, out, out_stride);
 }
 
 }  // namespace aprhost::cpu::generic
