@@ -60,11 +60,8 @@ template <Form kForm>
         });
       } else {
         Scales<kForm> scales[kStreams];
-        __m256i sums[kStreams][RowTile::kVectors];
-        each_stream([&](size_t panel, size_t stream) {
-          scales[stream].read(packed(panel));
-          sums[stream][0] = sums[stream][1] = _mm256_setzero_si256();
-        });
+        __m256i sums[kStreams][RowTile::kVectors] = {};
+        each_stream([&](size_t panel, size_t stream) { scales[stream].read(packed(panel)); });
         for (size_t slice = 0; slice < RowTile::kSlices; ++slice) {
           each_stream([&](size_t panel, size_t stream) {
             prefetch(panel, slice);
