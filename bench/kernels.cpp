@@ -14,7 +14,6 @@
 #include "aprhost/sdk/tensor_type.hpp"
 #include "plugins/backends/cpu/isa.hpp"
 #include "plugins/backends/cpu/memory.hpp"
-#include "plugins/backends/cpu/pack.hpp"
 
 namespace aprhost::cpu {
 namespace {
@@ -66,14 +65,15 @@ void prepare(benchmark::State& state, const MatrixKernels& kernels, const Layout
   state.SetItemsProcessed(state.iterations() * kDepth);
 }
 
-void pack(benchmark::State& state, Form form) {
+void pack(benchmark::State& state, const Kernels& kernels, Form form) {
   const Layout& layout = kLayouts[form];
   const size_t row_bytes = sdk::tensor_type(layout.type).bytes(kDepth);
   const size_t bytes = kPanelRows * row_bytes;
   const Memory panel(kDepth / layout.block_values * layout.block_bytes, "a panel");
   size_t turn = 0;
   for ([[maybe_unused]] auto _ : state)
-    pack_panel(form, arena() + turn++ % (kArenaBytes / bytes) * bytes, row_bytes, panel.at());
+    kernels.pack[form]({arena() + turn++ % (kArenaBytes / bytes) * bytes, row_bytes,
+                        kDepth / layout.block_values, bytes, panel.at()});
   state.SetBytesProcessed(state.iterations() * bytes);
 }
 
@@ -143,7 +143,7 @@ void register_all(const Kernels& kernels) {
           ->ArgsProduct({{32, kPromptBlockRows}, {kDepth, 8960}});
     }
     benchmark::RegisterBenchmark(name("prepare").c_str(), prepare, kernels.matrix[form], layout);
-    benchmark::RegisterBenchmark(name("pack").c_str(), pack, static_cast<Form>(form));
+    benchmark::RegisterBenchmark(name("pack").c_str(), pack, kernels, static_cast<Form>(form));
   }
   benchmark::RegisterBenchmark("attend", attend, kernels.attend)
       ->ArgNames({"queries", "head"})

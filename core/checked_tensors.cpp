@@ -43,6 +43,15 @@ class CheckingReader {
     read_and_scan(index, first_row, row_count, out);
   }
 
+  sdk::MappedRows locate(size_t index, uint64_t first_row, bool will_read) {
+    if (will_read && !entry_problem_.empty()) refuse(entry_problem_);
+    if (will_read && hashes_ && !states_[index].is_checked) {
+      const std::lock_guard lock(states_[index].mutex);
+      hash_the_rest(index);
+    }
+    return tensor(index).locate(first_row, will_read);
+  }
+
  private:
   struct State {
     std::atomic<bool> is_checked = false;
@@ -118,11 +127,13 @@ std::vector<sdk::Tensor> checked_tensors(const std::string& path, const sdk::Con
   std::vector<sdk::Tensor> tensors;
   for (const sdk::Tensor& tensor : container.tensors) {
     const size_t index = tensors.size();
-    tensors.emplace_back(tensor.name(), tensor.type(), tensor.shape(),
-                         sdk::TensorSource{.read = std::bind_front(&CheckingReader::read, reader, index),
-                                           .evict = [reader, index](uint64_t first, uint64_t count) {
-                                             reader->tensor(index).evict(first, count);
-                                           }});
+    tensors.emplace_back(
+        tensor.name(), tensor.type(), tensor.shape(),
+        sdk::TensorSource{
+            .read = std::bind_front(&CheckingReader::read, reader, index),
+            .evict = [reader, index](uint64_t first,
+                                     uint64_t count) { reader->tensor(index).evict(first, count); },
+            .locate = std::bind_front(&CheckingReader::locate, reader, index)});
   }
   return tensors;
 }

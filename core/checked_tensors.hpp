@@ -13,7 +13,7 @@ namespace aprhost::core {
 //
 // A tensor that is read in order, several rows at a time, is hashed on the way, and it is the read of its
 // last row that throws. Any other read checks the whole tensor first. So reading the last row alone settles
-// it.
+// it. So does locating rows that will be read, but holes are then for the reader to notice.
 std::vector<sdk::Tensor> checked_tensors(const std::string& path, const sdk::Container& container);
 
 }  // namespace aprhost::core

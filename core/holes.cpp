@@ -72,10 +72,12 @@ void HoleFinder::check(size_t index, uint64_t first_row, Bytes rows) const {
 }
 
 void HoleFinder::sample(size_t index) const {
-  constexpr uint64_t kMostRows = 1024;
   const sdk::Tensor& tensor = tensors_[index];
+  // A model has hundreds of stacks of experts, and each row may be a read from the disk.
+  const bool is_large_stack = tensor.shape().size() > 2 && tensor.byte_count() > (8 << 20);
+  const uint64_t most_rows = is_large_stack ? 16 : 1024;
   const uint64_t stride =
-      std::max(kHoleBytes / 2 / tensor.row_bytes(), (tensor.row_count() - 1) / kMostRows + 1);
+      std::max(kHoleBytes / 2 / tensor.row_bytes(), (tensor.row_count() - 1) / most_rows + 1);
   std::vector<std::byte> scratch;
   for (uint64_t next = 0; next < tensor.row_count() - 1 + stride; next += stride) {
     const uint64_t row = std::min(next, tensor.row_count() - 1);

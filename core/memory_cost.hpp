@@ -28,9 +28,10 @@ struct MemoryCost {
   // Now, with none of the above taken. UINT64_MAX if the system does not tell. What another program's lazy
   // cache has not yet taken counts as free.
   uint64_t free_bytes = 0;
-  uint32_t preferred_rows = 0;  // Of a step of a long prompt. Zero if the backend does not say.
-  bool cache_is_lazy = false;   // It takes memory only up to the highest place that was written.
-  bool is_estimate = false;     // The backend does not say, so these are the host's cautious guesses.
+  uint64_t page_cache_bytes = 0;  // What the host sets aside of that, for `mapped_bytes`.
+  uint32_t preferred_rows = 0;    // Of a step of a long prompt. Zero if the backend does not say.
+  bool cache_is_lazy = false;     // It takes memory only up to the highest place that was written.
+  bool is_estimate = false;       // The backend does not say, so these are the host's cautious guesses.
 };
 
 // `name` is a backend's id, or "id:device". The numbers of places in `limits` are ignored. Throws what

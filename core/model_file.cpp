@@ -47,12 +47,17 @@ sdk::Container open_with(const aprh_format_api& api, const std::string& path) {
 }
 
 // A mapping would show the new bytes of a file that is overwritten, and end the process if it is truncated.
+// Only one that can be verified is still to be found, by those who ask for it.
 sdk::Tensor without_mapping(const sdk::Tensor& tensor) {
   return {tensor.name(),
           tensor.type(),
           tensor.shape(),
           {.read = std::bind_front(&sdk::Tensor::read, tensor),
-           .evict = std::bind_front(&sdk::Tensor::evict, tensor)}};
+           .evict = std::bind_front(&sdk::Tensor::evict, tensor),
+           .locate = [tensor](uint64_t first_row, bool will_read) {
+             const sdk::MappedRows rows = tensor.locate(first_row, will_read);
+             return rows.file != nullptr ? rows : sdk::MappedRows{};
+           }}};
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ add_library(aprhost_sdk STATIC
   src/interpreter_cost.cpp
   src/log.cpp
   src/mapped_file.cpp
+  src/mapping_guard.cpp
   src/metadata.cpp
   src/packed_metadata.cpp
   src/pieces.cpp

@@ -53,6 +53,7 @@ LoadOptions read_load_options(const sdk::Json& json) {
   options.draft = fields.text("draft").value_or("");
   read_count("sequence_count", options.sequence_count);
   options.cache_bytes = read_bytes(fields, "cache_bytes");
+  options.weights = fields.text("weights").value_or("");
   fields.refuse_the_rest();
   return options;
 }

@@ -25,6 +25,8 @@ runtime::Runner make_runner(const core::Registry& registry, const std::string& n
     throw runtime::BadField(
         "sequence_count", sdk::concat("must be from 1 to ", kMaxSequences, ", not ", options.sequence_count));
   }
+  const uint32_t weights = sdk::with_subject(
+      "weights", [&] { return engine::parse_weights(options.weights.empty() ? "auto" : options.weights); });
   const auto template_path =
       options.chat_template.empty() ? std::nullopt : std::optional(options.chat_template);
   const runtime::Model model(
@@ -38,7 +40,8 @@ runtime::Runner make_runner(const core::Registry& registry, const std::string& n
           {.backend = {.name = sdk::lower_case(options.backend),
                        .gpu_only = options.gpu_only,
                        .thread_count = options.thread_count,
-                       .reproducible = options.reproducible},
+                       .reproducible = options.reproducible,
+                       .weights = weights},
            .sequence_count = options.sequence_count,
            .cache_bytes = options.cache_bytes,
            .most_tokens = is_sized ? UINT32_MAX : kDefaultContextTokens,

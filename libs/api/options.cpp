@@ -8,6 +8,7 @@ namespace {
 // A new member must not start in the padding at the end of an older struct, or the two would have one size.
 static_assert(offsetof(LoadOptions, no_lora) % alignof(LoadOptions) == 0);
 static_assert(offsetof(LoadOptions, sequence_count) % alignof(LoadOptions) == 0);
+static_assert(offsetof(LoadOptions, weights) % alignof(LoadOptions) == 0);
 static_assert(offsetof(ConvertOptions, no_lora) % alignof(ConvertOptions) == 0);
 
 // `members` are all those that any older version had.
@@ -38,7 +39,7 @@ LoadOptions completed(const LoadOptions& options) {
   using O = LoadOptions;
   LoadOptions all = with_defaults(options, &O::plugin_folders, &O::manifest, &O::backend, &O::thread_count,
                                   &O::context_tokens, &O::gpu_only, &O::reproducible, &O::quantize, &O::draft,
-                                  &O::no_lora, &O::chat_template);
+                                  &O::no_lora, &O::chat_template, &O::sequence_count, &O::cache_bytes);
   // Such a program asks for one reply at a time, and more sequences would only take memory.
   if (options.struct_size <= offsetof(O, sequence_count)) all.sequence_count = 1;
   return all;

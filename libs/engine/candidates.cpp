@@ -73,9 +73,10 @@ void Candidates::add_devices(const core::PluginManifest& plugin, std::vector<std
   }
 }
 
-void Candidates::qualify(const sdk::Graph& model) {
+void Candidates::qualify(const sdk::Graph& model, bool maps_weights) {
   const bool is_named = !choice_.name.empty();
   if (is_named && choice_.examines) return;
+  entrants_[index_].maps_weights = maps_weights;
   try {
     probe::require_right(registry_, entrants_[index_], model);
   } catch (const probe::Failure&) {

@@ -18,7 +18,7 @@ class Candidates {
 
   // Throws unless the present one passes its probe and, if it is an integrated GPU that nobody has asked for,
   // beats `cpu`. If the last of a default choice fails its probe, `reference` follows it.
-  void qualify(const sdk::Graph& model);
+  void qualify(const sdk::Graph& model, bool maps_weights);
 
  private:
   void add(std::string name, std::optional<sdk::Device> device);

@@ -16,12 +16,17 @@ struct BackendChoice {
   bool gpu_only = false;  // Without a name, do not fall back to the CPU.
   uint32_t thread_count = 0;
   bool reproducible = false;
+  uint32_t weights = APRH_WEIGHTS_AUTO;
   bool silent = false;    // Do not log the choice.
   bool examines = false;  // The caller looks for faults, so a backend that it names need not pass the probe.
 };
 
-// Logs the choice, a context that has shrunk, and why a better backend was passed over. A named backend never
-// falls back. Like the functions below, it uses only a backend that passes its probe.
+// APRH_WEIGHTS_* for "auto", "mapped" or "packed". Throws kBadArgument for any other name.
+uint32_t parse_weights(std::string_view name);
+
+// Logs the choice, weights that stay in their file, a context that has shrunk, and why a better backend was
+// passed over. A named backend never falls back. Like the functions below, it uses only a backend that passes
+// its probe.
 std::unique_ptr<core::Program> compile(const core::Registry& registry, const sdk::Graph& graph,
                                        const BackendChoice& choice, const Workload& workload);
 

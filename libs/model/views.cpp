@@ -50,14 +50,24 @@ uint64_t source_head(const HeadGrid& grid, uint64_t index) {
   return index % grid.outer * grid.inner + index / grid.outer;
 }
 
+sdk::MappedRows at_most(uint64_t row_count, sdk::MappedRows rows) {
+  rows.row_count = std::min(rows.row_count, row_count);
+  return rows;
+}
+
 // The rows from `first` on, in `shape`.
 Tensor rows_as(const Tensor& tensor, uint64_t first, sdk::Shape shape) {
+  const uint64_t row_count = Tensor("", tensor.type(), shape, {}).row_count();
   return {tensor.name(),
           tensor.type(),
           std::move(shape),
           {.data = tensor.data() != nullptr ? tensor.data() + first * tensor.row_bytes() : nullptr,
            .read = [=](uint64_t row, uint64_t rows, std::byte* out) { tensor.read(first + row, rows, out); },
-           .evict = [=](uint64_t row, uint64_t rows) { tensor.evict(first + row, rows); }}};
+           .evict = [=](uint64_t row, uint64_t rows) { tensor.evict(first + row, rows); },
+           .locate =
+               [=](uint64_t row, bool will_read) {
+                 return at_most(row_count - row, tensor.locate(first + row, will_read));
+               }}};
 }
 
 // Every column needs every row, so a matrix is read once and held until all its columns have been taken.
@@ -138,10 +148,16 @@ Tensor gathered(std::vector<Tensor> sources, sdk::Shape shape, uint64_t run_rows
       source.evict(row, rows);
     });
   };
+  const auto locate = [self](uint64_t row, bool will_read) {
+    const uint64_t within = row % self->run_rows;
+    const RowPlace place = self->place_of(row / self->run_rows);
+    return at_most(self->run_rows - within,
+                   self->sources[place.source].locate(place.row + within, will_read));
+  };
   return {self->sources.front().name(),
           self->sources.front().type(),
           std::move(shape),
-          {.read = read, .evict = evict}};
+          {.read = read, .evict = evict, .locate = locate}};
 }
 
 Tensor with_output_heads_transposed(const Tensor& tensor, HeadGrid grid) {
@@ -218,6 +234,15 @@ Tensor with_pairing(const Tensor& tensor, uint64_t head_size, Pairing to) {
                  // A head's rows are mixed, so each head goes when its last row does.
                  const uint64_t begin = first / head_size * head_size;
                  tensor.evict(begin, (first + count) / head_size * head_size - begin);
+               },
+           .locate =
+               [=](uint64_t row, bool will_read) {
+                 // Each half of a head is every other row of the source.
+                 sdk::MappedRows rows = tensor.locate(source_row(row), will_read);
+                 if (to != Pairing::kHalves) return at_most(1, rows);
+                 rows.row_count = (rows.row_count + 1) / 2;
+                 rows.stride *= 2;
+                 return at_most(head_size / 2 - row % (head_size / 2), rows);
                }}};
 }
 

@@ -46,6 +46,7 @@ Verdict compare_one(const core::Registry& registry, const Task& task, const Sket
   Exercise exercise(graph, task.thread_count);
   aprh_limits limits = exercise.limits();
   limits.reproducible = task.reproducible;
+  if (task.maps_weights) limits.weights = APRH_WEIGHTS_MAPPED;
   limits.max_rows = limits.max_outputs = kUsualRows;
   progress("opening its device and compiling " + describe(sketch));
   if (core::memory_cost(registry, task.backend, graph, limits).preferred_rows >= kMostRows)

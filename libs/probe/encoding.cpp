@@ -15,7 +15,8 @@ namespace aprhost::probe {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightSketch, type, shape, fill, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sketch, nodes, weights)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Course, type, width, layer_count)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Task, kind, backend, thread_count, reproducible, sketches, course)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Task, kind, backend, thread_count, reproducible, maps_weights, sketches,
+                                   course)
 
 std::string encode(const Task& task, const std::vector<std::string>& folders) {
   std::string bytes;

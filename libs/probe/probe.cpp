@@ -79,6 +79,7 @@ Verdict judge(const core::Registry& registry, Task task, const Entrant& entrant)
   if (settings.is_off) return {};
   task.backend = entrant.name;
   task.reproducible = entrant.reproducible;
+  task.maps_weights = entrant.maps_weights;
   if (task.kind == Task::Kind::kRace) task.thread_count = entrant.thread_count;  // No result depends on it.
   std::vector plugins = {&core::find_backend(registry, entrant.name)};
   if (task.kind == Task::Kind::kRace) plugins.push_back(&core::find_backend(registry, "cpu"));

@@ -28,6 +28,7 @@ struct Entrant {
   std::optional<sdk::Device> device;  // As it was listed, if it has been.
   uint32_t thread_count = 0;
   bool reproducible = false;
+  bool maps_weights = false;
   bool is_needed = false;  // No other can stand in, so a crash or a hang that is remembered is tried again.
   bool may_go_unchecked = false;  // If it refuses the probe's models.
 };

@@ -28,6 +28,7 @@ struct Task {
   std::string backend;  // An id, or "id:device".
   uint32_t thread_count = 0;
   bool reproducible = false;
+  bool maps_weights = false;
   std::vector<Sketch> sketches;
   Course course;
 };

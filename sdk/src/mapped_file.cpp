@@ -10,11 +10,15 @@
 #include <atomic>
 #include <cerrno>
 #include <mutex>
+#include <optional>
 #include <system_error>
 #include <vector>
 
+#include "aprhost/abi/draft/mapping.h"
 #include "aprhost/abi/format.h"
+#include "aprhost/sdk/boundary.hpp"
 #include "aprhost/sdk/error.hpp"
+#include "mapping_guard.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -109,7 +113,21 @@ class MappedFile::Handle {
     has_sample_ = true;
   }
 
+  void guard_mapping(std::string_view content) {
+    if (!has_sample_) compare_sample(read(0, {}));  // Later bytes are compared with these.
+    const std::lock_guard lock(mutex_);
+    if (!guard_) guard_.emplace(content);
+  }
+
+  const aprh_mapped_file* mapped_file() const { return &mapped_file_; }
+
  private:
+  void verify() {
+    compare_sample(read(0, {}));
+    if (guard_ && guard_->has_lost_pages())
+      fail(Status::kIoError, path_, ": a part of the file could not be read");
+  }
+
   struct stat status() const {
     struct stat result {};
     if (file_.number < 0 || ::fstat(file_.number, &result) != 0) fail_from_errno(path_);
@@ -130,6 +148,11 @@ class MappedFile::Handle {
   std::atomic<bool> has_sample_ = false;
   std::vector<std::byte> sample_;
   timespec sampled_at_{};
+  std::optional<MappingGuard> guard_;
+  const aprh_mapped_file mapped_file_ = {
+      this, [](const void* self, aprh_error* error) {
+        return guard(error, [&] { unwrap<Handle>(const_cast<void*>(self)).verify(); });
+      }};
 };
 
 MappedFile::MappedFile(std::string path, std::string_view content, std::unique_ptr<Handle> handle)
@@ -151,12 +174,18 @@ std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path) {
 
 MappedFile::~MappedFile() {
   if (content_.empty()) return;
+  handle_.reset();  // Its guard must not outlast the addresses.
   guard_tail(content_, false);
   ::munmap(const_cast<char*>(content_.data()), content_.size());
 }
 
 void MappedFile::read(uint64_t offset, std::span<std::byte> out) const {
   handle_->compare_sample(handle_->read(offset, out));
+}
+
+const aprh_mapped_file* MappedFile::mapping(bool will_read) const {
+  if (will_read) handle_->guard_mapping(content_);
+  return handle_->mapped_file();
 }
 
 void MappedFile::detach(uint64_t byte_count) const {

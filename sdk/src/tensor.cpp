@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 
+#include "aprhost/abi/draft/mapping.h"
 #include "aprhost/sdk/boundary.hpp"
 #include "aprhost/sdk/mapped_file.hpp"
 #include "aprhost/sdk/sized.hpp"
@@ -26,6 +27,22 @@ void check_shape(std::string_view name, const TensorType& type, const Shape& sha
     fail(Status::kMalformed, "tensor '", name, "' has shape ", to_string(shape), ", but rows of ", type.name,
          " need a multiple of ", type.block_values, " values");
   }
+}
+
+aprh_status read_rows(void* self, uint64_t first, uint64_t count, void* out, aprh_error* error) {
+  return guard(error, [&] { unwrap<Tensor>(self).read(first, count, static_cast<std::byte*>(out)); });
+}
+
+const void* query_tensor(const aprh_tensor* tensor, aprh_str id) {
+  static constexpr aprh_mapping_api kMapping = {
+      .struct_size = sizeof(aprh_mapping_api),
+      .locate = [](void* self, uint64_t first, uint32_t will_read, aprh_mapped_rows* out, aprh_error* error) {
+        return guard(error, [&] {
+          const MappedRows rows = unwrap<Tensor>(self).locate(first, will_read != 0);
+          *out = {rows.data, rows.row_count, rows.stride, rows.file};
+        });
+      }};
+  return tensor->read == read_rows && view(id) == APRH_MAPPING_ID ? &kMapping : nullptr;
 }
 
 }  // namespace
@@ -60,7 +77,12 @@ Tensor Tensor::mapped(std::string name, const TensorType& type, Shape shape,
       .evict = [file, offset, row_bytes = tensor.row_bytes()](
                    uint64_t first,
                    uint64_t count) { file->evict(offset + first * row_bytes, count * row_bytes); },
-      .owner = file});
+      .owner = file,
+      .locate = [file, offset, row_count = tensor.row_count(), row_bytes = tensor.row_bytes()](
+                    uint64_t first, bool will_read) -> MappedRows {
+        return {reinterpret_cast<const std::byte*>(file->content().data()) + offset + first * row_bytes,
+                row_count - first, row_bytes, file->mapping(will_read)};
+      }});
   return tensor;
 }
 
@@ -86,6 +108,14 @@ Tensor Tensor::from_abi(const aprh_tensor& theirs, std::shared_ptr<const void> o
     };
   }
   if (abi.evict != nullptr) source.evict = std::bind_front(abi.evict, abi.context);
+  if (const void* table = abi.query != nullptr ? abi.query(&abi, sdk::to_abi(APRH_MAPPING_ID)) : nullptr) {
+    source.locate = [locate = static_cast<const aprh_mapping_api*>(table)->locate, context = abi.context](
+                        uint64_t first, bool will_read) -> MappedRows {
+      aprh_mapped_rows rows = {};
+      call(locate, context, first, uint32_t{will_read}, &rows);
+      return {static_cast<const std::byte*>(rows.data), rows.row_count, rows.stride, rows.file};
+    };
+  }
   Tensor tensor(std::string(view(abi.name)), tensor_type(view(abi.type)),
                 Shape(abi.shape, abi.shape + abi.rank), std::move(source));
   if (abi.data == nullptr && abi.read == nullptr && tensor.byte_count() != 0)
@@ -136,6 +166,13 @@ void Tensor::evict(uint64_t first_row, uint64_t count) const {
   if (source_->evict) source_->evict(first_row, count);
 }
 
+MappedRows Tensor::locate(uint64_t first_row, bool will_read) const {
+  assert(first_row < row_count_);
+  if (source_->locate) return source_->locate(first_row, will_read);
+  if (data() == nullptr) return {};
+  return {data() + first_row * row_bytes(), row_count_ - first_row, row_bytes()};
+}
+
 aprh_tensor Tensor::to_abi() const {
   return {
       .struct_size = sizeof(aprh_tensor),
@@ -145,12 +182,9 @@ aprh_tensor Tensor::to_abi() const {
       .type = sdk::to_abi(type_->name),
       .data = data(),
       .context = const_cast<Tensor*>(this),
-      .read =
-          [](void* self, uint64_t first, uint64_t count, void* out, aprh_error* error) {
-            return guard(error,
-                         [&] { unwrap<Tensor>(self).read(first, count, static_cast<std::byte*>(out)); });
-          },
+      .read = read_rows,
       .evict = [](void* self, uint64_t first, uint64_t count) { unwrap<Tensor>(self).evict(first, count); },
+      .query = query_tensor,
   };
 }
 

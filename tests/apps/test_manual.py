@@ -47,6 +47,7 @@ def test_every_option_is_completed(build, options):
         ("aprhost run model.gguf --tempe", "--temperature"),
         ("aprhost run -p --te", ""),
         ("aprhost run r", ""),
+        ("aprhost serve --weights ", "mapped packed"),
     ],
 )
 def test_completion_follows_the_line(build, line, words):

@@ -24,6 +24,8 @@ AT(aprh_limits, thread_count, 24);
 AT(aprh_limits, reproducible, 28);
 AT(aprh_limits, window_page_count, 32);
 AT(aprh_limits, state_count, 36);
+AT(aprh_limits, weights, 40);
+AT(aprh_limits, weight_room, 48);
 
 FROZEN(aprh_page_table, 16);
 AT(aprh_page_table, page_count, 8);
@@ -112,6 +114,7 @@ AT(aprh_tensor, data, 48);
 AT(aprh_tensor, context, 56);
 AT(aprh_tensor, read, 64);
 AT(aprh_tensor, evict, 72);
+AT(aprh_tensor, query, 80);
 
 FROZEN(aprh_asset, 32);
 AT(aprh_asset, content, 16);

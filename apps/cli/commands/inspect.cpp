@@ -110,6 +110,17 @@ Json cpu_budget_bytes(const core::Registry& registry, const sdk::Graph& graph, u
   }
 }
 
+// The weights that the CPU can compute with where they lie, or null likewise.
+Json cpu_mappable_bytes(const core::Registry& registry, const sdk::Graph& graph) {
+  aprh_limits limits = engine::batch_limits({1});
+  limits.weights = APRH_WEIGHTS_MAPPED;
+  try {
+    return core::memory_cost(registry, "cpu", graph, limits).mapped_bytes;
+  } catch (const sdk::Error&) {
+    return nullptr;
+  }
+}
+
 Json describe_network(const core::Registry& registry, const core::ModelFile& file) {
   const model::Network network = model::Network::read(file.container);
   const model::Settings& s = network.settings;
@@ -120,6 +131,7 @@ Json describe_network(const core::Registry& registry, const core::ModelFile& fil
   const sdk::Graph graph = model::build_graph(network, context_tokens);
   const uint64_t cache_bytes = stored_bytes(graph, context_tokens);
   facts["memory"] = {{"weight_bytes", weight_bytes},
+                     {"mappable_bytes", cpu_mappable_bytes(registry, graph)},
                      {"cache_bytes", cache_bytes},
                      {"context_tokens", context_tokens},
                      {"total_bytes", weight_bytes + cache_bytes},
@@ -191,6 +203,9 @@ void print_summary(const Json& report) {
          concat("about ", format_bytes(memory["total_bytes"]), ": ", format_bytes(memory["weight_bytes"]),
                 " of weights, and ", format_bytes(memory["cache_bytes"]), " of keys, values and state for ",
                 one_line(memory["context_tokens"]), " tokens")});
+    if (const Json& mappable = memory["mappable_bytes"]; !mappable.is_null())
+      rows.push_back({"if memory is short",
+                      concat(format_bytes(mappable), " of the weights can stay in the file on the CPU")});
     if (const Json& budget = memory["cache_budget_bytes"]; !budget.is_null()) {
       // Rounded up, so that it can be copied.
       rows.push_back(

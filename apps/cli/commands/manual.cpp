@@ -89,11 +89,13 @@ sdk::Status print_manual(const Invocation&) {
   return sdk::Status::kOk;
 }
 
-// Adds to the script's lists: all options, those that take a value, and those whose value is a path.
+// Adds to the script's lists: all options, those that take a value, those whose value is a path, and the
+// values of those that name them all, as --option=value.
 std::string bash_options(const Options& options) {
   std::string all;
   std::string valued;
   std::string paths;
+  std::string choices;
   for (const Option& option : options) {
     const std::string words = concat(sdk::join(spellings(option), " "), ' ');
     all += words;
@@ -101,14 +103,17 @@ std::string bash_options(const Options& options) {
     for (const char* kind : {"FILE", "DIR", "MODEL", "OTHER", "OUT", "PATH"}) {
       if (option.value_name.find(kind) != std::string_view::npos) paths += words;
     }
+    if (option.value_name.find('|') == std::string_view::npos) continue;
+    for (const std::string& spelling : spellings(option))
+      choices += concat(spelling, '=', option.value_name, ' ');
   }
-  return concat("options+='", all, "' valued+='", valued, "' paths+='", paths, "'");
+  return concat("options+='", all, "' valued+='", valued, "' paths+='", paths, "' choices+='", choices, "'");
 }
 
 constexpr std::string_view kScript = R"script(# bash completion for aprhost
 _aprhost() {
   local word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
-  local options=' ' valued=' ' paths=' ' command= next='@FIRST@' i
+  local options=' ' valued=' ' paths=' ' choices=' ' command= next='@FIRST@' i
   @GLOBAL@
   for ((i = 1; i < COMP_CWORD && ${#next} > 0; i++)); do
     if [[ $valued == *" ${COMP_WORDS[i]} "* ]]; then
@@ -122,6 +127,9 @@ _aprhost() {
   COMPREPLY=()
   if [[ $valued == *" $previous "* ]]; then
     [[ $paths == *" $previous "* ]] || compopt +o default 2>/dev/null
+    if [[ $choices =~ " $previous="([^ ]*) ]]; then
+      mapfile -t COMPREPLY < <(compgen -W "${BASH_REMATCH[1]//|/ }" -- "$word")
+    fi
   elif [[ $word == -* ]]; then
     mapfile -t COMPREPLY < <(compgen -W "$options" -- "$word")
   else

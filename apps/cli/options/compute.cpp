@@ -13,9 +13,11 @@ Options compute_options() {
           {"gpu", "", "run on a GPU, or fail"},
           {"no-gpu", "", "the same as --backend cpu"},
           {"cpu", "", "the same again"},
-          {"threads,t", "N", "threads on the CPU (default: as many as this process may use)"},
+          {"threads,t", "N", "threads on the CPU (default: one for each physical core that may be used)"},
           {"context", "N", "the most tokens of a prompt and its reply together"},
           {"quantize", "TYPE", "quantize float weights while loading: q8_0, q4_k_m, ..."},
+          {"weights", "mapped|packed",
+           "compute from the mapped file, or from a packed copy (default: pack what fits)"},
           {"reproducible", "", "make results independent of batching, chunking and the cache"}};
 }
 
@@ -29,7 +31,9 @@ engine::BackendChoice backend_choice(const Invocation& invocation) {
       .name = on_cpu ? "cpu" : sdk::lower_case(invocation.text("backend").value_or("")),
       .gpu_only = invocation.has("gpu"),
       .thread_count = static_cast<uint32_t>(invocation.count("threads", 1, 1024).value_or(0)),
-      .reproducible = invocation.has("reproducible")};
+      .reproducible = invocation.has("reproducible"),
+      .weights = sdk::with_subject(
+          "--weights", [&] { return engine::parse_weights(invocation.text("weights").value_or("auto")); })};
   const runtime::ModelOptions assembly = assembly_options(invocation);
   if (invocation.has("backend") + invocation.has("gpu") + on_cpu > 1) {
     sdk::fail(Status::kBadArgument, "give only one of --backend, --gpu and --no-gpu");

@@ -40,7 +40,9 @@ aprh_limits limits_for(const sdk::Graph& graph, const Runner::Options& options) 
           .reproducible = options.reproducible,
           .window_page_count = graph.largest_window() != 0 ? ring_of(options) * options.sequences : 0,
           .state_count =
-              graph.cache_values(sdk::CacheKind::kState) != 0 ? options.sequences + options.spare_states : 0};
+              graph.cache_values(sdk::CacheKind::kState) != 0 ? options.sequences + options.spare_states : 0,
+          .weights = options.weights,
+          .weight_room = options.weight_room};
 }
 
 }  // namespace

@@ -25,6 +25,8 @@ class Runner {
     uint32_t window_ring = 0;
     uint32_t spare_states = 0;   // Slots after those of the sequences.
     uint32_t max_positions = 0;  // If it is to be more than `positions`, for which there are pages.
+    uint32_t weights = APRH_WEIGHTS_AUTO;
+    uint64_t weight_room = 0;
   };
   struct Part {
     uint32_t sequence;

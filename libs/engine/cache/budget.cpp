@@ -25,6 +25,10 @@ constexpr uint64_t kRowsDivisor = 4;
 // No device is used for less.
 constexpr uint32_t kLeastContextTokens = 1024;
 constexpr uint64_t kDraftDivisor = 8;
+// Where the weights do not fit, a cache that could be smaller takes this part of the memory.
+constexpr uint64_t kCrowdedDivisor = 4;
+// With less page cache than this, mapped weights would be dropped before they are used.
+constexpr uint64_t kLeastPageCacheBytes = 32 << 20;
 
 uint64_t minus(uint64_t whole, uint64_t part) { return whole - std::min(whole, part); }
 
@@ -32,7 +36,8 @@ uint64_t minus(uint64_t whole, uint64_t part) { return whole - std::min(whole, p
 struct Room {
   // `returned_bytes` are those of a cache that this one replaces.
   explicit Room(const core::MemoryCost& cost, uint64_t returned_bytes = 0) {
-    const uint64_t left = minus(cost.free_bytes, cost.weight_bytes + cost.working_bytes);
+    const uint64_t left =
+        minus(cost.free_bytes, cost.weight_bytes + cost.working_bytes + cost.page_cache_bytes);
     // A guess refuses nothing, and whether weights that do not fit can be swapped is for the backend to say.
     all_bytes = cost.is_estimate || left == 0 ? UINT64_MAX : left;
     most_bytes = all_bytes / 10 * 9;
@@ -40,7 +45,7 @@ struct Room {
     tried_bytes =
         cost.cache_is_lazy ? most_bytes : std::max(all_bytes, minus(cost.free_bytes, cost.weight_bytes));
     const uint64_t promised = cost.cache_is_lazy ? minus(PromisedMemory::total_bytes(), returned_bytes) : 0;
-    usual_bytes = minus(left, cost.mapped_bytes + promised) / 2;
+    usual_bytes = minus(left, cost.mapped_bytes - cost.page_cache_bytes + promised) / 2;
   }
 
   uint64_t all_bytes;
@@ -149,6 +154,14 @@ uint32_t least_context(const Workload& workload, bool is_given) {
   return std::min(workload.context_tokens, is_given || workload.is_draft ? kPageTokens : kLeastContextTokens);
 }
 
+// The cache without which the workload is refused.
+uint64_t needed_cache_bytes(const Divider& divider, const core::MemoryCost& cost, const Workload& workload) {
+  if (workload.fills_every_context) return cost.cache_bytes(divider.within(UINT64_MAX));
+  if (workload.cache_bytes != 0 && !workload.is_draft)
+    return cost.cache_bytes(divider.within(workload.cache_bytes));
+  return divider.bytes_for(least_context(workload, false));
+}
+
 uint64_t default_budget(const Divider& divider, const core::MemoryCost& cost, const Workload& workload,
                         uint32_t needed_tokens) {
   const Room room(cost);
@@ -245,6 +258,33 @@ aprh_limits refit_cache(const core::Program& current, const core::MemoryCost& co
   if (limits.max_positions < current.limits().max_positions)
     require_context(divider, least_context(next, false), limits, budget, false);
   return limits;
+}
+
+Sizes fit_weights(const sdk::Graph& graph, const Workload& workload, aprh_limits limits,
+                  const std::function<core::MemoryCost(const aprh_limits&)>& cost_of) {
+  limits.weight_room = 0;
+  const Sizes unlimited = {limits, cost_of(limits)};
+  const core::MemoryCost& first = unlimited.cost;
+  if (limits.weights == APRH_WEIGHTS_PACKED || first.is_estimate) return unlimited;
+
+  // The memory in which Room::most_bytes holds a cache.
+  const auto with_margin = [](uint64_t cache_bytes) { return (cache_bytes / 9 + 1) * 10; };
+  const Divider divider(graph, first, workload, limits);
+  const uint64_t spare = minus(first.free_bytes, first.working_bytes);
+  const uint64_t needed = with_margin(needed_cache_bytes(divider, first, workload));
+  const bool is_forced = limits.weights == APRH_WEIGHTS_MAPPED;
+  if (!is_forced && first.weight_bytes + needed <= spare) return unlimited;
+
+  const uint64_t wanted = with_margin(divider.bytes_for(wanted_context(workload)));
+  const uint64_t for_cache = std::max(needed, std::min(wanted, spare / kCrowdedDivisor));
+  limits.weight_room = std::max<uint64_t>(minus(spare, for_cache), 1);
+  core::MemoryCost cost = cost_of(limits);
+  if (is_forced ? cost.mapped_bytes == 0 : cost.weight_bytes >= first.weight_bytes) return unlimited;
+
+  const uint64_t left = minus(cost.free_bytes, cost.weight_bytes + cost.working_bytes);
+  cost.page_cache_bytes =
+      std::min(cost.mapped_bytes, std::max(minus(left, for_cache), std::min(kLeastPageCacheBytes, left / 2)));
+  return {limits, cost};
 }
 
 Sizes choose_rows(const sdk::Graph& graph, const Workload& workload,

@@ -49,6 +49,11 @@ struct Sizes {
   core::MemoryCost cost;
 };
 
+// Gives `limits` the room for the weights, if they are to be mapped or if their copies would not leave enough
+// for the steps and the least cache that the workload needs. Their page cache is then set aside in the cost.
+Sizes fit_weights(const sdk::Graph& graph, const Workload& workload, aprh_limits limits,
+                  const std::function<core::MemoryCost(const aprh_limits&)>& cost_of);
+
 // What `sizes_for` gives for the rows of batch_limits, or for more if the backend prefers them and they take
 // little of the memory that the context leaves. Throws only what it throws for the former.
 Sizes choose_rows(const sdk::Graph& graph, const Workload& workload,

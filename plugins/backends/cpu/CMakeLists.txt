@@ -1,7 +1,7 @@
 # The kernels, their selection and memory are a library, so that tests and benchmarks can call them too.
-aprhost_add_library(aprhost_cpu_kernels isa.cpp memory.cpp pack.cpp processor.cpp unpack.cpp)
+aprhost_add_library(aprhost_cpu_kernels isa.cpp mapped_weights.cpp memory.cpp pack.cpp processor.cpp residency.cpp
+                    unpack.cpp)
 set_target_properties(aprhost_cpu_kernels PROPERTIES UNITY_BUILD OFF) # The tests replace single objects.
-set_source_files_properties(pack.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_source_files_properties(unpack.cpp attention.cpp experts.cpp heads.cpp recurrence.cpp row_operations.cpp
                             PROPERTIES COMPILE_OPTIONS -O3)
 
@@ -36,6 +36,6 @@ endif()
 
 aprhost_add_plugin(aprhost_cpu ID cpu KIND backend PRIORITY 10
   DESCRIPTION "Threads and vector kernels, chosen for the processor at run time"
-  SOURCES attention.cpp attention_blocks.cpp cpu.cpp experts.cpp heads.cpp multiply.cpp prepared_rows.cpp program.cpp recurrence.cpp
-          row_operations.cpp weights.cpp)
+  SOURCES attention.cpp attention_blocks.cpp cpu.cpp experts.cpp heads.cpp mapped_product.cpp multiply.cpp
+          prepared_rows.cpp program.cpp recurrence.cpp row_operations.cpp weights.cpp)
 target_link_libraries(aprhost_cpu PRIVATE aprhost_backends_shared aprhost_cpu_kernels)

@@ -58,6 +58,7 @@ class Experts : public Operation {
       }
     });
     const size_t most_slots = sort_slots();
+    prefetch_chosen();
     const Grain grain = panel_grain(most_slots);
     const auto loop_of = [&](size_t group_count, const Matrix& stack) {
       return PanelLoop(group_count, stack.panel_count, grain, most_slots == 1, context_.thread_count);
@@ -144,6 +145,13 @@ class Experts : public Operation {
     return std::min(most, kBlockRows);
   }
 
+  void prefetch_chosen() const {
+    if (gate_.mapped == nullptr && up_.mapped == nullptr && down_.mapped == nullptr) return;
+    context_.team->run(groups_.size(), {}, [&](size_t index, size_t, unsigned) {
+      for (const Matrix* stack : {&gate_, &up_, &down_}) stack->expert(groups_[index].expert).prefetch();
+    });
+  }
+
   // Some panels of a group's gate and up.
   void expand(size_t group_index, size_t panel, size_t panel_count, Place rows, unsigned thread) {
     const Group& group = groups_[group_index];
@@ -159,7 +167,7 @@ class Experts : public Operation {
     }
     const auto product = [&](const Matrix& stack, size_t tile_index) {
       return inputs_.multiply(stack.expert(group.expert).part(panel, panel_count), rows, first_row,
-                              group.slot_count, tile(thread, tile_index));
+                              group.slot_count, tile(thread, tile_index), thread);
     };
     const Operand gate = product(gate_, 0);
     context_.kernels.combine({.x = gate,
@@ -173,7 +181,7 @@ class Experts : public Operation {
 
   Operand down(const Group& group, size_t panel, size_t panel_count, Place slots, unsigned thread) const {
     return hidden_inputs_.multiply(down_.expert(group.expert).part(panel, panel_count), slots,
-                                   group.first_slot, group.slot_count, tile(thread, 0));
+                                   group.first_slot, group.slot_count, tile(thread, 0), thread);
   }
 
   void add_addend(size_t row, size_t column, size_t width) const {

@@ -33,6 +33,8 @@ struct Product {
   size_t row_count;         // At least 1.
   float* out;               // Each row is aligned to 64 bytes.
   size_t out_stride;        // In floats, as are all strides of float arrays.
+  // `out` holds the sums of the blocks before these. The result has the bits that one product of all gives.
+  bool continues;
 };
 
 // The kernels for one Form. How activations are rounded and laid out is their own affair.
@@ -41,7 +43,17 @@ struct MatrixKernels {
   // Converts one row of `depth` activations. Only for a float form can its last block be partial.
   void (*prepare)(const float* x, size_t depth, std::byte* input);
   void (*multiply)(const Product& product);
+  bool can_continue;        // Whether `multiply` heeds Product::continues.
   float input_limit = 127;  // Where `prepare` rounds to bytes: the level of a block's largest activation.
+};
+
+// Whole blocks of 16 rows of a tensor become as many blocks of a panel.
+struct Packing {
+  const std::byte* rows;  // Perhaps unaligned. No byte outside the blocks is read.
+  size_t stride;          // In bytes.
+  size_t block_count;
+  uintptr_t ahead;  // What lies this many bytes past each block is prefetched. It need not be valid.
+  std::byte* out;
 };
 
 // Rows of floats. Each can be read up to a multiple of 16 values; what lies past its width is arbitrary.
@@ -139,6 +151,7 @@ struct DeltaStrip {
 
 struct Kernels {
   MatrixKernels matrix[kFormCount];
+  void (*pack[kFormCount])(const Packing& packing);  // All instruction sets give the same bytes.
   void (*combine)(const Combination& combination);
   // Reads `x`, the scale and the bias as an Operand, and writes exactly `width` values.
   void (*normalize)(const Norm& norm, const float* x, float* out);
@@ -160,16 +173,19 @@ struct Kernels {
 // Each may be called only on a processor that has its instruction set.
 namespace scalar {
 Kernels kernels();
-}
+void add_packers(Kernels& kernels);
+}  // namespace scalar
 namespace avx2 {
 Kernels kernels();
-}
+void add_packers(Kernels& kernels);
+}  // namespace avx2
 namespace avxvnni {
 Kernels kernels();
 }
 namespace avx512 {
 Kernels kernels();
-}
+void add_packers(Kernels& kernels);
+}  // namespace avx512
 namespace avx512bf16 {
 Kernels kernels();
 }

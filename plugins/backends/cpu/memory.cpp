@@ -15,7 +15,7 @@ std::string in_mebibytes(uint64_t bytes) { return sdk::concat(bytes >> 20, " MiB
 
 }  // namespace
 
-void require_free_memory(uint64_t bytes, std::string_view purpose) {
+void require_free_memory(uint64_t bytes, std::string_view purpose, std::string_view advice) {
   const sdk::FreeMemory free = sdk::FreeMemory::measure();
   if (bytes <= free.bytes) return;
   sdk::fail(sdk::Status::kCannotLoad, "not enough memory: ", purpose, " need ",
@@ -23,7 +23,7 @@ void require_free_memory(uint64_t bytes, std::string_view purpose) {
             free.cgroup_limit_bytes
                 ? sdk::concat(" under the cgroup's limit of ", in_mebibytes(*free.cgroup_limit_bytes))
                 : "",
-            "; free some, or use a smaller model or quantization");
+            "; ", advice);
 }
 
 Memory::Memory(size_t bytes, std::string_view purpose) {

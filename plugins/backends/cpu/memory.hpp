@@ -14,8 +14,8 @@ constexpr size_t round_up(size_t value, size_t multiple) {
 constexpr size_t divide_up(size_t value, size_t divisor) { return (value + divisor - 1) / divisor; }
 
 // Reserving memory succeeds even if there is none, so ask this first for what will be filled at once. It
-// throws kCannotLoad with both sizes.
-void require_free_memory(uint64_t bytes, std::string_view purpose);
+// throws kCannotLoad with both sizes and the advice.
+void require_free_memory(uint64_t bytes, std::string_view purpose, std::string_view advice);
 
 // Zeros, in huge pages where the system has them. A page takes memory only once it is touched, and no huge
 // one reaches past the end.

@@ -160,7 +160,7 @@ class Multiply : public Operation {
   void add_rests(const Matrix& matrix, Place place, size_t row, size_t row_count, unsigned thread) const {
     if (split_values_ == 0 || std::count(&has_rest_[row], &has_rest_[row] + row_count, 1) == 0) return;
     const Operand rests =
-        inputs_.multiply(matrix, place, context_.rows.count + row, row_count, tile(thread, 1));
+        inputs_.multiply(matrix, place, context_.rows.count + row, row_count, tile(thread, 1), thread);
     context_.kernels.combine({.x = {tile(thread, 0), rests.stride},
                               .addend = rests,
                               .row_count = row_count,
@@ -180,12 +180,12 @@ class Multiply : public Operation {
     const Matrix main = weights.matrix(*projection->main).part(panel, most);
     const size_t column = panel * kPanelRows;
 
-    const Operand product = inputs_.multiply(main, place, row, row_count, tile(thread, 0));
+    const Operand product = inputs_.multiply(main, place, row, row_count, tile(thread, 0), thread);
     add_rests(main, place, row, row_count, thread);
     Operand factor = {};
     if (projection->factor != nullptr) {
       factor = inputs_.multiply(weights.matrix(*projection->factor).part(panel, most), place, row, row_count,
-                                tile(thread, 1));
+                                tile(thread, 1), thread);
     }
     const auto bias = [&](const sdk::Node* node) {
       const float* all = node != nullptr ? weights.vector(*node, 1) : nullptr;

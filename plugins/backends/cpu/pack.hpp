@@ -1,11 +1,21 @@
 // From a tensor's rows to a panel, without loss.
 #pragma once
 
-#include "plugins/backends/cpu/layout.hpp"
+#include "plugins/backends/cpu/kernels.hpp"
 
 namespace aprhost::cpu {
 
-// `rows` are 16 rows of the form's type, perhaps unaligned. `panel` starts out as zeros.
-void pack_panel(Form form, const std::byte* rows, size_t row_bytes, std::byte* panel);
+// Up to 16 rows of a form's type, perhaps unaligned.
+struct PanelRows {
+  const std::byte* first;
+  size_t stride;  // In bytes.
+  size_t row_bytes;
+  size_t row_count;
+};
+
+// Writes every byte of `count` blocks of a panel, from block `first` on, and reads no byte outside the rows.
+// `ahead` is as in a Packing.
+void pack_blocks(const Kernels& kernels, Form form, const PanelRows& rows, size_t first, size_t count,
+                 std::byte* out, uintptr_t ahead = 0);
 
 }  // namespace aprhost::cpu

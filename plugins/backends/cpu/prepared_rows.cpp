@@ -49,19 +49,20 @@ void PreparedRows::copy(Place from, size_t from_row, Place to, size_t to_row) co
     std::copy_n(address(form, from, from_row), parts_[form].stride, address(form, to, to_row));
 }
 
-Operand PreparedRows::multiply(const Matrix& matrix, Place place, size_t row, size_t row_count,
-                               float* tile) const {
+Operand PreparedRows::multiply(const Matrix& matrix, Place place, size_t row, size_t row_count, float* tile,
+                               unsigned thread) const {
   const size_t width = matrix.panel_count * kPanelRows;
-  kernels_for(matrix.form, context_.rows.count)
-      .multiply({.panels = matrix.panels,
-                 .panel_bytes = matrix.panel_bytes,
-                 .panel_count = matrix.panel_count,
-                 .block_count = matrix.block_count,
-                 .inputs = address(matrix.form, place, row),
-                 .input_stride = parts_[matrix.form].stride,
-                 .row_count = row_count,
-                 .out = tile,
-                 .out_stride = width});
+  context_.weights.multiply(kernels_for(matrix.form, context_.rows.count), matrix,
+                            {.panels = matrix.panels,
+                             .panel_bytes = matrix.panel_bytes,
+                             .panel_count = matrix.panel_count,
+                             .block_count = matrix.block_count,
+                             .inputs = address(matrix.form, place, row),
+                             .input_stride = parts_[matrix.form].stride,
+                             .row_count = row_count,
+                             .out = tile,
+                             .out_stride = width},
+                            thread);
   return {tile, width};
 }
 

@@ -44,7 +44,8 @@ class PreparedRows {
   void prepare(const float* x, Place place, size_t row) const;
   void copy(Place from, size_t from_row, Place to, size_t to_row) const;
   // All of the matrix's panels by a block of rows, into a tile.
-  Operand multiply(const Matrix& matrix, Place place, size_t row, size_t row_count, float* tile) const;
+  Operand multiply(const Matrix& matrix, Place place, size_t row, size_t row_count, float* tile,
+                   unsigned thread) const;
 
  private:
   struct Part {

@@ -48,7 +48,7 @@ Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& ker
     : graph_(std::move(graph)),
       plan_(graph_, stride_of, {.head_norms = true, .delta_slices = true, .late_stores = true}),
       thread_count_(limits.thread_count != 0 ? limits.thread_count : sdk::available_threads()),
-      weights_(graph_),
+      weights_(graph_, limits, kernels),
       context_{graph_, limits, kernels, weights_, thread_count_},
       tokens_(limits.max_outputs),
       positions_(limits.max_outputs),
@@ -79,12 +79,13 @@ size_t Program::logits_bytes() const {
 
 aprh_cost Program::cost() const {
   const Needs& needs = context_.needs;
-  const size_t thread_bytes = needs.thread_scratch_bytes + weights_.packing_bytes() + kStackBytes;
+  const size_t thread_bytes = needs.thread_scratch_bytes + kStackBytes;
   aprh_cost cost = {.cache_is_lazy = 1,
                     .weight_bytes = weights_.copied_bytes(),
                     .mapped_bytes = weights_.mapped_bytes(),
                     .working_bytes = needs.shared_scratch_bytes + thread_bytes * thread_count_ +
                                      values_bytes() + logits_bytes() + needs.kept_bytes +
+                                     weights_.working_bytes(thread_count_) +
                                      graph_.nodes.size() * kNodeBytes + kRoundingBytes,
                     .free_bytes = sdk::FreeMemory::for_planning().bytes};
   std::ranges::copy(needs.place_bytes, cost.place_bytes);
@@ -120,10 +121,11 @@ void Program::step(const aprh_batch& batch, const aprh_output& output) {
   context_.stores_late =
       batch.output_count == batch.row_count && std::ranges::adjacent_find(sequences) == sequences.end();
   run(0, plan_.first_output_stage, output.values);
-  if (batch.output_count == 0) return;
+  if (batch.output_count == 0) return weights_.finish_step();
   if (batch.output_count != batch.row_count) keep_output_rows(batch);
   run(plan_.first_output_stage, operations_.size(), output.values);
   if (output.top_count != 0) select_top(output);
+  weights_.finish_step();
 }
 
 void Program::run(size_t first_stage, size_t end_stage, aprh_value_sink* sink) {

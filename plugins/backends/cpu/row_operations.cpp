@@ -5,7 +5,6 @@
 #include <exception>
 
 #include "plugins/backends/cpu/row_stages.hpp"
-#include "plugins/backends/cpu/unpack.hpp"
 
 namespace aprhost::cpu {
 namespace {
@@ -20,24 +19,21 @@ class Lookup : public Operation {
     // It reads the model's file, which can fail, and a loop's body must not throw.
     std::atomic<bool> failed = false;
     std::exception_ptr failure;
-    context_.team->run(context_.rows.count, row_grain(node_.width), [&](size_t begin, size_t end, unsigned) {
-      try {
-        for (size_t row = begin; row < end; ++row) look_up(row, context_.values[stage_.outputs[0]].row(row));
-      } catch (...) {
-        if (!failed.exchange(true)) failure = std::current_exception();
-      }
-    });
+    context_.team->run(context_.rows.count, row_grain(node_.width),
+                       [&](size_t begin, size_t end, unsigned thread) {
+                         try {
+                           for (size_t row = begin; row < end; ++row) look_up(row, thread);
+                         } catch (...) {
+                           if (!failed.exchange(true)) failure = std::current_exception();
+                         }
+                       });
     if (failure) std::rethrow_exception(failure);
   }
 
  private:
-  // A packed table is read there: the file's pages would make it resident twice.
-  void look_up(size_t row, float* out) const {
+  void look_up(size_t row, unsigned thread) const {
     const size_t entry = node_.op == Op::kEmbed ? context_.rows.tokens[row] : context_.rows.positions[row];
-    const Matrix& matrix = context_.weights.matrix(node_);
-    if (matrix.panel_count == 0) return context_.graph.weight(node_, 0).decode(entry, {out, node_.width});
-    unpack_row(matrix.form, matrix.panels + entry / kPanelRows * matrix.panel_bytes, entry % kPanelRows,
-               node_.width, out);
+    context_.weights.look_up(node_, entry, context_.values[stage_.outputs[0]].row(row), thread);
   }
 
   const Stage& stage_;

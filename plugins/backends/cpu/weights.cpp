@@ -6,7 +6,9 @@
 
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/threads.hpp"
-#include "plugins/backends/cpu/pack.hpp"
+#include "plugins/backends/cpu/mapped_product.hpp"
+#include "plugins/backends/cpu/residency.hpp"
+#include "plugins/backends/cpu/unpack.hpp"
 
 namespace aprhost::cpu {
 namespace {
@@ -17,9 +19,6 @@ constexpr size_t kReadBytes = 256 << 10;
 // are as large as sharing them fairly allows.
 constexpr size_t kLeastPieceBytes = 4 << 20;
 constexpr size_t kPiecesPerThread = 16;
-
-size_t rows_of_one(const sdk::Tensor& stack) { return stack.shape()[stack.shape().size() - 2]; }
-size_t matrix_count(const sdk::Tensor& stack) { return stack.row_count() / rows_of_one(stack); }
 
 Matrix shape_of(const sdk::Tensor& tensor) {
   const auto* layout = std::ranges::find(kLayouts, tensor.type().name, &Layout::type);
@@ -57,7 +56,7 @@ std::vector<float> transposed(const sdk::Tensor& tensor) {
   return values;
 }
 
-void pack_piece(const Piece& piece) {
+void pack_piece(const Kernels& kernels, const Piece& piece) {
   const auto [source_tensor, matrix, first_row, row_count] = piece;
   const sdk::Tensor& tensor = *source_tensor;
   const size_t row_bytes = tensor.row_bytes();
@@ -68,37 +67,62 @@ void pack_piece(const Piece& piece) {
   for (size_t row = 0; row < row_count; row += kPanelRows, panel += matrix.panel_bytes) {
     if (row % read_rows == 0)
       rows = tensor.rows(first_row + row, std::min(read_rows, row_count - row), scratch);
-    const std::byte* source = rows + row % read_rows * row_bytes;
-    std::vector<std::byte> padded;
-    if (row + kPanelRows > row_count) {
-      padded.resize(kPanelRows * row_bytes);
-      std::copy_n(source, (row_count - row) * row_bytes, padded.data());
-      source = padded.data();
-    }
-    pack_panel(matrix.form, source, row_bytes, panel);
+    const PanelRows source = {rows + row % read_rows * row_bytes, row_bytes, row_bytes,
+                              std::min(kPanelRows, row_count - row)};
+    pack_blocks(kernels, matrix.form, source, 0, matrix.block_count, panel, kPanelRows * row_bytes);
   }
   tensor.evict(first_row, row_count);
 }
 
 }  // namespace
 
-Weights::Weights(const sdk::Graph& graph)
-    : graph_(graph), matrices_(graph.weights.size()), vectors_(graph.weights.size()) {
+Weights::Weights(const sdk::Graph& graph, const aprh_limits& limits, const Kernels& kernels)
+    : graph_(graph),
+      kernels_(kernels),
+      must_pack_(limits.weights == APRH_WEIGHTS_PACKED),
+      matrices_(graph.weights.size()),
+      vectors_(graph.weights.size()) {
+  std::vector<uint32_t> order;
   for (const sdk::Node& node : graph.nodes) {
     for (const uint32_t index : node.weights) {
       if (graph.weights[index].shape().size() == 1 || node.op == sdk::Op::kConvolution) {
         vector_indexes_.insert(index);
       } else if (node.inputs.empty()) {
         table_indexes_.insert(index);
-      } else {
+      } else if (matrices_[index].panel_count == 0) {
         matrices_[index] = shape_of(graph.weights[index]);
+        order.push_back(index);
       }
     }
   }
   std::erase_if(table_indexes_, [&](uint32_t index) { return matrices_[index].panel_count != 0; });
+  if (limits.weights == APRH_WEIGHTS_MAPPED || (!must_pack_ && limits.weight_room != 0))
+    choose_mapped(order, limits);
+}
+
+void Weights::choose_mapped(const std::vector<uint32_t>& order, const aprh_limits& limits) {
+  std::vector<std::vector<RowRun>> runs;
+  std::vector<WeightClaim> claims;
+  for (const uint32_t index : order) {
+    runs.push_back(find_runs(graph_.weights[index]));
+    claims.push_back({.bytes = packed_bytes(index),
+                      .can_be_mapped = !runs.back().empty(),
+                      .is_experts = matrix_count(graph_.weights[index]) > 1});
+  }
+  const size_t room = limits.weight_room != 0 ? limits.weight_room : SIZE_MAX;
+  const Residency residency =
+      choose_residency(claims, room - std::min(room, vector_bytes()), limits.weights == APRH_WEIGHTS_MAPPED);
+  for (size_t i = 0; i < order.size(); ++i) {
+    if (!residency.is_mapped[i]) continue;
+    Matrix& matrix = matrices_[order[i]];
+    matrix.mapped = mapped_.add(graph_.weights[order[i]], std::move(runs[i]));
+    room_bytes_ = std::max(room_bytes_, round_up(packing_room_bytes(matrix), 4096));
+  }
+  mapped_.limit_read_ahead(residency.page_cache_bytes / 4);
 }
 
 size_t Weights::packed_bytes(size_t index) const {
+  if (matrices_[index].mapped != nullptr) return 0;
   const size_t bytes = matrices_[index].panel_count * matrices_[index].panel_bytes;
   return bytes == 0 ? 0 : round_up(bytes * matrix_count(graph_.weights[index]), kLineBytes);
 }
@@ -109,37 +133,59 @@ size_t Weights::packed_bytes() const {
   return bytes;
 }
 
-size_t Weights::copied_bytes() const {
-  size_t bytes = packed_bytes();
+size_t Weights::vector_bytes() const {
+  size_t bytes = 0;
   for (const uint32_t index : vector_indexes_)
     bytes += round_up(graph_.weights[index].value_count(), kPanelRows) * sizeof(float);
   return bytes;
 }
 
+size_t Weights::copied_bytes() const { return packed_bytes() + vector_bytes(); }
+
 size_t Weights::mapped_bytes() const {
-  size_t bytes = 0;
+  size_t bytes = mapped_.file_bytes();
   for (const uint32_t index : table_indexes_) bytes += graph_.weights[index].byte_count();
   return bytes;
 }
 
-size_t Weights::packing_bytes() const {
-  size_t bytes = 0;
+size_t Weights::working_bytes(unsigned thread_count) const {
+  size_t read_bytes = mapped_.is_empty() ? 0 : kReadBytes;  // The host reads about as much to hash a tensor.
   for (size_t index = 0; index < matrices_.size(); ++index) {
     const sdk::Tensor& tensor = graph_.weights[index];
-    if (matrices_[index].panel_count != 0)
-      bytes = std::max(bytes, (read_rows_of(tensor) + kPanelRows) * tensor.row_bytes());
+    if (packed_bytes(index) != 0)
+      read_bytes = std::max(read_bytes, (read_rows_of(tensor) + kPanelRows) * tensor.row_bytes());
   }
-  return bytes;
+  return (read_bytes + room_bytes_) * thread_count + mapped_.own_bytes();
 }
 
-void Weights::load(unsigned thread_count) {
-  pack(thread_count);  // First, so that a model that cannot fit is refused before any of it is read.
+void Weights::multiply(const MatrixKernels& multiplier, const Matrix& matrix, const Product& product,
+                       unsigned thread) const {
+  if (matrix.mapped == nullptr) return multiplier.multiply(product);
+  multiply_mapped(kernels_, multiplier, matrix, product, room_of(thread));
+}
+
+// A table that is also a matrix is read as that: the file's pages would make a packed one resident twice.
+void Weights::look_up(const sdk::Node& node, size_t row, float* out, unsigned thread) const {
+  if (matrix(node).panel_count == 0) return graph_.weight(node, 0).decode(row, {out, node.width});
+  const Matrix panel = matrix(node).part(row / kPanelRows, 1);
+  if (panel.mapped != nullptr) pack_mapped_panel(kernels_, panel, room_of(thread));
+  unpack_row(panel.form, panel.mapped != nullptr ? room_of(thread) : panel.panels, row % kPanelRows,
+             node.width, out);
+}
+
+void Weights::load(unsigned thread_count, const std::function<void()>& before_packing) {
+  // First, so that a model that cannot fit is refused before any of it is read.
+  pack(thread_count, before_packing);
+  mapped_.load(thread_count);
+  if (!mapped_.is_empty()) rooms_ = Memory(room_bytes_ * thread_count, "scratch");
   for (const uint32_t index : vector_indexes_) vectors_[index] = transposed(graph_.weights[index]);
 }
 
-void Weights::pack(unsigned thread_count) {
+void Weights::pack(unsigned thread_count, const std::function<void()>& before_packing) {
   const size_t total_bytes = packed_bytes();
-  require_free_memory(total_bytes, "the weights");
+  require_free_memory(total_bytes, "the weights",
+                      must_pack_ ? "free some, or leave out --weights packed"
+                                 : "free some, or use a smaller model or quantization");
   memory_ = Memory(total_bytes, "the weights");
   const size_t piece_bytes = std::max(kLeastPieceBytes, total_bytes / (thread_count * kPiecesPerThread));
 
@@ -149,7 +195,7 @@ void Weights::pack(unsigned thread_count) {
   std::byte* next = memory_.at();
   for (size_t index = 0; index < matrices_.size(); ++index) {
     Matrix& matrix = matrices_[index];
-    if (matrix.panel_count == 0) continue;
+    if (packed_bytes(index) == 0) continue;
     matrix.panels = std::exchange(next, next + packed_bytes(index));
     const sdk::Tensor& tensor = graph_.weights[index];
     const size_t rows = rows_of_one(tensor);
@@ -161,6 +207,7 @@ void Weights::pack(unsigned thread_count) {
       }
     }
   }
+  if (before_packing) before_packing();
   // Threads on neighbouring pieces would each clear the huge page between them, so each walks its own
   // stretch.
   const size_t stretch = divide_up(pieces.size(), thread_count);
@@ -173,11 +220,11 @@ void Weights::pack(unsigned thread_count) {
     }
     const size_t turn = task - tables.size();
     const size_t index = turn % thread_count * stretch + turn / thread_count;
-    if (index < pieces.size()) pack_piece(pieces[index]);
+    if (index < pieces.size()) pack_piece(kernels_, pieces[index]);
   });
   // The system maps a page's neighbours along with it, and so brings back some that were released.
   for (size_t index = 0; index < matrices_.size(); ++index) {
-    if (matrices_[index].panel_count != 0) graph_.weights[index].evict(0, graph_.weights[index].row_count());
+    if (packed_bytes(index) != 0) graph_.weights[index].evict(0, graph_.weights[index].row_count());
   }
 }
 

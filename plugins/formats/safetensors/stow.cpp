@@ -27,7 +27,8 @@ Tensor retyped(const Tensor& tensor, const sdk::TensorType& type) {
       std::move(shape),
       {.data = tensor.data(),
        .read = [tensor](uint64_t first, uint64_t count, std::byte* out) { tensor.read(first, count, out); },
-       .evict = [tensor](uint64_t first, uint64_t count) { tensor.evict(first, count); }}};
+       .evict = [tensor](uint64_t first, uint64_t count) { tensor.evict(first, count); },
+       .locate = [tensor](uint64_t first, bool will_read) { return tensor.locate(first, will_read); }}};
 }
 
 std::string fingerprint_of_tensors(const sdk::Container& container) {

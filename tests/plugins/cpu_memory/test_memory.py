@@ -1,4 +1,4 @@
-"""A model that cannot fit is refused before any of it is copied."""
+"""A model that must be packed and cannot fit is refused before any of it is copied."""
 
 import json
 import math
@@ -34,7 +34,7 @@ def test_a_model_larger_than_memory_is_refused_with_both_sizes(aprhost, tmp_path
 
     # The cap keeps a build that lacks the check from taking the machine's memory.
     result = subprocess.run(
-        [aprhost.path, "run", model, "-p", "the fox", "--backend", "cpu"],
+        [aprhost.path, "run", model, "-p", "the fox", "--backend", "cpu", "--weights", "packed"],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -42,6 +42,6 @@ def test_a_model_larger_than_memory_is_refused_with_both_sizes(aprhost, tmp_path
         check=False,
     )
     found = re.search(r"the weights need (\d+) MiB, but only (\d+) MiB is available", result.stderr)
-    assert result.returncode == 6 and found, result.stderr
+    assert result.returncode == 6 and found and "--weights packed" in result.stderr, result.stderr
     assert int(found[1]) * MIB == pytest.approx(end, rel=0.01)
     assert 0 < int(found[2]) * MIB <= machine

@@ -43,6 +43,8 @@ struct LoadOptions {
   std::string chat_template = {};  // A file whose template replaces the model's.
   uint32_t sequence_count = 4;     // Replies that are generated at once, from 1 to 256. Further ones wait.
   uint64_t cache_bytes = 0;        // The KV cache's budget. Zero for one that fits the free memory.
+  // "mapped" computes from the model's file, "packed" from a copy in memory. Empty or "auto" packs what fits.
+  std::string weights = {};
 };
 
 // As a seed: each reply draws its own.

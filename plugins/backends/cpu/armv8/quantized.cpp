@@ -83,7 +83,7 @@ void add_quantized(Kernels& kernels) {
     using V = std::conditional_t<has_small_weights(kLayouts[kForm]), SmallWeights, LargeWeights>;
     static_assert(has_small_weights(kLayouts[kForm]) || dot::kBias<V, kForm> == 0);
     kernels.matrix[kForm] = {sizeof(dot::Input<kForm>), dot::prepare<V, kForm>,
-                             dot::multiply<V, kForm, dot::Reading::kManyStreams>};
+                             dot::multiply<V, kForm, dot::Reading::kManyStreams>, true};
   });
 }
 

@@ -21,6 +21,7 @@ Kernels kernels() {
   Kernels kernels = generic::float_kernels<Avx2>();
   add_quantized(kernels);
   kernels.prompt_attend = generic::attend_with_integers<Pairs, avx2::kernels>;
+  add_packers(kernels);
   return kernels;
 }
 

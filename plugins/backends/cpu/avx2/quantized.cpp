@@ -40,7 +40,7 @@ template <Form kForm>
         if (first + stream * spacing < p.panel_count) body(first + stream * spacing, stream);
       }
     };
-    each_stream([&](size_t panel, size_t) { RowTile(p, 0, panel, 0).clear(); });
+    if (!p.continues) each_stream([&](size_t panel, size_t) { RowTile(p, 0, panel, 0).clear(); });
     for (size_t block = 0; block < p.block_count; ++block) {
       const auto packed = [&](size_t panel) {
         return p.panels + panel * p.panel_bytes + block * kLayouts[kForm].block_bytes;
@@ -88,7 +88,7 @@ void multiply_tile(const Product& p) {
   uintptr_t ahead = reinterpret_cast<uintptr_t>(packed) + kPrefetchBytes;
   for (size_t panel = 0; panel < p.panel_count; ++panel) {
     Tile<kForm, kRows> tile(p, 0, panel, 0);
-    tile.clear();
+    if (!p.continues) tile.clear();
     for (size_t block = 0; block < p.block_count; ++block, packed += kLayouts[kForm].block_bytes) {
       Scales<kForm> scales;
       scales.read(packed);
@@ -116,7 +116,7 @@ template <Form kForm, size_t kRows, bool kIsFirst>
     if (p.row_count - row < kRows) return multiply_stage<kForm, kRows - 1, false>(p, stage, packed, row);
   }
   Tile<kForm, kRows> tile(p, row, stage.panel, stage.first_block);
-  if (stage.first_block == 0) tile.clear();
+  if (stage.first_block == 0 && !p.continues) tile.clear();
   uintptr_t ahead = stage.ahead;
   const uintptr_t ahead_end = stage.ahead_end;
   for (auto *block = stage.blocks, *end = block + stage.block_count; block != end; ++block) {
@@ -180,7 +180,7 @@ void multiply(const Product& product) {
 
 template <Form kForm>
 void add_forms(Kernels& kernels) {
-  kernels.matrix[kForm] = {sizeof(Input<kForm>), prepare<kForm>, multiply<kForm>};
+  kernels.matrix[kForm] = {sizeof(Input<kForm>), prepare<kForm>, multiply<kForm>, true};
   if constexpr (kForm + 1 < kFormCount) add_forms<static_cast<Form>(kForm + 1)>(kernels);
 }
 

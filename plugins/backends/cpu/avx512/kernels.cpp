@@ -18,6 +18,7 @@ Kernels kernels() {
   Kernels kernels = generic::float_kernels<Avx512>();
   add_quantized(kernels);
   kernels.prompt_attend = generic::attend_with_integers<Pairs, avx512::kernels>;
+  add_packers(kernels);
   return kernels;
 }
 

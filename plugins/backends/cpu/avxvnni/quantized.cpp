@@ -19,7 +19,8 @@ void add_quantized(Kernels& kernels) {
   dot::for_each_form([&]<Form kForm> {
     // Q2_K has a scale and a minimum for every four products, which leaves vpdpbusd little to gain.
     if constexpr (kForm != kQ2K) {
-      kernels.matrix[kForm] = {sizeof(dot::Input<kForm>), dot::prepare<AvxVnni, kForm>, multiply<kForm>};
+      kernels.matrix[kForm] = {sizeof(dot::Input<kForm>), dot::prepare<AvxVnni, kForm>, multiply<kForm>,
+                               true};
       kernels.prompt_matrix[kForm] = {};
     }
   });

@@ -159,7 +159,7 @@ void multiply(const Product& product) {
 template <class V, Reading kReading = Reading::kManyStreams, Form kForm = kQ40>
 void add_forms(Kernels& kernels) {
   static_assert(kTilePanels<V> == 1 || kTilePanels<V> == 2);
-  kernels.matrix[kForm] = {sizeof(Input<kForm>), prepare<V, kForm>, multiply<V, kForm, kReading>};
+  kernels.matrix[kForm] = {sizeof(Input<kForm>), prepare<V, kForm>, multiply<V, kForm, kReading>, true};
   if constexpr (kForm + 1 < kFormCount) add_forms<V, kReading, static_cast<Form>(kForm + 1)>(kernels);
 }
 

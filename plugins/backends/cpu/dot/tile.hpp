@@ -46,7 +46,8 @@ class Tile {
         out_stride_(p.out_stride),
         out_step_(panel_step * kPanelRows) {
 #pragma GCC unroll 16
-    for (size_t i = 0; i < kVectors; ++i) totals_[i] = block == 0 ? Floats<V>{} : generic::load<V>(out(i));
+    for (size_t i = 0; i < kVectors; ++i)
+      totals_[i] = block == 0 && !p.continues ? Floats<V>{} : generic::load<V>(out(i));
   }
 
   // Adds the next block. `each_slice` is called between the multiplications, to prefetch.

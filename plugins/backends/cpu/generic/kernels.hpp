@@ -19,9 +19,10 @@ Kernels float_kernels() {
                      .merge = merge<V>,
                      .convolve = convolve<V>,
                      .advance = advance<V>};
-  kernels.matrix[kF32] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kF32>};
-  kernels.matrix[kF16] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kF16>};
-  kernels.matrix[kBf16] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kBf16>};
+  kernels.matrix[kF32] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kF32>, true};
+  kernels.matrix[kF16] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kF16>, true};
+  kernels.matrix[kBf16] = {kInputBytes, prepare_floats<V>, multiply_floats<V, kBf16>, true};
+  scalar::add_packers(kernels);
   return kernels;
 }
 

@@ -130,7 +130,7 @@ void multiply_floats(const Product& p) {
   for (size_t block = 0, blocks = 0; block < p.block_count; block += blocks) {
     blocks = even_part<V>(p.block_count - block, most_blocks);
     s.depth = blocks * kBlockDepth;
-    s.accumulates = block != 0;
+    s.accumulates = block != 0 || p.continues;
     for (size_t panel = 0; panel < p.panel_count; panel += most_panels) {
       s.panels = p.panels + panel * p.panel_bytes + block * kBlockBytes;
       s.panel_count = least<V>(most_panels, p.panel_count - panel);

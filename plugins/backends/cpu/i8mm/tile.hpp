@@ -79,7 +79,8 @@ class Tile<i8mm::I8mm, kShape, kRows> {
 #pragma GCC unroll 8
     for (size_t i = 0; i < i8mm::kPairs; ++i) {
       const auto loaded = [&](const float* out) { return generic::load<V>(out + i / 2 * V::kLanes); };
-      totals_[i] = block == 0 ? Floats<V>{} : i8mm::halves(loaded(out_[0]), loaded(out_[1]), i % 2);
+      totals_[i] =
+          block == 0 && !p.continues ? Floats<V>{} : i8mm::halves(loaded(out_[0]), loaded(out_[1]), i % 2);
     }
   }
 

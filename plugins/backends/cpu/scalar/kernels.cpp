@@ -45,7 +45,7 @@ void multiply_decoded(Form form, const Product& p) {
   for (size_t panel = 0; panel < p.panel_count; ++panel) {
     for (size_t block = 0; block < p.block_count; ++block) {
       unpack_block(form, p.panels + panel * p.panel_bytes + block * layout.block_bytes, decoded[0]);
-      s.accumulates = block != 0;
+      s.accumulates = block != 0 || p.continues;
       for (size_t row = 0; row < p.row_count; row += generic::kTileRows<Portable>) {
         s.x = reinterpret_cast<const float*>(p.inputs) + row * s.x_stride + block * s.depth;
         s.out = p.out + row * p.out_stride + panel * kPanelRows;
@@ -58,7 +58,7 @@ void multiply_decoded(Form form, const Product& p) {
 template <Form kForm = kQ40>
 void add_quantized(Kernels& kernels) {
   kernels.matrix[kForm] = {kLayouts[kForm].block_values * sizeof(float), generic::prepare_floats<Portable>,
-                           [](const Product& product) { multiply_decoded(kForm, product); }};
+                           [](const Product& product) { multiply_decoded(kForm, product); }, true};
   if constexpr (kForm + 1 < kFormCount) add_quantized<static_cast<Form>(kForm + 1)>(kernels);
 }
 

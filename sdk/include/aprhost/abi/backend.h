@@ -23,6 +23,13 @@ extern "C" {
 
 enum { APRH_CACHE_PAGE = 0, APRH_CACHE_WINDOW_PAGE = 1, APRH_CACHE_STATE = 2 };
 
+/* Where a backend that has the choice keeps its weights. No result depends on it. */
+enum {
+  APRH_WEIGHTS_AUTO = 0,   /* It copies those that `weight_room` holds. */
+  APRH_WEIGHTS_MAPPED = 1, /* It computes from the mapped file wherever it can. */
+  APRH_WEIGHTS_PACKED = 2  /* It copies them, or fails. */
+};
+
 typedef struct aprh_backend aprh_backend;
 typedef struct aprh_program aprh_program;
 
@@ -39,6 +46,11 @@ typedef struct aprh_limits {
   uint32_t reproducible;
   uint32_t window_page_count;
   uint32_t state_count;
+  uint32_t weights;  /* APRH_WEIGHTS_* */
+  uint32_t reserved; /* Zero. */
+  /* The bytes of memory that the weights can have, as copies and as page cache together. Zero for no limit.
+   */
+  uint64_t weight_room;
 } aprh_limits;
 
 /* Position p of a sequence is slot p % APRH_PAGE_TOKENS of page pages[p / APRH_PAGE_TOKENS]. */

@@ -58,6 +58,9 @@ typedef struct aprh_tensor {
   /* Says that rows will not be read again soon, so their pages may leave memory. They stay readable.
    * May be null. [thread-safe] */
   void (*evict)(void* context, uint64_t first_row, uint64_t row_count);
+  /* The tensor's table with this id, or null. It is null too if `tensor` is a copy that has been given
+   * another `read`. Tables live as long as the process. May be null. [thread-safe] */
+  const void* (*query)(const struct aprh_tensor* tensor, aprh_str id);
 } aprh_tensor;
 
 /* A file that belongs to the model, under its Hugging Face name: "config.json", "tokenizer.model". */

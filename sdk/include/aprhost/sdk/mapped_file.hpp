@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+struct aprh_mapped_file;
+
 namespace aprhost::sdk {
 
 class MappedFile {
@@ -21,7 +23,7 @@ class MappedFile {
 
   const std::string& path() const { return path_; }
   // It follows the file: it changes if that is overwritten, and raises SIGBUS if that is truncated. So it is
-  // for what is read at once. Use `read` or `detach` for the rest.
+  // for what is read at once. Use `read`, `detach` or `mapping` for the rest.
   std::string_view content() const { return content_; }
   uint64_t size() const { return content_.size(); }
 
@@ -31,6 +33,10 @@ class MappedFile {
   // Puts a copy in place of the first bytes of `content`, at the same address, so that they no longer follow
   // the file. Call it before the file is shared between threads.
   void detach(uint64_t byte_count) const;
+
+  // For those who keep reading `content`, as aprhost/abi/draft/mapping.h describes. After a call with
+  // `will_read` it raises no signal, and the result can be verified. [thread-safe]
+  const aprh_mapped_file* mapping(bool will_read) const;
 
   // Drops the range's pages from this process. Reading them maps them again.
   void evict(uint64_t offset, uint64_t byte_count) const;

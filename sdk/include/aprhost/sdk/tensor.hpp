@@ -11,6 +11,8 @@
 #include "aprhost/abi/container.h"
 #include "aprhost/sdk/tensor_type.hpp"
 
+struct aprh_mapped_file;
+
 namespace aprhost::sdk {
 
 class MappedFile;
@@ -20,6 +22,14 @@ using Shape = std::vector<uint64_t>;
 // "[576, 1536]"
 std::string to_string(const Shape& shape);
 
+// A run of rows that can be read in place. aprhost/abi/draft/mapping.h states the contract.
+struct MappedRows {
+  const std::byte* data = nullptr;  // Null if the first is made on demand.
+  uint64_t row_count = 0;
+  uint64_t stride = 0;
+  const aprh_mapped_file* file = nullptr;
+};
+
 // Where a tensor's rows come from. The functions are thread-safe, and `owner` or their captures keep alive
 // all that they use.
 struct TensorSource {
@@ -27,6 +37,7 @@ struct TensorSource {
   std::function<void(uint64_t first_row, uint64_t row_count, std::byte* out)> read;
   std::function<void(uint64_t first_row, uint64_t row_count)> evict;  // Optional.
   std::shared_ptr<const void> owner;
+  std::function<MappedRows(uint64_t first_row, bool will_read)> locate = {};  // Optional.
 };
 
 class Tensor {
@@ -65,6 +76,8 @@ class Tensor {
   std::vector<float> decode() const;
   // Lets the mapped pages of these rows leave memory. They stay readable.
   void evict(uint64_t first_row, uint64_t count) const;
+  // The run that starts at a row. It may be read only after a call with `will_read`.
+  MappedRows locate(uint64_t first_row, bool will_read) const;
 
   // Points into this object, which must neither move nor die while the result is in use.
   aprh_tensor to_abi() const;

@@ -13,8 +13,8 @@ include(${root}/sdk/cmake/AprhostPlugin.cmake)
 find_package(Threads REQUIRED)
 
 # Only the part of the SDK that backends use.
-set(sources backend decode error free_memory graph interpreter interpreter_cost log mapped_file metadata precision
-            team tensor tensor_type text threads)
+set(sources backend decode error free_memory graph interpreter interpreter_cost log mapped_file mapping_guard
+            metadata precision team tensor tensor_type text threads)
 list(TRANSFORM sources REPLACE .+ ${root}/sdk/src/\\0.cpp)
 add_library(aprhost_sdk STATIC ${sources})
 add_library(aprhost::sdk ALIAS aprhost_sdk)

@@ -1,0 +1,15 @@
+#include "plugins/backends/cpu/generic/pack.hpp"
+
+namespace aprhost::cpu::avx512 {
+namespace {
+
+struct PackingVectors {
+  using Words = uint32_t __attribute__((vector_size(64)));
+  static constexpr size_t kLanes = 16;
+};
+
+}  // namespace
+
+void add_packers(Kernels& kernels) { generic::Packers<PackingVectors>::add_to(kernels); }
+
+}  // namespace aprhost::cpu::avx512

@@ -1,0 +1,162 @@
+"""Weights that stay in their file give the results of packed ones, or an error."""
+
+import os
+import re
+import resource
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from support import logits
+from support.server import Server
+from support.tiny import tiny_tensors, write_tiny
+
+MIB = 1 << 20
+SIZES = {"rows": 1000, "width": 256, "heads": 8, "key_heads": 4, "head_size": 32}
+MLP = "model.layers.0.mlp."
+RUN = ["-p", "the fox", "-n", 4, "-t", 2, "--temperature", 0, "--backend", "cpu"]
+LINE = re.compile(r"weights: (.+) stay in the file and (.+) are copied")
+
+
+def size_of(text):
+    number, unit = text.split()
+    return float(number) * {"K": 1 << 10, "M": MIB}.get(unit[0], 1)
+
+
+def write_dense(folder, change=lambda tensors: None):
+    tensors = tiny_tensors(**SIZES)
+    change(tensors)
+    return write_tiny(folder, tensors, head_size=32)
+
+
+def write_experts(folder):
+    """Each expert's matrices are tensors of their own."""
+    tensors = {name: values for name, values in tiny_tensors(**SIZES).items() if not name.startswith(MLP)}
+    random = np.random.default_rng(1)
+    block = "model.layers.0.block_sparse_moe."
+    tensors[block + "gate.weight"] = random.standard_normal((4, 256), np.float32)
+    for expert in range(4):
+        for name, shape in {"w1": (64, 256), "w2": (256, 64), "w3": (64, 256)}.items():
+            tensors[f"{block}experts.{expert}.{name}.weight"] = random.standard_normal(shape, np.float32) / 2
+    return write_tiny(folder, tensors, 32, model_type="mixtral", num_local_experts=4, num_experts_per_tok=2)
+
+
+@pytest.mark.parametrize("write", [write_dense, write_experts])
+@pytest.mark.parametrize("suffix", ["", ".gguf", ".apr"], ids=["folder", "gguf", "apr"])
+def test_every_matrix_is_mapped_and_no_result_changes(aprhost, tmp_path, write, suffix):
+    model = write(tmp_path / "model")
+    if suffix:
+        aprhost("convert", model, model.with_suffix(suffix))
+    (tmp_path / "text").write_text(logits.PROSE)
+    command = [
+        "perplexity",
+        model.with_suffix(suffix),
+        "-f",
+        tmp_path / "text",
+        "--chunks",
+        2,
+        "--context",
+        24,
+    ]
+    packed, mapped = (aprhost(*command, "--cpu", "--json", "--weights", way) for way in ["packed", "mapped"])
+    assert re.search(r'"perplexity": ?[\d.e+]+', mapped.stdout)[0] in packed.stdout
+    assert not LINE.search(packed.stderr)
+    assert size_of(LINE.search(mapped.stderr)[2]) < 4096  # The norms.
+
+
+def test_weights_that_are_made_while_loading_are_copied(aprhost, tmp_path):
+    model = write_dense(tmp_path / "model")
+    command = ["run", model, *RUN, "--quantize", "q8_0"]
+    mapped = aprhost(*command, "--weights", "mapped")
+    assert mapped.stdout == aprhost(*command).stdout
+    assert size_of(LINE.search(mapped.stderr)[2]) > 400_000
+
+
+def test_an_unknown_way_is_refused(aprhost, tmp_path):
+    message = aprhost.refusal("run", write_dense(tmp_path / "model"), *RUN, "--weights", "lazy", status=2)
+    assert "--weights: 'lazy' is not one of auto, mapped, packed" in message
+
+
+def test_inspect_says_how_little_memory_will_do(aprhost, tmp_path):
+    memory = aprhost.json("inspect", write_dense(tmp_path / "model"))["network"]["memory"]
+    assert 0 < memory["weight_bytes"] - memory["mappable_bytes"] < 4096
+
+
+@pytest.mark.heavy
+def test_a_model_larger_than_memory_runs_unless_it_must_be_packed(aprhost, tmp_path):
+    def widen(tensors):
+        for name, axis in {"gate_proj": 0, "up_proj": 0, "down_proj": 1}.items():
+            tensors[f"{MLP}{name}.weight"] = np.repeat(tensors[f"{MLP}{name}.weight"], 1024, axis) / 32
+
+    tensors = tiny_tensors(**SIZES)
+    widen(tensors)
+    model = write_tiny(tmp_path / "model", tensors, 32, intermediate_size=64 * 1024)
+    limited = subprocess.run(
+        [aprhost.path, "run", model, *map(str, RUN)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (160 * MIB, 160 * MIB)),
+        check=False,
+    )
+    errors = limited.stderr.decode()
+    assert limited.returncode == 0 and "of memory is free" in errors, errors
+    assert size_of(LINE.search(errors)[1]) >= 64 * MIB
+    assert limited.stdout.decode() == aprhost("run", model, *RUN).stdout
+
+
+def overwrite_in(path, values, offset, data):
+    start = path.read_bytes().index(values.tobytes())
+    with path.open("r+b") as file:
+        file.seek(start + offset)
+        file.write(data)
+
+
+def test_a_tensor_that_differs_from_its_hash_is_refused(aprhost, tmp_path):
+    model = tmp_path / "model.gguf"
+    aprhost("convert", write_dense(tmp_path / "model"), model)
+    overwrite_in(model, tiny_tensors(**SIZES)[MLP + "up_proj.weight"], 1000, b"oops")
+    message = aprhost.refusal("run", model, *RUN, "--weights", "mapped", status=5)
+    assert "'blk.0.ffn_up.weight' does not match its hash" in message
+
+
+@pytest.mark.parametrize("offset", [100, 8300, 30001, 49000])
+def test_a_hole_is_refused_before_the_first_token(aprhost, tmp_path, offset):
+    model = write_dense(tmp_path / "model")
+    overwrite_in(
+        model / "model.safetensors", tiny_tensors(**SIZES)[MLP + "up_proj.weight"], offset, bytes(16384)
+    )
+    message = aprhost.refusal("run", model, *RUN, "--weights", "mapped", status=5)
+    assert "hole" in message and "up_proj" in message
+
+
+def test_whole_rows_of_zeros_are_no_hole(aprhost, tmp_path):
+    model = write_dense(tmp_path / "model", lambda tensors: tensors[MLP + "up_proj.weight"][10:40].fill(0))
+    assert aprhost("run", model, *RUN, "--weights", "mapped").stdout == aprhost("run", model, *RUN).stdout
+
+
+@pytest.mark.parametrize("change", ["overwrite", "same time", "truncate", "rename"])
+def test_a_server_answers_from_the_old_file_or_not_at_all(aprhost, tmp_path, change):
+    """The embedding is tied, so only the mapping reads the file."""
+
+    def write(name, sign):
+        tensors = {name: sign * values for name, values in tiny_tensors(**SIZES).items()}
+        tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"]
+        return write_tiny(tmp_path / name, tensors, 32, tie_word_embeddings=True) / "model.safetensors"
+
+    live, new = write("live", 1), write("new", -1)
+    with Server(aprhost, live.parent, "--backend", "cpu", "--weights", "mapped") as server:
+        expected = server.complete(max_tokens=4, temperature=0).json()["choices"]
+        before = live.stat()
+        if change == "rename":
+            os.replace(new, live)
+            assert server.complete(max_tokens=4, temperature=0).json()["choices"] == expected
+            return
+        if change == "truncate":
+            os.truncate(live, 0)
+        else:
+            shutil.copyfile(new, live)
+        if change == "same time":
+            os.utime(live, ns=(before.st_atime_ns, before.st_mtime_ns))
+        message = server.complete(max_tokens=4, temperature=0).error(500)["message"]
+        assert f"{live} has changed since it was opened" in message
