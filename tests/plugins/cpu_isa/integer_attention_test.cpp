@@ -71,8 +71,11 @@ struct Head {
     const Floats usual = attend("cpu");
     const Floats floats = attend("cpu", 1, true);
     double count = 0;
+    // The float kernel takes large heads in shorter chunks than a prompt has, which changes the last bits.
+    const float tolerance = size > 128 ? 1e-5F : 0;
+    const auto is_same = [&](float a, float b) { return std::abs(a - b) <= tolerance; };
     for (size_t first = 0; first < usual.size(); first += size)
-      count += has_same_bits({&usual[first], size}, {&floats[first], size}) ? 0 : 1;
+      count += std::equal(&usual[first], &usual[first] + size, &floats[first], is_same) ? 0 : 1;
     return count / (2 * kChecked);
   }
 
@@ -86,7 +89,7 @@ struct Head {
 
 // Two roundings to f16.
 constexpr double kUsualError = 0x1p-10;
-// The noise that the kernel allows in scores and in mixes.
+// Less than the noise that the kernel allows in one score, which seldom decides a whole result.
 constexpr double kWorstError = 0x1p-9 + 0x1p-10;
 
 Target with_integers(const char* isa) {
@@ -103,13 +106,20 @@ std::string name_of(const testing::TestParamInfo<Target>& target) {
 }
 
 class IntegerAttention : public EveryBackend {};
+// The tests of the arithmetic itself, which also run under emulation.
+class IntegerSums : public EveryBackend {};
 
 INSTANTIATE_TEST_SUITE_P(Prompts, EveryBackend,
                          testing::Values(with_integers("avx2"), with_integers("avx512")), name_of);
 INSTANTIATE_TEST_SUITE_P(Prompts, IntegerAttention,
+                         testing::Values(with_integers("avx2"), with_integers("avx512"),
+                                         with_integers("zen")),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Prompts, IntegerSums,
                          testing::Values(with_integers("avx2"), with_integers("avxvnni"),
                                          with_integers("avx512"), with_integers("zen"),
-                                         emulated(with_integers("zen"))),
+                                         emulated(with_integers("avxvnni")),
+                                         emulated(with_integers("avx512")), emulated(with_integers("zen"))),
                          name_of);
 
 TEST_P(IntegerAttention, MatchesReferenceOnAnyThreadCount) {
@@ -127,6 +137,11 @@ TEST_P(IntegerAttention, MatchesReferenceOnAnyThreadCount) {
     EXPECT_GT(head.part_on_integers(), 0.6) << size;
     EXPECT_TRUE(has_same_bits(head.attend("cpu", 5), head.attend("cpu"))) << size;
   }
+}
+
+// These leave every remainder of the pairs of the depth by three, and of the panels by four.
+TEST_P(IntegerSums, MatchReferenceOnPartialTiles) {
+  for (const uint32_t size : {23, 41, 70, 128}) EXPECT_LT(Head(size).error(), kUsualError) << size;
 }
 
 TEST_P(IntegerAttention, LosesNothingToOutlierChannels) {
@@ -175,7 +190,7 @@ TEST_P(IntegerAttention, DoesNotAddUpTheRoundingsOfEqualShares) {
 }
 
 // Rows and columns that are parallel give the largest sums.
-TEST_P(IntegerAttention, KeepsItsSumsWithin32Bits) {
+TEST_P(IntegerSums, StayWithin32Bits) {
   for (const float query : {0.0F, 0.25F, -0.25F}) {
     Head head(128);
     head.edit(head.queries, [&](float, size_t, size_t) { return query; });
@@ -235,6 +250,12 @@ TEST_P(IntegerAttention, MatchesReferenceWhateverTheSizesOfChannelsAndPositions)
     }
     EXPECT_LT(head.error(), kWorstError) << "trial " << trial;
   }
+}
+
+TEST_P(IntegerAttention, TakesHeadsOfUpTo512) {
+  EXPECT_LT(Head(512).error(), kWorstError);
+  EXPECT_GT(Head(512).part_on_integers(), 0.6);
+  EXPECT_EQ(Head(513).part_on_integers(), 0);
 }
 
 TEST_P(IntegerAttention, GivesZerosForValuesOfZero) {

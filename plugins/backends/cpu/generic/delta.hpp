@@ -130,7 +130,10 @@ template <class V>
 void advance(const DeltaStrip& s) {
   // Their queries and keys stay in the second cache.
   constexpr size_t kRows = 128;
+  constexpr size_t kAheadRows = 4;
   const auto gain = [&](Operand x, size_t row) {
+    for (size_t i = 0; i < s.key_size && row + kAheadRows < s.row_count; i += kPanelRows)
+      __builtin_prefetch(x.data + (row + kAheadRows) * x.stride + i);
     const double mean = mean_square<V>(x.data + row * x.stride, s.key_size, Floats<V>{});
     return static_cast<float>(1 / __builtin_sqrt(mean * s.key_size + s.epsilon));
   };

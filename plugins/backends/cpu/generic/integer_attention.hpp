@@ -10,8 +10,10 @@ namespace aprhost::cpu::generic {
 
 using AttentionKernel = void (*)(const Chunk&);
 
-// The most noise that rounding may add: to any score, and to a mix as a part of its length.
-constexpr float kMostScoreNoise = 0x1p-9F;
+// Rounding adds noise to a sum, whose variance is that of an element times the square of the other factor's
+// length. An element's is 1/12, or 1/6 with dither. These are the most noise allowed: in any score, which is
+// what f16 keys can do to a score of 8, and in a mix, as a part of its length.
+constexpr float kMostScoreNoise = 0x1p-8F;
 constexpr float kMostMixNoise = 0x1p-10F;
 
 // The positions of a repeated token can have one small share and one value, so that their roundings would
@@ -107,7 +109,9 @@ class IntegerAttention {
     }
     const float unit = row_size.unit();
     rows_[row] = {query, unit, sum_of_lanes<V>(offsets)};
-    return kSumNoise * unit * integers_.largest_key_unit <= kMostScoreNoise;
+    const float own = unit * integers_.largest_key_length;
+    const float keys = row_size.length() * integers_.largest_key_unit;
+    return own * own + keys * keys <= 12 * kMostScoreNoise * kMostScoreNoise;
   }
 
   void find_peak(size_t row) {
@@ -175,8 +179,9 @@ class IntegerAttention {
       squares = V::fma(x, x, squares);
       store<V>(out + i, x * unit);
     }
-    constexpr float kLeastSum = kDitheredSumNoise / kMostMixNoise;
-    return sum_of_lanes<V>(squares) > kLeastSum * kLeastSum * (integers_.squared_value_units + kLeastSquares);
+    constexpr float kVariance = kColumnLength * kColumnLength / 6 + kRowLength * kRowLength / 12;
+    constexpr float kGain = kVariance / (kMostMixNoise * kMostMixNoise);
+    return sum_of_lanes<V>(squares) > kGain * (integers_.squared_value_units + kLeastSquares);
   }
 
   // Each query fetches its part, into the second cache.

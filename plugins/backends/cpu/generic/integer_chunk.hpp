@@ -68,6 +68,7 @@ class IntegerChunk {
   const IntegerMatrix keys;
   const IntegerMatrix values;
   alignas(kLineBytes) float value_sizes[kChunkPositions];  // The largest is one.
+  float largest_key_length = 0;
   float largest_key_unit = 0;
   float squared_value_units = 0;  // Their sum.
 
@@ -121,13 +122,15 @@ class IntegerChunk {
     const float* means = key_means;
     const float* gains = gains_;
     for (size_t i = size; i < depth; ++i) store<V>(columns + i * V::kLanes, Floats<V>{});
+    Floats<V> longest = {};
     for (size_t position = 0; position < kChunkPositions; position += V::kLanes) {
       const uint16_t* from = key_at(position);
       const Floats<V> scale = load<V>(scales_ + position);
       for (size_t i = 0; i < size; ++i)
         store<V>(columns + i * V::kLanes, (V::load_f16(from + i * kPanelRows) * scale - means[i]) * gains[i]);
-      round_columns<V>(columns, position, keys);
+      longest = V::max(longest, round_columns<V>(columns, position, keys));
     }
+    largest_key_length = largest_lane<V>(longest);
   }
 
   // A value's size is relative to what is usual in each channel, so that no outlier channel decides it.

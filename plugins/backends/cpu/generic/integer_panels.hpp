@@ -22,10 +22,6 @@ namespace aprhost::cpu::generic {
 // These leave room for rounding to make a vector longer.
 constexpr float kRowLength = 32700;
 constexpr float kColumnLength = 65000;
-// The root mean square of what rounding adds to a sum: that of one element times the other factor's length.
-// An element's is 12^-1/2, or 6^-1/2 with dither.
-constexpr float kSumNoise = 21000;
-constexpr float kDitheredSumNoise = 28200;
 // Stands in for a smaller sum of squares, which may have lost its terms to underflow.
 constexpr float kLeastSquares = 0x1p-120F;
 
@@ -86,9 +82,13 @@ class RowSize {
     squares_ = V::fma(x, x, squares_);
     if constexpr (kCrosses<V>) peaks_ = V::max(peaks_, magnitude<V>(x));
   }
-  // What 1 is to stand for. It is finite only if all of the row is.
+  // It is finite only if all of the row is.
+  [[gnu::always_inline]] float length() const {
+    return __builtin_sqrtf(sum_of_lanes<V>(squares_) + kLeastSquares);
+  }
+  // What 1 is to stand for.
   [[gnu::always_inline]] float unit() const {
-    const float by_length = __builtin_sqrtf(sum_of_lanes<V>(squares_) + kLeastSquares) * (1 / kRowLength);
+    const float by_length = length() * (1 / kRowLength);
     if constexpr (!kCrosses<V>) return by_length;
     const float by_peak = largest_lane<V>(peaks_) * (1 / (kLargestInteger<V> - 1));
     return by_peak > by_length ? by_peak : by_length;
@@ -112,9 +112,10 @@ template <class V>
     store_pairs<V>(out + i, rounded(2 * i), rounded(2 * i + V::kLanes));
 }
 
-// Rounds kLanes columns, which `x` holds as [depth][kLanes]. A unit is finite only if all of its column is.
+// Rounds kLanes columns, which `x` holds as [depth][kLanes], and returns their lengths. A unit is finite only
+// if all of its column is.
 template <class V>
-void round_columns(const float* x, size_t column, const IntegerMatrix& matrix) {
+Floats<V> round_columns(const float* x, size_t column, const IntegerMatrix& matrix) {
   const size_t pair_count = matrix.pair_count;
   Floats<V> squares[4] = {V::splat(kLeastSquares)};
   Floats<V> peaks[4] = {};
@@ -148,6 +149,7 @@ void round_columns(const float* x, size_t column, const IntegerMatrix& matrix) {
                             load<V, Words<V>>(out + (i + 1) * kPanelRows));
     store<V>(reinterpret_cast<float*>(matrix.starts + column), reinterpret_cast<Floats<V>>(-extra));
   }
+  return lengths;
 }
 
 template <class V>
