@@ -8,7 +8,8 @@
 // written.
 //
 // With STORES, each row is the only one of its sequence, and its key and value are not in the cache yet. The
-// split with its page puts them there, and takes them from shared memory.
+// split with its page puts them there, and takes them from shared memory. Loads of that slot race with the store,
+// so whatever they give is selected away.
 layout(constant_id = 5) const uint THREAD_COUNT = 64;
 layout(local_size_x_id = 6) in;  // The same.
 #define THREADS THREAD_COUNT

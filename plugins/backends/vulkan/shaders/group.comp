@@ -1,6 +1,7 @@
 #version 450
 // Sorts the entries by expert and cuts them into tiles, in one workgroup. The order among one expert's entries
 // is left to chance, since a row's product does not depend on its place.
+#extension GL_KHR_memory_scope_semantics : require
 #include "route.glsl"
 
 layout(local_size_x_id = 0) in;
@@ -27,8 +28,8 @@ void main() {
     routes[i].place = atomicAdd(counts[routes[i].expert], 1);
     routes[i].tile_rows = 0;
   }
-  memoryBarrierBuffer();
-  barrier();
+  controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer | gl_StorageSemanticsShared,
+                 gl_SemanticsAcquireRelease);
 
   for (uint e = thread; e < expert_count; e += THREADS) {
     uint start = 0;
