@@ -1,6 +1,7 @@
 #include "core/thread_pool.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -28,7 +29,9 @@ thread_local bool is_in_a_team = false;
 std::vector<Core> cores_to_pin_to() {
   const char* refusal = std::getenv("APRHOST_NO_PINNING");
   if (refusal != nullptr && *refusal != '\0') return {};
-  return useful_cores(Machine::get().cores(), allowed_processors());
+  std::vector<Core> cores = useful_cores(Machine::get().cores(), allowed_processors());
+  seat_caller(cores, ::sched_getcpu());
+  return cores;
 }
 
 // Divides the processors evenly among the leased teams. A released team keeps its helpers until others need

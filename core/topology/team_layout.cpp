@@ -37,12 +37,22 @@ std::vector<Core> useful_cores(std::span<const Core> cores, const ProcessorSet& 
     if (unknown[i]) useful.emplace_back().processors.set(i);
   }
   std::ranges::stable_sort(useful, {}, &Core::node);
-  if (useful.empty()) return useful;
-  // The first is the caller's, which also does all that is not in a loop.
-  const auto first_node = std::ranges::equal_range(useful, useful[0].node, {}, &Core::node);
-  const auto best = std::ranges::max_element(first_node, {}, speed_of);
-  std::rotate(useful.begin(), best, best + 1);
   return useful;
+}
+
+void seat_caller(std::vector<Core>& cores, size_t processor) {
+  if (cores.empty()) return;
+  auto chosen = std::ranges::max_element(cores, {}, speed_of);
+  // Cores of one kind differ by a few percent.
+  const auto here = std::ranges::find_if(cores, [&](const Core& core) {
+    return processor < core.processors.size() && core.processors[processor] &&
+           core.capacity * 10 >= chosen->capacity * 9 &&
+           core.most_megahertz * 10 >= chosen->most_megahertz * 9;
+  });
+  if (here != cores.end()) chosen = here;
+  const int node = chosen->node;
+  std::rotate(cores.begin(), chosen, cores.end());
+  std::ranges::stable_partition(cores, [&](const Core& core) { return core.node == node; });
 }
 
 TeamLayout::TeamLayout(std::span<const Core> cores, unsigned size) : seating_(std::array{size}) {
@@ -61,7 +71,7 @@ TeamLayout::TeamLayout(std::span<const Core> cores, unsigned size) : seating_(st
   if (is_whole) {
     for (const Core& core : cores) sets_.push_back(core.processors);
   }
-  if (nodes.size() == 1 || nodes[0] == Core::kNoNode) return;
+  if (nodes.size() == 1 || std::ranges::min(nodes) == Core::kNoNode) return;
   if (!is_whole) {
     if (size < std::min(cores.size(), kLeastThreadsPerNode * nodes.size())) return;
     sets_.resize(nodes.size());

@@ -15,6 +15,11 @@ namespace aprhost::core {
 // An allowed processor that no core has counts as a core.
 std::vector<Core> useful_cores(std::span<const Core> cores, const ProcessorSet& allowed);
 
+// Puts the caller's core first, and its node with it. The caller does all that is not in a loop, so it gets a
+// fast core. If `processor`, where it runs now, is on one, it stays, so that two processes' callers seldom
+// meet.
+void seat_caller(std::vector<Core>& cores, size_t processor);
+
 class TeamLayout {
  public:
   // Pages for one node, or for all of the team's in turn.

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <iostream>
@@ -79,19 +80,22 @@ class Pinning : public testing::Test {
 TEST_F(Pinning, PinsTheHelpersOfAWholeTeamButNeverTheCaller) {
   in_new_process([&] {
     Machine::read_ahead();
-    for (int round = 0; round < 2; ++round) {
-      move_to(only(ids_[1]));
-      EXPECT_TRUE(masks_in(sdk::Team(2), 2) == (std::vector{both_, only(ids_[1])}));
-      EXPECT_TRUE(allowed_processors() == both_);
-    }
+    const std::vector<ProcessorSet> masks = masks_in(sdk::Team(2), 2);
+    EXPECT_TRUE(masks[0] == both_);
+    EXPECT_EQ(masks[1].count(), 1);
+    // From the helper's core, the caller has to move.
+    move_to(masks[1]);
+    EXPECT_TRUE(masks_in(sdk::Team(2), 2) == masks);
+    EXPECT_TRUE(allowed_processors() == both_);
   });
 }
 
 TEST_F(Pinning, LetsGoOfHelpersWhileTwoTeamsCompute) {
   in_new_process([&] {
     // With more threads than cores, each is bound to a node.
-    EXPECT_TRUE(masks_in(sdk::Team(4), 4) ==
-                (std::vector{both_, only(ids_[0]), only(ids_[1]), only(ids_[1])}));
+    const std::vector<ProcessorSet> masks = masks_in(sdk::Team(4), 4);
+    EXPECT_EQ(masks[1].count(), 1);
+    EXPECT_TRUE(masks == (std::vector{both_, masks[1], both_ ^ masks[1], both_ ^ masks[1]}));
     std::latch leased(2);
     std::latch done(2);
     std::jthread other([&] {
@@ -113,8 +117,7 @@ TEST_F(Pinning, LetsGoOfHelpersWhileTwoTeamsCompute) {
       done.arrive_and_wait();
     }
     other.join();
-    while (masks_in(sdk::Team(4), 4)[1] != only(ids_[0]))
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    while (masks_in(sdk::Team(4), 4) != masks) std::this_thread::sleep_for(std::chrono::milliseconds(20));
   });
 }
 
@@ -182,10 +185,8 @@ TEST_F(Pinning, PrefersANodeUnlessTheUserHasAPolicy) {
       return set_policy(MPOL_BIND, 1UL << node) && set_policy(MPOL_DEFAULT, 0);
     };
     const std::vector<int> policies = policies_after_placing();
-    for (const int node : {0, 1}) {
-      EXPECT_EQ(policies[node] != MPOL_DEFAULT, has_node(node));
-      EXPECT_NE(policies[node], MPOL_BIND);
-    }
+    EXPECT_EQ(2 - std::ranges::count(policies, MPOL_DEFAULT), int{has_node(0)} + int{has_node(1)});
+    EXPECT_THAT(policies, Each(testing::Ne(MPOL_BIND)));
     set_policy(MPOL_INTERLEAVE, 1);
     EXPECT_THAT(policies_after_placing(), Each(MPOL_DEFAULT));
   });

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <hwloc.h>
 
+#include <bit>
 #include <cstdlib>
 #include <map>
 #include <random>
@@ -110,13 +111,26 @@ TEST(UsefulCores, IncludeEfficiencyCoresButNotLowPowerOnes) {
   EXPECT_THAT(useful_cores(hybrid("l3:2 core:2 pu:1", {{"0-3", "3000"}}, 1), processors(0, 3)), SizeIs(4));
 }
 
-TEST(UsefulCores, LeaveOutLittleCoresAndStartWithTheFastest) {
+TEST(UsefulCores, LeaveOutLittleCores) {
   const std::vector<Core> cores =
       hybrid("l3:1 core:8 pu:1", {{"0-2", "2000", "280"}, {"3-6", "2800", "855"}, {"7", "3200", "1024"}}, 1);
-  const std::vector<Core> useful = useful_cores(cores, processors(0, 7));
-  ASSERT_THAT(useful, SizeIs(5));
-  EXPECT_EQ(useful[0].processors, processors(7, 7));
+  EXPECT_THAT(useful_cores(cores, processors(0, 7)), SizeIs(5));
   EXPECT_THAT(useful_cores(cores, processors(0, 2)), SizeIs(3));
+}
+
+TEST(UsefulCores, StartWithTheCallersIfItIsFast) {
+  const std::vector<Core> machine =
+      hybrid("pack:2 [numa] core:3 pu:1", {{"0,3", "3800"}, {"1,4-5", "5000"}, {"2", "5200"}}, 0);
+  const auto order_from = [&](size_t processor) {
+    std::vector<Core> cores = useful_cores(machine, processors(0, 5));
+    seat_caller(cores, processor);
+    std::string order;
+    for (const Core& core : cores) order += sdk::concat(std::countr_zero(core.processors.to_ulong()));
+    return order;
+  };
+  EXPECT_EQ(order_from(4), "453012");
+  EXPECT_EQ(order_from(3), "201345");
+  EXPECT_EQ(order_from(-1), "201345");
 }
 
 TEST(Machine, GivesEachCoreItsOwnMemoryAndNotThatWithoutProcessors) {
