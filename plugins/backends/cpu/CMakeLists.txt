@@ -37,5 +37,5 @@ endif()
 aprhost_add_plugin(aprhost_cpu ID cpu KIND backend PRIORITY 10
   DESCRIPTION "Threads and vector kernels, chosen for the processor at run time"
   SOURCES attention.cpp attention_blocks.cpp cpu.cpp experts.cpp heads.cpp mapped_product.cpp multiply.cpp
-          prepared_rows.cpp program.cpp recurrence.cpp row_operations.cpp weights.cpp)
+          placement.cpp prepared_rows.cpp program.cpp recurrence.cpp row_operations.cpp weights.cpp)
 target_link_libraries(aprhost_cpu PRIVATE aprhost_backends_shared aprhost_cpu_kernels)

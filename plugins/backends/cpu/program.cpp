@@ -5,6 +5,7 @@
 
 #include "aprhost/sdk/free_memory.hpp"
 #include "aprhost/sdk/threads.hpp"
+#include "plugins/backends/cpu/placement.hpp"
 #include "plugins/backends/cpu/row_stages.hpp"
 
 namespace aprhost::cpu {
@@ -95,12 +96,14 @@ aprh_cost Program::cost() const {
 void Program::load() {
   const aprh_limits& limits = context_.limits;
   const Needs& needs = context_.needs;
-  weights_.load(thread_count_);
+  weights_.load(thread_count_, [&] { place_weights(graph_, plan_, weights_, thread_count_); });
   context_.shared_scratch = Memory(needs.shared_scratch_bytes, "scratch");
   context_.thread_scratch = Memory(needs.thread_scratch_bytes * thread_count_, "scratch");
-  for (uint32_t kind = 0; kind < kCacheKindCount; ++kind)
-    context_.caches[kind] =
-        Memory(needs.place_bytes[kind] * sdk::place_count(limits, CacheKind{kind}), "the cache");
+  for (uint32_t kind = 0; kind < kCacheKindCount; ++kind) {
+    const size_t bytes = needs.place_bytes[kind] * sdk::place_count(limits, CacheKind{kind});
+    context_.caches[kind] = Memory(bytes, "the cache");
+    sdk::place_memory(thread_count_, {.data = context_.caches[kind].at(), .bytes = bytes});
+  }
   values_ = Memory(values_bytes(), "activations");
   logits_ = Memory(logits_bytes(), "logits");
   for (size_t value = 0; value < plan_.widths.size(); ++value) {

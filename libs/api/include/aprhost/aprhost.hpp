@@ -32,7 +32,7 @@ struct LoadOptions {
   std::vector<std::string> plugin_folders = {};  // Searched besides the installed one, which they outrank.
   std::optional<std::string> manifest = {};
   std::string backend = {};     // "cpu", "vulkan:1"; empty for the best one that can run the model.
-  uint32_t thread_count = 0;    // Zero for as many as the process may use.
+  uint32_t thread_count = 0;    // Zero for one on each physical core that may be used.
   uint32_t context_tokens = 0;  // Zero for the model's own: at most 8192, unless `cache_bytes` is set.
   bool gpu_only = false;
   bool reproducible = false;  // Results depend neither on the cache nor on other requests.
