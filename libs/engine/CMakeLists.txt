@@ -10,6 +10,8 @@ aprhost_add_library(aprhost_engine
   engine.cpp
   post_process.cpp
   sampler.cpp
+  sampling/drawer.cpp
+  sampling/passes.cpp
   scheduling/admission.cpp
   scheduling/fair_queue.cpp
   scheduling/row_planner.cpp
@@ -18,4 +20,4 @@ aprhost_add_library(aprhost_engine
   stop_strings.cpp)
 target_link_libraries(aprhost_engine PUBLIC aprhost_core PRIVATE aprhost_probe PkgConfig::xxHash)
 # Lets the passes over all logits use vectors. Neither flag changes a result.
-set_source_files_properties(sampler.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+set_source_files_properties(sampling/passes.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -6,6 +6,7 @@
 
 namespace aprhost::engine {
 
+// Threads that time the masks of several replies call it at once.
 using Clock = std::function<std::chrono::steady_clock::time_point()>;
 
 template <class Work>

@@ -6,7 +6,8 @@
 
 namespace aprhost::engine {
 
-// Follows one reply, on the thread that steps the engine. What it throws ends that reply alone.
+// Follows one reply, and what it throws ends that reply alone. Its calls never overlap, but `mask` may run on
+// any thread, beside the masks of other replies. So what constraints share must be thread-safe.
 class Constraint {
  public:
   virtual ~Constraint() = default;

@@ -20,7 +20,8 @@ Engine::Engine(std::unique_ptr<core::Program> program, std::unique_ptr<Drafter> 
     : program_(std::move(program)),
       now_(std::move(now)),
       cache_(*program_, retention),
-      speculation_(std::move(drafter)) {}
+      speculation_(std::move(drafter)),
+      drawer_(*program_) {}
 
 Engine::RequestId Engine::submit(Request request) {
   require_room(request.prompt.size(), program_->limits().max_positions);
@@ -60,8 +61,10 @@ SwapReport Engine::swap(std::unique_ptr<core::Program> next, Transfer transfer) 
     sdk::fail(sdk::Status::kBackendUnavailable, "a request in progress has ", job.sequence.tokens.size(),
               " tokens, and ", next->backend_id(), " has room for a context of only ", context);
   }
+  Drawer drawer(*next);
   const SwapReport report = cache_.transfer(*program_, *next, admission_.running_sequences(), transfer);
   program_ = std::move(next);
+  drawer_ = std::move(drawer);
   speculation_.forget_times();
   failed_steps_ = 0;
   return report;

@@ -10,6 +10,7 @@
 #include "libs/engine/cache.hpp"
 #include "libs/engine/clock.hpp"
 #include "libs/engine/request.hpp"
+#include "libs/engine/sampling/drawer.hpp"
 #include "libs/engine/scheduling/admission.hpp"
 #include "libs/engine/scheduling/row_planner.hpp"
 #include "libs/engine/scheduling/speculation.hpp"
@@ -73,14 +74,14 @@ class Engine {
 
   // post_process.cpp
   void post_process();
+  void draw_first_tokens();
   size_t take_results(Job& job, size_t first_output);
   bool gave_nan() const;
   std::span<float> logits_of(size_t output);
   void score_prompt(Job& job, size_t first_output);
-  void report(const Request& request, int32_t token) const;
   size_t advance(Job& job, size_t first_output);
   void commit(Job& job, size_t added_count, size_t kept_count);
-  int32_t sample(Job& job, size_t output);
+  int32_t sample(Job& job, size_t output, bool is_drawn);
   std::optional<Finish> emit(Job& job, int32_t token) const;
   void finish(Job& job, Finish finish, bool keeps_cache);
   void abandon(Job& job, const sdk::Error& error);
@@ -94,6 +95,7 @@ class Engine {
   Admission admission_;
   RowPlanner row_planner_;
   Speculation speculation_;
+  Drawer drawer_;
 
   // The current step.
   std::vector<Job*> scheduled_;
@@ -103,7 +105,7 @@ class Engine {
   uint32_t top_count_ = 0;
   std::vector<aprh_candidate> top_;
   std::vector<float> logits_;
-  std::vector<float> logprobs_;
+  std::vector<Drawer::Row> drawn_rows_;
 };
 
 }  // namespace aprhost::engine

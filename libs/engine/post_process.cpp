@@ -6,8 +6,16 @@
 #include "libs/engine/engine.hpp"
 
 namespace aprhost::engine {
+namespace {
+
+void report_logprobs(const Request& request, const Draw& draw) {
+  request.on_logprobs({draw.token, draw.logprob, draw.best});
+}
+
+}  // namespace
 
 void Engine::post_process() {
+  if (!backend_error_ && top_count_ == 0) draw_first_tokens();
   size_t output = 0;
   size_t token_count = 0;
   for (Job* job : scheduled_) {
@@ -25,6 +33,18 @@ void Engine::post_process() {
   }
   speculation_.record(model_seconds_, token_count);
   credit_mask_time(admission_.running(), model_seconds_);
+}
+
+// All at once, while what follows from each token, or from its error, stays in the order of the jobs.
+void Engine::draw_first_tokens() {
+  drawn_rows_.clear();
+  size_t output = 0;
+  for (Job* job : scheduled_) {
+    output += job->output_count();
+    if (job->wants_logits() && job->request.max_tokens != 0)
+      drawn_rows_.push_back({job, logits_of(output - 1)});
+  }
+  drawer_.draw(drawn_rows_, now_);
 }
 
 // Returns how many tokens were sampled.
@@ -59,18 +79,12 @@ std::span<float> Engine::logits_of(size_t output) {
 void Engine::score_prompt(Job& job, size_t first_output) {
   try {
     for (size_t row = 0; row < job.scored_count(); ++row) {
-      log_softmax(logits_of(first_output + row), logprobs_);
-      report(job.request, job.request.prompt[job.sequence.cached_count + row + 1]);
+      const int32_t token = job.request.prompt[job.sequence.cached_count + row + 1];
+      report_logprobs(job.request, drawer_.score(job.request, logits_of(first_output + row), token));
     }
   } catch (const sdk::Error& error) {
     abandon(job, error);
   }
-}
-
-void Engine::report(const Request& request, int32_t token) const {
-  std::vector<aprh_candidate> best(std::min<size_t>(request.top_logprob_count, logprobs_.size()));
-  if (!best.empty()) sdk::select_top(logprobs_, best);
-  request.on_logprobs({token, logprobs_[token], best});
 }
 
 // Samples from the job's outputs for as long as the draft guessed what was sampled. Each token is drawn as
@@ -86,7 +100,8 @@ size_t Engine::advance(Job& job, size_t first_output) {
   std::optional<Finish> reason;
   try {
     for (bool goes_on = true; goes_on;) {
-      const int32_t token = sample(job, first_output + count++);
+      ++count;
+      const int32_t token = sample(job, first_output + count - 1, count == 1);
       reason = emit(job, token);
       goes_on = !reason && count < draft.size() && draft[count] == token;
     }
@@ -105,26 +120,26 @@ void Engine::commit(Job& job, size_t added_count, size_t kept_count) {
   job.reached_count = std::max(job.reached_count, job.sequence.cached_count);
 }
 
-int32_t Engine::sample(Job& job, size_t output) {
+// `is_drawn` if the output is one that draw_first_tokens takes.
+int32_t Engine::sample(Job& job, size_t output, bool is_drawn) {
   if (top_count_ != 0) return job.sampler.sample(std::span(top_).subspan(output * top_count_, top_count_));
-  const std::span<float> logits = logits_of(output);
-  if (job.request.on_logprobs) log_softmax(logits, logprobs_);
-  if (job.request.constraint)
-    job.mask_debt_seconds += seconds_of(now_, [&] { job.request.constraint->mask(logits); });
-  return job.sampler.sample(logits, job.sequence.tokens);
+  const Drawer::Row row = {&job, logits_of(output)};
+  if (!is_drawn) drawer_.draw({&row, 1}, now_);
+  if (job.draw.error) std::rethrow_exception(job.draw.error);
+  return job.draw.token;
 }
 
 std::optional<Finish> Engine::emit(Job& job, int32_t token) const {
   const Request& request = job.request;
   std::vector<int32_t>& tokens = job.sequence.tokens;
   if (std::ranges::count(request.stop_tokens, token) != 0) {
-    if (request.scores_prompt) report(request, token);
+    if (request.scores_prompt) report_logprobs(request, job.draw);
     return Finish::kStopToken;
   }
   tokens.push_back(token);
   if (request.constraint)
     job.mask_debt_seconds += seconds_of(now_, [&] { request.constraint->accept(token); });
-  if (request.on_logprobs) report(request, token);
+  if (request.on_logprobs) report_logprobs(request, job.draw);
   if (!request.on_token(token)) return Finish::kDeclined;
   if (tokens.size() - request.prompt.size() == request.max_tokens) return Finish::kMaxTokens;
   if (tokens.size() == program_->limits().max_positions) return Finish::kContextFull;

@@ -1,12 +1,8 @@
 #include "libs/engine/sampler.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
-#include <numbers>
-#include <numeric>
 
-#include "aprhost/sdk/backend.hpp"
+#include "aprhost/sdk/error.hpp"
 
 namespace aprhost::engine {
 namespace {
@@ -18,22 +14,6 @@ constexpr uint32_t kMaxCandidates = 256;
 // end.
 constexpr float kSuppression = 1e4F;
 
-// exp(x) for x <= 0, within 1e-5 of its value; zero below 2^-100. Unlike std::exp, a loop of it vectorises.
-float exp_of_negative(float x) {
-  const float exponent = std::max(x * std::numbers::log2e_v<float>, -101.0F);
-  const auto whole = static_cast<int32_t>(exponent - 0.5F);
-  const float r = (exponent - static_cast<float>(whole)) * std::numbers::ln2_v<float>;
-  const float series = 1 + r * (1 + r * (1.0F / 2 + r * (1.0F / 6 + r * (1.0F / 24 + r * (1.0F / 120)))));
-  return whole < -100 ? 0 : series * std::bit_cast<float>((whole + 127) << 23);
-}
-
-void require_finite(const aprh_candidate& best) {
-  if (!std::isfinite(best.logit)) {
-    sdk::fail(sdk::Status::kInferenceFailed, "the model gave the logit ", best.logit, " for token ",
-              best.token, "; its weights may be damaged, or too large for this backend");
-  }
-}
-
 }  // namespace
 
 void require_token(int32_t token, uint32_t vocabulary_size) {
@@ -41,16 +21,6 @@ void require_token(int32_t token, uint32_t vocabulary_size) {
     sdk::fail(sdk::Status::kBadArgument, "token id ", token, " is outside the vocabulary of ",
               vocabulary_size);
   }
-}
-
-void log_softmax(std::span<const float> logits, std::vector<float>& logprobs) {
-  aprh_candidate best{};
-  sdk::select_top(logits, {&best, 1});
-  require_finite(best);
-  logprobs.resize(logits.size());
-  for (size_t i = 0; i < logits.size(); ++i) logprobs[i] = exp_of_negative(logits[i] - best.logit);
-  const auto offset = static_cast<float>(std::log(std::accumulate(logprobs.begin(), logprobs.end(), 0.0)));
-  for (size_t i = 0; i < logits.size(); ++i) logprobs[i] = logits[i] - best.logit - offset;
 }
 
 Sampler::Sampler(Sampling sampling, uint32_t vocabulary_size)
@@ -72,7 +42,7 @@ uint32_t Sampler::candidates_needed() const {
   return !changes_logits && kept_count_ != 0 && count <= most_candidates_ ? count : 0;
 }
 
-int32_t Sampler::sample(std::span<float> logits, std::span<const int32_t> history) {
+int32_t Sampler::sample(std::span<float> logits, std::span<const int32_t> history, const Workers& workers) {
   for (const auto& [token, bias] : sampling_.logit_bias) logits[token] += bias;
   if (sampling_.repeat_penalty != 1) penalise(logits, history);
   for (const auto& [token, count] : drawn_counts_) {
@@ -81,8 +51,8 @@ int32_t Sampler::sample(std::span<float> logits, std::span<const int32_t> histor
   for (const int32_t token : sampling_.suppressed_tokens) logits[token] -= kSuppression;
   for (const int32_t token : sampling_.suppressed_first_tokens) logits[token] -= kSuppression;
   sampling_.suppressed_first_tokens.clear();
-  sdk::select_top(logits, best_);
-  const int32_t token = kept_count_ != 0 ? sample_from_best() : sample_from_all(logits);
+  passes_.select_top(logits, best_, workers);
+  const int32_t token = kept_count_ != 0 ? sample_from_best() : sample_from_all(logits, workers);
   if (counts_tokens()) ++drawn_counts_[token];
   return token;
 }
@@ -128,23 +98,29 @@ int32_t Sampler::sample_from_best() {
   return draw(total);
 }
 
-int32_t Sampler::sample_from_all(std::span<float> logits) {
+int32_t Sampler::sample_from_all(std::span<float> logits, const Workers& workers) {
   require_finite(best_.front());
-  const float peak = best_.front().logit;
-  const float temperature = sampling_.temperature;
-  for (float& value : logits) value = exp_of_negative((value - peak) / temperature);
-  double total = 0;
-  for (const float weight : logits) total += weight;
-
-  // The tokens below this weight together hold less than top-p leaves out, so only the rest need sorting.
-  const double negligible = total * (1 - sampling_.top_p) / logits.size();
-  const auto least = std::max<float>(negligible, sampling_.min_p);
-  pool_.clear();
-  for (size_t token = 0; token < logits.size(); ++token) {
-    if (logits[token] >= least) pool_.push_back({static_cast<int32_t>(token), logits[token]});
+  const double total = passes_.weigh(logits, best_.front().logit, sampling_.temperature, logits, workers);
+  if (sampling_.top_p < 1) {
+    // The tokens below this weight together hold less than top-p leaves out.
+    const double negligible = total * (1 - sampling_.top_p) / logits.size();
+    const auto least = std::max<float>(negligible, sampling_.min_p);
+    // Usually a few of the rest hold all that it keeps, and only they need sorting.
+    float bound = 1;
+    do {
+      bound = std::max(bound / 16, least);
+    } while (passes_.find_heavy(logits, bound, pool_) < sampling_.top_p * total && bound > least);
+    passes_.sort(pool_);
+  } else if (sampling_.min_p > 0) {
+    passes_.find_heavy(logits, sampling_.min_p, pool_);
+  } else {
+    return passes_.find_sum(logits, random_share_of(total));
   }
-  if (sampling_.top_p < 1) std::ranges::stable_sort(pool_, std::greater(), &Weighted::weight);
   return draw(total);
+}
+
+double Sampler::random_share_of(double weight) {
+  return weight * static_cast<double>(random_() >> 11) * 0x1p-53;
 }
 
 int32_t Sampler::draw(double total_weight) {
@@ -155,7 +131,7 @@ int32_t Sampler::draw(double total_weight) {
   } while (kept < pool_.size() && pool_[kept].weight >= sampling_.min_p &&
            (sampling_.top_p == 1 || kept_weight < sampling_.top_p * total_weight));
 
-  const double target = kept_weight * static_cast<double>(random_() >> 11) * 0x1p-53;
+  const double target = random_share_of(kept_weight);
   double below = 0;
   for (size_t i = 0; i + 1 < kept; ++i) {
     below += pool_[i].weight;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "aprhost/abi/backend.h"
+#include "libs/engine/sampling/passes.hpp"
 
 namespace aprhost::engine {
 
@@ -31,8 +32,6 @@ struct Sampling {
 // Throws kBadArgument for an id outside the vocabulary.
 void require_token(int32_t token, uint32_t vocabulary_size);
 
-void log_softmax(std::span<const float> logits, std::vector<float>& logprobs);
-
 // Draws one random number for each token, so a seed gives the same reply by either `sample`. Both throw
 // kInferenceFailed if a logit is NaN or the best one is infinite.
 class Sampler {
@@ -43,22 +42,19 @@ class Sampler {
   uint32_t candidates_needed() const;
 
   // Overwrites `logits`.
-  int32_t sample(std::span<float> logits, std::span<const int32_t> history);
+  int32_t sample(std::span<float> logits, std::span<const int32_t> history,
+                 const Workers& workers = Workers());
   // `best` holds at least candidates_needed(), best first.
   int32_t sample(std::span<const aprh_candidate> best);
 
  private:
-  struct Weighted {
-    int32_t token;
-    float weight;  // Relative to the best token's.
-  };
-
   bool counts_tokens() const { return sampling_.presence_penalty != 0 || sampling_.frequency_penalty != 0; }
   void penalise(std::span<float> logits, std::span<const int32_t> history);
   int32_t sample_from_best();
-  int32_t sample_from_all(std::span<float> logits);
+  int32_t sample_from_all(std::span<float> logits, const Workers& workers);
   // Applies top-p and min-p to `pool_`, which is sorted if top-p is set, and draws from the rest.
   int32_t draw(double total_weight);
+  double random_share_of(double weight);
 
   Sampling sampling_;    // Its suppressed_first_tokens are cleared by the first draw.
   uint32_t kept_count_;  // By top-k; zero for all.
@@ -68,6 +64,7 @@ class Sampler {
   std::unordered_map<int32_t, uint32_t> drawn_counts_;  // Kept only if a penalty needs them.
   std::vector<aprh_candidate> best_;
   std::vector<Weighted> pool_;
+  Passes passes_;
 };
 
 }  // namespace aprhost::engine

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "libs/engine/request.hpp"
+#include "libs/engine/sampling/draw.hpp"
 
 namespace aprhost::engine {
 
@@ -42,6 +43,7 @@ struct Job {
   size_t reached_count = 0;  // The most tokens that have ever been cached after one of its steps.
   bool has_ended = false;
   bool has_failed = false;
+  Draw draw{};  // Its latest.
 
   // For its slot.
   Share* client = nullptr;

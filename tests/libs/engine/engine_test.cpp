@@ -197,7 +197,7 @@ TEST_P(EngineOn, PromptsAreScoredWholeBesideOtherRepliesWhateverTheCacheHolds) {
   const auto scoring = program({150});
   Scorer(*scoring, plain.prompt.size())
       .feed(std::span(plain.prompt).first(149), [&](std::span<const float> logits) {
-        log_softmax(logits, row);
+        Passes().log_softmax(logits, row, Workers());
         expected.push_back(row[plain.prompt[expected.size() + 1]]);
       });
 

@@ -30,7 +30,7 @@ TEST_P(LongRopeOn, EachTokenFollowsFromTheWholeTextBeforeIt) {
   for (const int32_t token : reply.tokens) {
     std::vector<float> logprobs;
     Scorer(*scoring, text.size()).feed(text, [&](std::span<const float> logits) {
-      log_softmax(logits.last(kVocabulary), logprobs);
+      Passes().log_softmax(logits.last(kVocabulary), logprobs, Workers());
     });
     EXPECT_EQ(seen[text.size() - 1], logprobs[token]) << "after " << text.size() << " tokens";
     text.push_back(token);
