@@ -1,224 +1,226 @@
 #!/usr/bin/env python3
 """Compares the CPU backend with llama.cpp and ik_llama.cpp. docs/performance.md gives the method.
 
-Needs a build with the `test` preset, and a machine on which nothing else runs. Every round is saved
-in --out: a later run goes on from there, and the table and the chart hold all rows measured so far.
+Needs a build with the `test` preset, and a machine on which nothing else runs. It writes the models itself.
+Every round is saved in --out: a later run goes on from there, and the tables hold all rows measured so far.
 """
 
 import argparse
 import fnmatch
 import json
+import os
 import platform
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import contestants
 import report
-from contestants import Contestant, MeasurementError, Work
+import rows
+from contestants import MeasurementError, Peer, Task, Work
+from memory_limit import MemoryLimit, NoMemoryLimit, evict
+from race import Race, note
+from rows import Model, Row, Weights
+from shapes import Description, Generator, Shape, ShapeError
 
 ROOT = Path(__file__).resolve().parent.parent
-FILES = {"small": "135M Q8_0", "medium": "0.5B Q4_K_M", "large": "1.5B Q4_K_M"}
-FAMILY_FILES = {"qwen3": "Qwen3 0.6B Q4_K_M", "experts": "Qwen3-MoE Q4_K_M"}
 
 
-@dataclass(frozen=True)
-class Row:
-    title: str
-    work: Work
-    model: str  # The argument that names the file.
-    our_model: str | None = None  # If it is another.
-    start_setting: str = ""
+class Files:
+    """A model is written when it is first needed, unless the folder has it."""
 
-    @property
-    def qualifying_share(self) -> float:
-        """A peer goes on after the first round if its best setting reached this share of the best peer."""
-        if self.work.depth:
-            return 1  # A peer takes up to a minute to reach the depth.
-        return 0.75 if self.work.prompt_tokens or self.work.sequences > 1 else 0
+    def __init__(self, build: Path, folder: Path) -> None:
+        self.generator, self.folder = Generator(build / "bench/seeded_model"), folder
+        self.program = build / "bin/aprhost"
 
+    @staticmethod
+    def shape(model: Model) -> Shape:
+        return replace(Shape.of(model.shape), layers=model.layers)
 
-ROWS = {
-    **{f"prompt-{key}": Row(f"Prompt, {name}", Work(prompt_tokens=512), key) for key, name in FILES.items()},
-    "prompt-bf16": Row("Prompt, 135M BF16", Work(prompt_tokens=512), "bf16_gguf", "bf16_folder"),
-    **{
-        f"generate-{key}": Row(f"Generation, {name}", Work(new_tokens=64), key) for key, name in FILES.items()
-    },
-    "generate-bf16": Row("Generation, 135M BF16", Work(new_tokens=64), "bf16_gguf", "bf16_folder"),
-    "deep": Row("Generation after 4,096 tokens, 0.5B", Work(new_tokens=64, depth=4096), "medium"),
-    "parallel": Row("8 sequences at once, 1.5B", Work(new_tokens=32, sequences=8), "large"),
-    "start": Row("Start to first token, 1.5B", Work(), "large"),
-    "start-no-repack": Row("Start, against --no-repack", Work(), "large", start_setting="--no-repack"),
-    **{
-        f"{key}-{kind.lower()}": Row(f"{kind}, {name}", work, key)
-        for key, name in FAMILY_FILES.items()
-        for kind, work in (("Prompt", Work(prompt_tokens=512)), ("Generation", Work(new_tokens=64)))
-    },
-}
+    def describe(self, model: Model) -> Description:
+        return self.generator.describe(self.shape(model), model.mix)
 
+    def path(self, model: Model, has_tokenizer: bool = False) -> Path:
+        path = self.folder / self.generator.file_name(self.shape(model), model.mix)
+        return path.with_stem(f"{path.stem}-tokenizer") if has_tokenizer else path
 
-def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    def gguf(self, model: Model, has_tokenizer: bool = False) -> Path:
+        path = self.path(model, has_tokenizer)
+        if not path.exists():
+            note(f"writing {path}")
+            self.generator.write(self.shape(model), model.mix, path, has_tokenizer)
+            with path.open("rb") as file:
+                os.fsync(file.fileno())  # Or the disk's work would slow the first rounds.
+        return path
+
+    def safetensors(self, model: Model) -> Path:
+        folder = self.path(model).with_suffix("")
+        if not folder.exists():
+            contestants.run(self.program, "convert", self.gguf(model), f"{folder}/", "--weights-only")
+        return folder
 
 
 class Comparison:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
-        self.threads: int = arguments.threads
-        self.program: Path = arguments.build / "bin" / "aprhost"
+        self.files = Files(arguments.build, arguments.models or arguments.out / "models")
+        self.program, self.bandwidth_program = self.files.program, arguments.build / "bench/memory_bandwidth"
+        for program in (self.program, self.bandwidth_program, self.files.generator.program):
+            if not program.is_file():
+                raise MeasurementError(
+                    f"{program} does not exist; build with the `test` preset, or pass --build"
+                )
+        self.peers: list[Peer] = []
+        if arguments.llama_bench:
+            programs = arguments.llama_bench, arguments.llama_batched_bench, arguments.llama_completion
+            self.peers.append(contestants.LlamaCpp(*programs))
+        if arguments.ik_bench:
+            self.peers.append(contestants.IkLlamaCpp(arguments.ik_bench, arguments.ik_batched_bench))
 
-    def path(self, name: str) -> Path:
-        path: Path | None = getattr(self.arguments, name)
-        if path is None or not path.exists():
-            problem = "is needed for these rows" if path is None else f"does not exist: {path}"
-            raise MeasurementError(f"--{name.replace('_', '-')} {problem}")
-        return path.absolute()
+    def task(self, row: Row) -> Task:
+        """Of the peers."""
+        path = self.files.path(row.model, has_tokenizer=row.work.is_start)
+        return Task(path, row.work, row.threads, may_repack=row.weights is Weights.ANY)
 
-    def field(self, row: Row) -> list[Contestant]:
-        """aprhost first, then each peer in each of its settings."""
-        work, model = row.work, self.path(row.model)
-        ours = contestants.aprhost(self.program, self.path(row.our_model or row.model), work, self.threads)
-        if work.is_start:
-            program = self.path("llama_completion")
-            return [ours, contestants.completion(program, row.start_setting, model, self.threads)]
-        batched = work.sequences > 1
-        make = (
-            contestants.batched_bench
-            if batched
-            else partial(contestants.llama_bench, rounds=self.arguments.rounds)
+    def new_result(self, row: Row) -> report.Result:
+        """Raises if a peer's program is missing."""
+        work, description = row.work, self.files.describe(row.model)
+        programs = {peer.name: path for peer in self.peers if (path := peer.program(self.task(row)))}
+        for name, path in programs.items():
+            if not path.is_file():
+                raise MeasurementError(f"{name}'s program {path} does not exist")
+        cut = f" ({description.layers} of {description.whole_layers} layers)" if description.is_cut else ""
+        result = report.Result(row.title + cut, work.is_start, list(programs))
+        result.threads = row.threads if row.is_by_threads else 0
+        if work.new_tokens and work.sequences == 1 and row.weights is not Weights.HALF_FIT:
+            result.step_bytes = description.step_bytes(work.depth + work.new_tokens // 2)
+        return result
+
+    def race(self, key: str, row: Row, result: report.Result) -> Race:
+        is_limited = row.weights is Weights.HALF_FIT
+        limit = MemoryLimit(self.arguments.cgroup) if is_limited else None
+        path = self.files.gguf(row.model, has_tokenizer=row.work.is_start)
+        task = replace(self.task(row), prefix=limit.prefix(path.stat().st_size // 2) if limit else ())
+        ours = replace(
+            task,
+            model=self.files.safetensors(row.model) if row.reads_safetensors else path,
+            may_repack=row.weights is not Weights.MAPPED,  # With little memory it has to choose for itself.
         )
-        suffix = "batched_bench" if batched else "bench"
-        peers = [
-            ("llama.cpp", "llama", "-fa on"),
-            ("llama.cpp", "llama", "-fa off"),
-            ("ik_llama.cpp", "ik", "-rtr" if batched else "-rtr 1"),
-            ("ik_llama.cpp", "ik", "" if batched else "-rtr 0"),
-        ]
-        return [
-            ours,
-            *(
-                make(name, self.path(f"{key}_{suffix}"), s, model, work, self.threads)
-                for name, key, s in peers
-            ),
-        ]
+        return Race(
+            key,
+            result,
+            task,
+            [peer for peer in self.peers if peer.name in result.programs],
+            measure_ours=partial(contestants.aprhost, self.program, ours),
+            measure_bandwidth=lambda: float(contestants.run(self.bandwidth_program, row.threads).output),
+            prepare=partial(evict, path) if is_limited else lambda: None,
+        )
 
-    def race(self, key: str, record: report.Record) -> None:
-        row = ROWS[key]
-        result = record.results.setdefault(key, report.Result(row.title, row.work.is_start))
-        ours, *peers = self.field(row)
-        for number in range(len(result.ours), self.arguments.rounds):
-            if number > 0:
-                first = {name: rates[0] for name, rates in result.peers.items()}
-                best = {peer.program: peer for peer in sorted(peers, key=lambda peer: first[peer.name])}
-                peers = [
-                    p for p in best.values() if first[p.name] >= row.qualifying_share * max(first.values())
-                ]
-            rates = {}
-            for contestant in [ours, *peers][:: -1 if number % 2 else 1]:
-                rates[contestant.name] = contestant.measure()
-                if contestant is ours and key.removeprefix("generate-") in FILES:
-                    result.file_bytes = self.path(row.model).stat().st_size
-                    result.bandwidths.append(self.bandwidth())
-            note(
-                f"{key}, round {number + 1}: "
-                + ", ".join(f"{n} {result.figure([r])}" for n, r in rates.items())
-            )
-            result.ours.append(rates.pop(ours.name))
-            for name, rate in rates.items():
-                result.peers.setdefault(name, []).append(rate)
-            record.save(self.arguments.out)
-
-    def bandwidth(self) -> float:
-        return float(contestants.run(self.arguments.build / "bench/memory_bandwidth", self.threads).output)
+    def measure(self, key: str, row: Row, record: report.Record) -> None:
+        result = record.results[key]
+        if len(result.ours) >= self.arguments.rounds:
+            return
+        result.skipped = ""
+        try:
+            for _ in self.race(key, row, result).rounds(self.arguments.rounds, self.arguments.trials):
+                record.save(self.arguments.out)
+        except NoMemoryLimit as reason:
+            note(f"{key} is skipped: {reason}. See --cgroup.")
+            result.skipped = "" if result.ours else str(reason)
 
     def measure_memory(self, record: report.Record) -> None:
-        for key, name in FILES.items():
-            run = contestants.aprhost_bench(self.program, self.path(key), Work(512, 16), self.threads)
-            record.memory[name] = [self.path(key).stat().st_size, run.peak_bytes]
-        record.save(self.arguments.out)
+        for name, model in rows.FILES.values():
+            path = self.files.gguf(model)
+            run = contestants.aprhost_bench(self.program, Task(path, Work(512, 16), self.arguments.threads))
+            record.memory[name] = [path.stat().st_size, run.peak_bytes]
 
-    def machine(self, model: Path) -> str:
-        run = contestants.aprhost_bench(self.program, model, Work(), self.threads)
+    def machine(self) -> str:
+        threads = self.arguments.threads
+        task = Task(self.files.gguf(replace(rows.FILES["small"][1], layers=1)), Work(), threads)
+        device = json.loads(contestants.aprhost_bench(self.program, task).output)["device"]
         processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-        return f"{processor[1] if processor else platform.machine()} ({json.loads(run.output)['device']})"
+        return f"{processor[1] if processor else platform.machine()} ({device}), --threads {threads}"
 
     def run(self, keys: list[str]) -> None:
-        speed_keys = [key for key in keys if key in ROWS]
-        for key in speed_keys:
-            self.field(ROWS[key])  # Finds a missing file before the work starts.
-        models = [self.path(name) for name in FILES] if "memory" in keys else [self.path(ROWS[keys[0]].model)]
         out: Path = self.arguments.out
+        every_row = rows.all_rows(self.arguments.threads, self.arguments.layers)
+        # Without --layers, some rows of the shapes are the same as those of the small models.
+        chosen = {every_row[key]: key for key in reversed(keys) if key in every_row}
+        keys = [key for key in keys if key in chosen.values() or key == "memory"]
+        fresh = {key: self.new_result(every_row[key]) for key in keys if key in every_row}
         out.mkdir(parents=True, exist_ok=True)
-        machine = self.machine(models[0])
-        record = report.Record.load(out) or report.Record(machine)
-        if record.machine != machine:
-            raise MeasurementError(f"{out} holds results from {record.machine}; this is {machine}")
-        for key in speed_keys if self.arguments.again else []:
-            record.results.pop(key, None)
+        record = report.Record.load(out, self.machine())
+        for key, result in fresh.items():
+            saved = record.results.get(key)
+            if saved is None or self.arguments.again:
+                record.results[key] = result
+            elif (saved.title, saved.programs) != (result.title, result.programs):
+                raise MeasurementError(f"{out} holds {key} with other layers or peers; --again replaces it")
+        record.results = {key: record.results[key] for key in every_row if key in record.results}
 
-        for key in speed_keys:
-            self.race(key, record)
+        for key in fresh:
+            self.measure(key, every_row[key], record)
         if "memory" in keys and (self.arguments.again or not record.memory):
             self.measure_memory(record)
-        record.results = {key: record.results[key] for key in ROWS if key in record.results}
+        record.save(out)
         print(record.text(), end="")
         (out / "performance-table.md").write_text(record.text())
-        if record.results:
+        if self.arguments.chart:
             report.write_chart(list(record.results.values()), out / "performance.svg")
 
 
+def core_count() -> int:
+    """The physical cores that this process may run on."""
+    folders = (Path(f"/sys/devices/system/cpu/cpu{number}/topology") for number in os.sched_getaffinity(0))
+    return len({(folder / "thread_siblings_list").read_text() for folder in folders})
+
+
+def absolute(text: str) -> Path:
+    """The programs run in other folders."""
+    return Path(text).absolute()
+
+
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
-    names = [*ROWS, "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
     for peer, title in (("llama", "llama.cpp"), ("ik", "ik_llama.cpp")):
-        parser.add_argument(f"--{peer}-bench", type=Path, required=True, help=f"{title}'s llama-bench")
-        parser.add_argument(
-            f"--{peer}-batched-bench", type=Path, help="its llama-batched-bench (default: beside it)"
-        )
-    parser.add_argument("--llama-completion", type=Path, help="default: beside llama.cpp's llama-bench")
-    for key, name in (FILES | FAMILY_FILES).items():
-        parser.add_argument(f"--{key}", type=Path, metavar="GGUF", help=f"the {name} file")
-    parser.add_argument("--bf16-folder", type=Path, help="SmolLM2-135M as a Hugging Face folder")
-    parser.add_argument("--bf16-gguf", type=Path, help="the same as a BF16 GGUF, for the peers")
-    parser.add_argument(
-        "--rows", nargs="+", default=["*"], help=f"names or patterns among: {', '.join(names)}"
-    )
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--again", action="store_true", help="forget the saved rounds of these rows first")
-    parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--build", type=Path, default=ROOT / "build")
-    parser.add_argument(
-        "--out",
-        type=Path,
-        default=ROOT / "build/comparison",
-        help="holds the rounds, the table and the chart",
-    )
+        add(f"--{peer}-bench", type=absolute, help=f"{title}'s llama-bench; without it, {title} is left out")
+        add(f"--{peer}-batched-bench", type=absolute, help="its llama-batched-bench (default: beside it)")
+    add("--llama-completion", type=absolute, help="default: beside llama.cpp's llama-bench")
+    add("--rows", nargs="+", default=["*"], help="names or patterns (default: all)")
+    add("--list", action="store_true", help="only print the names of those rows")
+    add("--layers", type=int, default=0, help="cut the models of shape-*, half-memory and threads-* to these")
+    add("--threads", type=int, help="default: one for each physical core")
+    add("--rounds", type=int, default=5)
+    add("--trials", type=int, default=2, help="the short runs of each setting of a peer (default: 2)")
+    add("--again", action="store_true", help="forget the saved rounds of these rows first")
+    add("--cgroup", type=absolute, help="an empty cgroup for half-memory, in place of systemd-run")
+    add("--chart", action="store_true", help="also draw the ratios, which needs matplotlib")
+    add("--build", type=absolute, default=ROOT / "build")
+    add("--out", type=absolute, default=ROOT / "build/comparison", help="holds the rounds and the tables")
+    add("--models", type=absolute, help="holds the models (default: OUT/models)")
     arguments = parser.parse_args()
-    arguments.build = arguments.build.absolute()
-    arguments.llama_batched_bench = arguments.llama_batched_bench or arguments.llama_bench.with_name(
-        "llama-batched-bench"
-    )
-    arguments.ik_batched_bench = arguments.ik_batched_bench or arguments.ik_bench.with_name(
-        "llama-batched-bench"
-    )
-    arguments.llama_completion = arguments.llama_completion or arguments.llama_bench.with_name(
-        "llama-completion"
-    )
-    if min(arguments.rounds, arguments.threads) < 1:
-        parser.error("--rounds and --threads must be at least 1")
+    if arguments.threads is None:
+        arguments.threads = core_count()
+    if min(arguments.rounds, arguments.trials, arguments.threads) < 1 or arguments.layers < 0:
+        parser.error("--rounds, --trials and --threads must be at least 1, and --layers cannot be negative")
+    names = [*rows.all_rows(arguments.threads, arguments.layers), "memory"]
     for pattern in arguments.rows:
         if not fnmatch.filter(names, pattern):
-            parser.error(f"no row matches {pattern!r}")
+            parser.error(f"no row matches {pattern!r}; --list prints their names")
     return arguments, [name for name in names if any(fnmatch.fnmatch(name, p) for p in arguments.rows)]
 
 
 def main() -> int:
     arguments, keys = parse_arguments()
+    if arguments.list:
+        print(*keys, sep="\n")
+        return 0
     try:
         Comparison(arguments).run(keys)
-    except (MeasurementError, OSError) as error:
+    except (MeasurementError, ShapeError, OSError) as error:
         note(f"compare.py: {error}")
         return 1
     return 0

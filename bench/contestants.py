@@ -7,12 +7,14 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 SHORT_PROMPT = "What is the capital of France?"
+TRIAL_TOKENS = 2048
 
 
 class MeasurementError(Exception):
@@ -31,6 +33,25 @@ class Work:
     @property
     def is_start(self) -> bool:
         return self.prompt_tokens == self.new_tokens == 0
+
+    @property
+    def is_slow(self) -> bool:
+        return self.prompt_tokens + self.depth > TRIAL_TOKENS
+
+    @property
+    def shortened(self) -> "Work":
+        """Enough to tell a peer's settings apart."""
+        prompt_tokens, depth = min(self.prompt_tokens, TRIAL_TOKENS), min(self.depth, TRIAL_TOKENS)
+        return replace(self, prompt_tokens=prompt_tokens, new_tokens=self.new_tokens // 2, depth=depth)
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Path
+    work: Work
+    threads: int
+    may_repack: bool = True
+    prefix: tuple[object, ...] = ()  # A command that runs the program.
 
 
 @dataclass(frozen=True)
@@ -73,7 +94,7 @@ def run(*arguments: object) -> Run:
     return Run(output.decode(errors="replace"), seconds, usage.ru_maxrss * 1024)
 
 
-def rates_at_depth(command: tuple[object, ...], work: Work, rounds: int) -> Iterator[float]:
+def rates_at_depth(command: tuple[object, ...], work: Work, rounds: int) -> Generator[float, None, None]:
     """One llama-bench serves all rounds, since it keeps the prompt's cache. Between them it is stopped."""
     tests = ("-p", 0, "-n", ",".join([str(work.new_tokens)] * rounds), "-d", work.depth)
     with started(*command, *tests, "--delay", 1, "-o", "jsonl") as process:
@@ -84,76 +105,133 @@ def rates_at_depth(command: tuple[object, ...], work: Work, rounds: int) -> Iter
             process.send_signal(signal.SIGCONT)
 
 
-@dataclass(frozen=True)
-class Contestant:
-    program: str
-    setting: str
-    measure: Callable[[], float]
-
-    @property
-    def name(self) -> str:
-        return f"{self.program} {self.setting}".strip()
-
-
-def aprhost_bench(program: Path, model: Path, work: Work, threads: int) -> Run:
+def aprhost_bench(program: Path, task: Task) -> Run:
+    work = task.work
     return run(
-        *(program, "bench", model, "--backend", "cpu", "--threads", threads, "--repetitions", 1, "--json"),
-        *("--prompt-tokens", work.prompt_tokens, "--new-tokens", work.new_tokens),
-        *("--depth", work.depth, "--parallel", work.sequences),
+        *(*task.prefix, program, "bench", task.model, "--backend", "cpu", "--threads", task.threads),
+        *("--prompt-tokens", work.prompt_tokens, "--new-tokens", work.new_tokens, "--repetitions", 1),
+        *("--depth", work.depth, "--parallel", work.sequences, "--json"),
+        *(() if task.may_repack else ("--weights", "mapped")),
     )
 
 
-def aprhost(program: Path, model: Path, work: Work, threads: int) -> Contestant:
-    def measure() -> float:
-        if work.is_start:
-            options = ("--backend", "cpu", "--threads", threads, "--raw", "-p", SHORT_PROMPT, "-n", 1)
-            return 1 / run(program, "run", model, *options).seconds_to_output
-        report = json.loads(aprhost_bench(program, model, work, threads).output)
-        return float(
-            report["prefill_tokens_per_second" if work.prompt_tokens else "decode_tokens_per_second"]
+def aprhost(program: Path, task: Task) -> float:
+    if task.work.is_start:
+        options = ("--backend", "cpu", "--threads", task.threads, "--raw", "-p", SHORT_PROMPT, "-n", 1)
+        return 1 / run(program, "run", task.model, *options).seconds_to_output
+    report = json.loads(aprhost_bench(program, task).output)
+    return float(report[f"{'prefill' if task.work.prompt_tokens else 'decode'}_tokens_per_second"])
+
+
+def llama_bench(program: Path, setting: str, task: Task, *tests: object) -> float:
+    """The rate of the last test."""
+    command = (*task.prefix, program, "-m", task.model, "-t", task.threads, "-r", 1, *setting.split())
+    return float(json.loads(run(*command, "-o", "json", *tests).output)[-1]["avg_ts"])
+
+
+def batched_bench(program: Path, setting: str, task: Task) -> float:
+    work, threads = task.work, task.threads
+    # ik_llama.cpp prints its table to stderr. llama.cpp may exit before it has printed the last line, so a
+    # short second test follows the one that counts.
+    output = run(
+        *(*task.prefix, "sh", "-c", 'exec "$@" 2>&1', "sh", program, "-m", task.model, *setting.split()),
+        *("-t", threads, "-tb", threads, "-c", 256 * work.sequences),
+        *("-npp", 1, "-ntg", f"{work.new_tokens},4", "-npl", work.sequences),
+    ).output
+    table = [
+        [cell.strip() for cell in line.split("|")] for line in output.splitlines() if line.startswith("|")
+    ]
+    if len(table) < 3:
+        raise MeasurementError(f"{program} printed no result:\n{output[-2000:]}")
+    return float(table[2][table[0].index("S_TG t/s")])
+
+
+class Peer(ABC):
+    name: str
+
+    def __init__(self, bench: Path, batched_bench: Path | None) -> None:
+        self.bench = bench
+        self.batched_bench = batched_bench or bench.with_name("llama-batched-bench")
+
+    @abstractmethod
+    def program(self, task: Task) -> Path | None:
+        """None if it takes no part."""
+
+    @abstractmethod
+    def choices(self, task: Task) -> list[list[str]]:
+        """A setting has one option out of each list."""
+
+    @abstractmethod
+    def rates(self, setting: str, task: Task, rounds: int) -> Generator[float, None, None]:
+        """Measures whenever it is asked for the next."""
+
+
+def batch_sizes(work: Work) -> list[list[str]]:
+    """Both peers work on 512 tokens of a prompt at a time, unless they are told otherwise."""
+    return [["", "-ub 2048"]] if work.prompt_tokens > 512 else []
+
+
+class LlamaCpp(Peer):
+    name = "llama.cpp"
+
+    def __init__(self, bench: Path, batched_bench: Path | None, completion: Path | None) -> None:
+        super().__init__(bench, batched_bench)
+        self.completion = completion or bench.with_name("llama-completion")
+
+    def program(self, task: Task) -> Path:
+        if task.work.is_start:
+            return self.completion
+        # Its llama-bench cannot turn repacking off.
+        return self.batched_bench if task.work.sequences > 1 or not task.may_repack else self.bench
+
+    def choices(self, task: Task) -> list[list[str]]:
+        repacking = [] if task.may_repack else [["--no-repack"]]
+        return (
+            repacking if task.work.is_start else [["-fa on", "-fa off"], *batch_sizes(task.work), *repacking]
         )
 
-    return Contestant("aprhost", "", measure)
+    def rates(self, setting: str, task: Task, rounds: int) -> Generator[float, None, None]:
+        work, program = task.work, self.program(task)
+        command = (program, "-m", task.model, "-t", task.threads, *setting.split())
+        if work.depth:
+            yield from rates_at_depth((*command, "-r", 1), work, rounds)
+            return
+        for _ in range(rounds):
+            if work.is_start:
+                options = ("-n", 1, "-c", 512, "-no-cnv", "--no-warmup", "--no-display-prompt")
+                yield 1 / run(*command, "-p", SHORT_PROMPT, *options).seconds_to_output
+            elif program == self.batched_bench:
+                yield batched_bench(program, setting, task)
+            elif work.prompt_tokens:
+                # It would warm up with the whole prompt. A short one first brings in the weights as well.
+                yield llama_bench(
+                    program, setting, task, "--no-warmup", "-p", f"16,{work.prompt_tokens}", "-n", 0
+                )
+            else:
+                yield llama_bench(program, setting, task, "-p", 0, "-n", work.new_tokens)
 
 
-def llama_bench(
-    name: str, program: Path, setting: str, model: Path, work: Work, threads: int, rounds: int
-) -> Contestant:
-    command = (program, "-m", model, "-t", threads, "-r", 1, *setting.split())
-    options: tuple[object, ...] = ("-p", work.prompt_tokens, "-n", work.new_tokens)
-    if work.depth and name == "llama.cpp":
-        return Contestant(name, setting, rates_at_depth(command, work, rounds).__next__)
-    if work.depth:
-        options = ("-p", 0, "-n", 0, "-gp", f"{work.depth},{work.new_tokens}")
+class IkLlamaCpp(Peer):
+    name = "ik_llama.cpp"
 
-    def measure() -> float:
-        (result,) = json.loads(run(*command, "-o", "json", *options).output)
-        return float(result["avg_ts"])
+    def program(self, task: Task) -> Path | None:
+        if task.work.is_start:
+            return None
+        return self.batched_bench if task.work.sequences > 1 else self.bench
 
-    return Contestant(name, setting, measure)
+    def choices(self, task: Task) -> list[list[str]]:
+        if task.work.sequences > 1:
+            return [["-rtr", ""], ["-fa on", "-fa off"]]
+        repacking = ["-rtr 1", "-rtr 0"] if task.may_repack else ["-rtr 0"]
+        return [repacking, ["-fa 1", "-fa 0"], *batch_sizes(task.work)]
 
-
-def batched_bench(
-    name: str, program: Path, setting: str, model: Path, work: Work, threads: int
-) -> Contestant:
-    def measure() -> float:
-        # ik_llama.cpp prints its table to stderr.
-        output = run(
-            *("sh", "-c", 'exec "$@" 2>&1', "sh", program, "-m", model, "-t", threads, "-tb", threads),
-            *("-c", 256 * work.sequences, "-npp", 1, "-ntg", work.new_tokens, "-npl", work.sequences),
-            *setting.split(),
-        ).output
-        table = [
-            [cell.strip() for cell in line.split("|")] for line in output.splitlines() if line.startswith("|")
-        ]
-        if len(table) != 3:
-            raise MeasurementError(f"{program} printed no table of one result:\n{output[-2000:]}")
-        return float(table[2][table[0].index("S_TG t/s")])
-
-    return Contestant(name, setting, measure)
-
-
-def completion(program: Path, setting: str, model: Path, threads: int) -> Contestant:
-    options = ("-p", SHORT_PROMPT, "-n", 1, "-c", 512, "-no-cnv", "--no-warmup", "--no-display-prompt")
-    command = (program, "-m", model, "-t", threads, *options, *setting.split())
-    return Contestant("llama.cpp", setting, lambda: 1 / run(*command).seconds_to_output)
+    def rates(self, setting: str, task: Task, rounds: int) -> Generator[float, None, None]:
+        work = task.work
+        for _ in range(rounds):
+            if work.sequences > 1:
+                yield batched_bench(self.batched_bench, setting, task)
+            elif work.depth:
+                tests = ("-p", 0, "-n", 0, "-gp", f"{work.depth},{work.new_tokens}")
+                yield llama_bench(self.bench, setting, task, *tests)
+            else:
+                yield llama_bench(self.bench, setting, task, "-p", work.prompt_tokens, "-n", work.new_tokens)
