@@ -17,12 +17,13 @@ constexpr const char* kBaseline = "armv8";
 const Target kTargets[] = {{"cpu", "neon"}, {"cpu", "i8mm"}};
 #endif
 
-INSTANTIATE_TEST_SUITE_P(Dot, SameBits, testing::ValuesIn(kTargets),
-                         [](const auto& target) { return "cpu_" + target.param.isa; });
+INSTANTIATE_TEST_SUITE_P(Dot, SameBits, testing::ValuesIn(kTargets), [](const auto& target) {
+  return "cpu_" + target.param.isa + (target.param.plugins != nullptr ? "_emulated" : "");
+});
 
 void expect_same_bits(const std::string& isa, const sdk::Tensor& x, const sdk::Tensor& weight) {
-  // This one is avx2's.
-  if (!weight.type().is_quantized() || (isa == "avxvnni" && weight.type().name == "q2_k")) return;
+  if (!weight.type().is_quantized()) return;
+  if (isa == "avxvnni" && weight.type().name == "q2_k") return;  // It keeps the kernels of avx2.
   const auto product_with = [&](const char* cap) {
     ::setenv("APRHOST_CPU_ISA", cap, 1);
     return multiply(x, weight);

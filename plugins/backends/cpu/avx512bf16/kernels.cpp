@@ -35,7 +35,7 @@ void prepare(const float* x, size_t depth, std::byte* out) {
 Kernels kernels() {
   Kernels kernels = avx512::kernels();
   kernels.prompt_matrix[kBf16] = {kLineBytes, prepare,
-                                  generic::multiply_floats<Pairs, kF32, kSliceValues / 2>};
+                                  generic::multiply_floats<Pairs, kF32, kSliceValues / 2>, true};
   return kernels;
 }
 
