@@ -66,7 +66,7 @@ template <class V, Form kForm>
     s.prefetch_bytes = ahead + s.panel_count * s.panel_bytes * tile.index * tile.pace / kLineBytes;
     s.prefetch_pace = tile.pace;
   }
-  sum_panels<V, kForm>(s, row_count);
+  sum_panels<V, kForm, (kTileRows<V> > 2)>(s, row_count);
 }
 
 template <class V, Form kForm>

@@ -23,7 +23,7 @@ struct PanelSum {
   size_t out_stride;
   bool accumulates;
   uintptr_t prefetch_bytes;  // How far from each line that is read lies one to prefetch.
-  // If not zero, prefetching only starts that far from the panels. It runs through memory in order, by this
+  // With kPaced, prefetching only starts that far from the panels. It runs through memory in order, by this
   // many bytes for each line that is read. At less than a line, several calls share the work.
   size_t prefetch_pace;
 };
@@ -39,18 +39,15 @@ template <class V, Form kForm>
   return kForm == kF16 ? V::load_f16(pair + index * 2) : load<V>(pair + index * 4);
 }
 
-template <class V, Form kForm, size_t kRows, size_t kPanels>
+template <class V, Form kForm, size_t kRows, size_t kPanels, bool kPaced>
 void sum_tile(const PanelSum& s, size_t first_panel) {
   constexpr size_t kVectors = kPanels * kPanelVectors<V>;
   constexpr size_t kPairBytes = kPanelRows * kLayouts[kForm].bits / 4;
   const std::byte* pair = s.panels + first_panel * s.panel_bytes;
   const float* x = s.x;
-  const bool is_paced = s.prefetch_pace != 0;
-  const size_t pace = is_paced ? s.prefetch_pace : kLineBytes;
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(s.panels) + s.prefetch_bytes +
-                    first_panel * s.panel_bytes * pace / kLineBytes;
-  const size_t ahead_stride = is_paced ? kPairBytes : s.panel_bytes;
-  const size_t ahead_step = (is_paced ? kPanels : 1) * kPairBytes / kLineBytes * pace;
+  uintptr_t paced = reinterpret_cast<uintptr_t>(s.panels) + s.prefetch_bytes +
+                    first_panel * s.panel_bytes * s.prefetch_pace / kLineBytes;
+  const size_t paced_step = kPanels * kPairBytes / kLineBytes * s.prefetch_pace;
   float* out = s.out + first_panel * kPanelRows;
 
   Floats<V> sums[kRows * kVectors];
@@ -67,7 +64,13 @@ void sum_tile(const PanelSum& s, size_t first_panel) {
       for (size_t v = 0; v < kPanelVectors<V>; ++v) {
         weights[v] = load_weights<V, kForm>(pair + panel * s.panel_bytes, k, v);
       }
-      if (k == 0 || kForm == kF32) prefetch<V>(nullptr, ahead + panel * ahead_stride + k * kLineBytes);
+      if (k == 0 || kForm == kF32) {
+        if constexpr (kPaced) {
+          prefetch<V>(nullptr, paced + panel * kPairBytes + k * kLineBytes);
+        } else {
+          prefetch<V>(pair + panel * s.panel_bytes, k * kLineBytes + s.prefetch_bytes);
+        }
+      }
 #pragma GCC unroll 32
       for (size_t i = 0; i < kRows * kPanelVectors<V>; ++i) {
         const size_t row = i / kPanelVectors<V>;
@@ -79,7 +82,7 @@ void sum_tile(const PanelSum& s, size_t first_panel) {
     // Keeps the compiler from holding this step's loads for the next, in registers that the sums need.
     asm volatile("" : "+r"(pair));
   };
-  for (const float* end = x + s.depth / 2 * 2; x != end; x += 2, pair += kPairBytes, ahead += ahead_step) {
+  for (const float* end = x + s.depth / 2 * 2; x != end; x += 2, pair += kPairBytes, paced += paced_step) {
     step(0);
     step(1);
   }
@@ -90,21 +93,22 @@ void sum_tile(const PanelSum& s, size_t first_panel) {
   }
 }
 
-// For 1 to kTileRows rows. The fewer they are, the more panels are taken at once.
-template <class V, Form kForm, size_t kRows = kTileRows<V>>
+// For 1 to kTileRows rows. The fewer they are, the more panels are taken at once. One or two rows wait for
+// their loads, and are faster unpaced.
+template <class V, Form kForm, bool kPaced = false, size_t kRows = kTileRows<V>>
 void sum_panels(const PanelSum& s, size_t row_count) {
   if constexpr (kRows > 1) {
-    if (row_count < kRows) return sum_panels<V, kForm, kRows - 1>(s, row_count);
+    if (row_count < kRows) return sum_panels < V, kForm, kPaced && (kRows > 3), kRows - 1 > (s, row_count);
   }
   constexpr size_t kRoom = V::kAccumulators / (kRows * kPanelVectors<V>);
   size_t panel = 0;
   if constexpr (kRoom >= 4) {
-    for (; panel + 4 <= s.panel_count; panel += 4) sum_tile<V, kForm, kRows, 4>(s, panel);
+    for (; panel + 4 <= s.panel_count; panel += 4) sum_tile<V, kForm, kRows, 4, kPaced>(s, panel);
   }
   if constexpr (kRoom >= 2) {
-    for (; panel + 2 <= s.panel_count; panel += 2) sum_tile<V, kForm, kRows, 2>(s, panel);
+    for (; panel + 2 <= s.panel_count; panel += 2) sum_tile<V, kForm, kRows, 2, kPaced>(s, panel);
   }
-  for (; panel < s.panel_count; ++panel) sum_tile<V, kForm, kRows, 1>(s, panel);
+  for (; panel < s.panel_count; ++panel) sum_tile<V, kForm, kRows, 1, kPaced>(s, panel);
 }
 
 template <class V>
