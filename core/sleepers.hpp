@@ -25,14 +25,21 @@ class alignas(128) Sleepers {
     if (--count_ != 0) futex(FUTEX_WAKE_PRIVATE, kFanOut);
   }
 
+  // Gives up after some microseconds.
+  template <class Ready>
+  static bool spin_until(Ready is_ready) {
+    for (int spin = 0; spin < kSpinsPerYield; ++spin, relax()) {
+      if (is_ready()) return true;
+    }
+    return false;
+  }
+
   // Spins for a moment first.
   template <class Ready>
   void wait_until(Ready is_ready) {
     using Clock = std::chrono::steady_clock;
     for (Clock::time_point end;; std::this_thread::yield()) {
-      for (int spin = 0; spin < kSpinsPerYield; ++spin, relax()) {
-        if (is_ready()) return;
-      }
+      if (spin_until(is_ready)) return;
       const Clock::time_point now = Clock::now();
       if (end == Clock::time_point()) end = now + kSpinTime;
       if (now > end) break;

@@ -67,7 +67,7 @@ void Team::work(const Job& job, const Cut& cut, uint32_t thread, IsOver is_over,
   const auto call = [&](uint32_t begin, uint32_t end) {
     job.loop.body(job.loop.context, begin, end, thread);
   };
-  for (const uint32_t seat : cut.visits(thread)) {
+  for (const uint32_t seat : cut.round_of(thread)) {
     const IndexRange share = cut.share(seat);
     if (share.size() == 0) continue;
     uint32_t done = 0;
@@ -115,8 +115,12 @@ void Team::serve(Seat& seat, const std::atomic<Seat*>& post, const std::function
     before_loop();
     Job job = {notice_.number, 0, {}};
     const auto is_over = [&] { return notice_.number != job.number; };
-    if (job.number % 2 == 0 && notice_.read(job) && Cut::is_shared(job.loop, size()))
-      work(job, Cut(seating_, job.width, job.loop), &seat - seats_.data(), is_over, is_wanted);
+    if (job.number % 2 == 0 && notice_.read(job) && Cut::is_shared(job.loop, size())) {
+      const Cut cut(seating_, job.width, job.loop);
+      const uint32_t thread = &seat - seats_.data();
+      if (!cut.stands_by(thread) || !Sleepers::spin_until(is_over))
+        work(job, cut, thread, is_over, is_wanted);
+    }
     helpers_.wait_until([&] { return (notice_.number & ~1U) != (job.number & ~1U) || !is_wanted(); });
   }
   seat.is_taken = false;

@@ -96,8 +96,8 @@ class Seating {
         if (row < group.size()) seat.visits.push_back(group.begin + (column + row) % group.size());
       }
     }
-    std::ranges::stable_partition(seat.visits,
-                                  [&](uint32_t other) { return seats[other].node == seat.node; });
+    std::stable_partition(seat.visits.begin(), seat.visits.end(),
+                          [&](uint32_t other) { return seats[other].node == seat.node; });
   }
 };
 
@@ -133,11 +133,14 @@ class Cut {
   IndexRange share(IndexRange seats) const { return {start(seats.begin), start(seats.end)}; }
   IndexRange share(uint32_t seat) const { return share({seat, seat + 1}); }
 
-  // A thread that the loop was too short for stays out of it. One that joined the team since the loop was cut
-  // goes the way of an earlier one.
+  // A thread that the loop is too short for stands by. It goes its round only if the loop outlasts a short
+  // wait, since the owner of a share may be asleep or descheduled.
+  bool stands_by(uint32_t seat) const { return seat < width_ && share(seat).size() == 0; }
+  // A thread that joined the team since the loop was cut goes the way of an earlier one.
+  std::span<const uint32_t> round_of(uint32_t seat) const { return seating_.seats[seat % width_].visits; }
+  // Those that a thread makes at once.
   std::span<const uint32_t> visits(uint32_t seat) const {
-    if (seat < width_ && share(seat).size() == 0) return {};
-    return seating_.seats[seat % width_].visits;
+    return stands_by(seat) ? std::span<const uint32_t>() : round_of(seat);
   }
 
   // What `thread` takes out of `left`, the rest of the share of `seat`, which has `share_size` ticks in all.

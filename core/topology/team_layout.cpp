@@ -52,7 +52,7 @@ void seat_caller(std::vector<Core>& cores, size_t processor) {
   if (here != cores.end()) chosen = here;
   const int node = chosen->node;
   std::rotate(cores.begin(), chosen, cores.end());
-  std::ranges::stable_partition(cores, [&](const Core& core) { return core.node == node; });
+  std::stable_partition(cores.begin(), cores.end(), [&](const Core& core) { return core.node == node; });
 }
 
 TeamLayout::TeamLayout(std::span<const Core> cores, unsigned size) : seating_(std::array{size}) {

@@ -172,7 +172,7 @@ TEST_F(Pool, TheChildOfAForkGetsThreadsAndExits) {
     while (!is_over) expect_sound_loops(size_, 1);
   });
   for (int round = 0; round < 5; ++round) {
-    meet(sdk::Team(size_), 2);
+    meet(sdk::Team(2), 2);
     const pid_t child = ::fork();
     if (child == 0) {
       ::alarm(60);

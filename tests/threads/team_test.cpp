@@ -183,6 +183,18 @@ TEST(Team, CoversEachIndexOnceWhileHelpersComeAndGo) {
   }
 }
 
+TEST(Team, AThreadWithoutAShareTakesThatOfOneThatIsMissing) {
+  Crowd crowd({8});
+  crowd.seat(1);  // The second share is seat 4's.
+  std::atomic<unsigned> inside = 0;
+  std::vector<uint32_t> threads(2);
+  crowd.run(loop_of(2, 1, 1), [&](uint32_t begin, uint32_t, uint32_t thread) {
+    threads[begin] = thread;
+    for (++inside; inside < 2;) std::this_thread::yield();
+  });
+  EXPECT_THAT(threads, testing::UnorderedElementsAre(0, 1));
+}
+
 TEST(Team, HelpersThatJoinALoopOfTheCallerAloneTakePartInIt) {
   Crowd crowd({20, 20});
   crowd.team.set_width(1);
