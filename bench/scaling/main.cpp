@@ -58,10 +58,11 @@ class Steps {
   // The tokens before the depth are not computed. The cache gets random values in their place.
   Steps(std::unique_ptr<core::Program> program, const Options& options)
       : options_(options), program_(*program), engine_(std::move(program)), prefixes_(options.parallel) {
-    for (std::vector<int32_t>& prefix : prefixes_) extend(prefix, options.depth);
+    for (std::vector<int32_t>& prefix : prefixes_) extend(prefix, options.depth, random_);
     timed_pool().record(Mode::kSkipped, [&] { prefill(1); });
-    fill_cache(sdk::CacheKind::kPage, program_.limits().page_count);
-    fill_cache(sdk::CacheKind::kWindowPage, program_.limits().window_page_count);
+    fill_cache(sdk::CacheKind::kPage, sdk::kPageTokens);
+    fill_cache(sdk::CacheKind::kState, 1);
+    fill_cache(sdk::CacheKind::kWindowPage, sdk::kPageTokens);
     if (options.prompt_tokens != 0) return;
     timed_pool().record(Mode::kSimulated, [&] {
       submit(1, UINT32_MAX);
@@ -69,7 +70,8 @@ class Steps {
     });
   }
 
-  // A prompt or a token for each sequence.
+  // A prompt or a token for each sequence. The prompts differ only in their first token, which keeps them out
+  // of the prefix cache, so that they choose much the same experts each time.
   Profile next(Mode mode) {
     return timed_pool().record(mode, [&] {
       if (options_.prompt_tokens != 0) return prefill(options_.prompt_tokens);
@@ -78,11 +80,12 @@ class Steps {
   }
 
  private:
-  void fill_cache(sdk::CacheKind kind, uint32_t page_count) {
-    std::vector<float> values(program_.graph().cache_values(kind) * sdk::kPageTokens);
+  // All of it, so that no step waits for fresh memory.
+  void fill_cache(sdk::CacheKind kind, uint32_t token_count) {
+    std::vector<float> values(program_.graph().cache_values(kind) * token_count);
     for (float& value : values) value = std::uniform_real_distribution<float>(-1, 1)(random_);
-    for (uint32_t page = 0; page < page_count && !values.empty(); ++page)
-      program_.write_cache(kind, page, sdk::kPageTokens, values);
+    for (uint32_t place = 0; place < sdk::place_count(program_.limits(), kind) && !values.empty(); ++place)
+      program_.write_cache(kind, place, token_count, values);
   }
 
   void prefill(uint32_t prompt_tokens) {
@@ -93,8 +96,11 @@ class Steps {
 
   void submit(uint32_t prompt_tokens, uint32_t max_tokens) {
     started_count_ = 0;
-    for (std::vector<int32_t> prompt : prefixes_) {
-      extend(prompt, prompt_tokens);
+    for (const std::vector<int32_t>& prefix : prefixes_) {
+      std::vector<int32_t> prompt = prefix;
+      prompt.push_back(submitted_count_++ % program_.vocabulary_size());
+      std::mt19937 same(&prefix - prefixes_.data());
+      extend(prompt, prompt_tokens - 1, same);
       engine_.submit({.prompt = std::move(prompt),
                       .max_tokens = max_tokens,
                       .sampling = {.temperature = options_.temperature, .seed = random_()},
@@ -107,8 +113,8 @@ class Steps {
     }
   }
 
-  void extend(std::vector<int32_t>& tokens, uint32_t count) {
-    for (uint32_t i = 0; i < count; ++i) tokens.push_back(random_() % program_.vocabulary_size());
+  void extend(std::vector<int32_t>& tokens, uint32_t count, std::mt19937& random) const {
+    for (uint32_t i = 0; i < count; ++i) tokens.push_back(random() % program_.vocabulary_size());
   }
 
   const Options& options_;
@@ -116,6 +122,7 @@ class Steps {
   engine::Engine engine_;
   std::vector<std::vector<int32_t>> prefixes_;
   std::mt19937 random_;
+  size_t submitted_count_ = 0;
   size_t started_count_ = 0;  // Sequences with a token.
 };
 
@@ -138,6 +145,7 @@ Result measure(const core::Registry& registry, const model::Network& network, co
   connect(core::find_backend(registry, "cpu"));
   Steps steps(std::move(program), options);
   const auto summary = [&](Mode mode) {
+    timed_pool().forget_times();
     steps.next(mode);  // Touches the scratch for the first time, or wakes the threads.
     std::vector<Profile> profiles(options.repetitions);
     for (Profile& profile : profiles) profile = steps.next(mode);

@@ -22,6 +22,7 @@ TimedPool::TimedPool(const aprh_threads_api& real, Clock now)
 Profile TimedPool::record(Mode mode, const std::function<void()>& work) {
   mode_ = mode;
   profile_.clear();
+  loop_counts_.clear();
   span_start_ = now_();
   work();
   add(kEngine, now_());
@@ -41,9 +42,16 @@ aprh_team* TimedPool::lease(uint32_t thread_count) {
 void TimedPool::run(const aprh_loop& loop) {
   if (mode_ == Mode::kSkipped) return;
   const Nanoseconds start = now_();
-  if (mode_ == Mode::kReal) real_.run(real_team_, &loop);
-  const Nanoseconds time = mode_ == Mode::kReal ? now_() - start : virtual_team_->run(loop);
-  add(loop.label != nullptr ? loop.label : kEngine, start, time, core::Cut::is_shared(loop, thread_count_));
+  const std::string_view label = loop.label != nullptr ? loop.label : kEngine;
+  Nanoseconds time = 0;
+  if (mode_ == Mode::kReal) {
+    real_.run(real_team_, &loop);
+    time = now_() - start;
+  } else {
+    const std::string name(label);
+    time = virtual_team_->run(loop, piece_times_[{name, loop_counts_[name]++, loop.count}]);
+  }
+  add(label, start, time, core::Cut::is_shared(loop, thread_count_));
 }
 
 void TimedPool::release() {

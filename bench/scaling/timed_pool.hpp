@@ -1,7 +1,9 @@
 // A table of threads that stands in for the host's, and times what runs on it.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <tuple>
 
 #include "bench/scaling/profile.hpp"
 
@@ -24,6 +26,8 @@ class TimedPool {
 
   // The time that the simulation itself takes is left out.
   Profile record(Mode mode, const std::function<void()>& work);
+  // Before work that is not a repetition of what came before.
+  void forget_times() { piece_times_.clear(); }
 
  private:
   aprh_team* lease(uint32_t thread_count);
@@ -41,6 +45,9 @@ class TimedPool {
   std::optional<VirtualTeam> virtual_team_;
   Nanoseconds span_start_ = 0;
   Profile profile_;
+  // By the label of a loop, its place among those with that label, and its length.
+  std::map<std::tuple<std::string, size_t, uint32_t>, PieceTimes> piece_times_;
+  std::map<std::string, size_t> loop_counts_;  // By label, in this step.
 };
 
 }  // namespace aprhost::scaling

@@ -1,5 +1,6 @@
 #include "bench/scaling/virtual_team.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <queue>
 #include <utility>
@@ -12,10 +13,11 @@ namespace {
 // One loop. An event is one thread's touch of one line, with the work that it then does.
 class Simulation {
  public:
-  Simulation(const core::Seating& seating, const aprh_loop& loop, const Clock& now)
+  Simulation(const core::Seating& seating, const aprh_loop& loop, const Clock& now, PieceTimes& times)
       : seating_(seating),
         loop_(loop),
         now_(now),
+        times_(times),
         cut_(seating, seating.size(), loop),
         threads_(seating.size()),
         seats_(seating.size()),
@@ -84,7 +86,7 @@ class Simulation {
       const Nanoseconds start = now_();
       cut_.for_each_call(piece,
                          [&](uint32_t begin, uint32_t end) { loop_.body(loop_.context, begin, end, index); });
-      thread.clock += now_() - start;
+      thread.clock += times_.add(piece, now_() - start);
       thread.done += piece.size();
       if (thread.done != share_size) return;
     }
@@ -109,6 +111,7 @@ class Simulation {
   const core::Seating& seating_;
   const aprh_loop& loop_;
   const Clock& now_;
+  PieceTimes& times_;
   core::Cut cut_;
   std::vector<Thread> threads_;
   std::vector<Seat> seats_;
@@ -121,11 +124,17 @@ Nanoseconds steady_now() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+Nanoseconds PieceTimes::add(core::IndexRange piece, Nanoseconds time) {
+  std::vector<Nanoseconds>& times = sorted_[{piece.begin, piece.end}];
+  times.insert(std::ranges::upper_bound(times, time), time);
+  return times[(times.size() - 1) / 2];
+}
+
 VirtualTeam::VirtualTeam(uint32_t size, Clock now) : seating_(std::span(&size, 1)), now_(std::move(now)) {}
 
-Nanoseconds VirtualTeam::run(const aprh_loop& loop) const {
+Nanoseconds VirtualTeam::run(const aprh_loop& loop, PieceTimes& times) const {
   if (core::Cut::is_shared(loop, seating_.size()))
-    return kBarrierTime + Simulation(seating_, loop, now_).run();
+    return kBarrierTime + Simulation(seating_, loop, now_, times).run();
   const Nanoseconds start = now_();
   sdk::run_alone(loop);
   return now_() - start;

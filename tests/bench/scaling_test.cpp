@@ -60,6 +60,14 @@ TEST_F(Simulated, AnIdleThreadTakesWorkFromABusyOne) {
   EXPECT_EQ(path(2, {100'000, 30'000, 1000, 1000}), 2000 + 100'000 + 3 * 100);
 }
 
+TEST_F(Simulated, AnInterruptionOfOnePieceIsLeftOutButALastingChangeIsNot) {
+  const Nanoseconds usual = path(2, {50'000, 10'000});
+  EXPECT_EQ(path(2, {50'000, 90'000}), usual);
+  EXPECT_EQ(path(2, {70'000, 10'000}), usual);
+  path(2, {70'000, 10'000});
+  EXPECT_EQ(path(2, {70'000, 10'000}), usual + 20'000);
+}
+
 TEST_F(Simulated, NoShareRunsStraightAfterTheOneBeforeIt) {
   path(4, {1000, 1000, 1000, 1000});
   EXPECT_THAT(order_, ElementsAre(3, 2, 1, 0));
@@ -72,6 +80,7 @@ TEST_F(Simulated, EveryIndexRunsOnceAndThePathIsNoShorterThanAFairShare) {
     std::vector<Nanoseconds> times(1 + random() % 600);
     for (Nanoseconds& time : times) time = random() % 50'000;
     const size_t least = 1 + random() % 4;
+    pool_.forget_times();
     const Nanoseconds taken = path(threads, times, {least, least * (1 + random() % 4)});
     std::vector<int> runs(times.size());
     for (const size_t index : order_) ++runs[index];
