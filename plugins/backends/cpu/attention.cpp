@@ -5,7 +5,6 @@
 
 #include "plugins/backends/cpu/attention_blocks.hpp"
 #include "plugins/backends/cpu/heads.hpp"
-#include "plugins/backends/cpu/scratch_tags.hpp"
 
 namespace aprhost::cpu {
 namespace {
@@ -23,8 +22,7 @@ class Attend : public Operation {
         cut_(*stage.node, cache_, context),
         group_(cut_.group),
         stride_(cut_.stride),
-        array_floats_(cut_.most_queries() * stride_),
-        gathered_(context) {
+        array_floats_(cut_.most_queries() * stride_) {
     if (store != nullptr) store_.emplace(*store, context);
     first_items_.reserve(context.limits.max_rows + 1);
     split_rows_.reserve(context.limits.max_rows);
@@ -95,15 +93,18 @@ class Attend : public Operation {
     }
     const size_t head_items = first_items_.back();
     const size_t item_count = cache_.head_count * head_items;
-    gathered_.clear();
+    context_.scratch_tags.clear();
     context_.team->run(item_count, {}, [&](size_t index, size_t, unsigned thread) {
       const size_t head = index / head_items;
       const size_t which =
           std::ranges::upper_bound(first_items_, index % head_items) - first_items_.begin() - 1;
       const Block& block = blocks[which];
-      if (gathered_.replace(thread, head * blocks.size() + which)) gather(block, head, thread);
-      if (!block.is_split) return attend_whole(block, head, thread);
       const size_t slot = index % head_items - first_items_[which];
+      if (context_.scratch_tags.replace(thread, head * blocks.size() + which)) {
+        prefetch_keys(block, head, block.chunks.begin + wave.begin + slot);
+        gather(block, head, thread);
+      }
+      if (!block.is_split) return attend_whole(block, head, thread);
       attend(block, head, block.chunks.begin + wave.begin + slot, item_count > context_.thread_count, thread,
              split_partials(slot + 1, head, block.first_split_row));
     });
@@ -167,6 +168,14 @@ class Attend : public Operation {
                   query_head(head, query) * cache_.head_size, cache_.head_size);
   }
 
+  // The kernels prefetch all but the first keys that a thread reads.
+  void prefetch_keys(const Block& block, size_t head, size_t chunk) const {
+    const size_t position = chunk * block.chunk_positions;
+    const size_t count = std::min(cut_.sight(block.rows.end - 1).end - position, kPagePositions);
+    prefetch(cache_.keys(block.rows.begin, position, head),
+             cache_.scales_at() / 2 / kPagePositions * round_up(count, kPanelRows));
+  }
+
   void gather(const Block& block, size_t head, unsigned thread) const {
     for (size_t query = 0; query < block.rows.size() * group_; ++query) {
       prefetch_ahead(queries_.value, block, head, query);
@@ -225,7 +234,6 @@ class Attend : public Operation {
   size_t group_;
   size_t stride_;
   size_t array_floats_;
-  ScratchTags gathered_;
   std::vector<size_t> first_items_;       // Of each block within a head's, and then the end.
   std::vector<const Block*> split_rows_;  // The block of each.
 };

@@ -4,13 +4,14 @@
 
 #include "plugins/backends/cpu/panel_loop.hpp"
 #include "plugins/backends/cpu/prepared_rows.hpp"
-#include "plugins/backends/cpu/scratch_tags.hpp"
 
 namespace aprhost::cpu {
 namespace {
 
-// A thread that gets fewer of the result's panels than this may wait long for one that got more.
-constexpr size_t kEvenPanels = 8;
+// With fewer of the result's panels than this for each thread, products get short and threads idle.
+constexpr size_t kLeastThreadPanels = 8;
+constexpr size_t kLeastGroupSlots = 32;
+constexpr size_t kSumColumns = 256;
 
 void add_share(const float* __restrict x, float share, size_t width, float* __restrict sums) {
   for (size_t i = 0; i < width; ++i) sums[i] += share * x[i];
@@ -33,12 +34,12 @@ class Experts : public Operation {
         choices_(size_t{context.limits.max_rows} * node_.top_k),
         slots_(choices_.size()),
         next_slots_(context.graph.input_width(node_, 1)),
-        gathered_(context),
-        may_spread_(context.thread_count > 1 && down_.panel_count < kEvenPanels * context.thread_count) {
+        may_spread_(context.thread_count > 1 &&
+                    down_.panel_count < kLeastThreadPanels * context.thread_count) {
     inputs_.add(gate_);
     inputs_.add(up_);
     hidden_inputs_.add(down_);
-    groups_.reserve(next_slots_.size() + slots_.size() / kBlockRows);
+    groups_.reserve(next_slots_.size() + slots_.size() / kLeastGroupSlots);
     context.needs.keep(choices_, slots_, next_slots_, groups_);
     // The prepared rows of x, and later those of the slots, come before the slots' hidden values. Their
     // results replace those.
@@ -50,6 +51,7 @@ class Experts : public Operation {
 
   void run() override {
     const sdk::Team& team = *context_.team;
+    prefetch(next_slots_.data(), next_slots_.size() * sizeof(next_slots_[0]));
     const Place rows = {context_.shared_scratch.at(), context_.rows.count};
     team.run(rows.row_count, row_grain(node_.width), [&](size_t begin, size_t end, unsigned) {
       for (size_t row = begin; row < end; ++row) {
@@ -60,30 +62,36 @@ class Experts : public Operation {
     const size_t most_slots = sort_slots();
     prefetch_chosen();
     const Grain grain = panel_grain(most_slots);
-    const auto loop_of = [&](size_t group_count, const Matrix& stack) {
-      return PanelLoop(group_count, stack.panel_count, grain, most_slots == 1, context_.thread_count);
+    const auto loop_of = [&](size_t group_count, size_t panel_count, size_t panel_bytes) {
+      return PanelLoop({group_count, most_slots, panel_count, panel_bytes, grain}, context_.thread_count);
     };
-    gathered_.clear();
-    loop_of(groups_.size(), gate_).run(team, [&](size_t group, size_t panel, size_t count, unsigned thread) {
-      expand(group, panel, count, rows, thread);
-    });
+    context_.scratch_tags.clear();
+    loop_of(groups_.size(), gate_.panel_count, gate_.panel_bytes + up_.panel_bytes)
+        .run(team, [&](size_t group, size_t panel, size_t count, unsigned thread) {
+          expand(group, panel, count, rows, thread);
+        });
     const Place slots = {rows.start, rows.row_count * node_.top_k};
     team.run(slots.row_count, row_grain(hidden_width_), [&](size_t begin, size_t end, unsigned) {
       for (size_t slot = begin; slot < end; ++slot) hidden_inputs_.prepare(hidden(slot), slots, slot);
     });
-    const PanelLoop by_columns = loop_of(1, down_);
-    const PanelLoop by_groups = loop_of(groups_.size(), down_);
-    // The second has more to share out, but its results go through memory and need one more loop.
-    if (!may_spread_ || rows.row_count <= kSmallBatchRows ||
-        4 * by_columns.longest() * groups_.size() <= 5 * by_groups.longest()) {
-      return by_columns.run(team, [&](size_t, size_t panel, size_t count, unsigned thread) {
-        contract(panel, count, slots, thread);
-      });
+    // Sharing out the groups too takes one more loop, which a single row is slower to repay.
+    if (!may_spread_ ||
+        (rows.row_count == 1 && 2 * down_.panel_count >= kLeastThreadPanels * context_.thread_count)) {
+      return loop_of(1, down_.panel_count, groups_.size() * down_.panel_bytes)
+          .run(team, [&](size_t, size_t panel, size_t count, unsigned thread) {
+            contract(panel, count, slots, thread);
+          });
     }
-    by_groups.run(team, [&](size_t group, size_t panel, size_t count, unsigned thread) {
-      contract_group(groups_[group], panel, count, slots, thread);
-    });
-    team.run(rows.row_count, {}, [&](size_t row, size_t, unsigned) { sum_results(row); });
+    loop_of(groups_.size(), down_.panel_count, down_.panel_bytes)
+        .run(team, [&](size_t group, size_t panel, size_t count, unsigned thread) {
+          contract_group(groups_[group], panel, count, slots, thread);
+        });
+    const size_t pieces = divide_up(node_.width, kSumColumns);
+    team.run(rows.row_count * pieces, row_grain(node_.top_k * kSumColumns),
+             [&](size_t begin, size_t end, unsigned) {
+               for (size_t index = begin; index < end; ++index)
+                 sum_results(index / pieces, index % pieces * kSumColumns);
+             });
   }
 
  private:
@@ -110,7 +118,8 @@ class Experts : public Operation {
   float* result(size_t slot) const { return hidden(0) + slot * stride_of(node_.width); }
   float* out(size_t row) const { return context_.values[stage_.outputs[0]].row(row); }
 
-  // Each choice's `token` is an expert, and its `logit` becomes the share.
+  // Each choice's `token` is an expert, and its `logit` becomes the share. They end up in the order of the
+  // experts.
   void route(size_t row) {
     const std::span<const float> scores(context_.values[stage_.inputs[1]].row(row), next_slots_.size());
     const std::span chosen(&choices_[row * node_.top_k], node_.top_k);
@@ -123,6 +132,7 @@ class Experts : public Operation {
       for (const float score : scores) total += std::exp(score - peak);
     }
     for (aprh_candidate& choice : chosen) choice.logit = std::exp(choice.logit - peak) / total;
+    std::ranges::sort(chosen, {}, &aprh_candidate::token);
   }
 
   // Each choice's `token` becomes its slot. Returns the size of the largest group.
@@ -131,18 +141,21 @@ class Experts : public Operation {
     std::ranges::fill(next_slots_, 0);
     for (const aprh_candidate& choice : choices) ++next_slots_[choice.token];
     const size_t most = std::ranges::max(next_slots_);
+    // A pair of panels of the most popular expert is to be a small part of a thread's work.
+    const size_t most_slots = std::clamp(choices.size() * gate_.panel_count / context_.thread_count / 8,
+                                         kLeastGroupSlots, kBlockRows);
     groups_.clear();
     for (size_t expert = 0, first = 0; expert < next_slots_.size(); ++expert) {
       const size_t end = first + next_slots_[expert];
       next_slots_[expert] = first;
       for (; first < end; first += groups_.back().slot_count)
-        groups_.push_back({expert, first, std::min(end - first, kBlockRows)});
+        groups_.push_back({expert, first, std::min(end - first, most_slots)});
     }
     for (uint32_t i = 0; i < choices.size(); ++i) {
       choices[i].token = static_cast<int32_t>(next_slots_[choices[i].token]++);
       slots_[choices[i].token] = {i / node_.top_k, choices[i].logit};
     }
-    return std::min(most, kBlockRows);
+    return std::min(most, most_slots);
   }
 
   void prefetch_chosen() const {
@@ -158,7 +171,7 @@ class Experts : public Operation {
     size_t first_row = slots_[group.first_slot].row;
     if (group.slot_count > 1) {
       const Place own = {reinterpret_cast<std::byte*>(tile(thread, 2)), group.slot_count};
-      if (gathered_.replace(thread, group_index)) {
+      if (context_.scratch_tags.replace(thread, group_index)) {
         for (size_t i = 0; i < group.slot_count; ++i)
           inputs_.copy(rows, slots_[group.first_slot + i].row, own, i);
       }
@@ -169,6 +182,7 @@ class Experts : public Operation {
       return inputs_.multiply(stack.expert(group.expert).part(panel, panel_count), rows, first_row,
                               group.slot_count, tile(thread, tile_index), thread);
     };
+    prefetch_start(gate_.expert(group.expert).part(panel, panel_count));
     const Operand gate = product(gate_, 0);
     context_.kernels.combine({.x = gate,
                               .activation = Activation::kSilu,
@@ -195,6 +209,8 @@ class Experts : public Operation {
     const size_t width = std::min(panel_count * kPanelRows, node_.width - column);
     for (size_t row = 0; row < context_.rows.count; ++row) std::fill_n(out(row) + column, width, 0);
     for (const Group& group : groups_) {
+      if (&group != &groups_.back())
+        prefetch_start(down_.expert((&group)[1].expert).part(panel, panel_count));
       const Operand y = down(group, panel, panel_count, slots, thread);
       for (size_t i = 0; i < group.slot_count; ++i) {
         const Slot slot = slots_[group.first_slot + i];
@@ -215,13 +231,12 @@ class Experts : public Operation {
                               .out_stride = stride_of(node_.width)});
   }
 
-  void sum_results(size_t row) {
-    const std::span chosen(&choices_[row * node_.top_k], node_.top_k);
-    std::ranges::sort(chosen, {}, &aprh_candidate::token);
-    std::fill_n(out(row), node_.width, 0);
-    for (const aprh_candidate& choice : chosen)
-      add_share(result(choice.token), choice.logit, node_.width, out(row));
-    add_addend(row, 0, node_.width);
+  void sum_results(size_t row, size_t column) const {
+    const size_t width = std::min(kSumColumns, node_.width - column);
+    std::fill_n(out(row) + column, width, 0);
+    for (const aprh_candidate& choice : std::span(&choices_[row * node_.top_k], node_.top_k))
+      add_share(result(choice.token) + column, choice.logit, width, out(row) + column);
+    add_addend(row, column, width);
   }
 
   const Stage& stage_;
@@ -236,9 +251,8 @@ class Experts : public Operation {
   PreparedRows hidden_inputs_;
   std::vector<aprh_candidate> choices_;  // [row][top_k]
   std::vector<Slot> slots_;
-  std::vector<size_t> next_slots_;  // By expert.
+  std::vector<uint32_t> next_slots_;  // By expert.
   std::vector<Group> groups_;
-  ScratchTags gathered_;
   bool may_spread_;  // Whether there is room for every slot's result.
 };
 

@@ -54,7 +54,7 @@ void Heads::read(const Context& context, size_t row, size_t head, float gain, fl
                  float* out) const {
   const float* x = context.values[value].row(row) + head * size;
   if (norm != nullptr) {
-    context.kernels.normalize(norm_of(*norm, context), x, spare);
+    context.kernels.normalize(context.norm_of(*norm), x, spare);
     x = spare;
   }
   rotate(x, angles_of(context, angles, row), size, gain, out);

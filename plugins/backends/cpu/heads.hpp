@@ -7,7 +7,7 @@ namespace aprhost::cpu {
 
 // A head is too small a part of its row for the processor to see what comes next.
 inline void prefetch_head(const Buffer& buffer, size_t row, size_t column, size_t size) {
-  for (size_t i = 0; i < size; i += kPanelRows) __builtin_prefetch(buffer.row(row) + column + i);
+  prefetch(buffer.row(row) + column, size * sizeof(float));
 }
 
 // The queries, keys or values of a stage.

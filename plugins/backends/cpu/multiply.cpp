@@ -1,28 +1,30 @@
 // All projections of one value: a norm, the rounding of the activations, the products, and what follows them.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "plugins/backends/cpu/panel_loop.hpp"
 #include "plugins/backends/cpu/prepared_rows.hpp"
-#include "plugins/backends/cpu/row_stages.hpp"
-#include "plugins/backends/cpu/scratch_tags.hpp"
+#include "plugins/backends/cpu/row_operations.hpp"
 
 namespace aprhost::cpu {
 namespace {
 
 // A row has outliers if its largest magnitude is this many times the mean one. For a bell curve it is 4.
 constexpr float kOutlierRatio = 40;
-// Reading and decoding a panel takes about as long as multiplying it by this many rows.
-constexpr size_t kDecodeRows = 8;
 
+// The size is a multiple of kPanelRows. A sum in one lane would wait for itself.
 bool has_outliers(std::span<const float> x) {
-  float largest = 0;
-  float total = 0;
-  for (const float value : x) {
-    largest = std::max(largest, std::abs(value));
-    total += std::abs(value);
+  float largest[kPanelRows] = {};
+  float totals[kPanelRows] = {};
+  for (size_t start = 0; start < x.size(); start += kPanelRows) {
+    for (size_t i = 0; i < kPanelRows; ++i) {
+      largest[i] = std::max(largest[i], std::abs(x[start + i]));
+      totals[i] += std::abs(x[start + i]);
+    }
   }
-  return largest * x.size() > kOutlierRatio * total;
+  return std::ranges::max(largest) * x.size() >
+         kOutlierRatio * std::accumulate(totals, std::end(totals), 0.0F);
 }
 
 // x = coarse + rest, where integers up to `limit`, with a scale for each block, hold `coarse` exactly. `x`
@@ -45,8 +47,7 @@ class Multiply : public Operation {
       : stage_(stage),
         context_(context),
         depth_(context.graph.input_width(*stage.projections[0].main, 0)),
-        inputs_(context, depth_),
-        prepared_(context) {
+        inputs_(context, depth_) {
     for (const Projection& projection : stage.projections) {
       panel_count_ += context.weights.matrix(*projection.main).panel_count;
       for (const sdk::Node* node : {projection.main, projection.factor}) {
@@ -54,14 +55,35 @@ class Multiply : public Operation {
       }
     }
     if (stage.outputs[0] == context.graph.nodes.size() - 1) has_rest_.resize(context.limits.max_rows);
-    context.needs.keep(has_rest_);
+    targets_.reserve(stage.projections.size());
+    context.needs.keep(has_rest_, targets_);
     context.needs.shared_scratch(inputs_.bytes(context.limits.max_rows + has_rest_.size()));
     context.needs.thread_scratch(own_inputs_offset() + inputs_.bytes(1));
+  }
+
+  void bind() override {
+    const Weights& weights = context_.weights;
+    const auto buffer = [&](ValueId value) { return value != kNoValue ? &context_.values[value] : nullptr; };
+    x_ = buffer(stage_.inputs[0]);
+    if (stage_.node != nullptr) norm_ = context_.norm_of(*stage_.node);
+    for (const Projection& projection : stage_.projections) {
+      const sdk::Node* factor = projection.factor;
+      targets_.push_back({.main = weights.matrix(*projection.main),
+                          .factor = factor != nullptr ? weights.matrix(*factor) : Matrix{},
+                          .bias = weights.vector(*projection.main, 1),
+                          .factor_bias = factor != nullptr ? weights.vector(*factor, 1) : nullptr,
+                          .activation = projection.activation,
+                          .parameter = projection.parameter,
+                          .width = projection.main->width,
+                          .addend = projection.addend,
+                          .out = buffer(projection.out)});
+    }
   }
 
   void run() override { run_after({{}, context_}); }
 
   void run_after(const RowStages& before) override {
+    prefetch(targets_.data(), targets_.size() * sizeof(Target));
     const size_t row_count = context_.rows.count;
     split_values_ = !has_rest_.empty() && inputs_.rounds_to_bytes(form()) ? kLayouts[form()].block_values : 0;
     // One row is prepared by every thread for itself, which is quicker than waiting for one of them.
@@ -77,12 +99,12 @@ class Multiply : public Operation {
       });
     } else {
       before.run();
-      prepared_.clear();
+      context_.scratch_tags.clear();
     }
     const PreparedRows::Blocking blocking = inputs_.blocking(row_count);
     const size_t block_rows = choose_rows(blocking);
     loop_of(block_rows, blocking).run(team, [&](size_t block, size_t panel, size_t count, unsigned thread) {
-      const Place place = shares_inputs ? shared : own_inputs(thread);
+      const Place place = shares_inputs ? shared : own_inputs(panel, thread);
       const size_t row = block * block_rows;
       for (const size_t end = panel + count; panel < end;)
         panel += project(row, std::min(block_rows, row_count - row), panel, end - panel, place, thread);
@@ -92,11 +114,32 @@ class Multiply : public Operation {
  private:
   using Place = PreparedRows::Place;
 
-  Form form() const { return context_.weights.matrix(*stage_.projections[0].main).form; }
+  // A projection with its weights.
+  struct Target {
+    Matrix main;
+    Matrix factor;  // It has no panels if there is none.
+    const float* bias;
+    const float* factor_bias;
+    Activation activation;
+    float parameter;
+    size_t width;
+    ValueId addend;
+    const Buffer* out;
+  };
+
+  Form form() const { return targets_[0].main.form; }
+
+  // Panels are counted through all projections. This makes `panel` one of the projection that it returns.
+  const Target& locate(size_t& panel) const {
+    const Target* target = targets_.data();
+    for (; panel >= target->main.panel_count; ++target) panel -= target->main.panel_count;
+    return *target;
+  }
 
   PanelLoop loop_of(size_t block_rows, const PreparedRows::Blocking& blocking) const {
     const size_t row_count = context_.rows.count;
-    return {divide_up(row_count, block_rows), panel_count_, blocking.panels, row_count == 1,
+    const size_t panel_bytes = targets_[0].main.panel_bytes + targets_[0].factor.panel_bytes;
+    return {{divide_up(row_count, block_rows), block_rows, panel_count_, panel_bytes, blocking.panels},
             context_.thread_count};
   }
 
@@ -105,17 +148,14 @@ class Multiply : public Operation {
   size_t choose_rows(const PreparedRows::Blocking& blocking) const {
     const size_t row_count = context_.rows.count;
     size_t best = std::min(blocking.rows, row_count);
-    const auto time_of = [&](size_t rows) {
-      return loop_of(rows, blocking).longest() * (rows + kDecodeRows);
-    };
-    size_t best_time = time_of(best);
+    size_t best_time = loop_of(best, blocking).time();
     for (size_t count = divide_up(row_count, best) + 1, rows = best; rows > blocking.row_step;
          count += count / 8 + 1) {
       rows = round_up(divide_up(row_count, count), blocking.row_step);
       // From here on even a perfect share takes longer.
       if (count * panel_count_ * (row_count / count + kDecodeRows) >= best_time * context_.thread_count)
         break;
-      if (const size_t time = time_of(rows); time < best_time) {
+      if (const size_t time = loop_of(rows, blocking).time(); time < best_time) {
         best = rows;
         best_time = time;
       }
@@ -129,17 +169,21 @@ class Multiply : public Operation {
   }
   size_t own_inputs_offset() const { return 2 * (kPromptTileFloats + stride_of(depth_)) * sizeof(float); }
 
-  Place own_inputs(unsigned thread) {
+  Place own_inputs(size_t first_panel, unsigned thread) {
     const Place place = {context_.scratch_of(thread) + own_inputs_offset(), 1};
-    if (prepared_.replace(thread, 0)) prepare(0, thread, place);
+    if (!context_.scratch_tags.replace(thread, 0)) return place;
+    const Target& target = locate(first_panel);
+    prefetch(norm_.scale, norm_.width * sizeof(float));
+    prefetch_start(target.main.part(first_panel, 2));
+    prepare(0, thread, place);
     return place;
   }
 
   void prepare(size_t row, unsigned thread, Place place) {
-    const float* x = context_.values[stage_.inputs[0]].row(row);
+    const float* x = x_->row(row);
     float* own = tile(thread, 2);
-    if (stage_.node != nullptr) {
-      context_.kernels.normalize(norm_of(*stage_.node, context_), x, own);
+    if (norm_.scale != nullptr) {
+      context_.kernels.normalize(norm_, x, own);
       x = own;
     }
     if (split_values_ != 0) {
@@ -169,38 +213,31 @@ class Multiply : public Operation {
                               .out_stride = rests.stride});
   }
 
-  // Panels are counted through all projections. Does up to `most` of them, within one projection, and returns
-  // how many.
+  // Does up to `most` panels, within one projection, and returns how many.
   size_t project(size_t row, size_t row_count, size_t panel, size_t most, Place place,
                  unsigned thread) const {
-    const Weights& weights = context_.weights;
-    const Projection* projection = stage_.projections.data();
-    for (; panel >= weights.matrix(*projection->main).panel_count; ++projection)
-      panel -= weights.matrix(*projection->main).panel_count;
-    const Matrix main = weights.matrix(*projection->main).part(panel, most);
+    const Target& target = locate(panel);
+    const Matrix main = target.main.part(panel, most);
     const size_t column = panel * kPanelRows;
 
     const Operand product = inputs_.multiply(main, place, row, row_count, tile(thread, 0), thread);
     add_rests(main, place, row, row_count, thread);
     Operand factor = {};
-    if (projection->factor != nullptr) {
-      factor = inputs_.multiply(weights.matrix(*projection->factor).part(panel, most), place, row, row_count,
-                                tile(thread, 1), thread);
+    if (target.factor.panel_count != 0) {
+      factor =
+          inputs_.multiply(target.factor.part(panel, most), place, row, row_count, tile(thread, 1), thread);
     }
-    const auto bias = [&](const sdk::Node* node) {
-      const float* all = node != nullptr ? weights.vector(*node, 1) : nullptr;
-      return all != nullptr ? all + column : nullptr;
-    };
-    const Buffer& out = context_.values[projection->out];
+    const auto part = [&](const float* bias) { return bias != nullptr ? bias + column : nullptr; };
+    const Buffer& out = *target.out;
     context_.kernels.combine({.x = product,
-                              .bias = bias(projection->main),
-                              .activation = projection->activation,
-                              .parameter = projection->parameter,
+                              .bias = part(target.bias),
+                              .activation = target.activation,
+                              .parameter = target.parameter,
                               .factor = factor,
-                              .factor_bias = bias(projection->factor),
-                              .addend = context_.operand(projection->addend, row, column),
+                              .factor_bias = part(target.factor_bias),
+                              .addend = context_.operand(target.addend, row, column),
                               .row_count = row_count,
-                              .width = std::min<size_t>(product.stride, projection->main->width - column),
+                              .width = std::min<size_t>(product.stride, target.width - column),
                               .out = out.row(row) + column,
                               .out_stride = out.stride});
     return main.panel_count;
@@ -208,9 +245,11 @@ class Multiply : public Operation {
 
   const Stage& stage_;
   const Context& context_;
+  const Buffer* x_ = nullptr;
+  Norm norm_ = {};
+  std::vector<Target> targets_;
   size_t depth_;
   PreparedRows inputs_;
-  ScratchTags prepared_;
   size_t panel_count_ = 0;  // Of all projections.
   // The logits' input can have outliers, whose scale would round the values beside them away. Such a row is
   // split in blocks of this size, and its rest is prepared as one more row. Zero where none is split.

@@ -9,6 +9,7 @@
 #include "aprhost/sdk/backend.hpp"
 #include "aprhost/sdk/team.hpp"
 #include "plugins/backends/cpu/kernels.hpp"
+#include "plugins/backends/cpu/scratch_tags.hpp"
 #include "plugins/backends/cpu/weights.hpp"
 #include "plugins/backends/shared/plan.hpp"
 
@@ -26,6 +27,12 @@ constexpr size_t kCacheKindCount = 3;
 
 // One more line than an Operand needs keeps the rows of a column out of each other's cache sets.
 constexpr size_t stride_of(size_t width) { return ((width + kPanelRows - 1) / kPanelRows | 1) * kPanelRows; }
+
+// The address need not be valid.
+inline void prefetch(const void* start, size_t bytes) {
+  for (size_t i = 0; i < bytes; i += kLineBytes)
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(start) + i));
+}
 
 // The rows in flight. Those of one sequence are adjacent and ascend.
 struct Rows {
@@ -71,6 +78,7 @@ struct Context {
   }
   // Whether a batch of this size may take the kernels for prompts.
   bool is_prompt(size_t row_count) const { return row_count > kSmallBatchRows && limits.reproducible == 0; }
+  const Norm& norm_of(const sdk::Node& node) const { return norms[&node - graph.nodes.data()]; }
   std::byte* scratch_of(unsigned thread) const {
     return thread_scratch.at(thread * needs.thread_scratch_bytes);
   }
@@ -100,6 +108,8 @@ struct Context {
   // By node: whether its cache has ever held a scale other than one. It saves work, and changes no result.
   std::vector<std::atomic<bool>> has_scales = std::vector<std::atomic<bool>>(graph.nodes.size());
   std::vector<Buffer> values;
+  std::vector<Norm> norms;  // By node; of one group, if it has several.
+  mutable ScratchTags scratch_tags{thread_count};
   // While a step runs.
   Rows rows;
   sdk::Team* team;
@@ -112,6 +122,9 @@ class RowStages;
 class Operation {
  public:
   virtual ~Operation() = default;
+  // Once the weights are loaded. A step finds little in the processor's caches, so each pointer that an
+  // operation follows then is a wait for memory, on every thread. Here it can keep what they lead to.
+  virtual void bind() {}
   // Allocates nothing.
   virtual void run() = 0;
   // The same, after the stages that come straight before it. An operation may take them into its first loop.
@@ -131,9 +144,6 @@ std::unique_ptr<Operation> make_attend(const Stage& stage, const Stage* store, C
 std::unique_ptr<Operation> make_experts(const Stage& stage, Context& context);
 std::unique_ptr<Operation> make_convolve(const Stage& stage, Context& context);
 std::unique_ptr<Operation> make_delta(const Stage& stage, Context& context);
-
-// Of one group, if it has several.
-Norm norm_of(const sdk::Node& node, const Context& context);
 
 // A row of a kAngles stage: `count` cosines, then as many sines. With none, nothing turns.
 struct Angles {

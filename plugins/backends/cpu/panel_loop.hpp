@@ -5,24 +5,39 @@
 
 namespace aprhost::cpu {
 
+// Reading and decoding a panel takes about as long as multiplying it by this many rows.
+constexpr size_t kDecodeRows = 8;
+
 // A loop through all the panels, for one block of rows after another.
 class PanelLoop {
  public:
-  // `panels` is what the kernels like to take at once. They get less if threads would be idle otherwise.
-  PanelLoop(size_t block_count, size_t panel_count, Grain panels, bool is_one_row, size_t thread_count)
-      : block_count_(block_count), panel_count_(panel_count) {
-    const size_t fair = divide_up(block_count * panel_count, thread_count);
+  struct Shape {
+    size_t block_count;
+    size_t block_rows;  // The most.
+    size_t panel_count;
+    size_t panel_bytes;  // With those of a factor.
+    Grain panels;        // What the kernels like to take at once. They get less if threads would be idle.
+  };
+
+  PanelLoop(const Shape& shape, size_t thread_count)
+      : block_count_(shape.block_count), panel_count_(shape.panel_count) {
+    const Grain panels = shape.panels;
+    const size_t fair = divide_up(block_count_ * panel_count_, thread_count);
     // With several rows, a lone panel can take as long as a pair.
-    const size_t tile = is_one_row ? 1 : 2;
-    const bool is_one_each = fair <= panels.least;
+    const size_t tile = shape.block_rows == 1 ? 1 : 2;
+    const size_t weight = shape.block_rows + kDecodeRows;
+    const bool is_short =
+        fair <= panels.most && fair * shape.panel_bytes * weight <= kShortBytes * (1 + kDecodeRows);
+    const bool is_one_each = fair <= panels.least || is_short;
     unit_ = is_one_each && fair > 1 ? round_up(fair, tile) : std::min(fair, tile);
     grain_ = is_one_each ? Grain{} : Grain{divide_up(panels.least, unit_), panels.most / unit_};
-    grain_.period = divide_up(panel_count, unit_);
-    longest_ = divide_up(block_count * grain_.period, thread_count) * round_up(unit_, tile);
+    grain_.period = divide_up(panel_count_, unit_);
+    time_ = divide_up(block_count_ * grain_.period, thread_count) * round_up(unit_, tile) * weight +
+            divide_up(block_count_, thread_count) * shape.block_rows * kFetchPanels;
   }
 
-  // The panels of the thread that has the most.
-  size_t longest() const { return longest_; }
+  // An estimate for the thread that has the most, in panels times rows.
+  size_t time() const { return time_; }
 
   // Calls body(block, first panel, panel count, thread).
   template <class Body>
@@ -38,11 +53,17 @@ class PanelLoop {
   }
 
  private:
+  // Fetching a row of inputs from other cores takes about as long as multiplying it by this many panels.
+  static constexpr size_t kFetchPanels = 2;
+  // A share that takes as long as one row with this many bytes is done in one piece. Each piece starts with a
+  // wait for memory, which costs more than sharing out the rest of so short a share could gain.
+  static constexpr size_t kShortBytes = 320 << 10;
+
   size_t block_count_;
   size_t panel_count_;
   size_t unit_;  // The panels in an index.
   Grain grain_;
-  size_t longest_;
+  size_t time_;
 };
 
 }  // namespace aprhost::cpu

@@ -12,6 +12,13 @@ constexpr size_t kPromptTileFloats = kPromptBlockRows * 24 * kPanelRows;
 // How many panels go into one product with a block of these rows.
 Grain panel_grain(size_t row_count);
 
+// Kernels prefetch far ahead of what they read, which does nothing for the first lines of a product.
+inline void prefetch_start(const Matrix& matrix) {
+  constexpr size_t kBytes = 8192;
+  if (matrix.panels != nullptr)
+    prefetch(matrix.panels, std::min(kBytes, matrix.panel_count * matrix.panel_bytes));
+}
+
 // A layout only: the rows lie in scratch.
 class PreparedRows {
  public:

@@ -6,7 +6,7 @@
 #include "aprhost/sdk/free_memory.hpp"
 #include "aprhost/sdk/threads.hpp"
 #include "plugins/backends/cpu/placement.hpp"
-#include "plugins/backends/cpu/row_stages.hpp"
+#include "plugins/backends/cpu/row_operations.hpp"
 
 namespace aprhost::cpu {
 namespace {
@@ -16,6 +16,7 @@ constexpr size_t kMostFinalists = 128;
 // A part of a row has this many logits for each of its finalists, and is worth a trip to another thread.
 constexpr size_t kLogitsPerFinalist = 16;
 constexpr size_t kLeastPartLogits = 2048;
+constexpr size_t kOperationBytes = 640;  // About the most that one takes.
 // Bounds on the memory that is not laid out here: what a thread touches of its stack, the descriptions of a
 // node, and the last pages of all the blocks.
 constexpr size_t kStackBytes = 256 << 10;
@@ -110,6 +111,15 @@ void Program::load() {
     context_.values.push_back({values_.at<float>(plan_.offsets[value] * limits.max_rows),
                                stride_of(plan_.widths[value]), plan_.widths[value]});
   }
+  for (const sdk::Node& node : graph_.nodes) {
+    Norm& norm = context_.norms.emplace_back();
+    if (node.op != sdk::Op::kRmsNorm && node.op != sdk::Op::kLayerNorm) continue;
+    norm = {weights_.vector(node, 0), weights_.vector(node, 1), graph_.weight(node, 0).row_values(),
+            node.epsilon};
+  }
+  for (const std::unique_ptr<Operation>& operation : operations_) {
+    if (operation != nullptr) operation->bind();
+  }
 }
 
 void Program::step(const aprh_batch& batch, const aprh_output& output) {
@@ -137,6 +147,7 @@ void Program::run(size_t first_stage, size_t end_stage, aprh_value_sink* sink) {
     // A row stage waits for what follows it, unless its result is to be observed.
     if (operation == nullptr && sink == nullptr && index + 1 != end_stage) continue;
     context_.team->set_label(labels_[index].c_str());
+    if (index + 1 < operations_.size()) prefetch(operations_[index + 1].get(), kOperationBytes);
     const Stage* first = &plan_.stages[std::exchange(first_waiting, index + 1)];
     if (operation != nullptr) {
       operation->run_after({{first, &plan_.stages[index]}, context_});

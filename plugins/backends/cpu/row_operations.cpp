@@ -4,7 +4,7 @@
 #include <cmath>
 #include <exception>
 
-#include "plugins/backends/cpu/row_stages.hpp"
+#include "plugins/backends/cpu/row_operations.hpp"
 
 namespace aprhost::cpu {
 namespace {
@@ -65,7 +65,7 @@ class RowStage {
   }
 
   void normalize(size_t row, float* out) const {
-    const Norm norm = norm_of(node_, context_);
+    const Norm& norm = context_.norm_of(node_);
     for (size_t i = 0; i < node_.width; i += norm.width)
       context_.kernels.normalize(norm, input(0, row) + i, out + i);
   }
@@ -134,11 +134,6 @@ void Operation::run_after(const RowStages& before) {
 
 std::unique_ptr<Operation> make_lookup(const Stage& stage, Context& context) {
   return std::make_unique<Lookup>(stage, context);
-}
-
-Norm norm_of(const sdk::Node& node, const Context& context) {
-  return {context.weights.vector(node, 0), context.weights.vector(node, 1),
-          context.graph.weight(node, 0).row_values(), node.epsilon};
 }
 
 Angles angles_of(const Context& context, ValueId value, size_t row) {

@@ -1,13 +1,15 @@
 // What each thread's scratch holds, so that a thread fills it once for all its calls of one loop.
 #pragma once
 
-#include "plugins/backends/cpu/operation.hpp"
+#include <vector>
+
+#include "plugins/backends/cpu/layout.hpp"
 
 namespace aprhost::cpu {
 
 class ScratchTags {
  public:
-  explicit ScratchTags(Context& context) : tags_(context.thread_count) { context.needs.keep(tags_); }
+  explicit ScratchTags(unsigned thread_count) : tags_(thread_count) {}
 
   // Before a loop.
   void clear() { ++loop_; }
