@@ -34,12 +34,14 @@ def write_experts(folder):
     """Each expert's matrices are tensors of their own."""
     tensors = {name: values for name, values in tiny_tensors(**SIZES).items() if not name.startswith(MLP)}
     random = np.random.default_rng(1)
-    block = "model.layers.0.block_sparse_moe."
-    tensors[block + "gate.weight"] = random.standard_normal((4, 256), np.float32)
+    for name in ["q_norm", "k_norm"]:
+        tensors[f"model.layers.0.self_attn.{name}.weight"] = np.ones(32, np.float32)
+    tensors[MLP + "gate.weight"] = random.standard_normal((4, 256), np.float32)
     for expert in range(4):
-        for name, shape in {"w1": (64, 256), "w2": (256, 64), "w3": (64, 256)}.items():
-            tensors[f"{block}experts.{expert}.{name}.weight"] = random.standard_normal(shape, np.float32) / 2
-    return write_tiny(folder, tensors, 32, model_type="mixtral", num_local_experts=4, num_experts_per_tok=2)
+        for name, shape in {"gate_proj": (64, 256), "up_proj": (64, 256), "down_proj": (256, 64)}.items():
+            tensors[f"{MLP}experts.{expert}.{name}.weight"] = random.standard_normal(shape, np.float32) / 2
+    settings = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+    return write_tiny(folder, tensors, 32, model_type="qwen3_moe", norm_topk_prob=True, **settings)
 
 
 @pytest.mark.parametrize("write", [write_dense, write_experts])
@@ -85,12 +87,9 @@ def test_inspect_says_how_little_memory_will_do(aprhost, tmp_path):
 
 @pytest.mark.heavy
 def test_a_model_larger_than_memory_runs_unless_it_must_be_packed(aprhost, tmp_path):
-    def widen(tensors):
-        for name, axis in {"gate_proj": 0, "up_proj": 0, "down_proj": 1}.items():
-            tensors[f"{MLP}{name}.weight"] = np.repeat(tensors[f"{MLP}{name}.weight"], 1024, axis) / 32
-
     tensors = tiny_tensors(**SIZES)
-    widen(tensors)
+    for name, axis in {"gate_proj": 0, "up_proj": 0, "down_proj": 1}.items():
+        tensors[f"{MLP}{name}.weight"] = np.repeat(tensors[f"{MLP}{name}.weight"] / 32, 1024, axis)
     model = write_tiny(tmp_path / "model", tensors, 32, intermediate_size=64 * 1024)
     limited = subprocess.run(
         [aprhost.path, "run", model, *map(str, RUN)],
