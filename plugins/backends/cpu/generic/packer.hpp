@@ -16,6 +16,27 @@ struct WordArray {
   typename V::Words words[kCount];
 };
 
+template <class Number, size_t kCount>
+struct VectorOf {
+  // NOLINTNEXTLINE(modernize-use-using): there GCC would drop the attribute.
+  typedef Number Type __attribute__((vector_size(kCount * sizeof(Number))));
+};
+
+// In each byte of a word, `count` bits from bit `from` on.
+template <class V>
+struct Bits {
+  typename V::Words word;
+  size_t from;
+  int count;
+};
+
+// Four values of each row, whose high bits may lie elsewhere than their low ones.
+template <class V>
+struct Quad {
+  Bits<V> low;
+  Bits<V> high = {};
+};
+
 template <class V, Form kForm>
 class Packer {
  public:
@@ -28,45 +49,39 @@ class Packer {
         block_(p.out + block * kLayout.block_bytes),
         first_row_(first_row) {}
 
-  // Each slice has its part, since a burst of prefetches would stall the processor.
+  // Each slice has its part, in order, since a burst of prefetches would stall the processor.
   [[gnu::always_inline]] void prefetch(size_t slice) const {
 #pragma GCC unroll 16
     for (size_t row = slice * kLanes / kSlices; row < (slice + 1) * kLanes / kSlices; ++row) {
 #pragma GCC unroll 4
       for (size_t i = 0; i < kSourceBytes[kForm]; i += kLineBytes)
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead_ + row * stride_ + i));
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead_ + i));
+      ahead_ = opaque(ahead_ + stride_);
     }
   }
 
-  // From each byte, `bits` bits from bit `from` on, moved to bit `to`.
-  static Word field(Word word, size_t from, size_t bits, size_t to = 0) {
-    return (from >= to ? word >> (from - to) : word << (to - from)) &
-           (((1U << bits) - 1) << to) * 0x01010101U;
-  }
-
-  // `kCount` is 4 or a multiple of 8.
+  // `kCount` is 4, 8 or 16.
   template <size_t kCount>
   WordArray<V, kCount> words(size_t offset) const {
+    // A vector is loaded as pieces of rows, which are dealt out in fours until each four is of another row.
+    constexpr size_t kPieceFours = (kCount < kLanes ? kCount : kLanes) / 4;
     WordArray<V, kCount> out;
-    if constexpr (kCount == 4 || kLanes == 4) {
-#pragma GCC unroll 8
-      for (size_t i = 0; i < kCount; i += 4) {
 #pragma GCC unroll 4
-        for (size_t r = 0; r < 4; ++r) out.words[i + r] = gather<Four, kLanes>(r, offset + 4 * i);
-      }
-    } else {
+    for (size_t first = 0; first < kCount; first += 4 * kPieceFours) {
+      const std::byte* start = opaque(rows_) + offset + 4 * first;
 #pragma GCC unroll 4
-      for (size_t i = 0; i < kCount; i += 8) {
+      for (size_t r = 0; r < 4; ++r, start = opaque(start + stride_)) {
+        WordArray<V, kPieceFours> pieces;
 #pragma GCC unroll 4
-        for (size_t r = 0; r < 4; ++r) {
-          const Word a = gather<Eight, kLanes>(r, offset + 4 * i);
-          const Word b = gather<Eight, kLanes>(r + kLanes / 2, offset + 4 * i);
-          out.words[i + r] = shuffle<every_other_four<0>>(a, b);
-          out.words[i + r + 4] = shuffle<every_other_four<1>>(a, b);
-        }
+        for (size_t i = 0; i < kPieceFours; ++i)
+          pieces.words[i] = gather<4 * kPieceFours, kLanes>(start + i * kLanes / kPieceFours * stride_);
+        if constexpr (kPieceFours >= 2) pieces = dealt(pieces);
+        if constexpr (kPieceFours >= 4) pieces = dealt(pieces);
+#pragma GCC unroll 4
+        for (size_t i = 0; i < kPieceFours; ++i) out.words[first + 4 * i + r] = pieces[i];
       }
     }
-#pragma GCC unroll 8
+#pragma GCC unroll 4
     for (size_t i = 0; i < kCount; i += 4) transpose_fours(out.words + i);
     return out;
   }
@@ -86,9 +101,7 @@ class Packer {
 
   // The low halves of the lanes, as 16 bits a row.
   void put_halves(size_t offset, Word word) const {
-    typedef uint16_t Halves
-        __attribute__((vector_size(sizeof word / 2)));  // NOLINT(modernize-use-using): GCC
-    const Halves halves = __builtin_convertvector(word, Halves);
+    const auto halves = __builtin_convertvector(word, Vector<uint16_t, kLanes>);
     __builtin_memcpy(block_ + offset + 2 * first_row_, &halves, sizeof halves);
   }
 
@@ -100,15 +113,15 @@ class Packer {
       put_halves(kMinimumOffset, word >> 16 ^ (kLayout.group_count > 1 ? 0x8000U : 0));
   }
 
-  // quad(i) gives quad i of the groups' s and m. Bits above their width are ignored.
-  template <class Quad>
-  void put_groups(Quad quad) const {
+  // quad(i) gives quad i of the groups' s and m.
+  template <class MakeQuad>
+  void put_groups(MakeQuad quad) const {
     put_planes<&Layout::groups>(kLayout.groups_offset, quad);
   }
 
-  // quad(slice, i) gives quad i of a slice, likewise.
-  template <class Quad>
-  void put_codes(Quad quad) const {
+  // quad(slice, i) gives quad i of a slice.
+  template <class MakeQuad>
+  void put_codes(MakeQuad quad) const {
 #pragma GCC unroll 8
     for (size_t slice = 0; slice < kSlices; ++slice) {
       prefetch(slice);
@@ -118,8 +131,8 @@ class Packer {
   }
 
  private:
-  using Four = uint32_t __attribute__((vector_size(16)));
-  using Eight = uint32_t __attribute__((vector_size(32)));
+  template <class Number, size_t kCount>
+  using Vector = typename VectorOf<Number, kCount>::Type;
   static constexpr Layout kLayout = kLayouts[kForm];
   static constexpr size_t kLanes = V::kLanes;
   static constexpr size_t kSlices = kLayout.block_values / kSliceValues;
@@ -130,65 +143,109 @@ class Packer {
   static constexpr size_t every_other_four(size_t lane) {
     return (lane / 4 * 2 + kFirst) * 4 + lane % 4;
   }
-  // Within each four lanes, runs of `kRun` from one half of each vector in turn.
-  template <size_t kRun, size_t kHalf>
+  // Within each 16 bytes, which hold `kPerFour` lanes: those of one half of each vector in turn.
+  template <size_t kPerFour, size_t kHalf>
   static constexpr size_t interleaved(size_t lane) {
-    return lane / kRun % 2 * kLanes + lane / 4 * 4 + kHalf * 2 + (kRun == 1 ? lane % 4 / 2 : lane % 2);
+    return lane % 2 * (kLanes / 4 * kPerFour) + lane / kPerFour * kPerFour + (kHalf * kPerFour + lane % kPerFour) / 2;
   }
 
-  template <size_t (*kSource)(size_t), class Vector, size_t... kLane>
-  static auto shuffle(Vector a, Vector b, std::index_sequence<kLane...>) {
+  template <size_t (*kSource)(size_t), class Lanes, size_t... kLane>
+  static auto shuffle(Lanes a, Lanes b, std::index_sequence<kLane...>) {
     return __builtin_shufflevector(a, b, kSource(kLane)...);
   }
-  template <size_t (*kSource)(size_t)>
+  template <size_t (*kSource)(size_t), class Number = uint32_t>
   static Word shuffle(Word a, Word b) {
-    return shuffle<kSource>(a, b, std::make_index_sequence<kLanes>());
+    constexpr size_t kCount = sizeof(Word) / sizeof(Number);
+    using Lanes = Vector<Number, kCount>;
+    return reinterpret_cast<Word>(shuffle<kSource>(reinterpret_cast<Lanes>(a), reinterpret_cast<Lanes>(b), std::make_index_sequence<kCount>()));
+  }
+
+  // Left alone, the compiler keeps an address for each row and each use, far more than there are registers.
+  template <class Address>
+  static Address opaque(Address address) {
+    asm volatile("" : "+r"(address));
+    return address;
   }
 
   // `kWidth` lanes: a piece from every fourth row.
-  template <class Piece, size_t kWidth>
-  auto gather(size_t row, size_t offset) const {
-    if constexpr (sizeof(Piece) == 4 * kWidth) {
-      Piece piece;
-      __builtin_memcpy(&piece, rows_ + row * stride_ + offset, sizeof piece);
+  template <size_t kPieceLanes, size_t kWidth>
+  Vector<uint32_t, kWidth> gather(const std::byte* start) const {
+    if constexpr (kPieceLanes == kWidth) {
+      Vector<uint32_t, kWidth> piece;
+      __builtin_memcpy(&piece, start, sizeof piece);
       return piece;
     } else {
-      return shuffle<in_order>(gather<Piece, kWidth / 2>(row, offset),
-                               gather<Piece, kWidth / 2>(row + 8 * kWidth / sizeof(Piece), offset),
+      return shuffle<in_order>(gather<kPieceLanes, kWidth / 2>(start),
+                               gather<kPieceLanes, kWidth / 2>(start + 2 * kWidth / kPieceLanes * stride_),
                                std::make_index_sequence<kWidth>());
     }
   }
 
-  static void transpose_fours(Word* words) {
-    const Word a = shuffle<interleaved<1, 0>>(words[0], words[1]);
-    const Word b = shuffle<interleaved<1, 0>>(words[2], words[3]);
-    const Word c = shuffle<interleaved<1, 1>>(words[0], words[1]);
-    const Word d = shuffle<interleaved<1, 1>>(words[2], words[3]);
-    words[0] = shuffle<interleaved<2, 0>>(a, b);
-    words[1] = shuffle<interleaved<2, 1>>(a, b);
-    words[2] = shuffle<interleaved<2, 0>>(c, d);
-    words[3] = shuffle<interleaved<2, 1>>(c, d);
+  // All the even fours of lanes, and then all the odd ones.
+  template <size_t kCount>
+  static WordArray<V, kCount> dealt(const WordArray<V, kCount>& in) {
+    WordArray<V, kCount> out;
+#pragma GCC unroll 2
+    for (size_t i = 0; i < kCount / 2; ++i) {
+      out.words[i] = shuffle<every_other_four<0>>(in[2 * i], in[2 * i + 1]);
+      out.words[i + kCount / 2] = shuffle<every_other_four<1>>(in[2 * i], in[2 * i + 1]);
+    }
+    return out;
   }
 
-  template <Planes Layout::*kWhich, class Quad>
-  void put_planes(size_t offset, Quad quad) const {
+  static void transpose_fours(Word* words) {
+    const Word a = shuffle<interleaved<4, 0>>(words[0], words[1]);
+    const Word b = shuffle<interleaved<4, 0>>(words[2], words[3]);
+    const Word c = shuffle<interleaved<4, 1>>(words[0], words[1]);
+    const Word d = shuffle<interleaved<4, 1>>(words[2], words[3]);
+    words[0] = shuffle<interleaved<2, 0>, uint64_t>(a, b);
+    words[1] = shuffle<interleaved<2, 1>, uint64_t>(a, b);
+    words[2] = shuffle<interleaved<2, 0>, uint64_t>(c, d);
+    words[3] = shuffle<interleaved<2, 1>, uint64_t>(c, d);
+  }
+
+  // Every bit of a line is some field's, so the first to arrive needs no mask.
+  struct Line {
+    // Takes what a field has of `bits`, which are those of a value from bit `first` on.
+    [[gnu::always_inline]] void add(Field field, Bits<V> bits, int first) {
+      const int begin = field.to > first ? field.to : first;
+      const int end = field.to + field.bits < first + bits.count ? field.to + field.bits : first + bits.count;
+      if (begin >= end) return;
+      const int place = field.from + begin - field.to;
+      const int down = static_cast<int>(bits.from) + begin - first - place;
+      const Word moved = down >= 0 ? bits.word >> down : bits.word << -down;
+      const uint32_t mask = (((1U << (end - begin)) - 1) << place) * 0x01010101U;
+      word = is_empty ? moved : word ^ ((word ^ moved) & mask);
+      is_empty = false;
+    }
+
+    Word word;
+    bool is_empty;
+  };
+
+  template <Planes Layout::*kWhich, class MakeQuad>
+  void put_planes(size_t offset, MakeQuad quad) const {
     constexpr const Planes& kPlanes = kLayouts[kForm].*kWhich;
     constexpr size_t kLines = kPlanes.bytes / kLineBytes;
-    Word lines[kLines] = {};
+    Line lines[kLines];
+#pragma GCC unroll 8
+    for (Line& line : lines) line = {Word{}, true};
 #pragma GCC unroll 8
     for (size_t i = 0; i < kPlanes.quad_count; ++i) {
-      const Word codes = quad(i);
+      const Quad<V> codes = quad(i);
 #pragma GCC unroll 3
-      for (const Field part : kPlanes.fields[i])
-        lines[part.line] |= field(codes, part.to, part.bits, part.from);
+      for (const Field field : kPlanes.fields[i]) {
+        lines[field.line].add(field, codes.low, 0);
+        lines[field.line].add(field, codes.high, codes.low.count);
+      }
     }
 #pragma GCC unroll 8
-    for (size_t i = 0; i < kLines; ++i) put_line(offset + i * kLineBytes, lines[i]);
+    for (size_t i = 0; i < kLines; ++i) put_line(offset + i * kLineBytes, lines[i].word);
   }
 
   const std::byte* rows_;
   size_t stride_;
-  uintptr_t ahead_;
+  mutable uintptr_t ahead_;
   std::byte* block_;
   size_t first_row_;
 };
