@@ -11,12 +11,20 @@ namespace {
 // Up to this many rows, memory is the limit. It stays busy only if packing, which prefetches, and multiplying
 // take turns every few kilobytes.
 constexpr size_t kStreamedRows = 8;
-constexpr size_t kStreamedPanels = 1;
 // What is packed for one product with more rows. It stays in the L2 cache.
 constexpr size_t kStagedPanelBytes = 512 << 10;
-// A *piece* is about this much of each row of a panel.
-constexpr size_t kPieceRowBytes = 160;
-constexpr size_t kAheadRowBytes = 576;
+
+constexpr size_t kMostPacePanels = 2;
+
+// A *piece* is a few blocks of a panel.
+struct Pace {
+  size_t panel_count;  // That take turns.
+  size_t piece_bytes;  // Of each row, roughly, as is the next.
+  size_t ahead_bytes;
+};
+
+// One panel of floats has too few sums to keep the multipliers busy.
+Pace pace_of(Form form) { return form <= kBf16 ? Pace{kMostPacePanels, 64, 384} : Pace{1, 288, 864}; }
 
 size_t staged_panels(const Matrix& matrix) {
   return std::max<size_t>(kStagedPanelBytes / matrix.panel_bytes / 2, 1) * 2;
@@ -28,9 +36,11 @@ class PieceReader {
   PieceReader(const Kernels& kernels, const Matrix& matrix)
       : kernels_(kernels),
         matrix_(matrix),
-        piece_blocks_(std::bit_floor(std::max<size_t>(kPieceRowBytes / kSourceBytes[matrix.form], 1))),
-        ahead_blocks_(std::min(round_up(divide_up(kAheadRowBytes, kSourceBytes[matrix.form]), piece_blocks_),
-                               matrix.block_count)) {
+        piece_blocks_(std::bit_floor(
+            std::max<size_t>(pace_of(matrix.form).piece_bytes / kSourceBytes[matrix.form], 1))),
+        ahead_blocks_(std::min(
+            round_up(divide_up(pace_of(matrix.form).ahead_bytes, kSourceBytes[matrix.form]), piece_blocks_),
+            matrix.block_count)) {
     matrix.mapped->announce(matrix.expert_index, matrix.first_panel, matrix.panel_count);
   }
 
@@ -77,12 +87,13 @@ class PieceReader {
 
 void multiply_streamed(const PieceReader& reader, const MatrixKernels& multiplier, Form form,
                        const Product& whole, std::byte* room) {
+  const size_t most_panels = pace_of(form).panel_count;
   Product p = whole;
   p.panels = room;
-  for (size_t first = 0; first < whole.panel_count; first += kStreamedPanels) {
-    p.panel_count = std::min(kStreamedPanels, whole.panel_count - first);
+  for (size_t first = 0; first < whole.panel_count; first += most_panels) {
+    p.panel_count = std::min(most_panels, whole.panel_count - first);
     p.out = whole.out + first * kPanelRows;
-    PieceReader::Panel panels[2];
+    PieceReader::Panel panels[kMostPacePanels];
     for (size_t i = 0; i < p.panel_count; ++i) panels[i] = reader.panel(first + i, first + i + p.panel_count);
     for (size_t block = 0; block < whole.block_count; block += p.block_count) {
       p.block_count = reader.blocks_at(block);
@@ -116,12 +127,10 @@ size_t packing_room_bytes(const Matrix& matrix) {
 void multiply_mapped(const Kernels& kernels, const MatrixKernels& multiplier, const Matrix& matrix,
                      const Product& product, std::byte* room) {
   const PieceReader reader(kernels, matrix);
-  if (product.row_count > kStreamedRows) {
-    multiply_in_stages(reader, multiplier, staged_panels(matrix), product, room);
-  } else if (multiplier.can_continue) {
+  if (product.row_count <= kStreamedRows && multiplier.can_continue) {
     multiply_streamed(reader, multiplier, matrix.form, product, room);
   } else {
-    multiply_in_stages(reader, multiplier, kStreamedPanels, product, room);
+    multiply_in_stages(reader, multiplier, staged_panels(matrix), product, room);
   }
 }
 

@@ -21,22 +21,22 @@ using Stretch = std::span<const std::byte>;
 
 constexpr size_t kSegmentBytes = 2 << 20;
 
-// Whether this call is the first of the epoch. The others leave the cache line shared.
-bool is_first_in(uint32_t epoch, std::atomic<uint32_t>& last) {
-  return last.load(std::memory_order_relaxed) != epoch &&
-         last.exchange(epoch, std::memory_order_relaxed) != epoch;
-}
-
-// Queues reads of the pages that are not in memory, and of no others.
-void start_reading(Stretch bytes) {
-  // Of one request, Linux reads no more than suits the device, and this is the default for that.
-  constexpr uintptr_t kRequestBytes = 128 << 10;
+// Calls madvise for the pages that hold the bytes, for at most `most` bytes at a time.
+void advise(Stretch bytes, int advice, uintptr_t most) {
   static const auto kPageBytes = static_cast<uintptr_t>(::sysconf(_SC_PAGESIZE));
   const auto begin = reinterpret_cast<uintptr_t>(bytes.data());
   const uintptr_t end = begin + bytes.size();
-  for (uintptr_t at = begin - begin % kPageBytes; at < end; at += kRequestBytes)
-    ::madvise(reinterpret_cast<void*>(at), std::min(kRequestBytes, end - at), MADV_WILLNEED);
+  for (uintptr_t at = begin - begin % kPageBytes; at < end; at += most)
+    ::madvise(reinterpret_cast<void*>(at), std::min(most, end - at), advice);
 }
+
+// Queues reads of the pages that are not in memory, and of no others. Of one request, Linux reads no more
+// than suits the device, which by default is 128 KiB.
+void start_reading(Stretch bytes) { advise(bytes, MADV_WILLNEED, 128 << 10); }
+
+// From then on a fault reads 2 MiB and queues the next, in huge pages where the file system has them. Those
+// cost the system far less than the small ones that start_reading gives.
+void expect_in_order(Stretch bytes) { advise(bytes, MADV_HUGEPAGE, INTPTR_MAX); }
 
 bool may_have_hole(Stretch bytes) {
   constexpr std::byte kZeros[8] = {};
@@ -96,7 +96,7 @@ void MappedTensor::prefetch(size_t expert) const {
 
 void MappedTensor::announce(size_t expert, size_t first_panel, size_t count) const {
   for (size_t i = first_panel / segment_panels_; i * segment_panels_ < first_panel + count; ++i)
-    owner_->use(first_segment_ + expert * segments_per_matrix_ + i);
+    owner_->look_for_holes(owner_->segments_[first_segment_ + expert * segments_per_matrix_ + i]);
 }
 
 const MappedTensor* MappedWeights::add(const sdk::Tensor& tensor, std::vector<RowRun> runs) {
@@ -117,11 +117,6 @@ const MappedTensor* MappedWeights::add(const sdk::Tensor& tensor, std::vector<Ro
   return &added;
 }
 
-void MappedWeights::limit_read_ahead(size_t bytes) {
-  constexpr size_t kMostBytes = 64 << 20;  // It keeps any disk busy.
-  read_ahead_segments_ = std::min(bytes, kMostBytes) / kSegmentBytes;
-}
-
 size_t MappedWeights::file_bytes() const {
   size_t bytes = 0;
   for (const MappedTensor& mapped : tensors_) bytes += mapped.tensor_->byte_count();
@@ -139,8 +134,11 @@ size_t MappedWeights::own_bytes() const {
 void MappedWeights::load(unsigned thread_count) {
   std::mutex mutex;
   sdk::parallel_for(tensors_.size(), thread_count, [&](uint64_t index) {
-    for (const RowRun& run : tensors_[index].runs_) {
-      const aprh_mapped_file* file = tensors_[index].tensor_->locate(run.first_row, true).file;
+    const MappedTensor& mapped = tensors_[index];
+    const sdk::Tensor& tensor = *mapped.tensor_;
+    if (matrix_count(tensor) == 1) mapped.for_each_stretch(0, tensor.row_count(), expect_in_order);
+    for (const RowRun& run : mapped.runs_) {
+      const aprh_mapped_file* file = tensor.locate(run.first_row, true).file;
       const std::lock_guard lock(mutex);
       if (file != nullptr && std::ranges::count(files_, file) == 0) files_.push_back(file);
     }
@@ -148,39 +146,28 @@ void MappedWeights::load(unsigned thread_count) {
   disk_activity_ = disk_activity();
 }
 
-void MappedWeights::request(Segment& segment) {
-  if (is_first_in(epoch_, segment.requested))
+// In both, all but the first caller leave the cache line shared.
+void MappedWeights::request(Segment& segment) const {
+  if (segment.requested != epoch_ && segment.requested.exchange(epoch_) != epoch_)
     segment.tensor->for_each_stretch(segment.first_row, segment.row_count, start_reading);
 }
 
-void MappedWeights::use(size_t index) {
-  Segment& segment = segments_[index];
-  if (!is_first_in(epoch_, segment.used)) return;
-  request(segment);
-  const auto is_dense = [&](size_t i) {
-    return i < segments_.size() && matrix_count(*segments_[i].tensor->tensor_) == 1;
-  };
-  for (size_t i = index; i < index + read_ahead_segments_ && is_dense(i) && is_dense(i + 1); ++i)
-    request(segments_[i + 1]);
-  if (segment.soundness == Soundness::kUnseen) look_for_holes(segment);
-}
-
 void MappedWeights::look_for_holes(Segment& segment) {
-  bool is_suspect = false;
-  segment.tensor->for_each_stretch(segment.first_row, segment.row_count,
-                                   [&](Stretch bytes) { is_suspect = is_suspect || may_have_hole(bytes); });
-  segment.soundness = is_suspect ? Soundness::kSuspect : Soundness::kSound;
-  if (is_suspect) has_suspects_ = true;
+  if (segment.is_seen || segment.is_seen.exchange(true)) return;
+  segment.tensor->for_each_stretch(segment.first_row, segment.row_count, [&](Stretch bytes) {
+    segment.is_suspect = segment.is_suspect || may_have_hole(bytes);
+  });
+  if (segment.is_suspect) has_suspects_ = true;
 }
 
 // The host knows holes from the zeros of a sound model, and its `read` throws for them.
 void MappedWeights::clear_suspects() {
   std::vector<std::byte> rows;
   for (Segment& segment : segments_) {
-    if (segment.soundness != Soundness::kSuspect) continue;
+    if (!segment.is_suspect) continue;
     rows.resize(segment.row_count * segment.tensor->row_bytes_);
     segment.tensor->tensor_->read(segment.first_row, segment.row_count, rows.data());
-    segment.soundness = Soundness::kSound;
+    segment.is_suspect = false;
   }
   has_suspects_ = false;
 }

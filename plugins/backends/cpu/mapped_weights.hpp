@@ -32,7 +32,7 @@ class MappedTensor {
  public:
   size_t panel_count() const { return (rows_ + kPanelRows - 1) / kPanelRows; }
   PanelRows panel(size_t expert, size_t index) const;
-  // Starts reading one matrix from the disk.
+  // Starts reading one expert from the disk.
   void prefetch(size_t expert) const;
   // Must come before these panels are read.
   void announce(size_t expert, size_t first_panel, size_t count) const;
@@ -57,17 +57,15 @@ class MappedTensor {
 
 class MappedWeights {
  public:
-  // Those that are no experts are read ahead, in the order in which they are added. Borrows the tensor.
+  // Borrows the tensor.
   const MappedTensor* add(const sdk::Tensor& tensor, std::vector<RowRun> runs);
-  // How far reads from the disk may run ahead of their use.
-  void limit_read_ahead(size_t bytes);
 
   bool is_empty() const { return tensors_.empty(); }
   size_t file_bytes() const;
   // Of this object, and of the system's page tables.
   size_t own_bytes() const;
 
-  // Has the host make the checks that need whole tensors.
+  // Has the host make the checks that need whole tensors, and tells the system how they will be read.
   void load(unsigned thread_count);
   // Throws unless all that the step has read was the model's. No other function may be running.
   void finish_step();
@@ -75,8 +73,7 @@ class MappedWeights {
  private:
   friend class MappedTensor;
 
-  enum class Soundness : uint8_t { kUnseen, kSound, kSuspect };
-  // Some panels of one matrix, which are read from the disk together.
+  // Some panels of one matrix, which are checked together.
   struct Segment {
     Segment(const MappedTensor* whole, size_t first, size_t count)
         : tensor(whole), first_row(first), row_count(count) {}
@@ -84,21 +81,19 @@ class MappedWeights {
     const MappedTensor* tensor;
     size_t first_row;
     size_t row_count;
-    // The epochs in which it was last asked for, and last used.
+    // The epoch in which it was last asked for.
     std::atomic<uint32_t> requested = 0;
-    std::atomic<uint32_t> used = 0;
-    std::atomic<Soundness> soundness = Soundness::kUnseen;
+    std::atomic<bool> is_seen = false;
+    bool is_suspect = false;  // It has zeros that the host has not yet judged.
   };
 
-  void request(Segment& segment);
-  void use(size_t index);
+  void request(Segment& segment) const;
   void look_for_holes(Segment& segment);
   void clear_suspects();
 
   std::deque<MappedTensor> tensors_;
   std::deque<Segment> segments_;
   std::vector<const aprh_mapped_file*> files_;
-  size_t read_ahead_segments_ = 0;
   // It moves on after each step in which the process has read from a disk. Otherwise nothing has had to make
   // room, and what was requested is taken to be in memory still.
   uint32_t epoch_ = 1;

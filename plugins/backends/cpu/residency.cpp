@@ -11,7 +11,7 @@ namespace {
 // The page cache that the mapped weights need, however many of the others that displaces.
 size_t least_page_cache(std::span<const WeightClaim> claims, size_t room) {
   constexpr size_t kStacksInLayer = 3;
-  size_t bytes = std::clamp<size_t>(room / 8, 32 << 20, 1 << 30);
+  size_t bytes = std::clamp<size_t>(room / 16, 32 << 20, 1 << 30);
   // A prompt uses all the experts of a layer at once.
   for (const WeightClaim& claim : claims) {
     if (claim.is_experts && claim.can_be_mapped) bytes = std::max(bytes, kStacksInLayer * claim.bytes);
@@ -21,46 +21,26 @@ size_t least_page_cache(std::span<const WeightClaim> claims, size_t room) {
 
 }  // namespace
 
-Residency choose_residency(std::span<const WeightClaim> claims, size_t room, bool maps_all) {
-  Residency chosen = {std::vector<bool>(claims.size(), true), room};
-  const auto pack = [&](size_t index) {
-    chosen.is_mapped[index] = false;
-    chosen.page_cache_bytes -= std::min(chosen.page_cache_bytes, claims[index].bytes);
-  };
+std::vector<bool> choose_residency(std::span<const WeightClaim> claims, size_t room, bool maps_all) {
   size_t all_bytes = 0;
   for (const WeightClaim& claim : claims) all_bytes += claim.bytes;
+  std::vector<bool> is_mapped(claims.size(), maps_all || all_bytes > room);
+  const auto pack = [&](size_t index) {
+    is_mapped[index] = false;
+    room -= std::min(room, claims[index].bytes);
+  };
   for (size_t i = 0; i < claims.size(); ++i) {
-    if (!claims[i].can_be_mapped || (!maps_all && all_bytes <= room)) pack(i);
+    if (!claims[i].can_be_mapped) pack(i);
   }
-  if (maps_all) return chosen;
+  if (maps_all) return is_mapped;
 
-  // A matrix that is larger than the page cache cannot be read ahead as a whole, so those come first.
-  const size_t kept = least_page_cache(claims, chosen.page_cache_bytes);
-  std::vector<size_t> small;
-  size_t small_bytes = 0;
-  for (size_t i = 0; i < claims.size(); ++i) {
-    if (!chosen.is_mapped[i] || claims[i].is_experts) continue;
-    if (claims[i].bytes <= kept) {
-      small.push_back(i);
-      small_bytes += claims[i].bytes;
-    } else if (claims[i].bytes + kept <= chosen.page_cache_bytes) {
-      pack(i);
-    }
+  // From the end, since the output matrix may also be the table, in which tokens are looked up at random.
+  // What stays mapped is then mostly one stretch of the file.
+  room -= least_page_cache(claims, room);
+  for (size_t i = claims.size(); i-- != 0;) {
+    if (is_mapped[i] && !claims[i].is_experts && claims[i].bytes <= room) pack(i);
   }
-
-  // The others are spread over the step, so that the disk works while they are multiplied.
-  const size_t budget = chosen.page_cache_bytes - kept;
-  size_t seen_bytes = 0;
-  size_t packed_bytes = 0;
-  for (const size_t index : small) {
-    seen_bytes += claims[index].bytes;
-    const double share = static_cast<double>(seen_bytes) / static_cast<double>(small_bytes);
-    if (packed_bytes + claims[index].bytes > static_cast<size_t>(share * static_cast<double>(budget)))
-      continue;
-    pack(index);
-    packed_bytes += claims[index].bytes;
-  }
-  return chosen;
+  return is_mapped;
 }
 
 }  // namespace aprhost::cpu

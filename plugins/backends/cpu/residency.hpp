@@ -13,12 +13,8 @@ struct WeightClaim {
   bool is_experts;
 };
 
-struct Residency {
-  std::vector<bool> is_mapped;  // By claim.
-  size_t page_cache_bytes;      // What the packed ones leave of the room.
-};
-
-// `claims` are in the order in which a step reads them. `room` is for copies and page cache together.
-Residency choose_residency(std::span<const WeightClaim> claims, size_t room, bool maps_all);
+// Says which stay in the file. `claims` are in the order in which a step reads them, and `room` is for copies
+// and page cache together.
+std::vector<bool> choose_residency(std::span<const WeightClaim> claims, size_t room, bool maps_all);
 
 }  // namespace aprhost::cpu

@@ -110,15 +110,14 @@ void Weights::choose_mapped(const std::vector<uint32_t>& order, const aprh_limit
                       .is_experts = matrix_count(graph_.weights[index]) > 1});
   }
   const size_t room = limits.weight_room != 0 ? limits.weight_room : SIZE_MAX;
-  const Residency residency =
+  const std::vector<bool> is_mapped =
       choose_residency(claims, room - std::min(room, vector_bytes()), limits.weights == APRH_WEIGHTS_MAPPED);
   for (size_t i = 0; i < order.size(); ++i) {
-    if (!residency.is_mapped[i]) continue;
+    if (!is_mapped[i]) continue;
     Matrix& matrix = matrices_[order[i]];
     matrix.mapped = mapped_.add(graph_.weights[order[i]], std::move(runs[i]));
     room_bytes_ = std::max(room_bytes_, round_up(packing_room_bytes(matrix), 4096));
   }
-  mapped_.limit_read_ahead(residency.page_cache_bytes / 4);
 }
 
 size_t Weights::packed_bytes(size_t index) const {

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <random>
 #include <set>
+#include <utility>
 
 #include "aprhost/sdk/mapped_file.hpp"
 #include "plugins/backends/cpu/mapped_weights.hpp"
@@ -17,6 +18,7 @@
 namespace {
 
 std::set<uintptr_t> requested_pages;
+std::set<uintptr_t> huge_pages;
 long blocks_read = 0;
 
 uintptr_t page_of(const void* address) {
@@ -36,6 +38,7 @@ std::set<uintptr_t> pages_of(const void* start, size_t bytes) {
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" int __wrap_madvise(void* start, size_t bytes, int advice) {
   if (advice == MADV_WILLNEED) requested_pages.merge(pages_of(start, bytes));
+  if (advice == MADV_HUGEPAGE) huge_pages.merge(pages_of(start, bytes));
   return 0;
 }
 
@@ -65,28 +68,27 @@ TEST(Residency, PacksNearlyAllThatFitsAndLeavesPageCache) {
       if (!claim.can_be_mapped) unmappable += claim.bytes;
     }
     const size_t room = unmappable + (total - unmappable) / 100 * (1 + random() % 99);
-    const Residency chosen = choose_residency(claims, room, false);
+    const std::vector<bool> is_mapped = choose_residency(claims, room, false);
     size_t packed = 0;
     for (size_t i = 0; i < claims.size(); ++i) {
-      ASSERT_TRUE(claims[i].can_be_mapped || !chosen.is_mapped[i]);
-      if (!chosen.is_mapped[i]) packed += claims[i].bytes;
+      ASSERT_TRUE(claims[i].can_be_mapped || !is_mapped[i]);
+      if (!is_mapped[i]) packed += claims[i].bytes;
     }
-    ASSERT_EQ(packed + chosen.page_cache_bytes, room);
-    ASSERT_GE(chosen.page_cache_bytes, (room - unmappable) / 8);
-    ASSERT_LE(chosen.page_cache_bytes, std::max(room / 8, 32 * kMiB) + 30 * kMiB);
-    ASSERT_THAT(choose_residency(claims, total, false).is_mapped, testing::Each(false));
+    ASSERT_LE(packed + (room - unmappable) / 16, room);
+    ASSERT_LE(room - packed, std::max(room / 16, 32 * kMiB) + 30 * kMiB);
+    ASSERT_THAT(choose_residency(claims, total, false), testing::Each(false));
   }
 }
 
-TEST(Residency, SpreadsMappedMatricesOverTheStepAndPacksNoExperts) {
+TEST(Residency, PacksDenseMatricesButNoExpertsAndLeavesThoseALayersRoom) {
   std::vector<WeightClaim> claims(80, {10 * kMiB, true, false});
-  const std::vector<bool> is_mapped = choose_residency(claims, 480 * kMiB, false).is_mapped;
-  for (auto eight = is_mapped.begin(); eight != is_mapped.end(); eight += 8)
-    EXPECT_NEAR(std::count(eight, eight + 8, true), 4, 1);
-
   for (size_t i = 0; i < claims.size(); i += 2) claims[i] = {100 * kMiB, true, true};
-  const Residency mixed = choose_residency(claims, 4000 * kMiB, false);
-  for (size_t i = 0; i < claims.size(); ++i) EXPECT_EQ(mixed.is_mapped[i], claims[i].is_experts);
+  const std::vector<bool> is_mapped = choose_residency(claims, 4000 * kMiB, false);
+  for (size_t i = 0; i < claims.size(); ++i) EXPECT_EQ(is_mapped[i], claims[i].is_experts);
+
+  const std::vector<bool> crowded = choose_residency(claims, 600 * kMiB, false);
+  EXPECT_EQ(std::count(crowded.begin(), crowded.end(), false), 30);
+  EXPECT_FALSE(crowded.back());
 }
 
 class MappedFileReading : public testing::Test {
@@ -120,7 +122,6 @@ TEST_F(MappedFileReading, AsksForAChosenExpertAloneAndAgainOnlyAfterTheDiskWasRe
   constexpr size_t kExpertBytes = 100 * kRowValues * sizeof(float);
   open(5 * kExpertBytes);
   const MappedTensor& stack = add({5, 100});
-  weights_.limit_read_ahead(100 * kMiB);
   weights_.load(1);
   EXPECT_THAT(take_requests(), IsEmpty());
   const auto step = [&] {
@@ -137,17 +138,13 @@ TEST_F(MappedFileReading, AsksForAChosenExpertAloneAndAgainOnlyAfterTheDiskWasRe
   EXPECT_THAT(step(), IsEmpty());
 }
 
-TEST_F(MappedFileReading, ReadsDenseMatricesAheadInOrderButOnlySoFar) {
-  constexpr size_t kMatrixBytes = 400 * kRowValues * sizeof(float);
-  open(5 * kMatrixBytes);
-  const MappedTensor& first = add({400});
-  for (int i = 1; i < 5; ++i) add({400});
-  weights_.limit_read_ahead(3 * kMatrixBytes);
+TEST_F(MappedFileReading, AsksForLargeReadsOfDenseMatricesOnly) {
+  open(500 * kRowValues * sizeof(float));
+  add({3, 100});
+  add({200});
+  huge_pages.clear();
   weights_.load(1);
-  first.announce(0, 0, 1);
-  const std::set<uintptr_t> requests = take_requests();
-  EXPECT_TRUE(std::ranges::includes(requests, pages_of(tensors_[0].data(), 3 * kMatrixBytes)));
-  EXPECT_TRUE(std::ranges::includes(pages_of(tensors_[0].data(), 4 * kMatrixBytes), requests));
+  EXPECT_EQ(huge_pages, pages_of(tensors_[1].data(), tensors_[1].byte_count()));
 }
 
 TEST_F(MappedFileReading, ATruncatedFileReadsAsZerosAndFailsEveryLaterStep) {
