@@ -15,7 +15,9 @@ ABSENT = re.compile(
 
 class Devices:
     def __init__(self, machine: Machine) -> None:
-        listing = machine.aprhost("plugins", "--json").json()
+        # Lavapipe uses its matrices only on request.
+        variables = {"APRHOST_VULKAN_MATRICES": "1"} if machine.rehearsal else {}
+        listing = machine.aprhost("plugins", "--json", variables=variables).json()
         self.found: dict[str, dict[str, Any]] = {}
         self.reasons = dict.fromkeys(BACKENDS, "the check was built without this backend")
         for plugin in listing["plugins"]:
