@@ -153,6 +153,7 @@ Result measure(const core::Registry& registry, const model::Network& network, co
   };
   Result result = {threads, summary(Mode::kSimulated)};
   if (threads <= sdk::available_processors()) result.real = summary(Mode::kReal);
+  sdk::set_thread_pool(nullptr);  // Loading uses it from several threads.
   return result;
 }
 

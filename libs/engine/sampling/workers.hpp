@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "aprhost/sdk/team.hpp"
 #include "core/thread_pool.hpp"
 
 namespace aprhost::engine {
@@ -12,11 +13,11 @@ namespace aprhost::engine {
 class Workers {
  public:
   explicit Workers(uint32_t thread_count = 1)
-      : team_(thread_count > 1 ? core::thread_pool().lease(thread_count) : nullptr) {}
+      : team_(thread_count > 1 ? pool().lease(thread_count) : nullptr) {}
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
   ~Workers() {
-    if (team_ != nullptr) core::thread_pool().release(team_);
+    if (team_ != nullptr) pool().release(team_);
   }
 
   // Covers 0 to `count` with calls of body(begin, end, thread), which must not throw. A thread takes `grain`
@@ -28,13 +29,20 @@ class Workers {
                             .least = grain,
                             .most = grain,
                             .context = &body,
-                            .body = [](const void* context, uint32_t begin, uint32_t end, uint32_t thread) {
-                              (*static_cast<const Body*>(context))(size_t{begin}, size_t{end}, thread);
-                            }};
-    core::thread_pool().run(team_, &loop);
+                            .body =
+                                [](const void* context, uint32_t begin, uint32_t end, uint32_t thread) {
+                                  (*static_cast<const Body*>(context))(size_t{begin}, size_t{end}, thread);
+                                },
+                            .label = "output.sampling"};
+    pool().run(team_, &loop);
   }
 
  private:
+  // In the host the SDK has a pool only where a profiler stands in for the real one.
+  static const aprh_threads_api& pool() {
+    return sdk::thread_pool() != nullptr ? *sdk::thread_pool() : core::thread_pool();
+  }
+
   aprh_team* team_;
 };
 
