@@ -285,6 +285,7 @@ def test_faults_are_statuses_with_a_message(library, llama):
         (["load", llama.gguf, {"threads": 1}], 2, "'options.threads'"),
         (["load", llama.gguf, {"plugin_folders": [1]}], 2, "'options.plugin_folders'"),
         (["load", llama.gguf, {"cache_bytes": "much"}], 2, "options.cache_bytes"),
+        (["load", llama.gguf, {"weights": "lazy"}], 2, "weights: 'lazy' is not one of"),
     ]
     for group in [cases, without_model]:
         for words, status, message in group:

@@ -51,7 +51,8 @@ function(aprhost_add_arm_test name processor filter)
 endfunction()
 aprhost_add_arm_test(NeonPassesTheSuite neoverse-n1 "*/cpu_neon:IsaChoice.*")
 # The other two sets differ from it only in their quantized products.
-set(products *OnPartialTiles *ExtremeCodes* *KeepsANanInItsRow *.LogitsDoNotDependOnBatching*)
+set(products *OnPartialTiles *ExtremeCodes* *KeepsANanInItsRow *.LogitsDoNotDependOnBatching*
+             */MappedWeightsOn.EveryType*)
 foreach(isa armv8 i8mm)
   list(TRANSFORM products APPEND /cpu_${isa} OUTPUT_VARIABLE ${isa})
   list(JOIN ${isa} ":" ${isa})

@@ -1,14 +1,18 @@
 """Weights that stay in their file give the results of packed ones, or an error."""
 
+import json
 import os
 import re
 import resource
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from support import logits
+from support.library import Library
 from support.server import Server
 from support.tiny import tiny_tensors, write_tiny
 
@@ -159,3 +163,41 @@ def test_a_server_answers_from_the_old_file_or_not_at_all(aprhost, tmp_path, cha
             os.utime(live, ns=(before.st_atime_ns, before.st_mtime_ns))
         message = server.complete(max_tokens=4, temperature=0).error(500)["message"]
         assert f"{live} has changed since it was opened" in message
+
+
+def test_every_shard_is_watched(aprhost, tmp_path):
+    model = write_dense(tmp_path / "model")
+    expected = aprhost("run", model, *RUN, "--raw", "--json").stdout
+    (model / "model.safetensors").unlink()
+    tensors = tiny_tensors(**SIZES)
+    shards = {name: f"model-0000{1 + (MLP in name)}-of-00002.safetensors" for name in tensors}
+    for shard in set(shards.values()):
+        save_file({name: values for name, values in tensors.items() if shards[name] == shard}, model / shard)
+    (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    with Server(aprhost, model, "--backend", "cpu", "--weights", "mapped") as server:
+        reply = server.complete("the fox", max_tokens=4, temperature=0).json()
+        assert reply["choices"][0]["text"] == json.loads(expected)["text"]
+        second = model / shards[MLP + "up_proj.weight"]
+        os.truncate(second, 0)
+        assert f"{second} has changed" in server.complete(max_tokens=4).error(500)["message"]
+
+
+def test_the_choice_outlasts_backend_swaps(aprhost, tmp_path):
+    model = write_dense(tmp_path / "model")
+    swaps = ["--swap-backend", "reference@1", "--swap-backend", "cpu@2"]
+    result = aprhost("run", model, *RUN, "--weights", "mapped", *swaps)
+    assert result.stdout == aprhost("run", model, *RUN, *swaps).stdout
+    assert [size_of(copied) < 4096 for _, copied in LINE.findall(result.stderr)] == [True] * 3
+
+
+def test_the_library_has_the_option(build, tmp_path):
+    weights = write_dense(tmp_path / "model") / "model.safetensors"
+    request = {"messages": [{"role": "user", "content": "the fox"}], "max_tokens": 4, "temperature": 0}
+    replies, resident = {}, {}
+    for way in ["packed", "mapped"]:
+        with Library(build, weights.parent, weights=way) as library:
+            replies[way] = library.answer(request)["choices"][0]["token_ids"]
+            mappings = Path(f"/proc/{library.process.pid}/smaps").read_text().split(str(weights))[1:]
+            resident[way] = sum(int(re.search(r"Rss: +(\d+)", mapping)[1]) for mapping in mappings)
+    assert replies["mapped"] == replies["packed"]
+    assert resident["mapped"] > resident["packed"] + 1000  # In KiB.

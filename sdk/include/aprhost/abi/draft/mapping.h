@@ -4,8 +4,9 @@
  * `read` vouches for the bytes that it copies, and a mapping cannot. So whoever reads mapped rows must,
  * before it hands out anything that follows from them:
  * - call `verify` on their files, after the last read;
- * - pass rows that have 8 zero bytes at either end or at a multiple of APRH_MAPPING_SAMPLE_BYTES through
- *   `read` once, since they may be a hole that an interrupted download has left.
+ * - look at 8 bytes at both ends of each stretch that it has read, and every APRH_MAPPING_SAMPLE_BYTES
+ * between. If any are all zeros, pass those rows through `read` once, which refuses the hole that an
+ * interrupted download leaves.
  *
  * A draft: a later release may replace it with a table of another id, and then stop serving this one. */
 #ifndef APRHOST_ABI_DRAFT_MAPPING_H
@@ -28,7 +29,7 @@ typedef struct aprh_mapped_file {
   aprh_status (*verify)(const void* context, aprh_error* error);
 } aprh_mapped_file;
 
-/* Consecutive rows of a tensor, at even distances. */
+/* Consecutive rows of a tensor, at even distances. The bytes between them can be read too. */
 typedef struct aprh_mapped_rows {
   const void* data;             /* The first, perhaps unaligned. Null if it is made on demand. */
   uint64_t row_count;           /* At least one, unless `data` is null. */
