@@ -4,7 +4,6 @@
 
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/threads.hpp"
-#include "core/thread_pool.hpp"
 
 namespace aprhost::convert {
 namespace {
@@ -72,7 +71,7 @@ sdk::Value HashingReader::entry() const {
 
 void HashingReader::read(Stream& stream, uint64_t first_row, uint64_t row_count, std::byte* out) {
   constexpr uint64_t kTaskValues = 1 << 16;
-  static const unsigned thread_count = core::default_thread_count();
+  static const unsigned thread_count = sdk::available_processors();
   const Tensor& source = stream.source;
   if (first_row != stream.next_row) {
     sdk::fail(Status::kFailed, "the format plugin read the rows of '", source.name(), "' out of order");

@@ -4,7 +4,6 @@
 #include <atomic>
 
 #include "aprhost/sdk/threads.hpp"
-#include "core/thread_pool.hpp"
 
 namespace aprhost::convert {
 
@@ -34,7 +33,8 @@ void for_each_tensor(std::span<const sdk::Tensor> tensors, std::string_view labe
                      const std::function<void(size_t)>& body) {
   const uint64_t total = byte_count(tensors);
   std::atomic<uint64_t> done = 0;
-  sdk::parallel_for(tensors.size(), core::default_thread_count(), [&](uint64_t index) {
+  // No task waits for another, so SMT siblings and little cores help too.
+  sdk::parallel_for(tensors.size(), sdk::available_processors(), [&](uint64_t index) {
     body(index);
     if (progress) progress(label, done += tensors[index].byte_count(), total);
   });
