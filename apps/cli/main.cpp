@@ -25,6 +25,8 @@ void prepare_process() {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, as a full disk does.
   // Nothing else keeps hwloc from loading its plugins, which bring in OpenCL, X11 and libxml2.
   ::setenv("HWLOC_PLUGINS_PATH", "", 0);
+  ::setenv("HWLOC_HIDE_ERRORS", "2",
+           0);  // A topology that it cannot read, as without /sys, is no error here.
   // The first process of a container gets only the signals that it handles.
   if (::getpid() == 1) static const SignalHandler handler({SIGINT, SIGTERM, SIGHUP}, end_by_signal);
 }

@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kLeastThreadsPerNode = 4;
 // A node's part of a loop that is smaller stays in its caches, and is not worth a mapping of its own.
 constexpr uint64_t kLeastBandBytes = 256 << 10;
+// Hardly any core has more. A virtual machine that calls all its processors one core is not believed.
+constexpr size_t kMostSmtThreads = 2;
 
 std::pair<unsigned, unsigned> speed_of(const Core& core) { return {core.capacity, core.most_megahertz}; }
 
@@ -20,6 +22,7 @@ std::vector<Core> useful_cores(std::span<const Core> cores, const ProcessorSet& 
   std::vector<Core> useful;
   ProcessorSet unknown = allowed;
   for (Core core : cores) {
+    if (core.processors.count() > kMostSmtThreads) continue;
     core.processors &= allowed;
     unknown &= ~core.processors;
     if (core.processors.any()) useful.push_back(core);

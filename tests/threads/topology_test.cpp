@@ -98,6 +98,12 @@ TEST(UsefulCores, IncludeProcessorsThatHwlocDoesNotKnow) {
   EXPECT_THAT(useful_cores(synthetic("core:2 pu:2"), processors(0, 5)), SizeIs(4));
 }
 
+TEST(UsefulCores, AreAllProcessorsWhereTheTopologyIsMissingOrAbsurd) {
+  const test::TemporaryFolder no_sysfs;
+  EXPECT_THAT(useful_cores(cores_by("HWLOC_FSROOT", no_sysfs.path()), processors(0, 7)), SizeIs(8));
+  EXPECT_THAT(useful_cores(synthetic("core:1 pu:8"), processors(0, 7)), SizeIs(8));
+}
+
 TEST(UsefulCores, IncludeEfficiencyCoresButNotLowPowerOnes) {
   // Like a Meteor Lake: 6 performance cores with SMT, 8 efficiency cores, and 2 that have no L3.
   const std::vector<Core> cores = hybrid(
