@@ -18,6 +18,7 @@
 #include "aprhost/sdk/log.hpp"
 #include "aprhost/sdk/threads.hpp"
 #include "core/team.hpp"
+#include "core/topology/contention.hpp"
 #include "core/topology/team_layout.hpp"
 
 namespace aprhost::core {
@@ -25,6 +26,9 @@ namespace {
 
 // Whether this thread holds a lease or is one of the pool's.
 thread_local bool is_in_a_team = false;
+thread_local ContentionWatch contention_watch;
+
+enum class Pinning { kNone, kToNodes, kAsLaidOut };
 
 std::vector<Core> cores_to_pin_to() {
   const char* refusal = std::getenv("APRHOST_NO_PINNING");
@@ -34,9 +38,20 @@ std::vector<Core> cores_to_pin_to() {
   return cores;
 }
 
+// By node. Empty for a team on one.
+std::vector<ProcessorSet> processors_by_node(const TeamLayout& layout) {
+  const Seating& seating = layout.seating();
+  if (seating.nodes.size() == 1) return {};
+  std::vector<ProcessorSet> sets(seating.nodes.size());
+  for (unsigned seat = 0; seat < seating.size(); ++seat)
+    sets[seating.seats[seat].node] |= *layout.processors(seat);
+  return sets;
+}
+
 // Divides the processors evenly among the leased teams. A released team keeps its helpers until others need
 // them and is the next of its size to be leased, so the steps of a model and its drafter move no thread.
-// Every layout counts on having the machine to itself, so teams are pinned only while they take turns.
+// Every layout counts on having the machine to itself, so teams are pinned only while they take turns,
+// and to cores only while no other program competes for them.
 class ThreadPool {
  public:
   struct alignas(128) Helper {
@@ -47,20 +62,24 @@ class ThreadPool {
 
   // A team, and what only the pool knows of it.
   struct Crew {
-    Crew(std::span<const Core> cores, unsigned size) : layout(cores, size), team(layout.seating()) {
+    Crew(std::span<const Core> cores, unsigned size)
+        : layout(cores, size), node_sets(processors_by_node(layout)), team(layout.seating()) {
       helpers.reserve(size);
     }
 
     const ProcessorSet* processors(unsigned seat) const {
-      return is_pinned ? layout.processors(seat) : nullptr;
+      if (pinning == Pinning::kAsLaidOut) return layout.processors(seat);
+      if (pinning == Pinning::kNone || node_sets.empty()) return nullptr;
+      return &node_sets[layout.seating().seats[seat].node];
     }
 
     const TeamLayout layout;
+    const std::vector<ProcessorSet> node_sets;
     Team team;
     std::vector<Helper*> helpers;  // Of seat 1 and on.
     size_t quota = 0;              // How many it is to have.
     bool is_leased = false;
-    bool is_pinned = true;
+    Pinning pinning = Pinning::kAsLaidOut;
   };
 
   Crew& lease(unsigned size) {
@@ -77,6 +96,7 @@ class ThreadPool {
     const ProcessorSet* processors = best->processors(0);
     lock.unlock();
     if (processors != nullptr) move_to(*processors);
+    if (best->layout.processors(0) != nullptr) watch_for_contention();
     return *best;
   }
 
@@ -106,8 +126,18 @@ class ThreadPool {
   // Longer than the host's work between two steps. Helpers that went off to pack another model's weights
   // would miss the next step.
   static constexpr std::chrono::milliseconds kGrace{50};
-  // Two models that compute at once are often both between steps, and must not be pinned anew each time.
+  // Two models or programs that compute at once often pause, and the threads must not be pinned anew each
+  // time.
   static constexpr std::chrono::milliseconds kPinningPause{500};
+
+  // Threads go on watching once they are free, so they stay free for as long as they have rivals.
+  void watch_for_contention() {
+    if (!contention_watch.finds_contention()) return;
+    const Clock::time_point now = Clock::now();
+    if (contended_until_.exchange(now + kPinningPause) > now) return;
+    const std::scoped_lock lock(mutex_);
+    set_pinning();
+  }
 
   // These need the lock, and throw nothing.
   void divide() {
@@ -167,9 +197,10 @@ class ThreadPool {
   void set_pinning() {
     const Clock::time_point now = Clock::now();
     if (std::ranges::count_if(crews_, &Crew::is_leased) > 1) pinned_from_ = now + kPinningPause;
-    const bool is_pinned = now >= pinned_from_;
+    Pinning pinning = now < contended_until_.load() ? Pinning::kToNodes : Pinning::kAsLaidOut;
+    if (now < pinned_from_) pinning = Pinning::kNone;
     for (Crew& crew : crews_) {
-      if (std::exchange(crew.is_pinned, is_pinned) == is_pinned) continue;
+      if (std::exchange(crew.pinning, pinning) == pinning) continue;
       for (size_t i = 0; i < crew.helpers.size(); ++i) crew.helpers[i]->processors = crew.processors(i + 1);
     }
   }
@@ -194,7 +225,11 @@ class ThreadPool {
   [[noreturn]] void help(Helper& helper) {
     is_in_a_team = true;
     Pin pin;
-    const std::function<void()> take_place = [&] { pin.set(helper.processors); };
+    const std::function<void()> take_place = [&] {
+      if (cores_.empty()) return;
+      watch_for_contention();
+      pin.set(helper.processors);
+    };
     for (;;) {
       if (Team::Seat* seat = helper.post) {
         seat->team->serve(*seat, helper.post, take_place);
@@ -207,6 +242,7 @@ class ThreadPool {
   const unsigned processor_count_ = default_thread_count();
   const std::vector<Core> cores_ = cores_to_pin_to();
   std::atomic<Clock::time_point> next_division_ = kNever;
+  std::atomic<Clock::time_point> contended_until_ = Clock::time_point();
   std::mutex mutex_;  // Guards the rest, and each crew but for its team.
   // Neither is ever destroyed, since a helper may be on its way to a seat that is no longer its own.
   std::list<Crew> crews_;

@@ -16,6 +16,7 @@
 #include "aprhost/sdk/plugin.hpp"
 #include "aprhost/sdk/threads.hpp"
 #include "core/host.hpp"
+#include "core/topology/contention.hpp"
 #include "core/topology/team_layout.hpp"
 
 namespace aprhost::core {
@@ -118,6 +119,47 @@ TEST_F(Pinning, LetsGoOfHelpersWhileTwoTeamsCompute) {
     }
     other.join();
     while (masks_in(sdk::Team(4), 4) != masks) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  });
+}
+
+// Keeps these processors busy, as another program would.
+std::jthread rival_on(const ProcessorSet& processors) {
+  return std::jthread([processors](const std::stop_token& stop) {
+    set_mask(processors);
+    while (!stop.stop_requested()) continue;
+  });
+}
+
+TEST_F(Pinning, FreesAHelperForAsLongAsItsCoreIsContended) {
+  in_new_process([&] {
+    ::setenv("HWLOC_SYNTHETIC", sdk::concat("core:2 pu:1(indexes=", ids_[0], ',', ids_[1], ')').c_str(), 1);
+    const ProcessorSet core = masks_in(sdk::Team(2), 2)[1];
+    ASSERT_EQ(core.count(), 1);
+    {
+      const std::jthread rival = rival_on(core);
+      const sdk::Team team(2);  // It does not take the end of a step.
+      while (masks_in(team, 2)[1] != both_) continue;
+    }
+    // So seldom that other tests on these cores cannot pass for a rival.
+    while (masks_in(sdk::Team(2), 2)[1] != core) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  });
+}
+
+TEST_F(Pinning, KeepsAContendedHelperOnItsNode) {
+  in_new_process([&] {
+    const sdk::Team team(2);
+    const ProcessorSet node = masks_in(team, 2)[1];
+    const std::jthread rival = rival_on(node);
+    // The helper watches as the pool does, and goes on until the pool must have seen the same.
+    ContentionWatch watch;
+    for (int findings = 0; findings < 3;) {
+      std::atomic<unsigned> arrived = 0;
+      team.run(2, {}, [&](size_t, size_t, unsigned thread) {
+        if (thread != 0 && watch.finds_contention()) ++findings;
+        for (++arrived; arrived != 2;) std::this_thread::yield();
+      });
+    }
+    EXPECT_TRUE(masks_in(team, 2)[1] == node && node != both_);
   });
 }
 
