@@ -18,7 +18,13 @@ TRIAL_TOKENS = 2048
 
 
 class MeasurementError(Exception):
-    pass
+    outcome = "failed"
+
+
+class Killed(MeasurementError):
+    """By SIGKILL, with which the system ends a program for lack of memory."""
+
+    outcome = "killed"
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,8 @@ def started(*arguments: object) -> Iterator["subprocess.Popen[bytes]"]:
         if process.returncode != 0:
             log.seek(0)
             tail = log.read()[-2000:].decode(errors="replace")
-            raise MeasurementError(f"{shlex.join(command)} exited with {process.returncode}:\n{tail}")
+            kind = Killed if process.returncode == -signal.SIGKILL else MeasurementError
+            raise kind(f"{shlex.join(command)} exited with {process.returncode}:\n{tail}")
 
 
 def run(*arguments: object) -> Run:

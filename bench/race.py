@@ -33,6 +33,8 @@ class Race:
                 best = max(best, *peer.rates(setting, replace(self.task, work=self.task.work.shortened), 1))
         except MeasurementError as error:
             note(f"{self.key}: {error}")
+            if best == 0:
+                self.result.trial_failures[self.result.name(peer.name, setting)] = error.outcome
         note(f"{self.key}, trial: {self.result.name(peer.name, setting)} {self.result.figure([best])}")
         return best
 
@@ -71,6 +73,12 @@ class Race:
             if peer.name not in result.trials:
                 result.trials[peer.name] = self.try_settings(peer, trial_runs)
                 yield
+        while len(result.ours) < count:
+            yield from self.take_turns(count)
+
+    def take_turns(self, count: int) -> Iterator[None]:
+        """Ends early if a peer fails. The rounds then start again without that setting."""
+        result = self.result
         with ExitStack() as stack:
             measures = {"aprhost": self.measure_ours}
             for peer in self.peers:
@@ -80,7 +88,15 @@ class Race:
                 rates, bandwidths = {}, []
                 for program in ["aprhost", *self.contenders()][:: -1 if number % 2 else 1]:
                     self.prepare()
-                    rates[program] = measures[program]()
+                    try:
+                        rates[program] = measures[program]()
+                    except MeasurementError as error:
+                        if program == "aprhost":
+                            raise
+                        note(f"{self.key}: {error}")
+                        result.withdraw(program, error.outcome)
+                        yield
+                        return
                     if program == "aprhost" and result.step_bytes:
                         bandwidths.append(self.measure_bandwidth())
                 figures = ", ".join(f"{program} {result.figure([rate])}" for program, rate in rates.items())

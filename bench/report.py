@@ -34,6 +34,16 @@ class Result:
     ours: list[float] = field(default_factory=list)  # A rate for each round.
     peers: dict[str, list[float]] = field(default_factory=dict)  # One that dropped out has only the first.
     bandwidths: list[float] = field(default_factory=list)  # For each round.
+    # By the name of a peer with its setting: "failed" or "killed".
+    trial_failures: dict[str, str] = field(default_factory=dict)
+    round_failures: dict[str, str] = field(default_factory=dict)
+
+    def withdraw(self, program: str, outcome: str) -> None:
+        """Takes out the peer's best setting, and the rounds that were measured against it."""
+        setting = self.setting(program)
+        self.round_failures[self.name(program, setting)] = outcome
+        self.trials[program][setting] = 0
+        self.ours, self.peers, self.bandwidths = [], {}, []
 
     def setting(self, program: str) -> str:
         return max(self.trials[program], key=self.trials[program].__getitem__)
@@ -64,12 +74,15 @@ class Result:
         return "failed" if rate == 0 else f"{1 / rate:.2f} s" if self.is_start else f"{rate:.1f}"
 
     def other_peers(self) -> str:
-        others = []
+        others = [f"{name}: {outcome} in a round" for name, outcome in self.round_failures.items()]
         for program in self.programs:
             setting, rates = self.setting(program), self.peers.get(program)
-            if program != self.best_peer:
-                figure = self.figure(rates or [self.trials[program][setting]])
-                others.append(f"{self.name(program, setting)}: {figure}{'' if rates else ' in its trial'}")
+            name = self.name(program, setting)
+            if program != self.best_peer and name not in self.round_failures:
+                figure = self.trial_failures.get(name) or self.figure(
+                    rates or [self.trials[program][setting]]
+                )
+                others.append(f"{name}: {figure}{'' if rates else ' in its trial'}")
         return "; ".join(others)
 
     def cells(self) -> dict[str, str]:

@@ -20,6 +20,7 @@ DESCRIPTION = json.dumps(
     | {"layers": "LAYERS", "whole_layers": 99, "dense_bytes": 90_000_000, "caches": [[0, 312_500]]}
 ).replace('"LAYERS"', "%s")
 BATCHED = r"printf '| B | S_TG t/s |\n|-|-|\n| 8 | %s |\n| 8 | 1 |\n' $rate"
+KILLS = 'if echo "$0 $*" | grep -qE -- "${KILLED:-never}"; then kill -9 $$; fi'
 STAND_INS = {
     "bench/seeded_model": f"""[ -z "$4" ] || truncate -s {FILE_BYTES} "$4"
         printf '{DESCRIPTION}' $(($2 ? $2 : 99))""",
@@ -30,8 +31,9 @@ STAND_INS = {
     "llama/llama-bench": """case $* in *"-fa off"*) rate=50;; *) rate=80;; esac
         case $* in *jsonl*) for _ in $(echo "${12}" | tr , ' '); do echo '{"avg_ts": 99}'; done; exit;; esac
         echo '[{"avg_ts": 1}, {"avg_ts": '$rate'}]'""",
-    "llama/llama-batched-bench": f"rate=30; {BATCHED}",
-    "ik/llama-bench": """case $* in *"-rtr 0 -fa 0"*) rate=96;; *"-rtr 0"*) rate=70;; *) rate=60;; esac
+    "llama/llama-batched-bench": f"{KILLS}; rate=30; {BATCHED}",
+    "ik/llama-bench": f"{KILLS}\n"
+    + """case $* in *"-rtr 0 -fa 0"*) rate=96;; *"-rtr 0"*) rate=70;; *) rate=60;; esac
         case $* in *"${IK_FAILS:-never}"*) echo out of memory >&2; exit 1;; esac
         echo '[{"avg_ts": '$rate'}]'""",
     "ik/llama-batched-bench": f"rate=60; {BATCHED} >&2",
@@ -142,6 +144,26 @@ def test_every_program_gets_memory_for_half_of_the_file(bench):
     runs = bench.calls("^(bin|ik|llama)/.*qwen3-30b")
     assert len(bench.calls(f"^path.*MemoryMax={FILE_BYTES // 2} ")) == len(runs) == 8
     assert not bench.calls("--weights|-rtr 1")
+
+
+@pytest.mark.parametrize(
+    ("killed", "best", "others"),
+    [
+        (
+            "no-repack",
+            "96.0 (ik_llama.cpp -rtr 0 -fa 0)",
+            "llama.cpp -fa on --no-repack: killed in its trial",
+        ),
+        ("-fa 0.*-n 64", "70.0 (ik_llama.cpp -rtr 0 -fa 1)", "ik_llama.cpp -rtr 0 -fa 0: killed in a round"),
+        ("-rtr.*-n 64", "30.0 (llama.cpp -fa on --no-repack)", "-rtr 0 -fa 1: killed in a round"),
+        ("no-repack|-rtr", "", "ik_llama.cpp -rtr 0 -fa 1: killed in its trial"),
+    ],
+)
+def test_a_peer_that_is_killed_for_lack_of_memory_is_shown_and_the_run_goes_on(bench, killed, best, others):
+    rows = bench.table("--rows", "half-memory", "prompt-small", SYSTEMD="working", KILLED=killed)
+    assert [row["aprhost"] for row in rows] == ["1200.0", "120.0"]
+    assert rows[1]["Best peer"] == best
+    assert others in rows[1]["Other peers"]
 
 
 @pytest.mark.parametrize(("state", "reason"), [("absent", "Failed to connect"), ("idle", "does not enforce")])
