@@ -47,7 +47,11 @@ void on_bus_error(int number, siginfo_t* info, void* context) {
   if (earlier_action.sa_handler == SIG_DFL || earlier_action.sa_handler == SIG_IGN) {
     std::signal(number, SIG_DFL);
     std::raise(number);
-  } else if ((earlier_action.sa_flags & SA_SIGINFO) != 0) {
+    return;
+  }
+  // Such a handler counts on the next SIGBUS to end the process.
+  if ((earlier_action.sa_flags & SA_RESETHAND) != 0) std::signal(number, SIG_DFL);
+  if ((earlier_action.sa_flags & SA_SIGINFO) != 0) {
     earlier_action.sa_sigaction(number, info, context);
   } else {
     earlier_action.sa_handler(number);

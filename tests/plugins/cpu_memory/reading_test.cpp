@@ -183,5 +183,31 @@ TEST_F(MappedFileReading, OtherBusErrorsStillEndTheProcess) {
   EXPECT_DEATH(std::raise(SIGBUS), "");
 }
 
+// Installs a program's own handler, and then the guard's.
+void raise_behind_guard(const struct sigaction& action) {
+  ::sigaction(SIGBUS, &action, nullptr);
+  const auto file = sdk::MappedFile::open("/proc/self/exe");
+  file->mapping(true);
+  std::raise(SIGBUS);
+}
+
+TEST(EarlierHandler, GetsOtherBusErrorsAsItAskedForThem) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, which has no guard yet.
+  struct sigaction action {};
+  action.sa_flags = SA_SIGINFO;
+  action.sa_sigaction = [](int, siginfo_t* info, void*) { ::_exit(info->si_signo == SIGBUS ? 42 : 1); };
+  EXPECT_EXIT(raise_behind_guard(action), testing::ExitedWithCode(42), "");
+
+  // A crash reporter, which wants one call and then the default.
+  action.sa_flags = static_cast<int>(SA_RESETHAND);
+  action.sa_handler = [](int number) {
+    static volatile std::sig_atomic_t was_called = 0;
+    if (was_called != 0 || ::write(STDERR_FILENO, "report", 6) != 6) ::_exit(1);
+    was_called = 1;
+    std::raise(number);
+  };
+  EXPECT_EXIT(raise_behind_guard(action), testing::KilledBySignal(SIGBUS), "report");
+}
+
 }  // namespace
 }  // namespace aprhost::cpu
