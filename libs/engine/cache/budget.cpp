@@ -28,7 +28,7 @@ constexpr uint64_t kDraftDivisor = 8;
 // Where the weights do not fit, a cache that could be smaller takes this part of the memory.
 constexpr uint64_t kCrowdedDivisor = 4;
 // With less page cache than this, mapped weights would be dropped before they are used.
-constexpr uint64_t kLeastPageCacheBytes = 32 << 20;
+constexpr uint64_t kLeastPageCacheBytes = 16 << 20;
 
 uint64_t minus(uint64_t whole, uint64_t part) { return whole - std::min(whole, part); }
 
@@ -154,12 +154,15 @@ uint32_t least_context(const Workload& workload, bool is_given) {
   return std::min(workload.context_tokens, is_given || workload.is_draft ? kPageTokens : kLeastContextTokens);
 }
 
-// The cache without which the workload is refused.
-uint64_t needed_cache_bytes(const Divider& divider, const core::MemoryCost& cost, const Workload& workload) {
-  if (workload.fills_every_context) return cost.cache_bytes(divider.within(UINT64_MAX));
+// The memory in which Room::most_bytes holds a cache.
+uint64_t with_margin(uint64_t cache_bytes) { return (cache_bytes / 9 + 1) * 10; }
+
+// The memory for the cache without which the workload is refused.
+uint64_t needed_room(const Divider& divider, const core::MemoryCost& cost, const Workload& workload) {
+  if (workload.fills_every_context) return with_margin(cost.cache_bytes(divider.within(UINT64_MAX)));
   if (workload.cache_bytes != 0 && !workload.is_draft)
     return cost.cache_bytes(divider.within(workload.cache_bytes));
-  return divider.bytes_for(least_context(workload, false));
+  return with_margin(divider.bytes_for(least_context(workload, false)));
 }
 
 uint64_t default_budget(const Divider& divider, const core::MemoryCost& cost, const Workload& workload,
@@ -267,19 +270,26 @@ Sizes fit_weights(const sdk::Graph& graph, const Workload& workload, aprh_limits
   const core::MemoryCost& first = unlimited.cost;
   if (limits.weights == APRH_WEIGHTS_PACKED || first.is_estimate) return unlimited;
 
-  // The memory in which Room::most_bytes holds a cache.
-  const auto with_margin = [](uint64_t cache_bytes) { return (cache_bytes / 9 + 1) * 10; };
   const Divider divider(graph, first, workload, limits);
   const uint64_t spare = minus(first.free_bytes, first.working_bytes);
-  const uint64_t needed = with_margin(needed_cache_bytes(divider, first, workload));
+  const uint64_t needed = needed_room(divider, first, workload);
   const bool is_forced = limits.weights == APRH_WEIGHTS_MAPPED;
   if (!is_forced && first.weight_bytes + needed <= spare) return unlimited;
 
   const uint64_t wanted = with_margin(divider.bytes_for(wanted_context(workload)));
   const uint64_t for_cache = std::max(needed, std::min(wanted, spare / kCrowdedDivisor));
-  limits.weight_room = std::max<uint64_t>(minus(spare, for_cache), 1);
+  uint64_t room = minus(spare, for_cache);
+  // Other caches, such as a draft model's, can take memory from the page cache, but not from copies.
+  if (first.cache_is_lazy) room -= std::min(PromisedMemory::total_bytes(), room / 2);
+  limits.weight_room = std::max<uint64_t>(room, 1);
   core::MemoryCost cost = cost_of(limits);
   if (is_forced ? cost.mapped_bytes == 0 : cost.weight_bytes >= first.weight_bytes) return unlimited;
+  // Computing from the file takes working memory of its own.
+  if (cost.working_bytes > first.working_bytes) {
+    limits.weight_room = std::max<uint64_t>(minus(room, cost.working_bytes - first.working_bytes), 1);
+    cost = cost_of(limits);
+  }
+  cost.free_bytes = first.free_bytes;  // It is measured anew each time, but the plan must add up.
 
   const uint64_t left = minus(cost.free_bytes, cost.weight_bytes + cost.working_bytes);
   cost.page_cache_bytes =

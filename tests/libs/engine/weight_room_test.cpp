@@ -1,6 +1,7 @@
 // Dividing the memory between the weights and the cache when it cannot hold both.
 #include <gtest/gtest.h>
 
+#include "libs/engine/cache/promised_memory.hpp"
 #include "tests/libs/engine/engine_fixture.hpp"
 
 namespace aprhost::engine {
@@ -58,6 +59,42 @@ TEST(WeightRoom, GivesWayToANamedContext) {
   EXPECT_EQ(sizes_in(1400, {.context_tokens = 8192}).limits.max_positions, 8192);
   EXPECT_NE(test::error_of([] { sizes_in(1200, {.context_tokens = 8192}); }).find("lower --context"),
             std::string::npos);
+}
+
+TEST(WeightRoom, IsNotLimitedForANamedCacheThatJustFits) {
+  constexpr Workload kNamed = {.context_tokens = 131072, .cache_bytes = 1 << 30, .context_may_shrink = true};
+  EXPECT_EQ(sizes_in(4100 + 1024, kNamed).limits.weight_room, 0);
+  EXPECT_NE(sizes_in(4100 + 1023, kNamed).limits.weight_room, 0);
+}
+
+TEST(WeightRoom, LeavesWhatAnotherCacheMayStillFill) {
+  const Sizes alone = sizes_in(3000, kLongChat);
+  PromisedMemory draft;
+  draft.set(300 << 20);
+  const Sizes beside = sizes_in(3000, kLongChat);
+  EXPECT_EQ(alone.limits.weight_room - beside.limits.weight_room, 300 << 20);
+  EXPECT_EQ(beside.limits.max_positions, alone.limits.max_positions);
+}
+
+// Its copies leave only 32 MiB of their room, many threads need room to pack, and other programs are growing.
+TEST(WeightRoom, HoldsANamedContextBesideABackendThatFillsIt) {
+  const sdk::Graph graph = make_graph(1, Memory::kFull, false);
+  for (const Workload& workload :
+       {Workload{.context_tokens = 8192}, Workload{.context_tokens = 8192, .cache_bytes = 1 << 30}}) {
+    uint64_t free_bytes = 1800 << 20;
+    const Sizes sizes = fit_weights(graph, workload, batch_limits(workload), [&](const aprh_limits& tried) {
+      const bool maps = tried.weight_room != 0;
+      const uint64_t copied = maps ? tried.weight_room - (32 << 20) : uint64_t{4000} << 20;
+      return core::MemoryCost{.weight_bytes = copied,
+                              .mapped_bytes = (uint64_t{4000} << 20) - copied,
+                              .working_bytes = (maps ? 160U : 100U) << 20,
+                              .place_bytes = {8 << 20},
+                              .free_bytes = free_bytes -= 20 << 20,
+                              .cache_is_lazy = true};
+    });
+    EXPECT_EQ(fit_cache(graph, sizes.cost, workload, sizes.limits).max_positions, 8192);
+    EXPECT_EQ(sizes.cost.page_cache_bytes, 32 << 20);
+  }
 }
 
 TEST(WeightRoom, LeavesTheUsualBudgetWhereMappedWeightsFit) {
