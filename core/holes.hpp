@@ -24,7 +24,7 @@ class HoleFinder {
 
   // Looks at rows that were just read. It reads more only where they have zeros.
   void check(size_t index, uint64_t first_row, std::span<const std::byte> rows) const;
-  // Looks at up to 1,024 rows, spread evenly over the tensor.
+  // Looks at up to 1,024 rows, or 16 of a large stack of matrices, spread evenly over the tensor.
   void sample(size_t index) const;
 
  private:

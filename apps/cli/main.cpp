@@ -1,4 +1,6 @@
 #include <fcntl.h>
+#include <malloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -23,6 +25,9 @@ void prepare_process() {
     if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
   }
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, as a full disk does.
+  // Else each thread's heap takes 64 MiB of an address space that the model has been fitted to.
+  if (rlimit space; ::getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur != RLIM_INFINITY)
+    ::mallopt(M_ARENA_MAX, 1);
   // Nothing else keeps hwloc from loading its plugins, which bring in OpenCL, X11 and libxml2.
   ::setenv("HWLOC_PLUGINS_PATH", "", 0);
   ::setenv("HWLOC_HIDE_ERRORS", "2",

@@ -57,7 +57,7 @@ FreeMemory free_in(const Cgroup& group, const char* limit_name, uint64_t swap_by
           limit};
 }
 
-FreeMemory least_free(const std::string& root, bool is_for_planning) {
+FreeMemory least_free(const std::string& root, bool is_for_planning, uint64_t untouched_bytes) {
   auto kibibytes = read_counters(root + "/proc/meminfo");
   const uint64_t swap_bytes = is_for_planning ? 0 : kibibytes["SwapFree:"] << 10;
   FreeMemory least;
@@ -76,20 +76,25 @@ FreeMemory least_free(const std::string& root, bool is_for_planning) {
   if (!is_for_planning) return least;
 
   // These limits count what is mapped, touched or not.
+  const auto consider_mappings = [&](uint64_t limit, uint64_t mapped) {
+    consider({left_of(limit, mapped + untouched_bytes)});
+  };
   constexpr uint64_t kNeverOvercommit = 2;
   if (read_counter(root + "/proc/sys/vm/overcommit_memory") == kNeverOvercommit)
-    consider({left_of(kibibytes["CommitLimit:"], kibibytes["Committed_AS:"]) << 10});
+    consider_mappings(kibibytes["CommitLimit:"] << 10, kibibytes["Committed_AS:"] << 10);
   for (const auto& [resource, counter] : {std::pair(RLIMIT_AS, "VmSize:"), {RLIMIT_DATA, "VmData:"}}) {
     if (rlimit limit; ::getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-      consider({left_of(limit.rlim_cur, read_counters(root + "/proc/self/status")[counter] << 10)});
+      consider_mappings(limit.rlim_cur, read_counters(root + "/proc/self/status")[counter] << 10);
   }
   return least;
 }
 
 }  // namespace
 
-FreeMemory FreeMemory::measure(const std::string& root) { return least_free(root, false); }
+FreeMemory FreeMemory::measure(const std::string& root) { return least_free(root, false, 0); }
 
-FreeMemory FreeMemory::for_planning(const std::string& root) { return least_free(root, true); }
+FreeMemory FreeMemory::for_planning(const std::string& root, uint64_t untouched_bytes) {
+  return least_free(root, true, untouched_bytes);
+}
 
 }  // namespace aprhost::sdk

@@ -27,7 +27,6 @@ void require_free_memory(uint64_t bytes, std::string_view purpose, std::string_v
 }
 
 Memory::Memory(size_t bytes, std::string_view purpose) {
-  constexpr size_t kHugePageBytes = 2 << 20;
   const size_t size = bytes + kHugePageBytes;
   void* start =
       ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

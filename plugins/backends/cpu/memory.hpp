@@ -17,6 +17,9 @@ constexpr size_t divide_up(size_t value, size_t divisor) { return (value + divis
 // throws kCannotLoad with both sizes and the advice.
 void require_free_memory(uint64_t bytes, std::string_view purpose, std::string_view advice);
 
+// A block also maps this much that it never touches, so that it can start on a huge page.
+constexpr size_t kHugePageBytes = 2 << 20;
+
 // Zeros, in huge pages where the system has them. A page takes memory only once it is touched, and no huge
 // one reaches past the end.
 class Memory {

@@ -1,5 +1,7 @@
 #include "plugins/backends/cpu/program.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -22,6 +24,18 @@ constexpr size_t kOperationBytes = 640;  // About the most that one takes.
 constexpr size_t kStackBytes = 256 << 10;
 constexpr size_t kNodeBytes = 2 << 10;
 constexpr size_t kRoundingBytes = 512 << 10;
+
+// What a program maps and hardly touches: its helpers' stacks, and the slack that aligns each block.
+size_t untouched_bytes(unsigned thread_count) {
+  constexpr size_t kBlockCount = 6 + kCacheKindCount;
+  constexpr size_t kHeapBytes = 8 << 20;  // For what the host allocates after its plan.
+  pthread_attr_t defaults;
+  size_t stack_bytes = 0;
+  ::pthread_attr_init(&defaults);
+  ::pthread_attr_getstacksize(&defaults, &stack_bytes);
+  ::pthread_attr_destroy(&defaults);
+  return (thread_count - 1) * stack_bytes + kBlockCount * kHugePageBytes + kHeapBytes;
+}
 
 // Null for a row stage.
 std::unique_ptr<Operation> make_operation(const Stage& stage, const Stage* previous, Context& context) {
@@ -89,7 +103,7 @@ aprh_cost Program::cost() const {
                                      values_bytes() + logits_bytes() + needs.kept_bytes +
                                      weights_.working_bytes(thread_count_) +
                                      graph_.nodes.size() * kNodeBytes + kRoundingBytes,
-                    .free_bytes = sdk::FreeMemory::for_planning().bytes};
+                    .free_bytes = sdk::FreeMemory::for_planning("", untouched_bytes(thread_count_)).bytes};
   std::ranges::copy(needs.place_bytes, cost.place_bytes);
   return cost;
 }
@@ -97,7 +111,6 @@ aprh_cost Program::cost() const {
 void Program::load() {
   const aprh_limits& limits = context_.limits;
   const Needs& needs = context_.needs;
-  weights_.load(thread_count_, [&] { place_weights(graph_, plan_, weights_, thread_count_); });
   context_.shared_scratch = Memory(needs.shared_scratch_bytes, "scratch");
   context_.thread_scratch = Memory(needs.thread_scratch_bytes * thread_count_, "scratch");
   for (uint32_t kind = 0; kind < kCacheKindCount; ++kind) {
@@ -107,6 +120,8 @@ void Program::load() {
   }
   values_ = Memory(values_bytes(), "activations");
   logits_ = Memory(logits_bytes(), "logits");
+  // After the other blocks: this starts threads, for which malloc reserves any address space that is left.
+  weights_.load(thread_count_, [&] { place_weights(graph_, plan_, weights_, thread_count_); });
   for (size_t value = 0; value < plan_.widths.size(); ++value) {
     context_.values.push_back({values_.at<float>(plan_.offsets[value] * limits.max_rows),
                                stride_of(plan_.widths[value]), plan_.widths[value]});

@@ -173,10 +173,10 @@ void Weights::look_up(const sdk::Node& node, size_t row, float* out, unsigned th
 }
 
 void Weights::load(unsigned thread_count, const std::function<void()>& before_packing) {
-  // First, so that a model that cannot fit is refused before any of it is read.
+  if (!mapped_.is_empty()) rooms_ = Memory(room_bytes_ * thread_count, "scratch");
+  // This refuses a model that cannot fit, so nothing is read before it.
   pack(thread_count, before_packing);
   mapped_.load(thread_count);
-  if (!mapped_.is_empty()) rooms_ = Memory(room_bytes_ * thread_count, "scratch");
   for (const uint32_t index : vector_indexes_) vectors_[index] = transposed(graph_.weights[index]);
 }
 

@@ -86,6 +86,7 @@ TEST_F(Free, ForPlanningObeysALimitOnTheAddressSpace) {
   const rlimit limit = {kLimit, before.rlim_max};
   ASSERT_EQ(::setrlimit(RLIMIT_AS, &limit), 0);
   EXPECT_EQ(FreeMemory::for_planning(root_.path()).bytes, 5 << 10);
+  EXPECT_EQ(FreeMemory::for_planning(root_.path(), 2 << 10).bytes, 3 << 10);
   ::setrlimit(RLIMIT_AS, &before);
 }
 

@@ -19,7 +19,8 @@ from support.tiny import tiny_tensors, write_tiny
 MIB = 1 << 20
 SIZES = {"rows": 1000, "width": 256, "heads": 8, "key_heads": 4, "head_size": 32}
 MLP = "model.layers.0.mlp."
-RUN = ["-p", "the fox", "-n", 4, "-t", 2, "--temperature", 0, "--backend", "cpu"]
+REPLY = ["-p", "the fox", "-n", 4, "--temperature", 0, "--backend", "cpu"]
+RUN = [*REPLY, "-t", 2]
 LINE = re.compile(r"weights: (.+) stay in the file and (.+) are copied")
 
 
@@ -89,23 +90,49 @@ def test_inspect_says_how_little_memory_will_do(aprhost, tmp_path):
     assert 0 < memory["weight_bytes"] - memory["mappable_bytes"] < 4096
 
 
-@pytest.mark.heavy
-def test_a_model_larger_than_memory_runs_unless_it_must_be_packed(aprhost, tmp_path):
+@pytest.fixture(scope="module")
+def large_model(tmp_path_factory):
+    """192 MiB."""
     tensors = tiny_tensors(**SIZES)
     for name, axis in {"gate_proj": 0, "up_proj": 0, "down_proj": 1}.items():
         tensors[f"{MLP}{name}.weight"] = np.repeat(tensors[f"{MLP}{name}.weight"] / 32, 1024, axis)
-    model = write_tiny(tmp_path / "model", tensors, 32, intermediate_size=64 * 1024)
-    limited = subprocess.run(
-        [aprhost.path, "run", model, *map(str, RUN)],
+    return write_tiny(tmp_path_factory.mktemp("large") / "model", tensors, 32, intermediate_size=64 * 1024)
+
+
+def run_limited(aprhost, model, mebibytes, *options, threads=2, kind=resource.RLIMIT_DATA):
+    def limit():
+        resource.setrlimit(kind, (mebibytes * MIB, mebibytes * MIB))
+        resource.setrlimit(resource.RLIMIT_STACK, (8 * MIB, 8 * MIB))
+
+    command = [aprhost.path, "run", model, *REPLY, "-t", threads, *options]
+    return subprocess.run(
+        map(str, command),
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (160 * MIB, 160 * MIB)),
+        errors="replace",
+        preexec_fn=limit,
         check=False,
     )
-    errors = limited.stderr.decode()
-    assert limited.returncode == 0 and "of memory is free" in errors, errors
-    assert size_of(LINE.search(errors)[1]) >= 64 * MIB
-    assert limited.stdout.decode() == aprhost("run", model, *RUN).stdout
+
+
+@pytest.mark.heavy
+def test_a_model_larger_than_memory_runs_unless_it_must_be_packed(aprhost, large_model):
+    limited = run_limited(aprhost, large_model, 160)
+    assert limited.returncode == 0 and "of memory is free" in limited.stderr, limited.stderr
+    assert size_of(LINE.search(limited.stderr)[1]) >= 64 * MIB
+    assert limited.stdout == aprhost("run", large_model, *RUN).stdout
+    assert run_limited(aprhost, large_model, 160, "--weights", "packed").returncode == 6
+
+
+@pytest.mark.heavy
+def test_more_address_space_never_makes_a_model_fail(aprhost, large_model):
+    """Around the limit at which it can be packed. Threads' stacks and alignment count against that too."""
+    ways = set()
+    for mebibytes in range(480, 780, 30):
+        ended = run_limited(aprhost, large_model, mebibytes, threads=6, kind=resource.RLIMIT_AS)
+        assert ended.returncode == 0 and "warning" not in ended.stderr, f"{mebibytes}: {ended.stderr}"
+        ways.add(bool(LINE.search(ended.stderr)))
+    assert ways == {True, False}
 
 
 def overwrite_in(path, values, offset, data):
