@@ -62,11 +62,12 @@ struct QueryTile {
 template <class V, Form kForm>
 [[gnu::always_inline]] inline void sum_for_tile(PanelSum&& s, const QueryTile& tile, uintptr_t ahead,
                                                 size_t row_count) {
-  if (ahead != 0) {
-    s.prefetch_bytes = ahead + s.panel_count * s.panel_bytes * tile.index * tile.pace / kLineBytes;
-    s.prefetch_pace = tile.pace;
-  }
-  sum_panels<V, kForm, (kTileRows<V> > 2)>(s, row_count);
+  s.prefetch_bytes = ahead;
+  // Pacing costs instructions, and gains nothing for a few queries that have the page to themselves.
+  if (ahead == 0 || (tile.pace == kLineBytes && row_count <= 3)) return sum_panels<V, kForm>(s, row_count);
+  s.prefetch_bytes += s.panel_count * s.panel_bytes * tile.index * tile.pace / kLineBytes;
+  s.prefetch_pace = tile.pace;
+  sum_panels<V, kForm, true>(s, row_count);
 }
 
 template <class V, Form kForm>
@@ -118,8 +119,10 @@ void attend(const Chunk& chunk) {
   constexpr size_t kBatchTiles = 8;
   alignas(kLineBytes) float scores[kBatchTiles * kTileRows<V>][kChunkPositions];
   const size_t key_bytes = kPagePositions * chunk.head_size * kLayouts[kForm].bits / 8;
+  // With small heads, the scores of a whole batch would take more of the first cache than its turns save.
+  const size_t most_tiles = least<V>(kBatchTiles, key_bytes > (8 << 10) ? key_bytes / (4 << 10) : 2);
   for (size_t first = 0, end = 0; first < chunk.query_count; first = end) {
-    end += even_part<V>(chunk.query_count - first, kBatchTiles * kTileRows<V>);
+    end += even_part<V>(chunk.query_count - first, most_tiles * kTileRows<V>);
     const size_t tile_count = (end - first + kTileRows<V> - 1) / kTileRows<V>;
     const size_t pace = (kLineBytes + tile_count - 1) / tile_count;
     QueryTile tiles[kBatchTiles];

@@ -98,7 +98,8 @@ void sum_tile(const PanelSum& s, size_t first_panel) {
 template <class V, Form kForm, bool kPaced = false, size_t kRows = kTileRows<V>>
 void sum_panels(const PanelSum& s, size_t row_count) {
   if constexpr (kRows > 1) {
-    if (row_count < kRows) return sum_panels < V, kForm, kPaced && (kRows > 3), kRows - 1 > (s, row_count);
+    constexpr bool kFewerArePaced = kPaced && kRows > 3;
+    if (row_count < kRows) return sum_panels<V, kForm, kFewerArePaced, kRows - 1>(s, row_count);
   }
   constexpr size_t kRoom = V::kAccumulators / (kRows * kPanelVectors<V>);
   size_t panel = 0;
