@@ -108,7 +108,8 @@ class Column {
   Floats scale;
 
  private:
-  // With this, a block's sum stays within 32 bits, and a weight is off by at most 2^-12 of the block's range.
+  // With this, a block's sum stays within 32 bits. A weight is off by at most 2^-12 of the block's range,
+  // or 2^-11 in Q2_K, where the range is taken to reach zero.
   static constexpr int kLargestMultiplier = 4096;
 
   template <Form kForm>
