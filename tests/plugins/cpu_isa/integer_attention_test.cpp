@@ -163,15 +163,17 @@ TEST_P(IntegerAttention, LosesNothingToWhatAllKeysShare) {
   EXPECT_EQ(head.part_on_integers(), 1);
 }
 
-// Its value is tiny and takes most of the attention, or is huge and takes none.
+// Its value is tiny and takes most of the attention, or is huge and takes none. The first makes a result
+// follow a single score, so there the bound is what rounding that key to f16 can do: 2^-8, times a query of
+// 3/4.
 TEST_P(IntegerAttention, KeepsItsPrecisionBesideASink) {
-  for (const auto& [key, gain] : {std::pair{12.0F, 1e-3F}, {-25, 1e3}}) {
+  for (const auto& [key, gain, bound] : {std::tuple{12.0F, 1e-3F, 0x1p-8 * 3 / 4}, {-25, 1e3, kUsualError}}) {
     for (const size_t sink : {0, 63, 256}) {
       Head head(64);
       head.edit(head.queries, [](float x, size_t, size_t i) { return i == 0 ? 1 : x; });
       head.keys[sink * head.size] = key;
       for (size_t i = 0; i < head.size; ++i) head.values[sink * head.size + i] *= gain;
-      EXPECT_LT(head.error(), kWorstError) << key << " at " << sink;
+      EXPECT_LT(head.error(), bound) << key << " at " << sink;
       EXPECT_EQ(head.part_on_integers(), 1) << key << " at " << sink;
     }
   }
@@ -225,12 +227,11 @@ TEST_P(IntegerAttention, LeavesMixesOfRelativelySmallValuesToFloats) {
   EXPECT_LT(head.error(), kWorstError);
 }
 
+// Where an outlier channel of the values cancels, the noise of the scores is large beside the result.
 TEST_P(IntegerAttention, MatchesReferenceWhateverTheSizesOfChannelsAndPositions) {
   Random random(1);
   for (size_t trial = 0; trial < 16; ++trial) {
     Head head(24 + trial);
-    // Where values cancel, any error of a score is large beside the result.
-    for (float& value : head.values) value = std::abs(value);
     const int keys = trial % 4 == 0 ? static_cast<int>(random.below(180)) - 90 : 0;
     const int values = trial % 4 == 1 ? static_cast<int>(random.below(180)) - 90 : 0;
     for (const auto& [x, exponent] :

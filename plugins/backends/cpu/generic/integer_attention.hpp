@@ -11,10 +11,11 @@ namespace aprhost::cpu::generic {
 using AttentionKernel = void (*)(const Chunk&);
 
 // Rounding adds noise to a sum, whose variance is that of an element times the square of the other factor's
-// length. An element's is 1/12, or 1/6 with dither. These are the most noise allowed: in any score, which is
-// what f16 keys can do to a score of 8, and in a mix, as a part of its length.
-constexpr float kMostScoreNoise = 0x1p-8F;
+// length. An element's is 1/12, or 1/6 with dither. These are the most noise allowed.
+constexpr float kMostScoreNoise = 0x1p-8F;  // In any score. It is what f16 keys can do to a score of 8.
+// In a mix, as a part of its length: what rounding its factors adds, and what the scores carry into it.
 constexpr float kMostMixNoise = 0x1p-10F;
+constexpr float kMostCarriedNoise = 0x1p-9F;
 
 // The positions of a repeated token can have one small share and one value, so that their roundings would
 // add up. The multiples of the golden ratio spread them evenly.
@@ -83,6 +84,8 @@ class IntegerAttention {
     float unit;    // Of its scores, and then of its shares.
     float offset;  // Of its scores: what the keys' means add.
     float peak;    // In that unit, without the offset.
+    // Of the noise in each score. Then of what that carries into the mix, in the unit of the shares.
+    float variance;
   };
 
   uint32_t* pairs_of(size_t row) { return tile_.pairs + row * IntegerRows<V>::kStride; }
@@ -108,10 +111,11 @@ class IntegerAttention {
       store<V>(scaled + i, x);
     }
     const float unit = row_size.unit();
-    rows_[row] = {query, unit, sum_of_lanes<V>(offsets)};
     const float own = unit * integers_.largest_key_length;
     const float keys = row_size.length() * integers_.largest_key_unit;
-    return own * own + keys * keys <= 12 * kMostScoreNoise * kMostScoreNoise;
+    const float variance = (own * own + keys * keys) * (1.0F / 12);
+    rows_[row] = {.query = query, .unit = unit, .offset = sum_of_lanes<V>(offsets), .variance = variance};
+    return variance <= kMostScoreNoise * kMostScoreNoise;
   }
 
   void find_peak(size_t row) {
@@ -120,7 +124,8 @@ class IntegerAttention {
     if (chunk_.cap != 0) {
       for (size_t i = 0; i < kChunkPositions; i += V::kLanes)
         store<V>(scores + i, soft_cap<V>(load<V>(scores + i) * r.unit + r.offset, chunk_.cap));
-      r = {r.query, 1, 0};
+      r.unit = 1;
+      r.offset = 0;
     }
     Floats<V> peaks[2] = {load<V>(scores), load<V>(scores + V::kLanes)};
 #pragma GCC unroll 32
@@ -129,8 +134,8 @@ class IntegerAttention {
     r.peak = largest_lane<V>(V::max(peaks[0], peaks[1]));
   }
 
-  // 2^x for x up to zero, within 4e-6 of its value. It never falls under 2^-42: such a share rounds to zero
-  // whatever the size of its value, and its square is still a normal number.
+  // 2^x for x up to zero, within 4e-6 of its value. It never falls under 2^-42: such a share is under 2^-7 of
+  // the least integer whatever the size of its value, and its square is still a normal number.
   [[gnu::always_inline]] static Floats<V> power_of_two(Floats<V> x) {
     static_assert(IntegerChunk<V>::kLeastValueSize == 0x1p-20F);
     const Floats<V> rounder = V::splat(kRounder);
@@ -165,6 +170,8 @@ class IntegerAttention {
     summary[0] = r.peak * r.unit + r.offset;
     summary[1] = sum_of_lanes<V>(totals);
     r.unit = row_size.unit();
+    const float length = kCrosses<V> ? row_size.length() / r.unit : kRowLength;
+    r.variance *= length * length * integers_.squared_value_length;
   }
 
   // Returns whether it is close enough. It is not where the values that count are much smaller than others of
@@ -181,7 +188,9 @@ class IntegerAttention {
     }
     constexpr float kVariance = kColumnLength * kColumnLength / 6 + kRowLength * kRowLength / 12;
     constexpr float kGain = kVariance / (kMostMixNoise * kMostMixNoise);
-    return sum_of_lanes<V>(squares) > kGain * (integers_.squared_value_units + kLeastSquares);
+    const float squared_length = sum_of_lanes<V>(squares);
+    return squared_length > kGain * (integers_.squared_value_units + kLeastSquares) &&
+           squared_length > rows_[row].variance / (kMostCarriedNoise * kMostCarriedNoise);
   }
 
   // Each query fetches its part, into the second cache.

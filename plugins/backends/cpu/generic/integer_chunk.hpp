@@ -70,7 +70,8 @@ class IntegerChunk {
   alignas(kLineBytes) float value_sizes[kChunkPositions];  // The largest is one.
   float largest_key_length = 0;
   float largest_key_unit = 0;
-  float squared_value_units = 0;  // Their sum.
+  float squared_value_units = 0;   // Their sum.
+  float squared_value_length = 0;  // The mean of the positions, in `values`.
 
  private:
   static constexpr size_t kSamples = kChunkPages * kPanelRows;
@@ -174,14 +175,17 @@ class IntegerChunk {
     float gains[kChunkPositions];
     for (size_t j = 0; j < kChunkPositions; j += V::kLanes)
       store<V>(gains + j, load<V>(scales_ + kChunkPositions + j) / load<V>(value_sizes + j));
+    Floats<V> squares = {};
     for (size_t i = 0; i < values.panel_count * kPanelRows; i += V::kLanes) {
       for (size_t first = 0; first < kChunkPositions; first += kPagePositions) {
         const uint16_t* from = value_at(first, i);
         for (size_t j = 0; j < kPagePositions; ++j)
           store<V>(columns + (first + j) * V::kLanes, V::load_f16(from + j * kPanelRows) * gains[first + j]);
       }
-      round_columns<V>(columns, i, values);
+      const Floats<V> lengths = round_columns<V>(columns, i, values);
+      squares = V::fma(lengths, lengths, squares);
     }
+    squared_value_length = sum_of_lanes<V>(squares) / kChunkPositions;
   }
 
   const Chunk& chunk_;
