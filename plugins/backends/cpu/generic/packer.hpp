@@ -51,8 +51,9 @@ class Packer {
 
   // Each slice has its part, in order, since a burst of prefetches would stall the processor.
   [[gnu::always_inline]] void prefetch(size_t slice) const {
+    const size_t end = (slice + 1) * kLanes / kSlices;
 #pragma GCC unroll 16
-    for (size_t row = slice * kLanes / kSlices; row < (slice + 1) * kLanes / kSlices; ++row) {
+    for (size_t row = slice * kLanes / kSlices; row < end; ++row) {
 #pragma GCC unroll 4
       for (size_t i = 0; i < kSourceBytes[kForm]; i += kLineBytes)
         __builtin_prefetch(reinterpret_cast<const void*>(ahead_ + i));
