@@ -36,14 +36,15 @@ class Backend {
 
   std::unique_ptr<sdk::Program> compile(sdk::Graph graph, const aprh_limits& limits) const {
     const Kernels kernels = kernels_for(isa_, graph);
-    auto program = std::make_unique<Program>(std::move(graph), limits, kernels);
+    const DirectKernels direct = isa_.direct_kernels != nullptr ? isa_.direct_kernels() : DirectKernels{};
+    auto program = std::make_unique<Program>(std::move(graph), limits, kernels, direct);
     program->load();
     return program;
   }
 
   aprh_cost cost(sdk::Graph graph, const aprh_limits& limits) const {
     const Kernels kernels = kernels_for(isa_, graph);
-    return Program(std::move(graph), limits, kernels).cost();
+    return Program(std::move(graph), limits, kernels, {}).cost();
   }
 
  private:

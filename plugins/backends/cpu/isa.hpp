@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "plugins/backends/cpu/kernels.hpp"
+#include "plugins/backends/cpu/direct.hpp"
 
 namespace aprhost::cpu {
 
@@ -37,11 +37,12 @@ bool request_tiles();
 
 struct Isa {
   std::string_view name;
-  std::string_view fallback;  // The next best.
-  Features needs;             // Every extension that its files are compiled with.
-  Kernels (*kernels)();       // Null if this build lacks it.
-  bool (*enable)();           // If set: asks the system for permission, and tells if it was given.
-  uint32_t slower_on;         // The makers whose processors are quicker with the fallback.
+  std::string_view fallback;          // The next best.
+  Features needs;                     // Every extension that its files are compiled with.
+  Kernels (*kernels)();               // Null if this build lacks it.
+  bool (*enable)();                   // If set: asks the system for permission, and tells if it was given.
+  uint32_t slower_on;                 // The makers whose processors are quicker with the fallback.
+  DirectKernels (*direct_kernels)();  // Null if it has none.
 };
 
 // The best of each architecture first.

@@ -61,15 +61,21 @@ class PieceReader {
   // Of the piece that starts at a block.
   size_t blocks_at(size_t block) const { return std::min(piece_blocks_, matrix_.block_count - block); }
 
-  void pack(const Panel& panel, size_t block, std::byte* out) const {
-    const size_t count = blocks_at(block);
+  // Calls read(first, count, ahead) for the blocks that prefetch in their own rows, and for those that do in
+  // the next panel's.
+  template <class Read>
+  void split(const Panel& panel, size_t block, size_t count, Read read) const {
     const uintptr_t ahead = ahead_blocks_ * kSourceBytes[matrix_.form];
-    // The blocks before this one prefetch in their own rows, and the others in the next panel's.
     const size_t turn = std::clamp(matrix_.block_count - ahead_blocks_, block, block + count);
-    if (turn != block) pack_blocks(kernels_, matrix_.form, panel.rows, block, turn - block, out, ahead);
-    if (turn == block + count) return;
-    pack_blocks(kernels_, matrix_.form, panel.rows, turn, block + count - turn,
-                out + (turn - block) * kLayouts[matrix_.form].block_bytes, ahead + panel.to_next);
+    if (turn != block) read(block, turn - block, ahead);
+    if (turn != block + count) read(turn, block + count - turn, ahead + panel.to_next);
+  }
+
+  void pack(const Panel& panel, size_t block, std::byte* out) const {
+    split(panel, block, blocks_at(block), [&](size_t first, size_t count, uintptr_t ahead) {
+      pack_blocks(kernels_, matrix_.form, panel.rows, first, count,
+                  out + (first - block) * kLayouts[matrix_.form].block_bytes, ahead);
+    });
   }
 
   void pack_whole(size_t index, std::byte* out) const {
@@ -85,8 +91,8 @@ class PieceReader {
   size_t ahead_blocks_;
 };
 
-void multiply_streamed(const PieceReader& reader, const MatrixKernels& multiplier, Form form,
-                       const Product& whole, std::byte* room) {
+void multiply_streamed(const PieceReader& reader, const MatrixKernels& multiplier, MultiplyDirectly direct,
+                       Form form, const Product& whole, std::byte* room) {
   const size_t most_panels = pace_of(form).panel_count;
   Product p = whole;
   p.panels = room;
@@ -95,6 +101,15 @@ void multiply_streamed(const PieceReader& reader, const MatrixKernels& multiplie
     p.out = whole.out + first * kPanelRows;
     PieceReader::Panel panels[kMostPacePanels];
     for (size_t i = 0; i < p.panel_count; ++i) panels[i] = reader.panel(first + i, first + i + p.panel_count);
+    if (const PanelRows& rows = panels[0].rows;
+        direct != nullptr && p.panel_count == 1 && rows.row_count == kPanelRows) {
+      std::fill_n(p.out, kPanelRows, 0.0F);
+      reader.split(panels[0], 0, whole.block_count, [&](size_t block, size_t count, uintptr_t ahead) {
+        direct({rows.first + block * kSourceBytes[form], rows.stride, count, ahead, room},
+               whole.inputs + block * multiplier.input_block_bytes, p.out);
+      });
+      continue;
+    }
     for (size_t block = 0; block < whole.block_count; block += p.block_count) {
       p.block_count = reader.blocks_at(block);
       p.panel_bytes = p.block_count * kLayouts[form].block_bytes;
@@ -124,11 +139,11 @@ size_t packing_room_bytes(const Matrix& matrix) {
   return std::min(staged_panels(matrix), matrix.panel_count) * matrix.panel_bytes;
 }
 
-void multiply_mapped(const Kernels& kernels, const MatrixKernels& multiplier, const Matrix& matrix,
-                     const Product& product, std::byte* room) {
+void multiply_mapped(const Kernels& kernels, const MatrixKernels& multiplier, MultiplyDirectly direct,
+                     const Matrix& matrix, const Product& product, std::byte* room) {
   const PieceReader reader(kernels, matrix);
   if (product.row_count <= kStreamedRows && multiplier.can_continue) {
-    multiply_streamed(reader, multiplier, matrix.form, product, room);
+    multiply_streamed(reader, multiplier, direct, matrix.form, product, room);
   } else {
     multiply_in_stages(reader, multiplier, staged_panels(matrix), product, room);
   }

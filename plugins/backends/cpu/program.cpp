@@ -60,11 +60,12 @@ std::string label_of(const Stage& stage, const sdk::Graph& graph) {
 
 }  // namespace
 
-Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& kernels)
+Program::Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& kernels,
+                 const DirectKernels& direct)
     : graph_(std::move(graph)),
       plan_(graph_, stride_of, {.head_norms = true, .delta_slices = true, .late_stores = true}),
       thread_count_(limits.thread_count != 0 ? limits.thread_count : sdk::available_threads()),
-      weights_(graph_, limits, kernels),
+      weights_(graph_, limits, kernels, direct),
       context_{graph_, limits, kernels, weights_, thread_count_},
       tokens_(limits.max_outputs),
       positions_(limits.max_outputs),

@@ -12,7 +12,7 @@ namespace aprhost::cpu {
 class Program : public sdk::Program {
  public:
   // Only lays the memory out. `load` takes it and reads the weights.
-  Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& kernels);
+  Program(sdk::Graph graph, const aprh_limits& limits, const Kernels& kernels, const DirectKernels& direct);
   aprh_cost cost() const;
   void load();
 

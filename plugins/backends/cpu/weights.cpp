@@ -76,9 +76,11 @@ void pack_piece(const Kernels& kernels, const Piece& piece) {
 
 }  // namespace
 
-Weights::Weights(const sdk::Graph& graph, const aprh_limits& limits, const Kernels& kernels)
+Weights::Weights(const sdk::Graph& graph, const aprh_limits& limits, const Kernels& kernels,
+                 const DirectKernels& direct)
     : graph_(graph),
       kernels_(kernels),
+      direct_(direct),
       must_pack_(limits.weights == APRH_WEIGHTS_PACKED),
       matrices_(graph.weights.size()),
       vectors_(graph.weights.size()) {
@@ -160,7 +162,11 @@ size_t Weights::working_bytes(unsigned thread_count) const {
 void Weights::multiply(const MatrixKernels& multiplier, const Matrix& matrix, const Product& product,
                        unsigned thread) const {
   if (matrix.mapped == nullptr) return multiplier.multiply(product);
-  multiply_mapped(kernels_, multiplier, matrix, product, room_of(thread));
+  // The kernels for prompts prepare their inputs otherwise, and can have a single row too.
+  const bool may_be_direct =
+      product.row_count == 1 && multiplier.prepare == kernels_.matrix[matrix.form].prepare;
+  multiply_mapped(kernels_, multiplier, may_be_direct ? direct_.multiply[matrix.form] : nullptr, matrix,
+                  product, room_of(thread));
 }
 
 // A table that is also a matrix is read as that: the file's pages would make a packed one resident twice.

@@ -8,6 +8,7 @@
 
 #include "aprhost/abi/backend.h"
 #include "aprhost/sdk/graph.hpp"
+#include "plugins/backends/cpu/direct.hpp"
 #include "plugins/backends/cpu/mapped_weights.hpp"
 #include "plugins/backends/cpu/memory.hpp"
 
@@ -48,7 +49,8 @@ struct Matrix {
 class Weights {
  public:
   // Only lays them out.
-  Weights(const sdk::Graph& graph, const aprh_limits& limits, const Kernels& kernels);
+  Weights(const sdk::Graph& graph, const aprh_limits& limits, const Kernels& kernels,
+          const DirectKernels& direct);
   // Throws kCannotLoad if they cannot fit in memory. `before_packing` is called once the packed matrices have
   // their addresses, and before any is written.
   void load(unsigned thread_count, const std::function<void()>& before_packing = {});
@@ -86,6 +88,7 @@ class Weights {
 
   const sdk::Graph& graph_;
   const Kernels kernels_;
+  const DirectKernels direct_;
   bool must_pack_;
   std::set<uint32_t> vector_indexes_;
   std::set<uint32_t> table_indexes_;  // Of those that stay in their file.

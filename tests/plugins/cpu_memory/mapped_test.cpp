@@ -82,6 +82,18 @@ TEST_P(MappedWeightsOn, EveryTypeHasTheSameBitsInATiedTableWithRaggedEdges) {
   }
 }
 
+// The rows are longer than the distance at which they are prefetched.
+TEST_P(MappedWeightsOn, LongRowsOfTheCommonestTypesHaveTheSameBits) {
+  constexpr uint32_t kDepth = 11 * 256;
+  Random random(4);
+  for (const char* type : {"q4_k", "q5_k", "q6_k"}) {
+    SCOPED_TRACE(type);
+    core::GraphBuilder g;
+    g.matmul(g.embed(random.tensor({21, kDepth})), scattered(random.matrix(type, 32, kDepth), 0));
+    expect_same_bits(std::move(g).finish(), {.positions = 64, .threads = 1, .weights = APRH_WEIGHTS_MAPPED});
+  }
+}
+
 TEST_P(MappedWeightsOn, AMatrixThatIsPackedInSeveralStagesHasTheSameBits) {
   Random random(2);
   core::GraphBuilder g;
