@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 #include <queue>
 #include <utility>
 
@@ -10,25 +11,35 @@
 namespace aprhost::scaling {
 namespace {
 
+constexpr Nanoseconds kFirstGuess = 10'000;  // For an index. All that matters is that they are alike.
+
+// What a thread got from one visit to a seat, which may be nothing, and how long that takes.
+struct Visit {
+  core::IndexRange piece;
+  Nanoseconds time;
+};
+using Schedule = std::vector<std::vector<Visit>>;  // By thread.
+
 // One loop. An event is one thread's touch of one line, with the work that it then does.
 class Simulation {
  public:
-  Simulation(const core::Seating& seating, const aprh_loop& loop, const Clock& now, PieceTimes& times)
+  // Threads follow the schedule. If it is empty, they take what the policy gives them, and write that into
+  // the schedule with its expected time.
+  Simulation(const core::Seating& seating, const core::Cut& cut, const PieceTimes& times, Schedule& schedule)
       : seating_(seating),
-        loop_(loop),
-        now_(now),
+        cut_(cut),
         times_(times),
-        cut_(seating, seating.size(), loop),
+        schedule_(schedule),
         threads_(seating.size()),
         seats_(seating.size()),
         counters_(seating.counter_count()) {
+    if (!schedule.empty()) return;
+    schedule.resize(seating.size());
     for (uint32_t seat = 0; seat < seating.size(); ++seat) seats_[seat].left = cut_.share(seat);
   }
 
   // Returns when the root counter is full.
   Nanoseconds run() {
-    // Of threads with equal clocks the last goes first. In the other order each would find the start of its
-    // share in the cache, prefetched by the one before it.
     const auto is_later = [&](uint32_t a, uint32_t b) {
       return std::pair(threads_[a].clock, b) > std::pair(threads_[b].clock, a);
     };
@@ -54,7 +65,8 @@ class Simulation {
 
   struct Thread {
     Nanoseconds clock = 0;
-    size_t visit = 0;
+    size_t visit = 0;          // Among the seats.
+    size_t scheduled = 0;      // How far it is in its schedule.
     uint32_t done = 0;         // And not yet counted.
     uint32_t counter = kNone;  // Where that is to be added next.
   };
@@ -64,7 +76,7 @@ class Simulation {
   };
   struct Seat {
     Line line;
-    core::IndexRange left;
+    core::IndexRange left;  // What no schedule has yet.
   };
   struct Counter {
     Line line;
@@ -81,12 +93,14 @@ class Simulation {
     const uint32_t seat = cut_.visits(index)[thread.visit];
     const uint32_t share_size = cut_.share(seat).size();
     if (share_size != 0) touch(seats_[seat].line, index);
-    const core::IndexRange piece = cut_.take(index, seat, share_size, seats_[seat].left);
+    std::vector<Visit>& visits = schedule_[index];
+    if (thread.scheduled == visits.size()) {
+      const core::IndexRange taken = cut_.take(index, seat, share_size, seats_[seat].left);
+      visits.push_back({taken, times_.expect(taken)});
+    }
+    const auto [piece, time] = visits[thread.scheduled++];
     if (piece.size() != 0) {
-      const Nanoseconds start = now_();
-      cut_.for_each_call(piece,
-                         [&](uint32_t begin, uint32_t end) { loop_.body(loop_.context, begin, end, index); });
-      thread.clock += times_.add(piece, now_() - start);
+      thread.clock += time;
       thread.done += piece.size();
       if (thread.done != share_size) return;
     }
@@ -109,10 +123,9 @@ class Simulation {
   }
 
   const core::Seating& seating_;
-  const aprh_loop& loop_;
-  const Clock& now_;
-  PieceTimes& times_;
-  core::Cut cut_;
+  const core::Cut& cut_;
+  const PieceTimes& times_;
+  Schedule& schedule_;
   std::vector<Thread> threads_;
   std::vector<Seat> seats_;
   std::vector<Counter> counters_;
@@ -127,17 +140,45 @@ Nanoseconds steady_now() {
 Nanoseconds PieceTimes::add(core::IndexRange piece, Nanoseconds time) {
   std::vector<Nanoseconds>& times = sorted_[{piece.begin, piece.end}];
   times.insert(std::ranges::upper_bound(times, time), time);
-  return times[(times.size() - 1) / 2];
+  const Nanoseconds median = times[(times.size() - 1) / 2];
+  index_times_.resize(std::max<size_t>(index_times_.size(), piece.end));
+  std::fill_n(index_times_.begin() + piece.begin, piece.size(), median / piece.size());
+  return median;
+}
+
+Nanoseconds PieceTimes::expect(core::IndexRange piece) const {
+  if (piece.end > index_times_.size()) return piece.size() * kFirstGuess;
+  return std::reduce(index_times_.begin() + piece.begin, index_times_.begin() + piece.end);
 }
 
 VirtualTeam::VirtualTeam(uint32_t size, Clock now) : seating_(std::span(&size, 1)), now_(std::move(now)) {}
 
 Nanoseconds VirtualTeam::run(const aprh_loop& loop, PieceTimes& times) const {
-  if (core::Cut::is_shared(loop, seating_.size()))
-    return kBarrierTime + Simulation(seating_, loop, now_, times).run();
-  const Nanoseconds start = now_();
-  sdk::run_alone(loop);
-  return now_() - start;
+  if (!core::Cut::is_shared(loop, seating_.size())) {
+    const Nanoseconds start = now_();
+    sdk::run_alone(loop);
+    return now_() - start;
+  }
+  const core::Cut cut(seating_, seating_.size(), loop);
+  Schedule schedule;
+  Simulation(seating_, cut, times, schedule).run();
+  // A thread's pieces run in a row, as on a core of its own. The last thread goes first: in the other order
+  // each would find the start of its share in the cache, prefetched by the one before it.
+  for (uint32_t thread = seating_.size(); thread-- != 0;) {
+    for (Visit& visit : schedule[thread]) {
+      if (visit.piece.size() == 0) continue;
+      const Nanoseconds start = now_();
+      cut.for_each_call(visit.piece,
+                        [&](uint32_t begin, uint32_t end) { loop.body(loop.context, begin, end, thread); });
+      visit.time = now_() - start;
+    }
+  }
+  for (std::vector<Visit>& visits : schedule) {
+    for (Visit& visit : visits) {
+      if (visit.piece.size() != 0) visit.time = times.add(visit.piece, visit.time);
+    }
+  }
+  return kBarrierTime + Simulation(seating_, cut, times, schedule).run();
 }
 
 }  // namespace aprhost::scaling

@@ -1,5 +1,5 @@
-// A team of any size on one processor. It runs a loop's calls one after another, each on the clock of the
-// thread to which the real pool's policy gives it.
+// A team of any size on one processor. The real pool's policy shares out a loop by the times that its pieces
+// took before. The pieces then run one after another, each on the clock of its thread.
 #pragma once
 
 #include <cstdint>
@@ -28,9 +28,12 @@ class PieceTimes {
  public:
   // Returns the piece's median, or the lower of the two in the middle.
   Nanoseconds add(core::IndexRange piece, Nanoseconds time);
+  // From the pieces that last held its indexes.
+  Nanoseconds expect(core::IndexRange piece) const;
 
  private:
   std::map<std::pair<uint32_t, uint32_t>, std::vector<Nanoseconds>> sorted_;
+  std::vector<Nanoseconds> index_times_;
 };
 
 // The threads share one NUMA node.

@@ -56,7 +56,8 @@ TEST_F(Simulated, ThreadsThatEndTogetherQueueForTheirCounter) {
 }
 
 TEST_F(Simulated, AnIdleThreadTakesWorkFromABusyOne) {
-  // Without stealing, the first thread would take 130,000.
+  // The first step does not know the times, and leaves the first thread both of its indexes.
+  EXPECT_GT(path(2, {100'000, 30'000, 1000, 1000}), 130'000);
   EXPECT_EQ(path(2, {100'000, 30'000, 1000, 1000}), 2000 + 100'000 + 3 * 100);
 }
 
@@ -71,6 +72,11 @@ TEST_F(Simulated, AnInterruptionOfOnePieceIsLeftOutButALastingChangeIsNot) {
 TEST_F(Simulated, NoShareRunsStraightAfterTheOneBeforeIt) {
   path(4, {1000, 1000, 1000, 1000});
   EXPECT_THAT(order_, ElementsAre(3, 2, 1, 0));
+}
+
+TEST_F(Simulated, AThreadsPiecesRunInARow) {
+  path(2, std::vector<Nanoseconds>(6, 1000));
+  EXPECT_THAT(order_, ElementsAre(3, 4, 5, 0, 1, 2));
 }
 
 TEST_F(Simulated, EveryIndexRunsOnceAndThePathIsNoShorterThanAFairShare) {
