@@ -66,10 +66,11 @@ class Experts : public Operation {
       return PanelLoop({group_count, most_slots, panel_count, panel_bytes, grain}, context_.thread_count);
     };
     context_.scratch_tags.clear();
-    loop_of(groups_.size(), gate_.panel_count, gate_.panel_bytes + up_.panel_bytes)
-        .run(team, [&](size_t group, size_t panel, size_t count, unsigned thread) {
-          expand(group, panel, count, rows, thread);
-        });
+    const PanelLoop expansion =
+        loop_of(groups_.size(), gate_.panel_count, gate_.panel_bytes + up_.panel_bytes);
+    expansion.run(team, [&](size_t group, size_t panel, size_t count, unsigned thread) {
+      expand(group, panel, count, expansion.goes_on(), rows, thread);
+    });
     const Place slots = {rows.start, rows.row_count * node_.top_k};
     team.run(slots.row_count, row_grain(hidden_width_), [&](size_t begin, size_t end, unsigned) {
       for (size_t slot = begin; slot < end; ++slot) hidden_inputs_.prepare(hidden(slot), slots, slot);
@@ -166,7 +167,8 @@ class Experts : public Operation {
   }
 
   // Some panels of a group's gate and up.
-  void expand(size_t group_index, size_t panel, size_t panel_count, Place rows, unsigned thread) {
+  void expand(size_t group_index, size_t panel, size_t panel_count, bool goes_on, Place rows,
+              unsigned thread) {
     const Group& group = groups_[group_index];
     size_t first_row = slots_[group.first_slot].row;
     if (group.slot_count > 1) {
@@ -178,15 +180,17 @@ class Experts : public Operation {
       rows = own;
       first_row = 0;
     }
-    const auto product = [&](const Matrix& stack, size_t tile_index) {
-      return inputs_.multiply(stack.expert(group.expert).part(panel, panel_count), rows, first_row,
-                              group.slot_count, tile(thread, tile_index), thread);
+    const auto product = [&](const Matrix& matrix, size_t tile_index) {
+      return inputs_.multiply(matrix, rows, first_row, group.slot_count, tile(thread, tile_index), thread);
     };
-    prefetch_start(gate_.expert(group.expert).part(panel, panel_count));
-    const Operand gate = product(gate_, 0);
+    Matrix gate_part = gate_.expert(group.expert).part(panel, panel_count);
+    Matrix up_part = up_.expert(group.expert).part(panel, panel_count);
+    read_in_turn(gate_part, up_part, goes_on);
+    prefetch_start(gate_part);
+    const Operand gate = product(gate_part, 0);
     context_.kernels.combine({.x = gate,
                               .activation = Activation::kSilu,
-                              .factor = product(up_, 1),
+                              .factor = product(up_part, 1),
                               .row_count = group.slot_count,
                               .width = gate.stride,
                               .out = hidden(group.first_slot) + panel * kPanelRows,

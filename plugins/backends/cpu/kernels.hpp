@@ -24,7 +24,7 @@ constexpr size_t kSmallBatchRows = 16;
 
 // out[row][16 * panel + i] = row i of the panel . inputs[row]
 struct Product {
-  const std::byte* panels;  // Aligned to 32 bytes. The next call will most likely read what follows them.
+  const std::byte* panels;  // Aligned to 32 bytes.
   size_t panel_bytes;
   size_t panel_count;
   size_t block_count;       // In one panel.
@@ -35,6 +35,7 @@ struct Product {
   size_t out_stride;        // In floats, as are all strides of float arrays.
   // `out` holds the sums of the blocks before these. The result has the bits that one product of all gives.
   bool continues;
+  const std::byte* next;  // What is worth prefetching after the panels. Null means what follows them.
 };
 
 // The kernels for one Form. How activations are rounded and laid out is their own affair.

@@ -103,7 +103,9 @@ class Multiply : public Operation {
     }
     const PreparedRows::Blocking blocking = inputs_.blocking(row_count);
     const size_t block_rows = choose_rows(blocking);
-    loop_of(block_rows, blocking).run(team, [&](size_t block, size_t panel, size_t count, unsigned thread) {
+    const PanelLoop loop = loop_of(block_rows, blocking);
+    goes_on_ = loop.goes_on();
+    loop.run(team, [&](size_t block, size_t panel, size_t count, unsigned thread) {
       const Place place = shares_inputs ? shared : own_inputs(panel, thread);
       const size_t row = block * block_rows;
       for (const size_t end = panel + count; panel < end;)
@@ -217,16 +219,16 @@ class Multiply : public Operation {
   size_t project(size_t row, size_t row_count, size_t panel, size_t most, Place place,
                  unsigned thread) const {
     const Target& target = locate(panel);
-    const Matrix main = target.main.part(panel, most);
+    Matrix main = target.main.part(panel, most);
+    Matrix second = target.factor.panel_count != 0 ? target.factor.part(panel, most) : Matrix{};
+    read_in_turn(main, second, goes_on_);
     const size_t column = panel * kPanelRows;
 
     const Operand product = inputs_.multiply(main, place, row, row_count, tile(thread, 0), thread);
     add_rests(main, place, row, row_count, thread);
     Operand factor = {};
-    if (target.factor.panel_count != 0) {
-      factor =
-          inputs_.multiply(target.factor.part(panel, most), place, row, row_count, tile(thread, 1), thread);
-    }
+    if (second.panel_count != 0)
+      factor = inputs_.multiply(second, place, row, row_count, tile(thread, 1), thread);
     const auto part = [&](const float* bias) { return bias != nullptr ? bias + column : nullptr; };
     const Buffer& out = *target.out;
     context_.kernels.combine({.x = product,
@@ -250,6 +252,7 @@ class Multiply : public Operation {
   std::vector<Target> targets_;
   size_t depth_;
   PreparedRows inputs_;
+  bool goes_on_ = false;    // Of the running loop.
   size_t panel_count_ = 0;  // Of all projections.
   // The logits' input can have outliers, whose scale would round the values beside them away. Such a row is
   // split in blocks of this size, and its rest is prepared as one more row. Zero where none is split.

@@ -28,9 +28,9 @@ class PanelLoop {
     const size_t weight = shape.block_rows + kDecodeRows;
     const bool is_short =
         fair <= panels.most && fair * shape.panel_bytes * weight <= kShortBytes * (1 + kDecodeRows);
-    const bool is_one_each = fair <= panels.least || is_short;
-    unit_ = is_one_each && fair > 1 ? round_up(fair, tile) : std::min(fair, tile);
-    grain_ = is_one_each ? Grain{} : Grain{divide_up(panels.least, unit_), panels.most / unit_};
+    is_one_each_ = fair <= panels.least || is_short;
+    unit_ = is_one_each_ && fair > 1 ? round_up(fair, tile) : std::min(fair, tile);
+    grain_ = is_one_each_ ? Grain{} : Grain{divide_up(panels.least, unit_), panels.most / unit_};
     grain_.period = divide_up(panel_count_, unit_);
     time_ = divide_up(block_count_ * grain_.period, thread_count) * round_up(unit_, tile) * weight +
             divide_up(block_count_, thread_count) * shape.block_rows * kFetchPanels;
@@ -38,6 +38,9 @@ class PanelLoop {
 
   // An estimate for the thread that has the most, in panels times rows.
   size_t time() const { return time_; }
+
+  // Whether a thread is likely to get more than one piece.
+  bool goes_on() const { return !is_one_each_; }
 
   // Calls body(block, first panel, panel count, thread).
   template <class Body>
@@ -61,6 +64,7 @@ class PanelLoop {
 
   size_t block_count_;
   size_t panel_count_;
+  bool is_one_each_;
   size_t unit_;  // The panels in an index.
   Grain grain_;
   size_t time_;

@@ -61,7 +61,8 @@ Operand PreparedRows::multiply(const Matrix& matrix, Place place, size_t row, si
                              .input_stride = parts_[matrix.form].stride,
                              .row_count = row_count,
                              .out = tile,
-                             .out_stride = width},
+                             .out_stride = width,
+                             .next = matrix.next},
                             thread);
   return {tile, width};
 }

@@ -19,6 +19,16 @@ inline void prefetch_start(const Matrix& matrix) {
     prefetch(matrix.panels, std::min(kBytes, matrix.panel_count * matrix.panel_bytes));
 }
 
+// Tells the kernels that a thread reads `first` and then `second`, if that has panels. It then goes on behind
+// `first`, unless that is another thread's share.
+inline void read_in_turn(Matrix& first, Matrix& second, bool goes_on) {
+  if (first.panels == nullptr) return;
+  const bool has_second = second.panels != nullptr;
+  Matrix& last = has_second ? second : first;
+  last.next = goes_on ? first.panels + first.panel_count * first.panel_bytes : last.panels;
+  if (has_second) first.next = second.panels;
+}
+
 // A layout only: the rows lie in scratch.
 class PreparedRows {
  public:

@@ -43,6 +43,7 @@ struct Matrix {
   const MappedTensor* mapped = nullptr;
   size_t expert_index = 0;
   size_t first_panel = 0;
+  const std::byte* next = nullptr;  // See Product.
 };
 
 // Borrows the graph.

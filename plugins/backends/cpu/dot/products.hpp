@@ -23,11 +23,22 @@ template <class V, Form kForm, size_t kRows>
   const size_t turns = (p.panel_count + kTilePanels<V> - 1) / kTilePanels<V>;
   const std::byte* packed = p.panels;
   uintptr_t ahead = reinterpret_cast<uintptr_t>(packed) + prefetch.near_bytes;
+  // A single stream turns to what comes next. Without that, a short one would mostly fetch what others read.
+  const bool is_single = kTilePanels<V> == 1 && prefetch.far_bytes == 0 && p.next != nullptr;
+  uintptr_t end =
+      is_single ? reinterpret_cast<uintptr_t>(packed) + p.panel_count * p.panel_bytes : UINTPTR_MAX;
   for (size_t panel = 0; panel < turns; ++panel) {
     const size_t step = panel + turns < p.panel_count ? turns : 0;
     const size_t step_bytes = step * p.panel_bytes;
     Tile<V, grouped_like(kForm), kRows> tile(p, 0, panel, step, 0);
     for (size_t block = p.block_count; block != 0; --block, packed += kLayouts[kForm].block_bytes) {
+      if (kTilePanels<V> == 1 && ahead >= end) [[unlikely]] {
+        // What it has fetched past the end is made up for at once.
+        const auto next = reinterpret_cast<uintptr_t>(p.next);
+        for (uintptr_t i = 0; i < ahead - end; i += kLineBytes) fetch<V, 1, kLineBytes>(next + i, 0);
+        ahead = next + (ahead - end);
+        end = UINTPTR_MAX;
+      }
       tile.add(
           PackedBlock<V, kForm>(packed, step_bytes), [&]() __attribute__((always_inline)) {
             fetch<V, kTilePanels<V>, kBytesPerSlice<kForm>>(ahead, step_bytes);
