@@ -1,9 +1,9 @@
 # The kernels, their selection and memory are a library, so that tests and benchmarks can call them too.
-aprhost_add_library(aprhost_cpu_kernels isa.cpp mapped_weights.cpp memory.cpp pack.cpp processor.cpp residency.cpp
-                    unpack.cpp)
+aprhost_add_library(aprhost_cpu_kernels isa.cpp memory.cpp processor.cpp unpack.cpp weights/mapped_weights.cpp
+                    weights/pack.cpp weights/residency.cpp)
 set_target_properties(aprhost_cpu_kernels PROPERTIES UNITY_BUILD OFF) # The tests replace single objects.
-set_source_files_properties(unpack.cpp attention.cpp experts.cpp heads.cpp recurrence.cpp row_operations.cpp
-                            PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(unpack.cpp operations/attention.cpp operations/experts.cpp operations/heads.cpp
+                            operations/recurrence.cpp operations/row_operations.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 # One instruction set: its folder's files, with its flags. Kernels are optimised in every build type, except
 # that unrolled vector tiles with both sanitizers' checks would take the optimiser minutes a file.
@@ -36,6 +36,7 @@ endif()
 
 aprhost_add_plugin(aprhost_cpu ID cpu KIND backend PRIORITY 10
   DESCRIPTION "Threads and vector kernels, chosen for the processor at run time"
-  SOURCES attention.cpp attention_blocks.cpp cpu.cpp experts.cpp heads.cpp mapped_product.cpp multiply.cpp
-          placement.cpp prepared_rows.cpp program.cpp recurrence.cpp row_operations.cpp weights.cpp)
+  SOURCES cpu.cpp program.cpp operations/attention.cpp operations/attention_blocks.cpp operations/experts.cpp
+          operations/heads.cpp operations/multiply.cpp operations/prepared_rows.cpp operations/recurrence.cpp
+          operations/row_operations.cpp weights/mapped_product.cpp weights/placement.cpp weights/weights.cpp)
 target_link_libraries(aprhost_cpu PRIVATE aprhost_backends_shared aprhost_cpu_kernels)

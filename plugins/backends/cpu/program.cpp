@@ -7,8 +7,8 @@
 
 #include "aprhost/sdk/free_memory.hpp"
 #include "aprhost/sdk/threads.hpp"
-#include "plugins/backends/cpu/placement.hpp"
-#include "plugins/backends/cpu/row_operations.hpp"
+#include "plugins/backends/cpu/operations/row_operations.hpp"
+#include "plugins/backends/cpu/weights/placement.hpp"
 
 namespace aprhost::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "aprhost/abi/draft/cost.h"
-#include "plugins/backends/cpu/operation.hpp"
+#include "plugins/backends/cpu/operations/operation.hpp"
 
 namespace aprhost::cpu {
 

@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "aprhost/sdk/mapped_file.hpp"
-#include "plugins/backends/cpu/mapped_weights.hpp"
-#include "plugins/backends/cpu/residency.hpp"
+#include "plugins/backends/cpu/weights/mapped_weights.hpp"
+#include "plugins/backends/cpu/weights/residency.hpp"
 #include "tests/support/support.hpp"
 
 namespace {

@@ -1,4 +1,4 @@
-#include "plugins/backends/cpu/mapped_weights.hpp"
+#include "plugins/backends/cpu/weights/mapped_weights.hpp"
 
 #include <sys/mman.h>
 #include <sys/resource.h>

@@ -9,8 +9,8 @@
 #include "aprhost/sdk/backend.hpp"
 #include "aprhost/sdk/team.hpp"
 #include "plugins/backends/cpu/kernels.hpp"
-#include "plugins/backends/cpu/scratch_tags.hpp"
-#include "plugins/backends/cpu/weights.hpp"
+#include "plugins/backends/cpu/operations/scratch_tags.hpp"
+#include "plugins/backends/cpu/weights/weights.hpp"
 #include "plugins/backends/shared/plan.hpp"
 
 namespace aprhost::cpu {

@@ -1,4 +1,4 @@
-#include "plugins/backends/cpu/attention_blocks.hpp"
+#include "plugins/backends/cpu/operations/attention_blocks.hpp"
 
 #include <algorithm>
 #include <bit>

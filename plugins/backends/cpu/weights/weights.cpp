@@ -1,4 +1,4 @@
-#include "plugins/backends/cpu/weights.hpp"
+#include "plugins/backends/cpu/weights/weights.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -6,9 +6,9 @@
 
 #include "aprhost/sdk/error.hpp"
 #include "aprhost/sdk/threads.hpp"
-#include "plugins/backends/cpu/mapped_product.hpp"
-#include "plugins/backends/cpu/residency.hpp"
 #include "plugins/backends/cpu/unpack.hpp"
+#include "plugins/backends/cpu/weights/mapped_product.hpp"
+#include "plugins/backends/cpu/weights/residency.hpp"
 
 namespace aprhost::cpu {
 namespace {

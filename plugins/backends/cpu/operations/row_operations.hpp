@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "plugins/backends/cpu/operation.hpp"
+#include "plugins/backends/cpu/operations/operation.hpp"
 
 namespace aprhost::cpu {
 

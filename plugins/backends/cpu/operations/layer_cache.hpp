@@ -5,7 +5,7 @@
 
 #include "aprhost/sdk/half.hpp"
 #include "aprhost/sdk/precision.hpp"
-#include "plugins/backends/cpu/operation.hpp"
+#include "plugins/backends/cpu/operations/operation.hpp"
 
 namespace aprhost::cpu {
 

@@ -1,4 +1,4 @@
-#include "plugins/backends/cpu/placement.hpp"
+#include "plugins/backends/cpu/weights/placement.hpp"
 
 #include "aprhost/sdk/team.hpp"
 

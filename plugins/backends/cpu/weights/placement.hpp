@@ -1,7 +1,7 @@
 // Tells the host which threads will read which weights, so that each NUMA node holds those of its own.
 #pragma once
 
-#include "plugins/backends/cpu/weights.hpp"
+#include "plugins/backends/cpu/weights/weights.hpp"
 #include "plugins/backends/shared/plan.hpp"
 
 namespace aprhost::cpu {

@@ -1,4 +1,4 @@
-#include "plugins/backends/cpu/prepared_rows.hpp"
+#include "plugins/backends/cpu/operations/prepared_rows.hpp"
 
 #include <algorithm>
 

@@ -9,8 +9,8 @@
 #include "aprhost/abi/backend.h"
 #include "aprhost/sdk/graph.hpp"
 #include "plugins/backends/cpu/direct.hpp"
-#include "plugins/backends/cpu/mapped_weights.hpp"
 #include "plugins/backends/cpu/memory.hpp"
+#include "plugins/backends/cpu/weights/mapped_weights.hpp"
 
 namespace aprhost::cpu {
 

@@ -2,7 +2,7 @@
 // the kernels for packed weights, so the results have the same bits.
 #pragma once
 
-#include "plugins/backends/cpu/weights.hpp"
+#include "plugins/backends/cpu/weights/weights.hpp"
 
 namespace aprhost::cpu {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "aprhost/sdk/tensor.hpp"
-#include "plugins/backends/cpu/pack.hpp"
+#include "plugins/backends/cpu/weights/pack.hpp"
 
 namespace aprhost::cpu {
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "plugins/backends/cpu/panel_loop.hpp"
-#include "plugins/backends/cpu/prepared_rows.hpp"
+#include "plugins/backends/cpu/operations/panel_loop.hpp"
+#include "plugins/backends/cpu/operations/prepared_rows.hpp"
 
 namespace aprhost::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "plugins/backends/cpu/heads.hpp"
+#include "plugins/backends/cpu/operations/heads.hpp"
 
 #include <algorithm>
 

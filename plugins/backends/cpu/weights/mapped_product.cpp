@@ -1,4 +1,4 @@
-#include "plugins/backends/cpu/mapped_product.hpp"
+#include "plugins/backends/cpu/weights/mapped_product.hpp"
 
 #include <algorithm>
 #include <bit>

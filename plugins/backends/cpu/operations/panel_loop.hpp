@@ -1,7 +1,7 @@
 // How the panels of a product are shared among the threads.
 #pragma once
 
-#include "plugins/backends/cpu/operation.hpp"
+#include "plugins/backends/cpu/operations/operation.hpp"
 
 namespace aprhost::cpu {
 

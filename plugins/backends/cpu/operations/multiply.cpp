@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "plugins/backends/cpu/panel_loop.hpp"
-#include "plugins/backends/cpu/prepared_rows.hpp"
-#include "plugins/backends/cpu/row_operations.hpp"
+#include "plugins/backends/cpu/operations/panel_loop.hpp"
+#include "plugins/backends/cpu/operations/prepared_rows.hpp"
+#include "plugins/backends/cpu/operations/row_operations.hpp"
 
 namespace aprhost::cpu {
 namespace {

@@ -1,7 +1,7 @@
 // A step reads every dense matrix once, in the same order. The page cache drops what was used longest ago, so
 // it would lose each just before its turn. Packing pins as many as fit, and only the rest is read again.
 // Experts are never packed: which of them are used most is what the page cache finds out.
-#include "plugins/backends/cpu/residency.hpp"
+#include "plugins/backends/cpu/weights/residency.hpp"
 
 #include <algorithm>
 

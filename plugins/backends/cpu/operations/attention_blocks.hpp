@@ -2,7 +2,7 @@
 // `is_prompt`, which does not depend on the threads.
 #pragma once
 
-#include "plugins/backends/cpu/layer_cache.hpp"
+#include "plugins/backends/cpu/operations/layer_cache.hpp"
 
 namespace aprhost::cpu {
 

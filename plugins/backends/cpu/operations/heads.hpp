@@ -1,7 +1,7 @@
 // What happens to a head on its way into attention: its norm, RoPE, and for keys and values the cache.
 #pragma once
 
-#include "plugins/backends/cpu/layer_cache.hpp"
+#include "plugins/backends/cpu/operations/layer_cache.hpp"
 
 namespace aprhost::cpu {
 

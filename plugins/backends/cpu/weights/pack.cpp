@@ -1,4 +1,4 @@
-#include "plugins/backends/cpu/pack.hpp"
+#include "plugins/backends/cpu/weights/pack.hpp"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "plugins/backends/cpu/operation.hpp"
+#include "plugins/backends/cpu/operations/operation.hpp"
 
 namespace aprhost::cpu {
 namespace {

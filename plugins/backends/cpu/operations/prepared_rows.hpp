@@ -1,7 +1,7 @@
 // Rows of activations in the forms in which some matrices' kernels take them.
 #pragma once
 
-#include "plugins/backends/cpu/operation.hpp"
+#include "plugins/backends/cpu/operations/operation.hpp"
 
 namespace aprhost::cpu {
 

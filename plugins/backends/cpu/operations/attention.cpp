@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "plugins/backends/cpu/attention_blocks.hpp"
-#include "plugins/backends/cpu/heads.hpp"
+#include "plugins/backends/cpu/operations/attention_blocks.hpp"
+#include "plugins/backends/cpu/operations/heads.hpp"
 
 namespace aprhost::cpu {
 namespace {

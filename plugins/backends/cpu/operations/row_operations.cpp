@@ -4,7 +4,7 @@
 #include <cmath>
 #include <exception>
 
-#include "plugins/backends/cpu/row_operations.hpp"
+#include "plugins/backends/cpu/operations/row_operations.hpp"
 
 namespace aprhost::cpu {
 namespace {
