@@ -29,7 +29,7 @@ file(GLOB cases CONFIGURE_DEPENDS ${root}/libs/conform/backend/*.cpp)
 add_executable(backend_tests
   machine.cpp registry.cpp ../choice_test.cpp ../same_bits_test.cpp ../../cpu_memory/mapped_test.cpp
   ${cases} ${root}/libs/conform/findings.cpp ${root}/libs/seeded/random.cpp ${root}/tests/plugins/backends/suite.cpp
-  ${root}/core/backend.cpp ${root}/core/graph_builder.cpp ${root}/core/open_backend.cpp
+  ${root}/core/backend.cpp ${root}/core/graph_builder.cpp ${root}/core/memory_cost.cpp ${root}/core/open_backend.cpp
   ${root}/core/topology/affinity.cpp ${root}/core/topology/team_layout.cpp
   ${root}/core/team.cpp ${root}/core/thread_pool.cpp ${root}/tests/support/support.cpp
   ${APRHOST_GOOGLETEST}/src/gtest-all.cc ${APRHOST_GOOGLETEST}/src/gtest_main.cc)
