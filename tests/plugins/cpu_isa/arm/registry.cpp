@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include "aprhost/sdk/plugin.hpp"
+#include "core/optional_table.hpp"
 #include "core/thread_pool.hpp"
 
 namespace aprhost::core {
@@ -19,7 +20,11 @@ std::vector<const PluginManifest*> Registry::of_kind(std::string_view) const {
 
 std::string Registry::describe_installed(std::string_view) const { return "cpu, reference"; }
 
-const void* Registry::load(const PluginManifest& plugin, std::string_view interface, size_t) {
+const void* Registry::load(const PluginManifest& plugin, std::string_view interface, size_t min_bytes) {
+  return optional_table(plugin, interface, min_bytes);
+}
+
+const void* optional_table(const PluginManifest& plugin, std::string_view interface, size_t) {
   static constexpr aprh_host kHost = {
       sizeof(aprh_host), APRH_ABI_VERSION,
       [](aprh_str id) { return sdk::find_table(sdk::view(id), APRH_THREADS_ID, &thread_pool()); }};
