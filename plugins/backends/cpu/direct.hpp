@@ -6,8 +6,9 @@
 
 namespace aprhost::cpu {
 
-// Adds to the 16 sums at `out`, with the bits that packing and then `Kernels::matrix` would give. `input` is
-// from the latter's `prepare`, and the rows' own `out` is not used.
+// Writes the 16 sums of whole rows to `out`, with the bits that packing and then `Kernels::matrix` would
+// give. `input` is from the latter's `prepare`, and the rows' own `out` is not used. Their `ahead` leads to
+// the next panel.
 using MultiplyDirectly = void (*)(const Packing& rows, const std::byte* input, float* out);
 
 struct DirectKernels {

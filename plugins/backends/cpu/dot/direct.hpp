@@ -27,6 +27,35 @@ class Direct {
 
   static constexpr uint32_t kBytes = 0x01010101U;
 
+  // Walks through the next panel in the order of its bytes, since memory gives less to 16 short streams.
+  template <Form kForm>
+  class Ahead {
+   public:
+    explicit Ahead(const Packing& rows)
+        : next_(reinterpret_cast<uintptr_t>(rows.rows) + rows.ahead),
+          row_end_(next_ + rows.block_count * kSourceBytes[kForm]),
+          stride_(rows.stride),
+          gap_(rows.stride - rows.block_count * kSourceBytes[kForm]) {}
+
+    // As much as one slice of all the rows takes.
+    [[gnu::always_inline]] void fetch() {
+      constexpr size_t kStep = kSourceBytes[kForm] * kPanelRows * kSliceValues / kLayouts[kForm].block_values;
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kStep; i += kLineBytes)
+        __builtin_prefetch(reinterpret_cast<const void*>(next_ + i));
+      next_ += kStep;
+      const bool has_ended = next_ >= row_end_;
+      next_ += has_ended ? gap_ : 0;
+      row_end_ += has_ended ? stride_ : 0;
+    }
+
+   private:
+    uintptr_t next_;
+    uintptr_t row_end_;
+    size_t stride_;
+    size_t gap_;
+  };
+
   static Floats<V> floats(Ints<V> numbers) { return __builtin_convertvector(numbers, Floats<V>); }
   static Floats<V> signed_byte(Word word, size_t index) {
     return floats(reinterpret_cast<Ints<V>>(word << (24 - 8 * index)) >> 24);
@@ -40,7 +69,7 @@ class Direct {
 
   // Q4_K and Q5_K.
   template <Form kForm>
-  static Floats<V> block_sum(const Rows<kForm>& rows, const Input<kForm>& input) {
+  static Floats<V> block_sum(const Rows<kForm>& rows, const Input<kForm>& input, Ahead<kForm>& ahead) {
     constexpr size_t kLowOffset = kSourceBytes[kForm] - sizeof(sdk::BlockQ4K::low);
     const auto head = rows.template words<4>(0);
     const Floats<V> scale = low_half(head[0]);
@@ -60,7 +89,7 @@ class Direct {
 #pragma GCC unroll 4
       for (size_t i = 0; i < 4; ++i) {
         const size_t group = 4 * half + i;
-        rows.prefetch(group);
+        ahead.fetch();
         // High nibbles need no shift, since dividing the scale by 16 is exact.
         const bool stays_high = kForm == kQ4K && i % 2 != 0;
         Ints<V> total = {};
@@ -82,7 +111,7 @@ class Direct {
     return sum;
   }
 
-  static Floats<V> block_sum(const Rows<kQ6K>& rows, const Input<kQ6K>& input) {
+  static Floats<V> block_sum(const Rows<kQ6K>& rows, const Input<kQ6K>& input, Ahead<kQ6K>& ahead) {
     using Block = sdk::BlockQ6K;
     const Floats<V> scale = low_half(rows.template word<offsetof(Block, scale), 2>());
     const auto scales = rows.template words<4>(offsetof(Block, groups));
@@ -95,7 +124,7 @@ class Direct {
       for (size_t i = 0; i < 8; ++i) {
         const size_t group = 8 * half + i;
         const size_t slice = i / 2;
-        if (i % 2 == 0) rows.prefetch(group / 2);
+        if (i % 2 == 0) ahead.fetch();
         Ints<V> total = Ints<V>{} + input.sums[group];
 #pragma GCC unroll 4
         for (size_t quad = 0; quad < 4; ++quad) {
@@ -113,10 +142,11 @@ class Direct {
 
   template <Form kForm>
   [[gnu::flatten]] static void multiply(const Packing& rows, const std::byte* input, float* out) {
-    Floats<V> total = generic::load<V>(out);
+    Floats<V> total = {};
+    Ahead<kForm> ahead(rows);
     for (size_t block = 0; block < rows.block_count; ++block) {
       const Input<kForm>& x = reinterpret_cast<const Input<kForm>*>(input)[block];
-      total = V::fma(block_sum(Rows<kForm>(rows, block, 0), x), V::splat(x.scale), total);
+      total = V::fma(block_sum(Rows<kForm>(rows, block, 0), x, ahead), V::splat(x.scale), total);
     }
     generic::store<V>(out, total);
   }

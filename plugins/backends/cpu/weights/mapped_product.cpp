@@ -103,11 +103,8 @@ void multiply_streamed(const PieceReader& reader, const MatrixKernels& multiplie
     for (size_t i = 0; i < p.panel_count; ++i) panels[i] = reader.panel(first + i, first + i + p.panel_count);
     if (const PanelRows& rows = panels[0].rows;
         direct != nullptr && p.panel_count == 1 && rows.row_count == kPanelRows) {
-      std::fill_n(p.out, kPanelRows, 0.0F);
-      reader.split(panels[0], 0, whole.block_count, [&](size_t block, size_t count, uintptr_t ahead) {
-        direct({rows.first + block * kSourceBytes[form], rows.stride, count, ahead, room},
-               whole.inputs + block * multiplier.input_block_bytes, p.out);
-      });
+      const uintptr_t to_next = whole.block_count * kSourceBytes[form] + panels[0].to_next;
+      direct({rows.first, rows.stride, whole.block_count, to_next, room}, whole.inputs, p.out);
       continue;
     }
     for (size_t block = 0; block < whole.block_count; block += p.block_count) {
