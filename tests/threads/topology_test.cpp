@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <hwloc.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdlib>
 #include <map>
@@ -143,8 +144,8 @@ TEST(Machine, GivesEachCoreItsOwnMemoryAndNotThatWithoutProcessors) {
   // Each package has a far node, and each half of it has a node with a second kind of memory beside it.
   const std::vector<Core> cores =
       synthetic("pack:2 [numa(indexes=0,4,1,5,8,2,6,3,7,9)] group:2 [numa] [numa] core:2 pu:1");
-  std::vector<int> nodes;
-  for (const Core& core : cores) nodes.push_back(core.node);
+  std::vector<int> nodes(cores.size());
+  std::ranges::transform(cores, nodes.begin(), &Core::node);
   EXPECT_THAT(nodes, ElementsAre(0, 0, 1, 1, 2, 2, 3, 3));
 }
 

@@ -37,7 +37,7 @@ using Quad = float __attribute__((vector_size(16), aligned(4), may_alias));
 
 float peak_of(std::span<const float> block) {
   Quad peaks = Quad{} - INFINITY;
-  auto has_nan = peaks > peaks;
+  decltype(peaks > 0) has_nan = {};
   size_t i = 0;
   for (; i + 4 <= block.size(); i += 4) {
     const Quad logits = *reinterpret_cast<const Quad*>(&block[i]);

@@ -25,7 +25,9 @@ class Packers {
   static constexpr size_t kRunWords = V::kLanes > 8 ? 16 : 8;
 
   // From each byte, `bits` bits from bit `shift` on.
-  static Word field(Word word, size_t shift, size_t bits) { return word >> shift & ((1U << bits) - 1) * 0x01010101U; }
+  static Word field(Word word, size_t shift, size_t bits) {
+    return word >> shift & ((1U << bits) - 1) * 0x01010101U;
+  }
 
   // Subtracts 32 from each byte.
   static Codes centred(Word word) { return {{(word + 0x60606060U) ^ 0x80808080U, 0, 8}}; }
@@ -49,7 +51,9 @@ class Packers {
     Word high = {};
     if constexpr (kLayouts[kForm].bits == 5) high = p.template word<offsetof(Block, high)>();
     p.put_factors(p.template word<offsetof(Block, scale)>());
-    p.put_codes([&](size_t, size_t i) { return Codes{{low[i % 4], i / 4 * 4, 4}, {spread(high, 4 * i), 0, 1}}; });
+    p.put_codes([&](size_t, size_t i) {
+      return Codes{{low[i % 4], i / 4 * 4, 4}, {spread(high, 4 * i), 0, 1}};
+    });
   }
 
   // Q4_K and Q5_K.
@@ -58,13 +62,15 @@ class Packers {
     const auto head = p.template words<4>(offsetof(Block, scale));
     p.put_factors(head[0]);
     p.put_groups([&](size_t i) {
-      return i % 2 == 0 ? Codes{{head[1 + i / 2], 0, 6}} : Codes{{head[3], i / 2 * 4, 4}, {head[1 + i / 2], 6, 2}};
+      return i % 2 == 0 ? Codes{{head[1 + i / 2], 0, 6}}
+                        : Codes{{head[3], i / 2 * 4, 4}, {head[1 + i / 2], 6, 2}};
     });
     WordArray<V, 8> high = {};
     if constexpr (kForm == kQ5K) high = p.template words<8>(offsetof(Block, high));
     WordArray<V, kRunWords> low;
     p.put_codes([&](size_t slice, size_t i) {
-      if (slice * 4 % kRunWords == 0 && i == 0) low = p.template words<kRunWords>(offsetof(Block, low) + slice * 16);
+      if (slice * 4 % kRunWords == 0 && i == 0)
+        low = p.template words<kRunWords>(offsetof(Block, low) + slice * 16);
       return Codes{{low[(slice / 2 * 8 + i) % kRunWords], slice % 2 * 4, 4}, {high[i], slice, 1}};
     });
   }
@@ -96,7 +102,9 @@ class Packers {
     using Block = sdk::BlockQ3K;
     p.put_factors(p.template word<offsetof(Block, scale), 2>());
     const auto tail = p.template words<4>(offsetof(Block, groups) - 4);
-    p.put_groups([&](size_t i) { return centred(field(tail[1 + i % 2], i / 2 * 4, 4) | field(tail[3], i * 2, 2) << 4); });
+    p.put_groups([&](size_t i) {
+      return centred(field(tail[1 + i % 2], i / 2 * 4, 4) | field(tail[3], i * 2, 2) << 4);
+    });
     const auto low = p.template words<16>(offsetof(Block, low));
     const auto high = p.template words<8>(offsetof(Block, high));
     p.put_codes([&](size_t slice, size_t i) { return Codes{two_bits(low, slice, i), {high[i], slice, 1}}; });
@@ -131,7 +139,8 @@ class Packers {
     });
     WordArray<V, kRunWords> low;
     p.put_codes([&](size_t slice, size_t i) {
-      if (slice * 4 % kRunWords == 0 && i == 0) low = p.template words<kRunWords>(offsetof(Block, low) + slice * 16);
+      if (slice * 4 % kRunWords == 0 && i == 0)
+        low = p.template words<kRunWords>(offsetof(Block, low) + slice * 16);
       return Codes{{low[(slice * 4 + i % 4) % kRunWords], i / 4 * 4, 4}};
     });
   }

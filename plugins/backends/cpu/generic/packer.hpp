@@ -147,7 +147,8 @@ class Packer {
   // Within each 16 bytes, which hold `kPerFour` lanes: those of one half of each vector in turn.
   template <size_t kPerFour, size_t kHalf>
   static constexpr size_t interleaved(size_t lane) {
-    return lane % 2 * (kLanes / 4 * kPerFour) + lane / kPerFour * kPerFour + (kHalf * kPerFour + lane % kPerFour) / 2;
+    return lane % 2 * (kLanes / 4 * kPerFour) + lane / kPerFour * kPerFour +
+           (kHalf * kPerFour + lane % kPerFour) / 2;
   }
 
   template <size_t (*kSource)(size_t), class Lanes, size_t... kLane>
@@ -158,7 +159,8 @@ class Packer {
   static Word shuffle(Word a, Word b) {
     constexpr size_t kCount = sizeof(Word) / sizeof(Number);
     using Lanes = Vector<Number, kCount>;
-    return reinterpret_cast<Word>(shuffle<kSource>(reinterpret_cast<Lanes>(a), reinterpret_cast<Lanes>(b), std::make_index_sequence<kCount>()));
+    return reinterpret_cast<Word>(shuffle<kSource>(reinterpret_cast<Lanes>(a), reinterpret_cast<Lanes>(b),
+                                                   std::make_index_sequence<kCount>()));
   }
 
   // Left alone, the compiler keeps an address for each row and each use, far more than there are registers.

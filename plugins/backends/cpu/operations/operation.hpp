@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "aprhost/sdk/backend.hpp"
@@ -62,7 +63,7 @@ struct Needs {
   // Counts what an operation keeps for itself.
   template <class... Items>
   void keep(const std::vector<Items>&... vectors) {
-    kept_bytes += (... + (vectors.capacity() * sizeof(Items)));
+    kept_bytes += (... + std::span(vectors.data(), vectors.capacity()).size_bytes());
   }
 
   size_t kept_bytes = 0;

@@ -19,7 +19,7 @@
 
 namespace aprhost::cpu::zen {
 
-using V = avx512::Vectors<struct Own>;
+using V = avx512::Vectors<struct Zen>;
 using Floats = V::Floats;
 using Ints = V::Ints;
 using Words = V::Words;
