@@ -19,6 +19,7 @@ def pytest_configure():
     # Real models stay in the user's cache. Verdicts of the probe and compiled shaders do not go there.
     users_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("HF_HOME", str(users_cache / "huggingface"))
+    os.environ.setdefault("CCACHE_DIR", str(users_cache / "ccache"))
     os.environ["XDG_CACHE_HOME"] = str(BUILD / "tests" / "cache")
     # Programs inherit an ignored signal, as under nohup or in the background, and tests send them these.
     signal.signal(signal.SIGINT, signal.default_int_handler)
